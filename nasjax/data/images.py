@@ -1,0 +1,49 @@
+"""Labelled images, split three ways."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+class Split(NamedTuple):
+    """(count, height, width, channels) uint8 images and (count,) int32 labels, in a shuffled order."""
+
+    images: Any
+    labels: Any
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Images:
+    """A pytree to pass as `data`. Make one with `from_arrays` or `load_images`.
+
+    Attributes:
+        test: Read only after the final training. A search is never given it.
+        mean: (channels,) of the training pixels, on the scale 0 to 255.
+        std: Likewise.
+        classes: The names, in the order of the labels.
+        value_range: The values of the source that became 0 and 255.
+    """
+
+    train: Split
+    validation: Split
+    test: Split | None
+    mean: Any
+    std: Any
+    classes: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+    value_range: tuple[float, float] = dataclasses.field(default=(0.0, 255.0), metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """(height, width, channels)."""
+        return self.train.images.shape[1:]
+
+    def normalise(self, images: Array) -> Array:
+        return normalise(images, self.mean, self.std)
+
+
+def normalise(images: Array, mean: Any, std: Any) -> Array:
+    return (images.astype(jnp.float32) - jnp.reshape(mean, (1, 1, 1, -1))) / jnp.reshape(std, (1, 1, 1, -1))

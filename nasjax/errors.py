@@ -1,0 +1,37 @@
+"""The one exception that a user's mistake raises."""
+
+import difflib
+import math
+from collections.abc import Callable, Iterable
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and, where there is one, the remedy."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """An error for a name that is not among `known`, suggesting the nearest."""
+    names = list(known)
+    nearest = difflib.get_close_matches(str(name), names, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {listed}.")
+
+
+def _require(holds: Callable[[float], bool], wording: str, values: dict[str, float | None]) -> None:
+    for name, value in values.items():
+        if value is not None and not (math.isfinite(value) and holds(value)):
+            raise InputError(f"{name} must be {wording}, not {value}.")
+
+
+def require_positive(**values: float | None) -> None:
+    """Refuse any value that is not above zero, by name. None passes."""
+    _require(lambda value: value > 0, "positive", values)
+
+
+def require_not_negative(**values: float | None) -> None:
+    _require(lambda value: value >= 0, "zero or more", values)
+
+
+def require_fraction(**values: float | None) -> None:
+    _require(lambda value: 0 <= value < 1, "at least 0 and below 1", values)

@@ -1,0 +1,39 @@
+"""The auxiliary head of DARTS's final training, for feature maps of any size."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nasjax.networks import layers
+from nasjax.networks.batch_norm import Moments, batch_norm
+from nasjax.networks.network import Parameters
+
+_NARROW, _WIDE = 128, 768
+
+
+def shapes(features: int, classes: int) -> dict[str, dict[str, tuple[int, int]]]:
+    return {
+        "auxiliary_narrow": {"kernel": (_NARROW, features)},
+        "auxiliary_wide": {"kernel": (_WIDE, 4 * _NARROW)},
+        "auxiliary_head": {"kernel": (classes, _WIDE)},
+    }
+
+
+def _two_windows(size: int) -> np.ndarray:
+    """Averages over the first and the last five eighths: on 8 pixels, a window of 5 with stride 3."""
+    first = np.arange(size) < math.ceil(5 * size / 8)
+    return (np.stack([first, first[::-1]]) / first.sum()).astype(np.float32)
+
+
+def apply(weights: Parameters, x: Array, data_axis: str | None) -> Array:
+    """(batch, classes) logits from a (channel, row, column, batch) feature map."""
+
+    def unit(name: str, x: Array) -> Array:
+        return layers.relu(batch_norm(layers.pointwise(x, weights[name]["kernel"]), weights[name], Moments(), data_axis)[0])
+
+    x = layers.relu(x.astype(jnp.float32))
+    x = unit("auxiliary_narrow", jnp.einsum("ih,jw,chwb->cijb", _two_windows(x.shape[1]), _two_windows(x.shape[2]), x))
+    x = unit("auxiliary_wide", x.reshape(-1, 1, 1, x.shape[-1]))
+    return layers.linear(x[:, 0, 0], weights["auxiliary_head"]).T

@@ -1,0 +1,264 @@
+"""What the networks of both image spaces share: a stem, stages of searched cells, and a linear head."""
+
+import abc
+import dataclasses
+import math
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nasjax.errors import InputError, require_positive, unknown
+from nasjax.networks import auxiliary, layers
+from nasjax.networks.batch_norm import UNMEASURED, Moments, batch_norm
+from nasjax.networks.lowering import Context, Lowering, by_platform
+from nasjax.networks.network import Costs, Parameters, uniform
+from nasjax.networks.operations import OPERATIONS, Kind, Operation
+from nasjax.networks.slot import Slot
+from nasjax.networks.stage import Choices, Stage
+from nasjax.networks.tape import Family
+from nasjax.spaces.space import Space
+
+Statistics = dict[str, Array]
+
+
+class Fixed(NamedTuple):
+    """A layer that every architecture has.
+
+    Attributes:
+        kernel: (out, in) or (out, in, 3, 3), after any `stack` axes. None for a batch norm alone.
+        size: The rows and columns of its output.
+        norm: "affine", "plain" or None.
+        counted: The output channels that reach the logits, over the whole stack.
+    """
+
+    channels: int
+    kernel: tuple[int, ...] | None
+    size: tuple[int, int]
+    norm: str | None = "affine"
+    stack: tuple[int, ...] = ()
+    counted: int | None = None
+
+
+class Output(NamedTuple):
+    """(batch, classes) logits, the batch-norm statistics used, and the auxiliary head's logits if it ran."""
+
+    logits: Array
+    statistics: Statistics
+    auxiliary: Array | None
+
+
+@dataclasses.dataclass
+class Pass:
+    """One forward pass: its inputs, and the statistics that it collects."""
+
+    weights: Parameters
+    arch: Array
+    given: Statistics | None
+    gates: Array | None
+    context: Context
+    statistics: Statistics = dataclasses.field(default_factory=dict)
+
+    def given_for(self, name: str) -> Array | None:
+        return None if self.given is None else self.given[name]
+
+    def normalise(self, name: str, x: Array) -> Array:
+        moments = Moments(self.given_for(name))
+        x, self.statistics[name] = batch_norm(x, self.weights.get(name, {}), moments, self.context.data_axis)
+        return x
+
+    def convolve(self, name: str, x: Array, stride: int = 1) -> Array:
+        """A 3x3 convolution and its batch norm."""
+        return self.normalise(name, layers.dense(x, self.weights[name]["kernel"], stride, self.context))
+
+    def slot_weights(self, stage: Stage) -> layers.Weights:
+        gates = {} if self.gates is None else {"gate": self.gates[stage.first : stage.first + stage.cells]}
+        return self.weights.get(stage.name, {}) | gates
+
+    def slot_family(self, stage: Stage, stride: int, normalise_pools: bool, reads: int = -1) -> Family:
+        slot = Slot(stage.operations, stride, normalise_pools, self.context)
+        branches = [slot.branch(index) for index in range(len(stage.operations))]
+        return Family(branches, slot.branch_free, (stage.units, 2, stage.channels), reads=reads)
+
+
+def halved(size: tuple[int, int], stride: int = 2) -> tuple[int, int]:
+    return -(-size[0] // stride), -(-size[1] // stride)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageNetwork(abc.ABC):
+    """An image classifier whose cells are chosen by a traced architecture.
+
+    Attributes:
+        channels: The width of the first cells. It doubles at each reduction.
+        cells: NASNet: in all. NAS-Bench-201: in each of the three stages.
+        input_shape: (height, width, channels).
+        stem_stride: Above 1, shrinks large images before the first cell.
+        shared: Use a supernet's kind of batch norm in the cells, which has no scale or offset.
+        auxiliary: Add a second head for training. It is not deployed, and not counted in the costs.
+    """
+
+    space: Space
+    channels: int
+    cells: int
+    classes: int
+    input_shape: tuple[int, int, int]
+    stem_stride: int = 1
+    shared: bool = False
+    auxiliary: bool = False
+
+    def __post_init__(self) -> None:
+        require_positive(channels=self.channels, cells=self.cells, classes=self.classes, stem_stride=self.stem_stride)
+        object.__setattr__(self, "input_shape", tuple(self.input_shape))
+        if len(self.input_shape) != 3 or min(self.input_shape) < 1:
+            raise InputError(f"input_shape must be (height, width, channels), not {self.input_shape}.")
+        for name in self.operation_names:
+            if name not in OPERATIONS:
+                raise unknown("trainable operation", name, OPERATIONS)
+
+    @property
+    @abc.abstractmethod
+    def operation_names(self) -> tuple[str, ...]: ...
+
+    @property
+    @abc.abstractmethod
+    def stages(self) -> list[Stage]: ...
+
+    @property
+    @abc.abstractmethod
+    def fixed(self) -> dict[str, Fixed]:
+        """The layers outside the slots, from the stem on, without the heads."""
+
+    @property
+    @abc.abstractmethod
+    def features(self) -> int:
+        """The channels that reach a head."""
+
+    @abc.abstractmethod
+    def choices(self, arch: Any, stage: Stage) -> Choices:
+        """NumPy arrays for a NumPy architecture, and JAX arrays for a JAX one."""
+
+    @abc.abstractmethod
+    def _body(self, run: Pass, x: Array) -> tuple[Array, Array]:
+        """From the stem's output to the inputs of the head and of the auxiliary head."""
+
+    @property
+    def operations(self) -> tuple[Operation, ...]:
+        return tuple(OPERATIONS[name] for name in self.operation_names)
+
+    @property
+    def gate_shape(self) -> tuple[int, int]:
+        """(cells, slots) of the whole network."""
+        return sum(stage.cells for stage in self.stages), self.stages[0].slots
+
+    @property
+    def _stem_size(self) -> tuple[int, int]:
+        return halved(self.input_shape[:2], self.stem_stride)
+
+    def sharing(self) -> Self:
+        return dataclasses.replace(self, shared=True)
+
+    def _init_fixed(self, key: Array, slot_shapes: dict[str, Any]) -> Parameters:
+        """Fresh weights for the fixed layers, and raw draws for the slots."""
+        kernels = {name: (*layer.stack, *layer.kernel) for name, layer in self.fixed.items() if layer.kernel}
+        heads = {"head": {"kernel": (self.classes, self.features)}}
+        heads |= auxiliary.shapes(self.features, self.classes) if self.auxiliary else {}
+        weights = uniform(key, {name: {"kernel": shape} for name, shape in kernels.items()} | heads | slot_shapes)
+        for name in heads:
+            weights[name]["kernel"] /= math.sqrt(weights[name]["kernel"].shape[1])
+            weights[name]["offset"] = jnp.zeros(len(weights[name]["kernel"]))
+        for name, layer in self.fixed.items():
+            own = weights.setdefault(name, {})
+            if layer.kernel:
+                own["kernel"] /= math.sqrt(math.prod(layer.kernel[1:]))
+            if layer.norm == "affine":
+                shape = (*layer.stack, layer.channels)
+                own |= {"scale": jnp.ones(shape), "offset": jnp.zeros(shape)}
+        return weights
+
+    def init(self, key: Array, arch: Array) -> Parameters:
+        """Fresh weights for one architecture."""
+        weights = self._init_fixed(key, {stage.name: stage.own_shapes() for stage in self.stages})
+        return weights | {
+            stage.name: stage.init_own(weights[stage.name], self.choices(arch, stage), not self.shared)
+            for stage in self.stages
+        }
+
+    def init_supernet(self, key: Array) -> Parameters:
+        """Fresh weights for every cell position, edge and operation."""
+        if not self.shared:
+            raise InputError("A supernet's cells have no scale or offset: call init_supernet on network.sharing().")
+        weights = self._init_fixed(key, {stage.name: stage.shared_shapes() for stage in self.stages})
+        return weights | {stage.name: stage.init_shared(weights[stage.name]) for stage in self.stages}
+
+    def extract(self, supernet: Parameters, arch: Array) -> Parameters:
+        """The weights on one architecture's path through a supernet."""
+        return supernet | {
+            stage.name: stage.extract(supernet[stage.name], self.choices(arch, stage)) for stage in self.stages
+        }
+
+    def used(self, arch: Array) -> Parameters:
+        """The masks of the layers that an architecture may leave partly unread."""
+        return {stage.name: stage.used(self.choices(jnp.asarray(arch), stage)) for stage in self.stages}
+
+    def costs(self, arch: Any) -> Costs:
+        """Parameters and multiply-adds of the stand-alone network."""
+        params, macs = (self.features + 1) * self.classes, self.features * self.classes
+        for layer in self.fixed.values():
+            channels = layer.channels if layer.counted is None else layer.counted
+            weights = channels * math.prod(layer.kernel[1:]) if layer.kernel else 0
+            params += weights + (2 * channels if layer.norm else 0)
+            macs += weights * math.prod(layer.size)
+        slots = [stage.costs(self.choices(arch, stage)) for stage in self.stages]
+        number = float if isinstance(arch, Array) else int
+        return Costs(*(sum(parts, number(base)) for base, *parts in zip((params, macs), *slots, strict=True)))
+
+    def identities(self, arch: Array) -> Array:
+        """(cells, slots) booleans: the slots that pass their input on unchanged."""
+        identity = jnp.asarray([operation.kind == Kind.IDENTITY for operation in self.operations])
+        choices = [self.choices(arch, stage) for stage in self.stages]
+        return jnp.concatenate([identity[each.operation] & ~each.strided for each in choices])
+
+    def unmeasured(self) -> Statistics:
+        """Statistics that ask every batch norm to use the batch's own."""
+        shapes = {name: (*layer.stack, 2, layer.channels) for name, layer in self.fixed.items() if layer.norm}
+        shapes |= {stage.name: (stage.cells, stage.slots, stage.units, 2, stage.channels) for stage in self.stages}
+        return {name: jnp.full(shape, UNMEASURED, jnp.float32) for name, shape in shapes.items()}
+
+    def apply(
+        self,
+        weights: Parameters,
+        arch: Array,
+        images: Array,
+        *,
+        statistics: Statistics | None = None,
+        gates: Array | None = None,
+        lowering: Lowering | None = None,
+        data_axis: str | None = None,
+    ) -> Output:
+        """Classify normalised (batch, height, width, channels) images.
+
+        Args:
+            statistics: For inference, batch-norm statistics from earlier outputs. None uses the batch's own.
+            gates: (cells, slots) or (cells, slots, batch) factors on the slots' outputs.
+            lowering: By default, the one that suits the platform.
+            data_axis: Inside `shard_map`, the axis over which the batch is divided.
+        """
+        if images.shape[1:] != self.input_shape:
+            raise InputError(f"This network takes images of shape {self.input_shape}, not {images.shape[1:]}.")
+
+        def forward(lowering: Lowering, weights: Parameters, arch: Array, images: Array, *rest: Any) -> Output:
+            run = Pass(weights, arch, rest[0], rest[1], Context(lowering, data_axis))
+            x = jnp.transpose(images, (3, 1, 2, 0)).astype(lowering.precision)
+            last, middle = self._body(run, run.convolve("stem", x, self.stem_stride))
+            logits = layers.linear(last.astype(jnp.float32).mean(axis=(1, 2)), weights["head"]).T
+            trains_both = self.auxiliary and statistics is None
+            return Output(logits, run.statistics, auxiliary.apply(weights, middle, data_axis) if trains_both else None)
+
+        return by_platform(lowering or Lowering(), forward, weights, jnp.asarray(arch), images, statistics, gates)
+
+
+def array_module(arch: Any) -> Any:
+    return jnp if isinstance(arch, jax.Array) else np

@@ -1,0 +1,166 @@
+"""The network around NASNet cells.
+
+A stage's tape holds its first cell's input 0, then for each cell its input 1, the next cell's input 0,
+and its four blocks. The two projections of a cell's output are thus adjacent, and one product (a link).
+"""
+
+import dataclasses
+import functools
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nasjax.networks import layers, tape
+from nasjax.networks.batch_norm import Moments, batch_norm
+from nasjax.networks.image_network import Fixed, ImageNetwork, Pass, array_module, halved
+from nasjax.networks.stage import Choices, Stage
+from nasjax.spaces.nasnet import BLOCKS, SLOTS, NASNet
+
+_STEM_MULTIPLIER = 3
+_ENTRIES = 2 + BLOCKS
+_BLOCK = np.arange(SLOTS) // 2
+_FIRST_EDGE = np.array([0, 2, 5, 9])[_BLOCK]
+_EDGES = 14
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NASNetNetwork(ImageNetwork):
+    """DARTS's network: the cells at a third and at two thirds of the depth halve the resolution."""
+
+    space: NASNet
+
+    @property
+    def operation_names(self) -> tuple[str, ...]:
+        return self.space.operations
+
+    @property
+    def features(self) -> int:
+        return BLOCKS * self.stages[-1].channels
+
+    @functools.cached_property
+    def stages(self) -> list[Stage]:
+        reductions = {self.cells // 3, 2 * self.cells // 3}
+        stages, channels, size = [], self.channels, self._stem_size
+        for index, (first, end) in enumerate(itertools.pairwise(sorted({0, *reductions, self.cells}))):
+            if first in reductions:
+                channels, size = 2 * channels, halved(size)
+            stages.append(
+                Stage(
+                    name=f"stage{index}",
+                    operations=self.operations,
+                    first=first,
+                    cells=end - first,
+                    slots=SLOTS,
+                    edges=_EDGES,
+                    channels=channels,
+                    size=size,
+                    reduces=first in reductions,
+                )
+            )
+        return stages
+
+    @functools.cached_property
+    def fixed(self) -> dict[str, Fixed]:
+        stem, size = _STEM_MULTIPLIER * self.channels, self._stem_size
+        fixed = {"stem": Fixed(stem, (stem, self.input_shape[2], 3, 3), size)}
+        norm = "plain" if self.shared else "affine"
+        older = newer = stem
+        for stage in self.stages:
+            width, cells = stage.channels, stage.cells
+            fixed[f"{stage.name}_input0"] = Fixed(width, (width, older), size, norm)
+            fixed[f"{stage.name}_input1"] = Fixed(width, (width, newer), size, norm)
+            if cells > 1:
+                fixed[f"{stage.name}_second"] = Fixed(width, (width, newer), stage.size, norm)
+                # The last cell's link, and half of the one before, would feed cells of the next stage.
+                fixed[f"{stage.name}_links"] = Fixed(
+                    2 * width, (2 * width, BLOCKS * width), stage.size, norm, (cells, 1), (2 * cells - 3) * width
+                )
+            older, newer, size = BLOCKS * width if cells > 1 else newer, BLOCKS * width, stage.size
+        return fixed
+
+    def choices(self, arch: Any, stage: Stage) -> Choices:
+        xp = array_module(arch)
+        pairs = xp.reshape(arch, (-1, SLOTS, 2))
+        reducing = (np.arange(stage.cells) == 0) & stage.reduces
+        cells = pairs[np.where(reducing, len(pairs) - 1, 0)]
+        source = cells[..., 1]
+        return Choices(cells[..., 0], source, source + _FIRST_EDGE[None], (source < 2) & reducing[:, None])
+
+    def _body(self, run: Pass, x: Array) -> tuple[Array, Array]:
+        older = newer = x
+        for stage in self.stages:
+            entries = self._stage(run, stage, older, newer)
+            older = _output(entries, stage.cells - 2) if stage.cells > 1 else newer
+            newer = _output(entries, stage.cells - 1)
+        return newer, _output(entries, 0)
+
+    def _project(self, run: Pass, name: str, x: Array) -> Array:
+        product = layers.factorized_reduce if self.factorized(name) else layers.pointwise
+        return run.normalise(name, product(layers.relu(x), run.weights[name]["kernel"]))
+
+    def factorized(self, name: str) -> bool:
+        """Whether this projection's input comes from before a reduction."""
+        for before, stage in zip([None, *self.stages], self.stages, strict=False):
+            if name == f"{stage.name}_second":
+                return stage.reduces
+            if name == f"{stage.name}_input0":
+                return before is not None and before.reduces and before.cells == 1
+        return False
+
+    def projection(self, stage: Stage, cell: int, which: int) -> tuple[str, tuple[int, ...], slice]:
+        """Where the layer before input `which` of a stage's cell is kept: its name, stack index and channels."""
+        if cell == 0 or (cell, which) == (1, 0):
+            return f"{stage.name}_{'second' if cell else f'input{which}'}", (), slice(None)
+        first = (1 - which) * stage.channels
+        return f"{stage.name}_links", (cell - 2 + which, 0), slice(first, first + stage.channels)
+
+    def _stage(self, run: Pass, stage: Stage, older: Array, newer: Array) -> Array:
+        lowering, name = run.context.lowering, stage.name
+        inputs = jnp.stack([self._project(run, f"{name}_input0", older), self._project(run, f"{name}_input1", newer)])
+        entries = jnp.zeros((1 + _ENTRIES * stage.cells, stage.channels, *stage.size, newer.shape[-1]), newer.dtype)
+        if stage.cells > 1:
+            entries = entries.at[2].set(self._project(run, f"{name}_second", newer))
+
+        choices, base = self.choices(run.arch, stage), _ENTRIES * np.arange(stage.cells)[:, None]
+        source = jnp.select([choices.source == 0, choices.source == 1], [np.maximum(base - 4, 0), base + 1], base + 1 + choices.source)
+        slots = tape.Instructions(
+            choices.operation, source, jnp.asarray(base + 3 + _BLOCK), ~choices.strided, run.given_for(name)
+        )
+        weights = run.slot_weights(stage)
+        strided = None
+        if stage.reduces:
+            own, program = jax.tree.map(lambda cells: cells[:1], (weights, slots._replace(active=choices.strided)))
+            family = run.slot_family(stage, 2, self.shared, reads=0)
+            entries, (strided,) = tape.run([family], lowering, (inputs, entries), [own], [program])
+        else:
+            entries = entries.at[:2].set(inputs)
+
+        parts = [(name, run.slot_family(stage, 1, self.shared), weights, slots)]
+        if stage.cells > 1:
+            parts.append(_links(run, stage))
+        names, families, all_weights, programs = zip(*parts, strict=True)
+        entries, statistics = tape.run(families, lowering, (entries,), all_weights, programs)
+        run.statistics.update(zip(names, statistics, strict=True))
+        if strided is not None:
+            run.statistics[name] = run.statistics[name].at[:1].add(strided)
+        return entries
+
+
+def _links(run: Pass, stage: Stage) -> tuple[str, tape.Family, layers.Weights, tape.Instructions]:
+    def link(x: Array, weights: layers.Weights, moments: Moments) -> tuple[Array, Array]:
+        return batch_norm(layers.pointwise(layers.relu(x), weights["kernel"]), weights, moments, run.context.data_axis)
+
+    name, cell = f"{stage.name}_links", jnp.arange(stage.cells)[:, None]
+    family = tape.Family([link], lambda _, *operands: link(*operands), (2, 2 * stage.channels), width=BLOCKS)
+    following = jnp.minimum(cell + 1, stage.cells - 1)
+    program = tape.Instructions(0 * cell, _ENTRIES * cell + 3, _ENTRIES * following + 1, following > cell, run.given_for(name))
+    return name, family, run.weights[name], program
+
+
+def _output(entries: Array, cell: int) -> Array:
+    first = _ENTRIES * cell + 3
+    return entries[first : first + BLOCKS].reshape(-1, *entries.shape[2:])

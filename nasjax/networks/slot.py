@@ -1,0 +1,119 @@
+"""One slot of a cell, whose operation is a traced integer: by a switch, or without any branch."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nasjax.networks import layers
+from nasjax.networks.batch_norm import Moments, batch_norm
+from nasjax.networks.layers import Weights
+from nasjax.networks.lowering import Context
+from nasjax.networks.operations import DEPTHWISE_SIZE, Kind, Operation
+
+
+@dataclasses.dataclass(frozen=True)
+class Slot:
+    """The operations that a slot chooses among, at one stride.
+
+    Its weights and statistics have a leading axis over the units of the longest operation.
+    """
+
+    operations: tuple[Operation, ...]
+    stride: int
+    normalise_pools: bool
+    context: Context
+
+    @property
+    def units(self) -> int:
+        return max(operation.repeats for operation in self.operations)
+
+    def norms(self, operation: Operation) -> int:
+        """How many batch norms the operation has."""
+        if operation.is_pool:
+            return int(self.normalise_pools)
+        return operation.repeats if operation.kernels(self.stride > 1) else 0
+
+    def branch(self, index: int) -> Callable[[Array, Weights, Moments], tuple[Array, Array]]:
+        """The function of one operation: (input, weights, moments) to (output, statistics)."""
+        return functools.partial(self._run, self.operations[index])
+
+    def _run(self, operation: Operation, x: Array, weights: Weights, moments: Moments) -> tuple[Array, Array]:
+        statistics = [jnp.zeros((2, len(x)), jnp.float32)] * self.units
+        for unit in range(operation.repeats):
+            own, own_moments = _unit(weights, moments, unit)
+            x = self._filter(operation, x, own, self.stride if unit == 0 else 1)
+            if unit < self.norms(operation):
+                x, statistics[unit] = batch_norm(x, own, own_moments, self.context.data_axis)
+        return _gated(x, weights), jnp.stack(statistics)
+
+    def _filter(self, operation: Operation, x: Array, weights: Weights, stride: int) -> Array:
+        """One unit, up to its batch norm."""
+        if operation.kind == Kind.ZERO:
+            return jnp.zeros_like(layers.subsample(x, stride))
+        if operation.is_pool:
+            return layers.pool(x, operation.kind, stride, self.context)
+        if operation.kind == Kind.IDENTITY:
+            return x if stride == 1 else layers.factorized_reduce(layers.relu(x), weights["pointwise"])
+        x = layers.relu(x)
+        if operation.kind == Kind.SEPARABLE:
+            x = layers.depthwise(x, weights["depthwise"], operation.size, operation.dilation, stride, self.context)
+            return layers.pointwise(x, weights["pointwise"])
+        if operation.size == 1:
+            return layers.pointwise(layers.subsample(x, stride), weights["pointwise"])
+        return layers.dense(x, weights["dense"], stride, self.context)
+
+    def branch_free(self, choice: Array, x: Array, weights: Weights, moments: Moments) -> tuple[Array, Array]:
+        """What `branch(choice)` gives, with the same arithmetic whatever the choice."""
+
+        def chosen(values: list[int]) -> Array:
+            return jnp.asarray(values)[choice]
+
+        statistics = []
+        for unit in range(self.units):
+            own, own_moments = _unit(weights, moments, unit)
+            y = self._any_filter(choice, x, own, unit)
+            normalised, used = batch_norm(y, own, own_moments, self.context.data_axis)
+            has_norm = chosen([unit < self.norms(operation) for operation in self.operations])
+            statistics.append(jnp.where(has_norm, used, 0))
+            y = jnp.where(has_norm, normalised, y)
+            x = y if unit == 0 else jnp.where(chosen([unit < each.repeats for each in self.operations]), y, x)
+        return _gated(x, weights), jnp.stack(statistics)
+
+    def _any_filter(self, choice: Array, x: Array, weights: Weights, unit: int) -> Array:
+        stride = self.stride if unit == 0 else 1
+        present = {index: each for index, each in enumerate(self.operations) if unit < each.repeats}
+        separable = {index: each for index, each in present.items() if each.kind == Kind.SEPARABLE}
+        y = jnp.zeros_like(layers.subsample(x, stride))
+        if separable:
+            # All kernels of one dilation are one convolution, with the taps that the choice lacks zeroed.
+            for dilation in sorted({each.dilation for each in separable.values()}):
+                sizes = {index: each.size for index, each in separable.items() if each.dilation == dilation}
+                masks = np.stack([tap_mask(sizes.get(index, 0)) for index in range(len(self.operations))])
+                kernel = weights["depthwise"] * jnp.asarray(masks)[choice][None]
+                y += layers.depthwise(layers.relu(x), kernel, max(sizes.values()), dilation, stride, self.context)
+            y = layers.pointwise(y, weights["pointwise"])
+        for index, operation in present.items():
+            if operation.kind not in (Kind.SEPARABLE, Kind.ZERO):
+                y = jnp.where(choice == index, self._filter(operation, x, weights, stride), y)
+        return y
+
+
+def tap_mask(size: int) -> np.ndarray:
+    """Which taps of a stored depthwise kernel belong to a kernel of this size."""
+    inside = 2 * np.abs(np.arange(DEPTHWISE_SIZE) - DEPTHWISE_SIZE // 2) < size
+    return np.outer(inside, inside).astype(np.float32)
+
+
+def _unit(weights: Weights, moments: Moments, unit: int) -> tuple[Weights, Moments]:
+    own = {name: value for name, value in weights.items() if name != "gate"}
+    return jax.tree.map(lambda stacked: stacked[unit], (own, moments))
+
+
+def _gated(x: Array, weights: Weights) -> Array:
+    """A gate is one number, or one for each image."""
+    return x * weights["gate"].astype(x.dtype).reshape(1, 1, 1, -1) if "gate" in weights else x

@@ -1,0 +1,191 @@
+"""The cell engine: a run of equal cells as a program over a tape of node states.
+
+Each instruction reads entries of a tape, applies a layer and adds the result to later entries. The code
+for a layer is compiled once, however many cells there are, and the instructions are data. The backward
+pass walks them in reverse and needs only the final tape, because an entry never changes once it is read.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from nasjax.networks.batch_norm import Moments
+from nasjax.networks.layers import Weights
+from nasjax.networks.lowering import Lowering
+
+#: (input, weights, moments) to (output, statistics), with tape entries joined along the channels.
+Layer = Callable[[Array, Weights, Moments], tuple[Array, Array]]
+Tapes = tuple[Array, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """Instructions that share their code.
+
+    Attributes:
+        branches: The layers that an instruction chooses among.
+        branch_free: The same as one function, whose first argument is the choice.
+        statistics_shape: Of what one instruction measures.
+        width: How many adjacent entries an instruction reads.
+        reads: The tape that it reads. Results always go to the last tape.
+    """
+
+    branches: Sequence[Layer]
+    branch_free: Callable[[Array, Array, Weights, Moments], tuple[Array, Array]]
+    statistics_shape: tuple[int, ...]
+    width: int = 1
+    reads: int = -1
+
+
+class Instructions(NamedTuple):
+    """A family's instructions. Every field has the leading shape (cells, rows)."""
+
+    choice: Array
+    source: Array
+    target: Array
+    active: Array
+    given: Array | None
+
+
+def run(
+    families: Sequence[Family],
+    lowering: Lowering,
+    tapes: Tapes,
+    weights: Sequence[Weights],
+    programs: Sequence[Instructions],
+) -> tuple[Array, list[Array]]:
+    """Run each cell's instructions, family by family. Returns the last tape and each family's statistics.
+
+    Tapes are (entries, channel, row, column, batch). Weights have the leading shape of their instructions.
+    """
+    machine = _Machine(families, lowering)
+
+    def forward(tapes: Tapes, weights: list[Weights], programs: list[Instructions]) -> tuple[Any, Any]:
+        tapes, statistics, pullbacks = machine.forward(tapes, weights, programs, keep=machine.keeps_pullbacks)
+        # Saving a tape that no instruction reads would cost a copy when the caller writes on.
+        read = {family.reads: tapes[family.reads] for family in families}
+        return (tapes[-1], statistics), (read, weights, programs, statistics, pullbacks)
+
+    def backward(saved: Any, cotangents: Any) -> tuple[Tapes, list[Weights], None]:
+        inputs = tuple(jnp.zeros(shape, cotangents[0].dtype) for shape in shapes[:-1])
+        return *machine.backward((*inputs, cotangents[0]), *saved), None
+
+    @jax.custom_vjp
+    def apply(tapes: Tapes, weights: list[Weights], programs: list[Instructions]) -> tuple[Array, list[Array]]:
+        tapes, statistics, _ = machine.forward(tapes, weights, programs, keep=False)
+        return tapes[-1], statistics
+
+    shapes = [tape.shape for tape in tapes]
+    apply.defvjp(forward, backward)
+    return apply(tapes, list(weights), list(programs))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Machine:
+    families: Sequence[Family]
+    lowering: Lowering
+
+    @property
+    def keeps_pullbacks(self) -> bool:
+        return bool(self.lowering.branch_free) and not self.lowering.rematerialise
+
+    def forward(
+        self, tapes: Tapes, weights: list[Weights], programs: list[Instructions], keep: bool
+    ) -> tuple[Tapes, list[Array], list[Any]]:
+        def instruction(family: Family, tape: Array, row: Any) -> tuple[Array, Any]:
+            own, step = row
+            x = _read((*tapes[:-1], tape)[family.reads], step.source, family.width)
+            moments, pullback = Moments(step.given), None
+            if keep:
+                y, pullback, used = jax.vjp(lambda *both: _masked(family, step)(*both, moments), x, own, has_aux=True)
+            else:
+                y, used = self._dispatch(family, step, lambda layer: layer, x, own, moments)
+            return _add(tape, step.target, y), (used, pullback)
+
+        def cell(tape: Array, rows: list[Any]) -> tuple[Array, list[Any]]:
+            results = []
+            for family, (own, steps) in zip(self.families, rows, strict=True):
+                blank = jnp.zeros((len(steps.active), *family.statistics_shape), jnp.float32), None
+                tape, result = self._loop(functools.partial(instruction, family), tape, (own, steps), blank)
+                results.append(result)
+            return tape, results
+
+        tape, results = lax.scan(cell, tapes[-1], list(zip(weights, programs, strict=True)))
+        return (*tapes[:-1], tape), [used for used, _ in results], [pullback for _, pullback in results]
+
+    def backward(self, cotangents: Tapes, read: dict[int, Array], *columns: list[Any]) -> tuple[Tapes, list[Weights]]:
+        def instruction(family: Family, cotangents: Tapes, row: Any) -> tuple[Tapes, Weights]:
+            own, step, used, pullback = row
+            from_output = _read(cotangents[-1], step.target, family.statistics_shape[-1] // cotangents[-1].shape[1])
+            if pullback is None:
+                x = _read(read[family.reads], step.source, family.width)
+                to_x, to_own = self._dispatch(family, step, _pull_back, x, own, Moments(step.given, used), from_output)
+            else:
+                to_x, to_own = pullback(from_output)
+            updated = list(cotangents)
+            updated[family.reads] = _add(cotangents[family.reads], step.source, to_x)
+            return tuple(updated), to_own
+
+        def cell(cotangents: Tapes, rows: list[Any]) -> tuple[Tapes, list[Weights]]:
+            gradients: list[Weights] = []
+            for family, row in reversed(list(zip(self.families, rows, strict=True))):
+                blank = jax.tree.map(jnp.zeros_like, row[0])
+                cotangents, gradient = self._loop(functools.partial(instruction, family), cotangents, row, blank, True)
+                gradients.insert(0, gradient)
+            return cotangents, gradients
+
+        return lax.scan(cell, cotangents, list(zip(*columns, strict=True)), reverse=True)
+
+    def _dispatch(self, family: Family, step: Instructions, wrap: Callable[[Layer], Any], *operands: Any) -> Any:
+        if self.lowering.branch_free:
+            return wrap(_masked(family, step))(*operands)
+        # Differentiating inside each branch avoids the residuals that a differentiated switch allocates for all.
+        return lax.switch(step.choice, [wrap(branch) for branch in family.branches], *operands)
+
+    def _loop(self, body: Callable[..., Any], carry: Any, rows: Any, blank: Any, reverse: bool = False) -> Any:
+        """A scan over a cell's instructions, which skips the inactive ones where it may branch."""
+        if self.lowering.branch_free:
+            return lax.scan(body, carry, rows, reverse=reverse)
+        active = rows[1].active
+        count, rank = active.sum(), jnp.cumsum(active)
+
+        def turn(index: Array, state: Any) -> Any:
+            row = (rank <= (count - 1 - index if reverse else index)).sum()
+            carry, result = body(state[0], jax.tree.map(lambda stacked: _index(stacked, row), rows))
+            return carry, jax.tree.map(lambda out, new: lax.dynamic_update_index_in_dim(out, new, row, 0), state[1], result)
+
+        return lax.fori_loop(0, count, turn, (carry, blank))
+
+
+def _masked(family: Family, step: Instructions) -> Layer:
+    def layer(x: Array, weights: Weights, moments: Moments) -> tuple[Array, Array]:
+        y, used = family.branch_free(step.choice, x, weights, moments)
+        return jnp.where(step.active, y, 0), jnp.where(step.active, used, 0)
+
+    return layer
+
+
+def _pull_back(layer: Layer) -> Callable[..., tuple[Array, Weights]]:
+    def gradients(x: Array, weights: Weights, moments: Moments, cotangent: Array) -> tuple[Array, Weights]:
+        return jax.vjp(lambda x, weights: layer(x, weights, moments)[0], x, weights)[1](cotangent)
+
+    return gradients
+
+
+def _index(stacked: Array, row: Array) -> Array:
+    return lax.dynamic_index_in_dim(stacked, row, keepdims=False, allow_negative_indices=False)
+
+
+def _read(tape: Array, start: Array, width: int) -> Array:
+    return lax.dynamic_slice_in_dim(tape, start, width, allow_negative_indices=False).reshape(-1, *tape.shape[2:])
+
+
+def _add(tape: Array, start: Array, values: Array) -> Array:
+    entries = values.reshape(-1, *tape.shape[1:])
+    before = lax.dynamic_slice_in_dim(tape, start, len(entries), allow_negative_indices=False)
+    return lax.dynamic_update_slice_in_dim(tape, before + entries, start, 0, allow_negative_indices=False)

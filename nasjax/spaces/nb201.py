@@ -1,0 +1,81 @@
+"""The NAS-Bench-201 space."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from nasjax.errors import InputError
+from nasjax.spaces.notation import check_operations, parse_token
+from nasjax.spaces.space import Graph, Space, lexicographic_minimum
+
+OPERATIONS = ("none", "skip_connect", "nor_conv_1x1", "nor_conv_3x3", "avg_pool_3x3")
+SOURCES = np.array([0, 0, 1, 0, 1, 2])
+TARGETS = np.array([1, 2, 2, 3, 3, 3])
+_MIDDLE_NODES_SWAPPED = np.array([1, 0, 2, 3, 5, 4])
+
+
+@dataclasses.dataclass(frozen=True)
+class NB201(Space):
+    """Cells of four nodes, with one operation on each of the six edges. A node sums its edges.
+
+    Example:
+        >>> NB201().format([3, 0, 2, 1, 0, 3])
+        '|nor_conv_3x3~0|+|none~0|nor_conv_1x1~1|+|skip_connect~0|none~1|nor_conv_3x3~2|'
+
+    Reference: Dong and Yang, NAS-Bench-201, 2020.
+    """
+
+    operations: tuple[str, ...] = OPERATIONS
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "operations", check_operations(self.operations))
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (len(self.operations),) * len(SOURCES)
+
+    @property
+    def node_types(self) -> tuple[str, ...]:
+        return ("input", "output", *self.operations)
+
+    def _live(self, arch: Array) -> Array:
+        """Which edges lie on a path from the input to the output."""
+        e01, e02, e12, e03, e13, e23 = jnp.asarray([name != "none" for name in self.operations])[arch]
+        return jnp.stack(
+            [e01 & (e13 | e12 & e23), e02 & e23, e01 & e12 & e23, e03, e01 & e13, (e02 | e01 & e12) & e23]
+        )
+
+    def allows(self, arch: Array) -> Array:
+        """A cell whose output does not depend on its input is not worth training."""
+        return self._live(arch).any()
+
+    def canonical(self, arch: Array) -> Array:
+        """The cell without its dead edges, and with its middle nodes in order where they are independent."""
+        if "none" not in self.operations:
+            return arch
+        none = self.operations.index("none")
+        pruned = jnp.where(self._live(arch), arch, none)
+        both = jnp.stack([pruned, pruned[_MIDDLE_NODES_SWAPPED]])
+        return lexicographic_minimum(both, jnp.array([True, pruned[2] == none]))
+
+    def graph(self, arch: Array) -> Graph:
+        """The input, a node for each edge of the cell, and the output."""
+        feeds, reads = np.array([0, *TARGETS, -1]), np.array([-2, *SOURCES, 3])
+        types = jnp.concatenate([jnp.array([0]), 2 + jnp.asarray(arch), jnp.array([1])])
+        return Graph(types, jnp.asarray(feeds[:, None] == reads), jnp.ones(len(feeds), bool))
+
+    def parse(self, text: str) -> np.ndarray:
+        nodes = [[token.strip() for token in node.strip().strip("|").split("|")] for node in text.split("+")]
+        if [len(node) for node in nodes] != [1, 2, 3]:
+            raise InputError(f"A NAS-Bench-201 cell reads |op~0|+|op~0|op~1|+|op~0|op~1|op~2|, not {text[:120]!r}.")
+        pairs = [parse_token(token, self.operations, len(node)) for node in nodes for token in node]
+        if [source for _, source in pairs] != SOURCES.tolist():
+            raise InputError(f"Each node of a NAS-Bench-201 cell lists its inputs in order from ~0: {text!r}.")
+        return np.array([operation for operation, _ in pairs], np.int32)
+
+    def format(self, arch: ArrayLike) -> str:
+        tokens = [f"{self.operations[choice]}~{source}" for choice, source in zip(np.asarray(arch), SOURCES, strict=True)]
+        return "+".join(f"|{'|'.join(node)}|" for node in (tokens[:1], tokens[1:3], tokens[3:]))

@@ -1,0 +1,150 @@
+"""Image classification, with batching and augmentation on the device."""
+
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from nasjax.data.images import Images, Split
+from nasjax.errors import InputError, require_fraction, require_not_negative, require_positive
+from nasjax.networks.batch_norm import UNMEASURED
+from nasjax.networks.image_network import ImageNetwork
+from nasjax.networks.lowering import Context
+from nasjax.networks.network import Parameters
+from nasjax.training.shuffle import shuffled
+from nasjax.training.task import Measured
+
+_CALIBRATION_IMAGES = 512
+
+
+class ImageBatch(NamedTuple):
+    """Normalised (batch, height, width, channels) images, labels, and optional (batch, cells, slots) gates."""
+
+    images: Array
+    labels: Array
+    gates: Array | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Classification:
+    """Train a network to classify `Images`.
+
+    Attributes:
+        crop: Pad by this many pixels and crop at random.
+        flip: Mirror half of the images. Turn it off for digits and text.
+        cutout: The side of a square that is blanked at random.
+        drop_path: The chance of dropping a slot for an image, reached at the last step.
+        auxiliary_weight: Of the auxiliary head's loss, if the network has one.
+        validation_images: Score on at most this many. None is all.
+    """
+
+    network: ImageNetwork
+    _: dataclasses.KW_ONLY
+    batch_size: int = 64
+    crop: int = 0
+    flip: bool = False
+    cutout: int = 0
+    drop_path: float = 0.0
+    auxiliary_weight: float = 0.4
+    validation_images: int | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(batch_size=self.batch_size, validation_images=self.validation_images)
+        require_not_negative(crop=self.crop, cutout=self.cutout, auxiliary_weight=self.auxiliary_weight)
+        require_fraction(drop_path=self.drop_path)
+
+    @property
+    def minimize(self) -> bool:
+        return False
+
+    def sharing(self) -> Self:
+        return dataclasses.replace(self, network=self.network.sharing())
+
+    def initial_carry(self) -> tuple[()]:
+        return ()
+
+    def batch(self, data: Images, key: Array, step: Array, steps: Array) -> ImageBatch:
+        return self.draw(data, data.train, key, step, steps)
+
+    def draw(self, data: Images, split: Split, key: Array, step: Array, steps: Array) -> ImageBatch:
+        """An augmented batch of any split."""
+        if len(data.classes) != self.network.classes:
+            raise InputError(f"The data has {len(data.classes)} classes but the network {self.network.classes}.")
+        positions = jnp.asarray(step, jnp.uint32) * self.batch_size + jnp.arange(self.batch_size, dtype=jnp.uint32)
+        index = shuffled(key, positions, len(split.labels))
+        images, gates = data.normalise(jnp.asarray(split.images)[index]), None
+        slots = int(np.prod(self.network.gate_shape)) if self.drop_path else 0
+        noise = jax.random.uniform(jax.random.fold_in(key, step), (self.batch_size, 5 + slots))
+        if self.drop_path:
+            chance = self.drop_path * (step + 1) / steps
+            gates = ((noise[:, 5:] >= chance) / (1 - chance)).reshape(-1, *self.network.gate_shape)
+        return ImageBatch(jax.vmap(self._augment)(images, noise[:, :5]), jnp.asarray(split.labels)[index], gates)
+
+    def _augment(self, image: Array, noise: Array) -> Array:
+        if self.crop:
+            top, left = (noise[:2] * (2 * self.crop + 1)).astype(jnp.int32)
+            padded = jnp.pad(image, [(self.crop, self.crop), (self.crop, self.crop), (0, 0)])
+            image = lax.dynamic_slice(padded, (top, left, 0), image.shape)
+        if self.flip:
+            image = jnp.where(noise[2] < 0.5, image[:, ::-1], image)
+        if self.cutout:
+            rows, columns = (
+                jnp.arange(size) - jnp.floor(centre * size) + self.cutout // 2
+                for size, centre in zip(image.shape[:2], noise[3:], strict=True)
+            )
+            inside = jnp.outer((rows >= 0) & (rows < self.cutout), (columns >= 0) & (columns < self.cutout))
+            image = jnp.where(inside[..., None], 0, image)
+        return image
+
+    def loss(self, weights: Parameters, arch: Array, carry: Any, batch: ImageBatch, context: Context) -> tuple[Array, Any]:
+        gates = batch.gates
+        if gates is not None:
+            gates = jnp.where(self.network.identities(arch)[..., None], 1, jnp.moveaxis(gates, 0, -1))
+        output = self.network.apply(
+            weights, arch, batch.images, gates=gates, lowering=context.lowering, data_axis=context.data_axis
+        )
+        loss = cross_entropy(output.logits, batch.labels).mean()
+        if output.auxiliary is not None:
+            loss += self.auxiliary_weight * cross_entropy(output.auxiliary, batch.labels).mean()
+        return loss, carry
+
+    @property
+    def _calibration_batches(self) -> int:
+        return -(-_CALIBRATION_IMAGES // self.batch_size)
+
+    def validation_batches(self, data: Images) -> ImageBatch:
+        """Training images to measure the statistics on, then the validation split. Label -1 is not scored."""
+        calibration = np.arange(self._calibration_batches * self.batch_size) % len(data.train.labels)
+        images, labels = (part[: self.validation_images] for part in data.validation)
+        padding = -len(labels) % self.batch_size
+        images = jnp.concatenate([jnp.asarray(data.train.images)[calibration], images])
+        images = data.normalise(jnp.pad(images, [(0, padding), (0, 0), (0, 0), (0, 0)]))
+        labels = jnp.pad(labels, (len(calibration), padding), constant_values=-1)
+        return ImageBatch(images.reshape(-1, self.batch_size, *images.shape[1:]), labels.reshape(-1, self.batch_size))
+
+    def validate(self, weights: Parameters, arch: Array, batches: ImageBatch, context: Context) -> Measured:
+        """Measure this architecture's own statistics, then classify with them fixed."""
+        count = self._calibration_batches
+
+        def classify(statistics: Any, indexed: tuple[Array, ImageBatch]) -> tuple[Any, Array]:
+            index, batch = indexed
+            given = jax.tree.map(lambda known: jnp.where(index < count, UNMEASURED, known), statistics)
+            logits, used, _ = self.network.apply(
+                weights, arch, batch.images, statistics=given, lowering=context.lowering, data_axis=context.data_axis
+            )
+            statistics = jax.tree.map(lambda old, new: old + jnp.where(index < count, new / count, 0), statistics, used)
+            scored = batch.labels >= 0
+            losses = jnp.where(scored, cross_entropy(logits, jnp.maximum(batch.labels, 0)), 0)
+            return statistics, jnp.stack([(logits.argmax(axis=1) == batch.labels).sum(), losses.sum(), scored.sum()])
+
+        zeros = jax.tree.map(jnp.zeros_like, self.network.unmeasured())
+        statistics, sums = lax.scan(classify, zeros, (jnp.arange(len(batches.labels)), batches))
+        correct, loss, total = context.total(sums.sum(axis=0))
+        return Measured(jnp.where(jnp.isfinite(loss), correct / total, jnp.nan), loss / total, statistics)
+
+
+cross_entropy = optax.softmax_cross_entropy_with_integer_labels

@@ -1,0 +1,86 @@
+"""Several networks side by side on the same examples. Each is a lane, and lanes are divided among devices."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as Spec
+
+from nasjax.networks.lowering import Context, Lowering, by_platform
+from nasjax.networks.network import Parameters
+from nasjax.training.devices import DATA, LANES, mesh
+from nasjax.training.task import Measured, Task
+
+
+class Gradients(NamedTuple):
+    """Every field has the lanes on its first axis. A lane that is not `finite` has zero gradients."""
+
+    losses: Array
+    gradients: Parameters
+    carry: Any
+    finite: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Lanes:
+    """Weights, architectures and carries have the lanes on their first axis. `devices` defaults to all."""
+
+    task: Task
+    lowering: Lowering = dataclasses.field(default_factory=Lowering)
+    devices: Sequence[Any] | None = None
+
+    def initial_carry(self, lanes: int) -> Any:
+        return jax.tree.map(lambda one: jnp.broadcast_to(one, (lanes, *one.shape)), self.task.initial_carry())
+
+    def gradients(self, weights: Parameters, archs: Array, carry: Any, batch: Any) -> Gradients:
+        def one(context: Context, batch: Any, weights: Parameters, arch: Array, carry: Any) -> Any:
+            (loss, carry), gradients = jax.value_and_grad(self.task.loss, has_aux=True)(weights, arch, carry, batch, context)
+            return context.mean(loss), context.mean(gradients), carry
+
+        specs = Spec(DATA), Spec(LANES), Spec(LANES), Spec(LANES, DATA)
+        losses, gradients, carry = self.map(one, specs, specs[1:], batch, weights, archs, carry)
+        squares = sum(jnp.square(leaf).reshape(len(archs), -1).sum(axis=1) for leaf in jax.tree.leaves(gradients))
+        finite = jnp.isfinite(losses + squares)
+        gradients, carry = jax.tree.map(lambda leaf: where_lanes(finite, leaf, 0), (gradients, carry))
+        return Gradients(losses, gradients, carry, finite)
+
+    def validate(self, weights: Parameters, archs: Array, data: Any) -> Measured:
+        def one(context: Context, batches: Any, weights: Parameters, arch: Array) -> Measured:
+            return self.task.validate(weights, arch, batches, context)
+
+        specs = Spec(None, DATA), Spec(LANES), Spec(LANES)
+        return self.map(one, specs, Spec(LANES), self.task.validation_batches(data), weights, archs)
+
+    def map(self, function: Callable[..., Any], in_specs: Any, out_specs: Any, common: Any, *each: Any) -> Any:
+        """`function(context, common, *lane)` for every lane of `each`. The result is whole on every device."""
+        lanes = len(jax.tree.leaves(each)[0])
+        grid = mesh(lanes, self.task.batch_size, self.devices)
+        axis = DATA if grid is not None and grid.shape[DATA] > 1 else None
+
+        def local(lowering: Lowering, common: Any, *each: Any) -> Any:
+            def lane(arguments: tuple[Any, ...]) -> Any:
+                return function(Context(lowering, axis), common, *arguments)
+
+            count = len(jax.tree.leaves(each)[0])
+            if count == 1:
+                return jax.tree.map(lambda leaf: leaf[None], lane(jax.tree.map(lambda leaf: leaf[0], each)))
+            if lowering.branch_free and (lowering.chunk or count) >= count:
+                return jax.vmap(lane)(each)
+            return lax.map(lane, each, batch_size=lowering.chunk if lowering.branch_free else None)
+
+        everywhere = functools.partial(by_platform, self.lowering, local)
+        if grid is None:
+            return everywhere(common, *each)
+        # The sums over devices are all explicit, in `Context`.
+        divided = jax.shard_map(everywhere, mesh=grid, in_specs=in_specs, out_specs=out_specs, check_vma=False)
+        return lax.with_sharding_constraint(divided(common, *each), NamedSharding(grid, Spec()))
+
+
+def where_lanes(mask: Array, new: Any, old: Any) -> Array:
+    """`jnp.where` with a mask over the first axis."""
+    return jnp.where(mask.reshape(-1, *[1] * (new.ndim - 1)), new, old)

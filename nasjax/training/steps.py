@@ -1,0 +1,115 @@
+"""One update of a supernet, and one of several stand-alone networks."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from nasjax.networks.lowering import Lowering
+from nasjax.networks.network import Parameters
+from nasjax.training.lanes import Lanes, where_lanes
+from nasjax.training.task import Task
+
+
+class TrainState(NamedTuple):
+    """Weights, the optimiser's state, and what each lane carries from one batch to the next."""
+
+    weights: Parameters
+    optimiser: Any
+    carry: Any
+
+
+class StepInfo(NamedTuple):
+    """(lanes,) losses, and whether each lane's loss and gradient were finite. Other lanes are left out."""
+
+    losses: Array
+    finite: Array
+
+
+class Step(NamedTuple):
+    """A pair of pure functions; see `supernet_step` and `alone_step`."""
+
+    init: Callable[..., TrainState]
+    update: Callable[..., tuple[TrainState, StepInfo]]
+
+
+def supernet_step(
+    task: Task,
+    optimiser: optax.GradientTransformation,
+    *,
+    lowering: Lowering | None = None,
+    devices: Sequence[Any] | None = None,
+) -> Step:
+    """Update shared weights with the mean gradient of K sub-architectures on one batch.
+
+    `init(key, K)` gives the state. `update(state, archs, batch, shares=None)` takes (K, length)
+    architectures, which are data and so never cause a compilation, and optionally (K,) weights of their
+    losses. Weights that no sub-architecture reads keep their values and their optimiser state.
+    """
+    lanes = Lanes(task.sharing(), lowering or Lowering(), devices)
+    network = lanes.task.network
+
+    def init(key: Array, count: int) -> TrainState:
+        weights = network.init_supernet(key)
+        return TrainState(weights, optimiser.init(weights), lanes.initial_carry(count))
+
+    def update(state: TrainState, archs: Array, batch: Any, shares: Array | None = None) -> tuple[TrainState, StepInfo]:
+        paths, scatter = jax.vjp(lambda weights: jax.vmap(network.extract, (None, 0))(weights, archs), state.weights)
+        losses, gradients, carry, finite = lanes.gradients(paths, archs, state.carry, batch)
+        shares = jnp.where(finite, 1.0 if shares is None else shares, 0)
+        shares /= jnp.maximum(shares.sum(), 1e-30)
+        (gradient,) = scatter(jax.tree.map(lambda leaf: leaf * shares.reshape(-1, *[1] * (leaf.ndim - 1)), gradients))
+
+        counts = shares > 0
+        partly = jax.tree.map(lambda mask: where_lanes(counts, mask, False).any(axis=0), jax.vmap(network.used)(archs))
+        used = jax.tree.map(lambda _: counts.any(), state.weights) | partly
+        updates, moments = optimiser.update(gradient, state.optimiser, state.weights)
+        new = optax.apply_updates(state.weights, updates), moments
+        weights, moments = _where_used(used, state.weights, new, (state.weights, state.optimiser))
+        return TrainState(weights, moments, carry), StepInfo(losses, finite)
+
+    return Step(init, update)
+
+
+def _where_used(used: Parameters, weights: Parameters, new: Any, old: Any) -> Any:
+    """`new`, but `old` for the unused part of everything that is shaped like the weights."""
+    structure = jax.tree.structure(weights)
+
+    def like_weights(node: Any) -> bool:
+        return jax.tree.structure(node) == structure
+
+    def choose(mask: Array, weight: Array, new: Array, old: Array) -> Array:
+        return jnp.where(mask, new, old) if new.shape == weight.shape else new
+
+    def merge(new: Any, old: Any) -> Any:
+        return jax.tree.map(choose, used, weights, new, old) if like_weights(new) else new
+
+    return jax.tree.map(merge, new, old, is_leaf=like_weights)
+
+
+def alone_step(
+    task: Task,
+    optimiser: optax.GradientTransformation,
+    *,
+    lowering: Lowering | None = None,
+    devices: Sequence[Any] | None = None,
+) -> Step:
+    """Update K independent networks on one batch.
+
+    `init(weights)` takes weights with K on their first axis; `update(state, archs, batch)` is as above.
+    """
+    lanes = Lanes(task, lowering or Lowering(), devices)
+
+    def init(weights: Parameters) -> TrainState:
+        count = len(jax.tree.leaves(weights)[0])
+        return TrainState(weights, jax.vmap(optimiser.init)(weights), lanes.initial_carry(count))
+
+    def update(state: TrainState, archs: Array, batch: Any) -> tuple[TrainState, StepInfo]:
+        losses, gradients, carry, finite = lanes.gradients(state.weights, archs, state.carry, batch)
+        updates, moments = jax.vmap(optimiser.update)(gradients, state.optimiser, state.weights)
+        return TrainState(optax.apply_updates(state.weights, updates), moments, carry), StepInfo(losses, finite)
+
+    return Step(init, update)

@@ -1,0 +1,123 @@
+"""Each lowering against a plain `lax` network."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from nasjax.networks import native, tuned
+from nasjax.networks.lowering import Lowering
+from nasjax.networks.nasnet import NASNetNetwork
+from nasjax.networks.nb201 import NB201Network
+from nasjax.spaces.nasnet import NASNet
+from nasjax.spaces.nb201 import NB201
+from tests import plain_network
+
+# Every operation appears, strided and not.
+EVERY_OPERATION = (
+    "sep_conv_3x3~0 max_pool_3x3~1 sep_conv_5x5~2 avg_pool_3x3~0 dil_conv_3x3~3 skip_connect~1 dil_conv_5x5~4 skip_connect~2"
+    " | sep_conv_3x3~0 max_pool_3x3~1 sep_conv_5x5~1 avg_pool_3x3~0 dil_conv_3x3~0 skip_connect~1 dil_conv_5x5~1 sep_conv_3x3~3"
+)
+NB201_CELL = "|nor_conv_3x3~0|+|avg_pool_3x3~0|nor_conv_1x1~1|+|skip_connect~0|none~1|nor_conv_3x3~2|"
+SHAPE = {"channels": 3, "classes": 4, "input_shape": (7, 10, 2)}
+CASES = {
+    "nasnet-shared": (NASNetNetwork(space=NASNet(separate_reduction=True), cells=3, shared=True, **SHAPE), EVERY_OPERATION),
+    "nasnet-deep": (NASNetNetwork(space=NASNet(separate_reduction=True), cells=8, **SHAPE), EVERY_OPERATION),
+    "nasnet-one": (NASNetNetwork(space=NASNet(separate_reduction=True), cells=1, stem_stride=2, **SHAPE), EVERY_OPERATION),
+    "nb201": (NB201Network(space=NB201(), cells=2, **SHAPE), NB201_CELL),
+}
+LOWERINGS = {
+    "cpu": Lowering().on("cpu"),
+    "accelerator": Lowering().on("gpu"),
+    "accelerator-keeping": Lowering(rematerialise=False).on("gpu"),
+}
+
+
+def loss_and_logits(logits):
+    return jnp.sum(jnp.sin(3 * logits + np.arange(logits.size).reshape(logits.shape))), logits
+
+
+@functools.cache
+def expected(case):
+    network, text = CASES[case]
+    rng = np.random.default_rng(0)
+    arch = network.space.parse(text)
+    # Scales and offsets start at one and zero, which would hide their misuse.
+    weights = jax.tree.map(
+        lambda leaf: rng.normal(0, 0.5, leaf.shape).astype(np.float32), jax.eval_shape(network.init, jax.random.key(0), arch)
+    )
+    images = rng.normal(size=(5, *network.input_shape)).astype(np.float32)
+    gates = rng.uniform(0.5, 1.5, network.gate_shape).astype(np.float32)
+    plain = plain_network.nb201 if case == "nb201" else plain_network.nasnet
+
+    def loss(weights, images, gates):
+        return loss_and_logits(plain(network, weights, text, images, gates))
+
+    return (weights, images, gates), arch, jax.jit(jax.grad(loss, (0, 1, 2), has_aux=True))(weights, images, gates)
+
+
+def assert_close(actual, wanted, tolerance):
+    for (path, one), other in zip(jax.tree.leaves_with_path(actual), jax.tree.leaves(wanted), strict=True):
+        assert np.linalg.norm(one - other) <= tolerance * (np.linalg.norm(other) + 0.1), jax.tree_util.keystr(path)
+
+
+@pytest.mark.parametrize(
+    ("case", "lowering"),
+    [
+        pytest.param(case, lowering, marks=[pytest.mark.slow] if case == "nasnet-deep" else [])
+        for case in CASES
+        for lowering in LOWERINGS
+        if lowering != "accelerator-keeping" or case in ("nasnet-one", "nb201")
+    ],
+)
+def test_outputs_and_gradients_equal_a_plain_network(case, lowering):
+    network = CASES[case][0]
+    inputs, arch, (gradients, logits) = expected(case)
+
+    def loss(weights, images, gates, arch):
+        return loss_and_logits(network.apply(weights, arch, images, gates=gates, lowering=LOWERINGS[lowering]).logits)
+
+    found = jax.jit(jax.grad(loss, (0, 1, 2), has_aux=True))(*inputs, arch)
+    assert_close(found[1], logits, 1e-4)
+    assert_close(found[0], gradients, 3e-3)
+
+
+@pytest.mark.parametrize("case", ["nasnet-one", "nb201"])
+def test_fixed_statistics_make_images_independent(case):
+    network = CASES[case][0]
+    (weights, images, _), arch, _ = expected(case)
+    apply = jax.jit(lambda images, statistics: network.apply(weights, arch, images, statistics=statistics))
+    measured = apply(images, network.unmeasured())
+    others_changed = images.copy()
+    others_changed[1:] = 0
+    np.testing.assert_allclose(apply(others_changed, measured.statistics).logits[0], measured.logits[0], atol=1e-4)
+    assert not np.allclose(apply(others_changed, network.unmeasured()).logits[0], measured.logits[0], atol=1e-2)
+
+
+@pytest.mark.parametrize("lowering", ["cpu", "accelerator"])
+def test_bfloat16_keeps_float32_results(lowering):
+    network = CASES["nb201"][0]
+    (weights, images, gates), arch, (_, logits) = expected("nb201")
+    half = Lowering(precision="bfloat16").on(lowering)
+
+    def loss(weights):
+        output = network.apply(weights, arch, images, gates=gates, lowering=half)
+        return output.logits.sum(), output
+
+    gradients, output = jax.jit(jax.grad(loss, has_aux=True))(weights)
+    assert {leaf.dtype for leaf in jax.tree.leaves((gradients, output))} == {np.dtype("float32")}
+    assert_close(output.logits, logits, 0.1)
+    assert not np.array_equal(output.logits, logits)
+
+
+@pytest.mark.parametrize(("size", "dilation", "stride"), [(3, 1, 1), (5, 2, 2)])
+def test_depthwise_gradients_on_wide_images(size, dilation, stride):
+    rng = np.random.default_rng(1)
+    x, kernel = rng.normal(size=(2, 5, 75, 3)).astype("f"), rng.normal(size=(2, size, size)).astype("f")
+    results = [
+        jax.jit(jax.grad(lambda x, kernel, m=module: jnp.sin(m.depthwise(x, kernel, dilation, stride)).sum(), (0, 1)))(x, kernel)
+        for module in (tuned, native)
+    ]
+    assert_close(*results, 1e-4)
