@@ -13,11 +13,12 @@ Weights = dict[str, Array]
 
 @jax.custom_vjp
 def relu(x: Array) -> Array:
-    return jnp.maximum(x, 0)
+    # A select, not a maximum: see `fusion.fence`.
+    return jnp.where(x < 0, 0, x)
 
 
 # Keeps the input, which is at hand anyway, where `jax.nn.relu` would store a mask.
-relu.defvjp(lambda x: (jnp.maximum(x, 0), x), lambda x, cotangent: (jnp.where(x > 0, cotangent, 0),))
+relu.defvjp(lambda x: (relu.fun(x), x), lambda x, cotangent: (jnp.where(x > 0, cotangent, 0),))
 
 
 def pointwise(x: Array, kernel: Array) -> Array:

@@ -99,12 +99,15 @@ class _Machine:
     ) -> tuple[Tapes, list[Array], list[Any]]:
         def instruction(family: Family, tape: Array, row: Any) -> tuple[Array, Any]:
             own, step = row
-            x = _read((*tapes[:-1], tape)[family.reads], step.source, family.width)
-            moments, pullback = Moments(step.given), None
-            if keep:
-                y, pullback, used = jax.vjp(lambda *both: _masked(family, step)(*both, moments), x, own, has_aux=True)
-            else:
-                y, used = self._dispatch(family, step, lambda layer: layer, x, own, moments)
+
+            def apply(layer: Layer) -> tuple[Array, Any, Array]:
+                x, moments = _read((*tapes[:-1], tape)[family.reads], step.source, family.width), Moments(step.given)
+                if keep:
+                    return jax.vjp(lambda x, own: layer(x, own, moments), x, own, has_aux=True)
+                y, used = layer(x, own, moments)
+                return y, None, used
+
+            y, pullback, used = self._dispatch(family, step, apply)
             return _add(tape, step.target, y), (used, pullback)
 
         def cell(tape: Array, rows: list[Any]) -> tuple[Array, list[Any]]:
@@ -121,12 +124,15 @@ class _Machine:
     def backward(self, cotangents: Tapes, read: dict[int, Array], *columns: list[Any]) -> tuple[Tapes, list[Weights]]:
         def instruction(family: Family, cotangents: Tapes, row: Any) -> tuple[Tapes, Weights]:
             own, step, used, pullback = row
-            from_output = _read(cotangents[-1], step.target, family.statistics_shape[-1] // cotangents[-1].shape[1])
-            if pullback is None:
-                x = _read(read[family.reads], step.source, family.width)
-                to_x, to_own = self._dispatch(family, step, _pull_back, x, own, Moments(step.given, used), from_output)
-            else:
-                to_x, to_own = pullback(from_output)
+
+            def pull_back(layer: Layer) -> tuple[Array, Weights]:
+                from_output = _read(cotangents[-1], step.target, family.statistics_shape[-1] // cotangents[-1].shape[1])
+                if pullback is not None:
+                    return pullback(from_output)
+                x, moments = _read(read[family.reads], step.source, family.width), Moments(step.given, used)
+                return jax.vjp(lambda x, own: layer(x, own, moments)[0], x, own)[1](from_output)
+
+            to_x, to_own = self._dispatch(family, step, pull_back)
             updated = list(cotangents)
             updated[family.reads] = _add(cotangents[family.reads], step.source, to_x)
             return tuple(updated), to_own
@@ -141,11 +147,11 @@ class _Machine:
 
         return lax.scan(cell, cotangents, list(zip(*columns, strict=True)), reverse=True)
 
-    def _dispatch(self, family: Family, step: Instructions, wrap: Callable[[Layer], Any], *operands: Any) -> Any:
+    def _dispatch(self, family: Family, step: Instructions, use: Callable[[Layer], Any]) -> Any:
         if self.lowering.branch_free:
-            return wrap(_masked(family, step))(*operands)
+            return use(_masked(family, step))
         # Differentiating inside each branch avoids the residuals that a differentiated switch allocates for all.
-        return lax.switch(step.choice, [wrap(branch) for branch in family.branches], *operands)
+        return lax.switch(step.choice, [functools.partial(use, branch) for branch in family.branches])
 
     def _loop(self, body: Callable[..., Any], carry: Any, rows: Any, blank: Any, reverse: bool = False) -> Any:
         """A scan over a cell's instructions, which skips the inactive ones where it may branch."""
@@ -168,13 +174,6 @@ def _masked(family: Family, step: Instructions) -> Layer:
         return jnp.where(step.active, y, 0), jnp.where(step.active, used, 0)
 
     return layer
-
-
-def _pull_back(layer: Layer) -> Callable[..., tuple[Array, Weights]]:
-    def gradients(x: Array, weights: Weights, moments: Moments, cotangent: Array) -> tuple[Array, Weights]:
-        return jax.vjp(lambda x, weights: layer(x, weights, moments)[0], x, weights)[1](cotangent)
-
-    return gradients
 
 
 def _index(stacked: Array, row: Array) -> Array:

@@ -6,31 +6,28 @@ slices of a padded array, vectorised along the batch, with a backward pass of th
 
 import functools
 import itertools
-import operator
-from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from nasjax.networks import winograd
+from nasjax.networks.fusion import fence, total
+
 _LONGEST_UNROLL = 32
-
-
-def _total(terms: Iterable[Array]) -> Array:
-    return functools.reduce(operator.add, terms)
+_FEW_CHANNELS = 4
 
 
 def _padded(x: Array, reach: int, fill: float = 0.0) -> Array:
     edges = (reach, reach, 0)
-    # The barrier keeps the padding out of the loop that reads it, which would redo it for every tap.
-    return lax.optimization_barrier(lax.pad(x, np.array(fill, x.dtype), [(0, 0, 0), edges, edges, (0, 0, 0)]))
+    return lax.pad(x, np.array(fill, x.dtype), [(0, 0, 0), edges, edges, (0, 0, 0)])
 
 
 def _spread(y: Array, shape: tuple[int, ...], reach: int, stride: int) -> Array:
     """Put a strided result back on the input's grid, padded."""
     rows, columns = ((reach, reach + (size - 1) % stride, stride - 1) for size in shape[1:3])
-    return lax.optimization_barrier(lax.pad(y, np.array(0, y.dtype), [(0, 0, 0), rows, columns, (0, 0, 0)]))
+    return lax.pad(y, np.array(0, y.dtype), [(0, 0, 0), rows, columns, (0, 0, 0)])
 
 
 def _taps(padded: Array, size: int, dilation: int, stride: int) -> list[Array]:
@@ -46,7 +43,7 @@ def _taps(padded: Array, size: int, dilation: int, stride: int) -> list[Array]:
 def _correlate(padded: Array, kernel: Array, dilation: int, stride: int) -> Array:
     taps = _taps(padded, kernel.shape[1], dilation, stride)
     flat = kernel.reshape(len(kernel), -1, 1, 1)
-    return _total(lax.mul(tap, lax.slice_in_dim(flat, index, index + 1, axis=1)) for index, tap in enumerate(taps))
+    return total(lax.mul(tap, lax.slice_in_dim(flat, index, index + 1, axis=1)) for index, tap in enumerate(taps))
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
@@ -58,26 +55,25 @@ def _kernel_gradient(padded: Array, cotangent: Array, size: int, dilation: int, 
     and only its small result is reduced.
     """
     channels, rows, columns, batch = cotangent.shape
-    width = padded.shape[2]
     tiles = -(-columns // _LONGEST_UNROLL)
     unroll = -(-columns // tiles)
-    cotangent = jnp.pad(cotangent, [(0, 0), (0, 0), (0, tiles * unroll - columns), (0, 0)])
-    cotangent = cotangent.reshape(channels, rows * tiles, unroll, batch)
-    pixels = jnp.pad(padded.reshape(channels, -1, batch), [(0, 0), (0, (tiles * unroll - columns) * stride), (0, 0)])
+    spare = tiles * unroll - columns
+    cotangent = jnp.pad(cotangent, [(0, 0), (0, 0), (0, spare), (0, 0)]).reshape(channels, rows * tiles, unroll, batch)
+    padded = jnp.pad(padded, [(0, 0), (0, 0), (0, spare * stride), (0, 0)])
 
-    starts = stride * np.add.outer(np.arange(rows) * width, np.arange(tiles) * unroll).reshape(-1)
-    offsets = dilation * np.add.outer(np.arange(size) * width, np.arange(size)).reshape(-1)
-    index = np.add.outer(starts, offsets).astype(np.int32)[..., None]
-    numbers = lax.GatherDimensionNumbers(offset_dims=(0, 3), collapsed_slice_dims=(1,), start_index_map=(1,))
-    length = int(index.max()) + 1
+    starts = stride * np.array(list(itertools.product(range(rows), range(0, columns, unroll))))
+    offsets = dilation * np.array(list(itertools.product(range(size), repeat=2)))
+    index = (starts[:, None] + offsets).astype(np.int32)
+    numbers = lax.GatherDimensionNumbers(offset_dims=(0, 3), collapsed_slice_dims=(1, 2), start_index_map=(1, 2))
+    length = int(index[..., 1].max()) + 1
 
     def term(column: int) -> Array:
         # A gather of its own for each column: XLA would store a shared one instead of fusing it.
-        shifted = lax.slice_in_dim(pixels, column * stride, column * stride + length, axis=1)
-        windows = lax.gather(shifted, index, numbers, (channels, 1, batch), mode="promise_in_bounds")
+        shifted = lax.slice_in_dim(padded, column * stride, column * stride + length, axis=2)
+        windows = lax.gather(shifted, index, numbers, (channels, 1, 1, batch), mode="promise_in_bounds")
         return lax.mul(windows, lax.slice_in_dim(cotangent, column, column + 1, axis=2))
 
-    partial = lax.optimization_barrier(_total(map(term, range(unroll))))
+    partial = fence(total(map(term, range(unroll))))
     return partial.sum(axis=(1, 3), dtype=jnp.float32).astype(padded.dtype).reshape(channels, size, size)
 
 
@@ -102,6 +98,8 @@ def depthwise(x: Array, kernel: Array, dilation: int, stride: int) -> Array:
 
 def dense(x: Array, kernel: Array, stride: int) -> Array:
     """An ordinary convolution with an (out, in, 3, 3) kernel."""
+    if stride == 1 and len(x) > _FEW_CHANNELS:
+        return winograd.convolve(x, kernel)
     patches = jnp.stack(_taps(_padded(x, 1), 3, 1, stride), axis=1)
     product = kernel.reshape(len(kernel), -1) @ patches.reshape(9 * len(x), -1)
     return product.reshape(len(kernel), *patches.shape[2:])
@@ -112,10 +110,10 @@ def sum_pool(x: Array, stride: int) -> Array:
     shape = x.shape
 
     def forward(x: Array) -> Array:
-        return _total(_taps(_padded(x, 1), 3, 1, stride))
+        return total(_taps(_padded(x, 1), 3, 1, stride))
 
     def backward(_: None, cotangent: Array) -> tuple[Array]:
-        return (_total(_taps(_spread(cotangent, shape, 1, stride), 3, 1, 1)),)
+        return (total(_taps(_spread(cotangent, shape, 1, stride), 3, 1, 1)),)
 
     apply = jax.custom_vjp(forward)
     apply.defvjp(lambda x: (forward(x), None), backward)
@@ -138,7 +136,7 @@ def max_pool(x: Array, stride: int) -> Array:
             winner = lax.select(lax.eq(tap, maximum), lax.full_like(winner, index), winner)
         winners, cotangents = (_taps(_spread(y, shape, 1, stride), 3, 1, 1) for y in (winner, cotangent))
         zero = lax.full_like(cotangents[0], 0)
-        return (_total(lax.select(winners[index] == index, cotangents[index], zero) for index in range(9)),)
+        return (total(lax.select(winners[index] == index, cotangents[index], zero) for index in range(9)),)
 
     apply = jax.custom_vjp(lambda x: forward(x)[0])
     apply.defvjp(forward, backward)

@@ -1,12 +1,11 @@
 """What a search space is: the only thing that searchers know about architectures."""
 
 import abc
-import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +31,6 @@ class Graph(NamedTuple):
     mask: Array
 
 
-@dataclasses.dataclass(frozen=True)
 class Space(abc.ABC):
     """A set of architectures, each a fixed-length integer array.
 
@@ -41,7 +39,7 @@ class Space(abc.ABC):
     """
 
     #: Node types that pass nothing on, so that no path leads through them.
-    blocking_types: ClassVar[tuple[str, ...]] = ("none",)
+    blocking_types: tuple[str, ...] = ("none",)
 
     @property
     @abc.abstractmethod
@@ -65,6 +63,11 @@ class Space(abc.ABC):
     def format(self, arch: ArrayLike) -> str:
         """Write the space's notation."""
 
+    @property
+    def ordered(self) -> tuple[int, ...]:
+        """The positions whose choices are in a meaningful order, such as widths."""
+        return ()
+
     def allows(self, arch: Array) -> Array:
         """Whether a search may propose this combination of choices."""
         return jnp.asarray(True)
@@ -79,11 +82,9 @@ class Space(abc.ABC):
         return self._redraw(key, lambda key: jax.random.randint(key, sizes.shape, 0, sizes))
 
     def mutate(self, key: Array, arch: Array) -> Array:
-        """A uniform draw from the allowed `neighbours`, or `arch` if it has none."""
+        """A uniform draw from the allowed `neighbours`."""
         neighbours = self.neighbours(arch)
-        allowed = jax.vmap(self.allows)(neighbours)
-        pick = jnp.argmax(jnp.where(allowed, jax.random.uniform(key, allowed.shape), -1))
-        return jnp.where(allowed[pick], neighbours[pick], arch)
+        return self._redraw(key, lambda key: neighbours[jax.random.randint(key, (), 0, len(neighbours))])
 
     def neighbours(self, arch: Array) -> Array:
         """The architectures that differ from this one in one position, allowed or not."""
@@ -92,10 +93,11 @@ class Space(abc.ABC):
         shifts = np.zeros((max(len(moves), 1), len(sizes)), np.int32)
         for row, (position, step) in enumerate(moves):
             shifts[row, position] = step
-        return (arch + shifts) % sizes
+        moved = arch[None] + shifts
+        return jnp.where(moved < sizes[None], moved, moved - sizes[None])
 
     def enumerate(self) -> np.ndarray | None:
-        """Every distinct allowed architecture, or None if there are too many to list."""
+        """Every distinct allowed architecture in dictionary order, or None if there are too many to list."""
         return self._everything
 
     @functools.cached_property
@@ -103,10 +105,8 @@ class Space(abc.ABC):
         if math.prod(self.sizes) > ENUMERATION_LIMIT:
             return None
         archs = np.array(list(itertools.product(*map(range, self.sizes))), np.int32)
-        # A first call may come from inside a trace.
-        with jax.ensure_compile_time_eval():
-            forms, allowed = jax.jit(jax.vmap(lambda arch: (self.canonical(arch), self.allows(arch))))(archs)
-        return np.unique(np.asarray(forms)[np.asarray(allowed)], axis=0)
+        forms, allowed = map_now(lambda arch: (self.canonical(arch), self.allows(arch)), archs)
+        return np.unique(forms[allowed], axis=0)
 
     def _redraw(self, key: Array, draw: Callable[[Array], Array]) -> Array:
         """Rejection sampling. It gives up after a bounded number of draws, so callers still check `allows`."""
@@ -123,3 +123,24 @@ def lexicographic_minimum(rows: Array, eligible: Array) -> Array:
     for column in rows.T:
         eligible &= column == jnp.min(jnp.where(eligible, column, jnp.iinfo(column.dtype).max))
     return rows[jnp.argmax(eligible)]
+
+
+def map_now(function: Callable[[Array], Any], archs: np.ndarray) -> Any:
+    """A JAX function of each architecture as NumPy arrays, even when called from inside a trace."""
+    compiled = jax.jit(jax.vmap(function)).lower(archs).compile()
+    return jax.device_get(compiled(archs))
+
+
+def find_row(rows: np.ndarray, arch: Array) -> tuple[Array, Array]:
+    """Binary search of rows in dictionary order: the row's index, and whether it is there."""
+    table = jnp.asarray(rows)
+
+    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = (low + high) // 2
+        difference = table[middle] - arch
+        before = difference[jnp.argmax(difference != 0)] < 0
+        return jnp.where(before, jnp.minimum(middle + 1, high), low), jnp.where(before, high, middle)
+
+    index, _ = jax.lax.fori_loop(0, len(rows).bit_length(), halve, (jnp.int32(0), jnp.int32(len(rows) - 1)))
+    return index, (table[index] == arch).all()

@@ -1,0 +1,40 @@
+"""Choosing the reader for a source of images."""
+
+import os
+from pathlib import Path
+
+from nasjax.data import image_files, image_folders
+from nasjax.data.arrays import from_arrays
+from nasjax.data.downloads import locate
+from nasjax.data.images import Images
+from nasjax.errors import InputError, require_positive
+
+EMBEDDED = Path(__file__).parent / "embedded"
+
+
+def load_images(source: str | os.PathLike[str] = "digits", *, size: tuple[int, int] | None = None) -> Images:
+    """Read labelled images, resized to `size` (height, width) if it is given.
+
+    `source` is a folder with a subfolder for each class, an `.npz` file, a folder of IDX files, a CIFAR
+    archive, or a name: `digits` (embedded), `cifar10`, `cifar100` or `fashion-mnist` (downloaded).
+
+    Example:
+        >>> load_images("digits").shape
+        (8, 8, 1)
+    """
+    if size is not None:
+        require_positive(height=size[0], width=size[1])
+    path = EMBEDDED / "digits.npz" if source == "digits" and not Path(source).exists() else locate(source)
+    if path.is_dir() and image_files.idx_files(path):
+        arguments = image_files.read_idx_folder(path)
+    elif image_files.cifar_files(path) if path.is_dir() else path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
+        arguments = image_files.read_cifar(path)
+    elif path.is_dir():
+        arguments = image_folders.read_folder(path, size)
+    elif path.suffix.lower() == ".npz":
+        arguments = image_files.read_npz(path)
+    else:
+        raise InputError(
+            f"{path} is not a folder of images, an .npz file or a CIFAR archive. For text, add --space recurrent."
+        )
+    return from_arrays(**arguments, size=size)

@@ -1,0 +1,142 @@
+"""Tables of architectures and their measurements, from CSV files as people save them."""
+
+import csv
+import dataclasses
+import io
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nasjax.data import limits
+from nasjax.data.files import read_text
+from nasjax.data.loading import EMBEDDED
+from nasjax.data.numbers import read_numbers
+from nasjax.errors import InputError, unknown
+from nasjax.spaces.recognition import recognise
+from nasjax.spaces.space import Space
+from nasjax.spaces.subsets import Listed, restrict
+
+_DELIMITERS = ",;\t"
+_TITLE_LINES = 20
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Table:
+    """Everything is in the order of `space.rows`.
+
+    Attributes:
+        space: Only the table's rows.
+        archs: As the table writes them.
+        cells: Each other column's text, by the column's name in lower case.
+        lines: Each row's line in the file.
+    """
+
+    source: str
+    space: Listed
+    archs: list[str]
+    cells: dict[str, list[str]]
+    lines: list[int]
+    delimiter: str = ","
+
+    def column(self, name: str) -> np.ndarray:
+        """A column as float64, with NaN where it is empty. This is the `data` of a table search."""
+        if _plain(name) not in self.cells:
+            raise unknown(f"column of {self.source}", name, self.cells)
+        values = read_numbers(self.cells[_plain(name)], self.lines, f"Column {name!r} of {self.source}", self.delimiter)
+        if not np.isfinite(values).any():
+            raise InputError(f"Column {name!r} of {self.source} holds no number.")
+        return values
+
+    def cost(self, name: str) -> Callable[[Array], Array]:
+        """A column as a JAX function of an architecture."""
+        values = self.column(name).astype(np.float32)
+        return lambda arch: jnp.asarray(values)[self.space.index(arch)]
+
+    def within(self, limits: dict[str, float]) -> Space:
+        """The rows in which each named column is at most its limit."""
+        kept = np.ones(len(self.archs), bool)
+        for name, most in limits.items():
+            values = np.where(kept, self.column(name), np.nan)
+            kept = values <= most
+            if not kept.any():
+                smallest = np.min(values, where=~np.isnan(values), initial=np.inf)
+                raise InputError(f"No row has {name} of at most {most:.10g}: the smallest is {smallest:.10g}. Raise the limit.")
+        return restrict(self.space, self.space.rows[kept])
+
+
+def _plain(name: str) -> str:
+    return name.strip().lower()
+
+
+def _unguarded(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from reading text as a formula."""
+    return cell[1:] if re.match(r"'[=+\-@]", cell) else cell
+
+
+def _header(lines: list[str], source: str) -> tuple[int, str]:
+    for number, line in enumerate(lines[:_TITLE_LINES]):
+        for delimiter in _DELIMITERS:
+            names = [_plain(name).strip("\"' ") for name in line.split(delimiter)]
+            if "arch" in names and len(names) > 1:
+                return number, delimiter
+    first = next((line for line in lines if line.strip()), "")
+    raise InputError(f"{source} needs a header with a column named arch and one of scores, but it starts with {first[:100]!r}.")
+
+
+def _records(path: Path, source: str) -> tuple[list[str], list[tuple[int, list[str]]], str]:
+    """The column names, each row with its line number, and the delimiter."""
+    text = read_text(path, "bytes in a table")
+    limits.check("rows in a table", text.count("\n") - _TITLE_LINES, source)
+    lines = text.split("\n", _TITLE_LINES)
+    skipped, delimiter = _header(lines, source)
+    reader = csv.reader(io.StringIO("\n".join(lines[skipped:])), delimiter=delimiter, skipinitialspace=True)
+    try:
+        (_, header), *rows = [(skipped + reader.line_num, row) for row in reader if any(map(str.strip, row))]
+    except csv.Error as error:
+        raise InputError(f"{source}, line {skipped + reader.line_num}: {error}.") from None
+    names = list(map(_plain, header))
+    if repeated := [name for name in names if name and names.count(name) > 1]:
+        raise InputError(f"{source} has two columns named {repeated[0]!r}. Rename one.")
+    needed = max(index for index, name in enumerate(names) if name) + 1
+    for line, row in rows:
+        if len(row) < needed or any(map(str.strip, row[len(names) :])):
+            raise InputError(
+                f"{source}, line {line}: {len(row)} fields under {needed} column names."
+                f" Give every row all its fields, and quote any that holds {delimiter!r}."
+            )
+    return names, [(line, row) for line, row in rows if list(map(_plain, row)) != names], delimiter
+
+
+def load_table(source: str | os.PathLike[str], space: Space | str | None = None) -> Table:
+    """Read a CSV or CSV.gz file with an `arch` column, or the embedded table `lstm-small`.
+
+    The space is recognised from the notation, unless you give it or its name.
+    """
+    path, name = Path(source).expanduser(), str(source)
+    if name == "lstm-small" and not path.exists():
+        path = EMBEDDED / "lstm-small.csv"
+    names, rows, delimiter = _records(path, name)
+    if "arch" not in names or not rows:
+        raise InputError(f"{name} has no rows under a column named arch.")
+    texts = [_unguarded(row[names.index("arch")].strip()) for _, row in rows]
+    if "" in texts:
+        raise InputError(f"{name}, line {rows[texts.index('')][0]}: arch is empty. Fill it in or delete the row.")
+    base = space if isinstance(space, Space) else recognise(texts, space)
+
+    first: dict[tuple[int, ...], int] = {}
+    for index, (text, (line, row)) in enumerate(zip(texts, rows, strict=True)):
+        try:
+            earlier = first.setdefault(tuple(base.parse(text).tolist()), index)
+        except InputError as error:
+            raise InputError(f"{name}, line {line}: {error}") from None
+        if rows[earlier][1] != row:
+            raise InputError(f"{name} has the same architecture on lines {rows[earlier][0]} and {line}. Keep one, or their mean.")
+    archs = sorted(first)
+    kept = [rows[first[arch]] for arch in archs]
+    cells = {column: [row[at] for _, row in kept] for at, column in enumerate(names) if column not in ("", "arch")}
+    return Table(name, Listed(base, np.array(archs)), [texts[first[arch]] for arch in archs], cells, [line for line, _ in kept], delimiter)

@@ -1,0 +1,85 @@
+"""3x3 convolutions on the CPU by Winograd's F(4x4, 3x3), which needs a quarter of the multiplications.
+
+Reference: Lavin and Gray, Fast Algorithms for Convolutional Neural Networks, 2016.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from nasjax.networks.fusion import fence, stored, total
+
+_TILE, _SPAN = 4, 6
+
+
+def _transforms() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Evaluation of polynomials at five points and infinity, and interpolation back."""
+    points = np.array([0, 0.625, -0.625, 1.5, -1.5])
+    kernel, output, full = (np.vstack([np.vander(points, n, True), np.eye(n)[-1]]) for n in (3, _TILE, _SPAN))
+    return np.linalg.inv(full).T, kernel, output
+
+
+_INPUT, _KERNEL, _OUTPUT = _transforms()
+
+
+def _mix(matrix: np.ndarray, taps: list[Array], axis: int) -> Array:
+    """The matrix times a list of arrays, with the result's index inserted at `axis`."""
+    shape = [1] * (taps[0].ndim + 1)
+    shape[axis] = -1
+    columns = matrix.T.astype(taps[0].dtype)
+    return total(lax.mul(lax.expand_dims(tap, [axis]), column.reshape(shape)) for tap, column in zip(taps, columns, strict=True))
+
+
+def _tiles(x: Array, matrix: np.ndarray) -> Array:
+    """(36, channels, tiles * batch): each tile of x, with a border if the matrix is wide enough, transformed."""
+    border = (matrix.shape[1] - _TILE) // 2
+    rows, columns = (-(-size // _TILE) for size in x.shape[1:3])
+    edges = [(border, border + -size % _TILE) for size in x.shape[1:3]]
+    x = jnp.pad(x, [(0, 0), *edges, (0, 0)])
+
+    def along(x: Array, count: int) -> Array:
+        starts = range(matrix.shape[1])
+        return _mix(matrix, [lax.slice_in_dim(x, i, i + _TILE * (count - 1) + 1, _TILE, axis=2) for i in starts], 0)
+
+    x = along(stored(along(stored(x), columns)), rows)
+    return fence(x).reshape(_SPAN**2, x.shape[2], -1)
+
+
+def _untile(products: Array, shape: tuple[int, ...]) -> Array:
+    rows, columns = (-(-size // _TILE) for size in shape[1:3])
+    y = products.reshape(_SPAN, _SPAN, -1, rows, columns, shape[3])
+    y = stored(_mix(_OUTPUT.T, list(y), 3))
+    y = _mix(_OUTPUT.T, list(y), 4)
+    return fence(y).reshape(len(y), rows * _TILE, columns * _TILE, -1)[:, : shape[1], : shape[2]]
+
+
+def _both_ways(dtype: np.dtype) -> np.ndarray:
+    return np.kron(_KERNEL, _KERNEL).astype(dtype)
+
+
+def _spectrum(kernel: Array) -> Array:
+    return jnp.einsum("tk,oik->toi", _both_ways(kernel.dtype), kernel.reshape(*kernel.shape[:2], 9))
+
+
+@jax.custom_vjp
+def _convolve(x: Array, kernel: Array) -> Array:
+    return _untile(_spectrum(kernel) @ _tiles(x, _INPUT), x.shape)
+
+
+def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    """The input's gradient is a convolution of the cotangent, whose tiles then serve the kernel's too."""
+    x, kernel = saved
+    tiles = _tiles(cotangent, _INPUT)
+    to_x = _untile(_spectrum(kernel[:, :, ::-1, ::-1].swapaxes(0, 1)) @ tiles, x.shape)
+    to_spectrum = jnp.einsum("ton,tin->toi", tiles, _tiles(x, _OUTPUT))
+    return to_x, jnp.einsum("tk,toi->oik", _both_ways(x.dtype)[:, ::-1], to_spectrum).reshape(kernel.shape)
+
+
+_convolve.defvjp(lambda x, kernel: (_convolve.fun(x, kernel), (x, kernel)), _backward)
+
+
+@jax.jit
+def convolve(x: Array, kernel: Array) -> Array:
+    """Stride 1 and padding 1, on (channel, row, column, batch). The transforms need float32."""
+    return _convolve(x.astype(jnp.float32), kernel.astype(jnp.float32)).astype(x.dtype)

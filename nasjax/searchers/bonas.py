@@ -1,0 +1,104 @@
+"""BONAS's searcher, as published."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nasjax.errors import require_not_negative, require_positive, unknown
+from nasjax.searchers import pools
+from nasjax.searchers.searcher import Batch, History, Searcher, from_proposal
+from nasjax.spaces.space import Space
+from nasjax.surrogates.acquisition import analytic_moments, quadrature_moments, upper_confidence_bound
+from nasjax.surrogates.encoder_training import embed, fit_encoder
+from nasjax.surrogates.encoders import ENCODERS
+from nasjax.surrogates.regression import fit_sigmoid_regression, predict_regression
+
+POOLS = {"evolutionary": pools.evolutionary_pool, "random": pools.random_pool}
+MOMENTS = {"analytic": analytic_moments, "quadrature": quadrature_moments}
+#: The 5%, 50% and 95% points of a standard normal.
+FORECAST_POINTS = np.array([-1.6449, 0, 1.6449], np.float32)
+_LOWEST, _HIGHEST = 0.05, 0.95
+
+
+def bonas(
+    space: Space,
+    *,
+    batch: int = 10,
+    pool: str = "evolutionary",
+    pool_size: int = 10_000,
+    exploration: float = 0.5,
+    moments: str = "analytic",
+    encoder: str | Callable[[Array], Array] = "gcn",
+    epochs: int = 100,
+    full_marks: float | None = None,
+) -> Searcher:
+    """Each round trains a fresh graph encoder, regresses logit(score) on it, and takes the highest upper bounds.
+
+    The first round is random.
+
+    Args:
+        pool: `evolutionary` or `random`.
+        moments: `analytic`, as published, or the accurate `quadrature`.
+        encoder: `gcn`, `mlp` or `lstm`; or a fixed function from architectures to embeddings, such as a VAE's.
+        full_marks: If scores are accuracies, the perfect one: 1 or 100. Other scores have their observed range
+            mapped onto [0.05, 0.95].
+
+    Example:
+        >>> from nasjax.spaces import NB201
+        >>> searcher = bonas(NB201(), batch=4)
+        >>> searcher.init(jax.random.key(0)).history.archs.shape
+        (64, 6)
+
+    Reference: Shi et al., Bridging the Gap between Sample-based and One-shot NAS with BONAS, 2020.
+    """
+    require_positive(pool_size=pool_size, epochs=epochs, full_marks=full_marks)
+    require_not_negative(exploration=exploration)
+    for kind, name, known in (("pool", pool, POOLS), ("moments", moments, MOMENTS), ("encoder", encoder, ENCODERS)):
+        if isinstance(name, str) and name not in known:
+            raise unknown(kind, name, known)
+
+    def embedding(key: Array, history: History, accuracies: Array) -> Callable[[Array], Array]:
+        if not isinstance(encoder, str):
+            return encoder
+        module, graphs = ENCODERS[encoder](len(space.node_types)), jax.vmap(space.graph)
+        variables = fit_encoder(module, key, graphs(history.archs), accuracies, history.succeeded, epochs=epochs)
+        return lambda archs: embed(module, variables, graphs(archs))
+
+    def informed(key: Array, history: History) -> Batch:
+        fit_key, pool_key = jax.random.split(key)
+        zero, unit = _scale(history.scores, full_marks)
+        accuracies = jnp.clip((history.scores - zero) / unit, 0, 1)
+        candidates = POOLS[pool](space, pool_key, history, max(pool_size, 4 * batch))
+        features = embedding(fit_key, history, accuracies)(jnp.concatenate([history.archs, candidates.archs]))
+        tried, untried = jnp.split(features, [len(history.archs)])
+        mean, variance = predict_regression(fit_sigmoid_regression(tried, accuracies, history.succeeded), untried)
+        index, valid = pools.highest(candidates, upper_confidence_bound(*MOMENTS[moments](mean, variance), exploration), batch)
+        points = jax.nn.sigmoid(mean[index, None] + jnp.outer(jnp.sqrt(variance[index]), FORECAST_POINTS))
+        return Batch(candidates.archs[index], valid, zero + unit * points)
+
+    settings = {"name": "bonas", "pool": pool, "pool_size": pool_size, "exploration": exploration, "moments": moments}
+    settings |= {"encoder": encoder if isinstance(encoder, str) else "given", "epochs": epochs, "full_marks": full_marks}
+    return from_proposal(space, batch, after_random_start(space, batch, 1, informed), settings)
+
+
+def after_random_start(
+    space: Space, batch: int, initial: int, informed: Callable[[Array, History], Batch]
+) -> Callable[[Array, History], Batch]:
+    """Propose at random until `initial` trials have succeeded."""
+
+    def uninformed(key: Array, history: History) -> Batch:
+        return pools.random_batch(space, key, history, batch)._replace(forecast=jnp.full((batch, 3), np.float32("nan")))
+
+    return lambda key, history: jax.lax.cond(history.succeeded.sum() >= initial, informed, uninformed, key, history)
+
+
+def _scale(scores: Array, full_marks: float | None) -> tuple[Array | float, Array | float]:
+    """The score that stands for an accuracy of 0, and the distance from it to that for 1."""
+    if full_marks is not None:
+        return 0.0, full_marks
+    low, high = jnp.nanmin(scores), jnp.nanmax(scores)
+    unit = jnp.where(high > low, high - low, jnp.maximum(jnp.abs(low), 1)) / (_HIGHEST - _LOWEST)
+    return (low + high - unit) / 2, unit

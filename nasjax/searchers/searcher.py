@@ -1,0 +1,148 @@
+"""What every searcher is: `init`, `ask` and `tell` around a history of trials."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from nasjax.errors import InputError, require_positive
+from nasjax.spaces.space import Space
+
+_FIRST_CAPACITY = 64
+
+
+class History(NamedTuple):
+    """Buffers whose first `count` rows are the trials so far.
+
+    Attributes:
+        archs: (capacity, length) in canonical form.
+        scores: (capacity,) higher is better. NaN for a failed trial and for an unused row.
+        costs: (capacity,) NaN where unknown.
+        count: () how many trials there are.
+    """
+
+    archs: Array
+    scores: Array
+    costs: Array
+    count: Array
+
+    @property
+    def filled(self) -> Array:
+        return jnp.arange(len(self.scores)) < self.count
+
+    @property
+    def succeeded(self) -> Array:
+        return ~jnp.isnan(self.scores)
+
+    def best(self, count: int) -> Array:
+        """The rows of the best trials, best first. Rows of no successful trial come last."""
+        return jax.lax.top_k(jnp.where(self.succeeded, self.scores, -jnp.inf), min(count, len(self.scores)))[1]
+
+
+class SearcherState(NamedTuple):
+    key: Array
+    round: Array
+    history: History
+
+
+class Batch(NamedTuple):
+    """What to evaluate next.
+
+    Attributes:
+        archs: (batch, length).
+        valid: (batch,) false for the rows that fill up a short batch. None is true once the space is exhausted.
+        forecast: (batch, 3) the surrogate's 5%, 50% and 95% points for each score, or NaN.
+    """
+
+    archs: Array
+    valid: Array
+    forecast: Array | None = None
+
+
+class Searcher(NamedTuple):
+    """Pure functions, and what they were made from. Searchers maximise, so negate a loss.
+
+    Attributes:
+        init: `init(key)` gives a state.
+        ask: `ask(state)` gives a `Batch` and the next state. Tell its scores before you ask again.
+        tell: `tell(state, batch, scores, costs=None)` gives the next state. NaN and infinity are failures.
+        reserve: `reserve(state, trials)` makes room for that many trials in all. `ask` and `tell` do it
+            themselves, except under `jit`, where a full history leaves no row of a batch valid.
+    """
+
+    init: Callable[[Array], SearcherState]
+    ask: Callable[[SearcherState], tuple[Batch, SearcherState]]
+    tell: Callable[..., SearcherState]
+    reserve: Callable[[SearcherState, int], SearcherState]
+    space: Space
+    batch: int
+    settings: dict[str, Any]
+
+
+def reserve(state: SearcherState, trials: int) -> SearcherState:
+    """The capacity doubles, so a search is compiled for few sizes."""
+    archs, scores, costs, count = state.history
+    capacity = scores.shape[-1]
+    while capacity < trials:
+        capacity *= 2
+    if capacity == scores.shape[-1]:
+        return state
+    widths = [(0, 0)] * (scores.ndim - 1) + [(0, capacity - scores.shape[-1])]
+    scores, costs = (jnp.pad(values, widths, constant_values=np.float32("nan")) for values in (scores, costs))
+    return state._replace(history=History(jnp.pad(archs, [*widths, (0, 0)]), scores, costs, count))
+
+
+def _with_room(state: SearcherState, more: int) -> SearcherState:
+    count = state.history.count
+    return state if isinstance(count, jax.core.Tracer) else reserve(state, int(count) + more)
+
+
+def from_proposal(
+    space: Space,
+    batch: int,
+    propose: Callable[[Array, History], Batch],
+    settings: dict[str, Any],
+    cost: Callable[[Array], Array] | None = None,
+) -> Searcher:
+    """A searcher from `propose(key, history)`, which gives `batch` rows with the valid ones first."""
+    require_positive(batch=batch)
+    length = len(space.sizes)
+    # Listed here, outside any trace.
+    space.enumerate()
+
+    def init(key: Array) -> SearcherState:
+        unknown = jnp.full(_FIRST_CAPACITY, np.float32("nan"))
+        history = History(jnp.zeros((_FIRST_CAPACITY, length), jnp.int32), unknown, unknown.copy(), jnp.int32(0))
+        return reserve(SearcherState(key, jnp.int32(0), history), batch)
+
+    @jax.jit
+    def ask(state: SearcherState) -> tuple[Batch, SearcherState]:
+        key, own = jax.random.split(state.key)
+        archs, valid, forecast = propose(own, state.history)
+        valid &= state.history.count + jnp.arange(batch) < len(state.history.scores)
+        forecast = jnp.full((batch, 3), np.float32("nan")) if forecast is None else forecast
+        return Batch(jnp.where(valid[:, None], archs, archs[:1]).astype(jnp.int32), valid, forecast), state._replace(key=key)
+
+    @jax.jit
+    def record(state: SearcherState, archs: Array, valid: Array, scores: Array, costs: Array) -> SearcherState:
+        history = state.history
+        rows = jnp.where(valid, history.count + jnp.cumsum(valid) - 1, len(history.scores))
+        costs = costs if cost is None else jax.vmap(cost)(archs).astype(jnp.float32)
+        new = jax.vmap(space.canonical)(archs), *(jnp.where(jnp.isfinite(x), x, jnp.nan) for x in (scores, costs))
+        archs, scores, costs = (old.at[rows].set(values, mode="drop") for old, values in zip(history, new, strict=False))
+        count = jnp.minimum(history.count + valid.sum(dtype=jnp.int32), len(scores))
+        return SearcherState(state.key, state.round + 1, History(archs, scores, costs, count))
+
+    def tell(state: SearcherState, batch: Batch, scores: ArrayLike, costs: ArrayLike | None = None) -> SearcherState:
+        size = len(batch.valid)
+        scores, costs = (jnp.asarray(x, jnp.float32) for x in (scores, np.full(size, np.nan) if costs is None else costs))
+        if scores.shape != (size,) or costs.shape != (size,):
+            raise InputError(f"tell needs a score, and a cost if any, for each of the batch's {size} rows, valid or not.")
+        return record(_with_room(state, size), jnp.asarray(batch.archs, jnp.int32), jnp.asarray(batch.valid), scores, costs)
+
+    settings = {**settings, "space": repr(space), "batch": batch}
+    return Searcher(init, lambda state: ask(_with_room(state, batch)), tell, reserve, space, batch, settings)

@@ -1,0 +1,182 @@
+"""Parts of a space: a list of its architectures, and those within a limit on a cost."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from nasjax.errors import InputError
+from nasjax.spaces.space import ENUMERATION_LIMIT, Graph, Space, find_row, map_now
+
+Cost = Callable[[Any], Any]
+_PLAIN_DRAWS, _DESCENT_STEPS, _DESCENTS = 24, 400, 256
+
+
+class Subset(Space):
+    """Writes and draws architectures as its `base` does."""
+
+    def __init__(self, base: Space) -> None:
+        self.base = base
+        self.blocking_types = base.blocking_types
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.base.sizes
+
+    @property
+    def node_types(self) -> tuple[str, ...]:
+        return self.base.node_types
+
+    @property
+    def ordered(self) -> tuple[int, ...]:
+        return self.base.ordered
+
+    def graph(self, arch: Array) -> Graph:
+        return self.base.graph(arch)
+
+    def parse(self, text: str) -> np.ndarray:
+        return self.base.parse(text)
+
+    def format(self, arch: ArrayLike) -> str:
+        return self.base.format(arch)
+
+
+class Listed(Subset):
+    """Only the given architectures, each distinct from the others, as a table's rows are."""
+
+    def __init__(self, base: Space, archs: ArrayLike) -> None:
+        super().__init__(base)
+        self.rows = np.unique(np.asarray(archs, np.int32), axis=0)
+
+    def __repr__(self) -> str:
+        return f"{len(self.rows)} of {self.base!r}, sha256 {hashlib.sha256(self.rows.tobytes()).hexdigest()[:16]}"
+
+    def index(self, arch: Array) -> Array:
+        """The architecture's position in `rows`."""
+        return find_row(self.rows, arch)[0]
+
+    def allows(self, arch: Array) -> Array:
+        return find_row(self.rows, arch)[1]
+
+    def sample(self, key: Array) -> Array:
+        return jnp.asarray(self.rows)[jax.random.randint(key, (), 0, len(self.rows))]
+
+    def neighbours(self, arch: Array) -> Array:
+        """The nearest rows, as many as the whole space would give: in a sample, few are one change away."""
+        count = min(max(sum(self.sizes) - len(self.sizes), 1), len(self.rows))
+        distances = (self.rows != arch[None]).sum(axis=1).astype(jnp.float32)
+        return jnp.asarray(self.rows)[lax.top_k(jnp.where(distances > 0, -distances, -jnp.inf), count)[1]]
+
+    def enumerate(self) -> np.ndarray:
+        return self.rows
+
+
+@dataclasses.dataclass(frozen=True)
+class _Limit:
+    name: str
+    cost: Cost
+    most: float
+
+    def refuse(self, smallest: float) -> InputError:
+        return InputError(
+            f"No architecture has {self.name} of at most {self.most:.10g}: the smallest found is {smallest:.10g}."
+            " Raise the limit, or make the network smaller."
+        )
+
+
+class Limited(Subset):
+    """The architectures of a large space whose cost is within a limit. Make one with `limit`."""
+
+    def __init__(self, base: Space, bound: _Limit) -> None:
+        super().__init__(base)
+        self.bound = bound
+
+    def __repr__(self) -> str:
+        return f"{self.base!r} with {self.bound.name} <= {self.bound.most}"
+
+    def canonical(self, arch: Array) -> Array:
+        return self.base.canonical(arch)
+
+    def _cost(self, arch: Array) -> Array:
+        cost = jnp.asarray(self.bound.cost(arch), jnp.float32)
+        return jnp.where(self.base.allows(arch) & ~jnp.isnan(cost), cost, jnp.inf)
+
+    def allows(self, arch: Array) -> Array:
+        # Above 2**24 float32 rounds whole numbers, so leave a margin that rounding cannot cross.
+        return self._cost(arch) <= self.bound.most * (1 - 2e-6 if self.bound.most > 2**24 else 1)
+
+    def sample(self, key: Array) -> Array:
+        """Uniform if plain draws meet the limit. Under a tighter one, changes that lower the cost until it is met."""
+        sizes = np.asarray(self.sizes)
+
+        def step(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            turn, arch = carry
+            draw = jax.random.randint(jax.random.fold_in(key, turn), (len(sizes) + 1,), 0, np.append(sizes, len(sizes)))
+            plain = turn < _PLAIN_DRAWS
+            other = jnp.where(plain | (jnp.arange(len(sizes)) == draw[-1]), draw[:-1], arch)
+            return turn + 1, jnp.where(plain | (self._cost(other) <= self._cost(arch)), other, arch)
+
+        first = step((jnp.int32(0), jnp.zeros(len(sizes), jnp.int32)))
+        return lax.while_loop(lambda carry: ~self.allows(carry[1]) & (carry[0] < _DESCENT_STEPS), step, first)[1]
+
+    def enumerate(self) -> None:
+        return None
+
+
+def limit(space: Space, cost: Cost, most: float, *, name: str = "cost") -> Space:
+    """The part of `space` in which `cost(arch) <= most`. Searchers propose nothing else.
+
+    `cost` takes an architecture. If JAX cannot trace it, it is called on the host with NumPy arrays, and a
+    space too large to list is reduced to a fixed sample of 100,000 architectures.
+
+    Raises:
+        InputError: If no architecture meets the limit. It gives the smallest cost found.
+
+    Example:
+        >>> from nasjax.spaces import NB201
+        >>> small = limit(NB201(), lambda arch: (arch == 3).sum(), 1, name="3x3 convolutions")
+        >>> int((small.enumerate() == 3).sum(axis=1).max())
+        1
+    """
+    bound, rows = _Limit(name, cost, most), space.enumerate()
+    traceable = _is_traceable(cost, len(space.sizes))
+
+    def draw(source: Space, count: int) -> np.ndarray:
+        return map_now(lambda seed: source.canonical(source.sample(jax.random.key(seed))), np.arange(count))
+
+    if rows is None and traceable:
+        limited = Limited(space, bound)
+        costs = map_now(limited._cost, draw(limited, _DESCENTS))
+        if not (costs <= most).any():
+            raise bound.refuse(costs.min())
+        return limited
+    if rows is None:
+        rows = draw(space, ENUMERATION_LIMIT)
+        rows = rows[map_now(space.allows, rows)]
+    costs = map_now(cost, rows) if traceable else np.array([cost(row) for row in rows], float)
+    # Compared in the cost's own type, so that a value equal to the limit passes.
+    within = costs <= (costs.dtype.type(most) if costs.dtype.kind == "f" else most)
+    if not within.any():
+        raise bound.refuse(np.nanmin(costs))
+    return restrict(space, rows[within])
+
+
+def restrict(space: Space, archs: np.ndarray) -> Listed:
+    """Some of a space's distinct architectures. Those equivalent to them still count as the same."""
+    listed = Listed(space.base if isinstance(space, Listed) else space, archs)
+    listed.canonical = space.canonical  # type: ignore[method-assign]
+    return listed
+
+
+def _is_traceable(cost: Cost, length: int) -> bool:
+    try:
+        jax.eval_shape(cost, jax.ShapeDtypeStruct((length,), jnp.int32))
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError, TypeError):
+        return False
+    return True

@@ -1,0 +1,100 @@
+"""Networks that embed a batch of graphs: BONAS's GCN, and the MLP and LSTM that the paper compares it with."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nasjax.networks.fusion import fence, total
+from nasjax.spaces.space import Graph
+
+
+class Encoder(nn.Module):
+    """Called on graphs with a leading batch axis. With `counted`, it measures statistics on those graphs."""
+
+    node_types: int
+    width: int = 64
+    depth: int = 4
+
+    def one_hot(self, graphs: Graph) -> Array:
+        return jax.nn.one_hot(graphs.types, self.node_types) * graphs.mask[..., None]
+
+
+def _real_edges(graphs: Graph) -> Array:
+    return (graphs.edges & graphs.mask[:, :, None] & graphs.mask[:, None]).astype(jnp.float32)
+
+
+class GCN(Encoder):
+    """Layers H <- ReLU(BN((A + I)' H W + b)), read out at a global node that every real node feeds.
+
+    The bias b is left out, since the batch norm would remove it.
+
+    Reference: Shi et al., Bridging the Gap between Sample-based and One-shot NAS with BONAS, 2020.
+    """
+
+    @nn.compact
+    def __call__(self, graphs: Graph, counted: Array | None = None) -> Array:
+        nodes = graphs.mask.shape[1] + 1
+        real = jnp.pad(graphs.mask, [(0, 0), (0, 1)], constant_values=True).astype(jnp.float32)
+        edges = jnp.pad(_real_edges(graphs), [(0, 0), (0, 1), (0, 1)]).at[:, :-1, -1].set(real[:, :-1])
+        incoming = edges.swapaxes(1, 2) + jnp.eye(nodes)[None]
+        x = jnp.pad(self.one_hot(graphs), [(0, 0), (0, 1), (0, 1)]).at[:, -1, -1].set(1)
+        shares = None if counted is None else (real * counted[:, None]).reshape(-1)
+        for layer in range(self.depth):
+            rows = _propagate(incoming, x).reshape(-1, x.shape[-1])
+            x = _NormReLU(name=f"norm{layer}")(nn.Dense(self.width, use_bias=False)(rows), shares)
+            x = x.reshape(-1, nodes, self.width)
+        return x[:, -1]
+
+
+def _mix(matrices: Array, x: Array) -> Array:
+    """`matrices @ x`, unrolled: these products are too small for a matrix library."""
+    return fence(total(matrices[:, :, node, None] * x[:, None, node] for node in range(x.shape[1])))
+
+
+@jax.custom_jvp
+def _propagate(matrices: Array, x: Array) -> Array:
+    return matrices @ x
+
+
+_propagate.defjvps(None, lambda tangent, _, matrices, x: matrices @ tangent)
+
+
+class _NormReLU(nn.Module):
+    """Batch norm over the rows with a share, then ReLU. It keeps the last statistics that it measured."""
+
+    @nn.compact
+    def __call__(self, x: Array, shares: Array | None) -> Array:
+        width = x.shape[1]
+        kept = self.variable("statistics", "moments", jnp.ones, (2, width))
+        mean, variance = kept.value
+        if shares is not None:
+            shares = shares[:, None] / jnp.maximum(shares.sum(), 1)
+            mean = (shares * x).sum(axis=0)
+            variance = (shares * (x - mean[None]) ** 2).sum(axis=0)
+            kept.value = jnp.stack([mean, variance])
+        scale = self.param("scale", nn.initializers.ones, (width,)) * jax.lax.rsqrt(variance + 1e-5)
+        return nn.relu((x - mean[None]) * scale[None] + self.param("offset", nn.initializers.zeros, (width,))[None])
+
+
+class MLP(Encoder):
+    """Fully connected layers on the flattened adjacency matrix and node types."""
+
+    @nn.compact
+    def __call__(self, graphs: Graph, counted: Array | None = None) -> Array:
+        x = jnp.concatenate([_real_edges(graphs), self.one_hot(graphs)], axis=-1).reshape(len(graphs.mask), -1)
+        for _ in range(self.depth):
+            x = nn.relu(nn.Dense(self.width)(x))
+        return x
+
+
+class LSTM(Encoder):
+    """One recurrent layer over the nodes in order, each given as its inputs and its type."""
+
+    @nn.compact
+    def __call__(self, graphs: Graph, counted: Array | None = None) -> Array:
+        x = jnp.concatenate([_real_edges(graphs).swapaxes(1, 2), self.one_hot(graphs)], axis=-1)
+        return nn.RNN(nn.OptimizedLSTMCell(self.width))(x)[:, -1]
+
+
+ENCODERS = {"gcn": GCN, "mlp": MLP, "lstm": LSTM}

@@ -1,0 +1,62 @@
+"""Bayesian linear regression with evidence maximisation, and BONAS's sigmoid on top of it."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_ITERATIONS = 100
+_LEAST, _MOST = 1e-6, 1e6
+_EDGE = 1e-4
+
+
+class Posterior(NamedTuple):
+    """The weights' mean (features,), and their covariance as `root @ root.T`."""
+
+    mean: Array
+    root: Array
+    weight_precision: Array
+    noise_precision: Array
+
+
+def fit_regression(features: Array, targets: Array, mask: Array | None = None) -> Posterior:
+    """Regress (n,) targets on (n, d) features, over the rows where `mask` is true.
+
+    The covariance is S = (aI + b F'F)^-1 and the mean m = b S F'y. With l the eigenvalues of F'F and
+    g = sum(b l / (a + b l)), the precisions are the fixed point of a = g / |m|^2, 1 / b = |y - Fm|^2 / (n - g).
+
+    Reference: Bishop, Pattern Recognition and Machine Learning, section 3.5.
+    """
+    mask = jnp.ones(len(targets), bool) if mask is None else mask
+    features, targets = jnp.where(mask[:, None], features, 0), jnp.where(mask, targets, 0)
+    # The singular values of F keep twice the digits that the eigenvalues of F'F would.
+    missing = max(features.shape[1] - len(targets), 0)
+    features, targets = jnp.pad(features, [(0, missing), (0, 0)]), jnp.pad(targets, (0, missing))
+    left, singular, right = jnp.linalg.svd(features, full_matrices=False)
+    projected, spectrum = left.T @ targets, singular**2
+    unexplained = jnp.sum((targets - left @ projected) ** 2)
+
+    def update(_: Array, precisions: tuple[Array, Array]) -> tuple[Array, Array]:
+        a, b = precisions
+        shrunk = projected / (a + b * spectrum)
+        determined = jnp.sum(b * spectrum / (a + b * spectrum))
+        a, b = (
+            (determined + 1e-12) / (jnp.sum((b * singular * shrunk) ** 2) + 1e-12),
+            jnp.maximum(mask.sum() - determined, 1e-6) / (unexplained + jnp.sum((a * shrunk) ** 2) + 1e-12),
+        )
+        return jnp.clip(a, _LEAST, _MOST), jnp.clip(b, _LEAST, _MOST)
+
+    a, b = jax.lax.fori_loop(0, _ITERATIONS, update, (jnp.float32(1), jnp.float32(1)))
+    variances = 1 / (a + b * spectrum)
+    return Posterior(right.T @ (b * singular * variances * projected), right.T * jnp.sqrt(variances)[None], a, b)
+
+
+def fit_sigmoid_regression(features: Array, accuracies: Array, mask: Array | None = None) -> Posterior:
+    """The regression of logit(accuracy). Accuracies of exactly 0 or 1 are moved just inside."""
+    return fit_regression(features, jax.scipy.special.logit(jnp.clip(accuracies, _EDGE, 1 - _EDGE)), mask)
+
+
+def predict_regression(posterior: Posterior, features: Array) -> tuple[Array, Array]:
+    """The predictive mean m'f and variance f'Sf + 1/b of each row."""
+    return features @ posterior.mean, jnp.sum((features @ posterior.root) ** 2, axis=-1) + 1 / posterior.noise_precision

@@ -1,0 +1,109 @@
+"""Many steps in one dispatch, for cells that share a supernet or train alone."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from nasjax.networks.lowering import Lowering
+from nasjax.networks.network import Parameters
+from nasjax.training.lanes import Lanes
+from nasjax.training.recipe import Recipe
+from nasjax.training.shuffle import shuffled
+from nasjax.training.steps import StepInfo, TrainState, alone_step, supernet_step
+from nasjax.training.task import Measured, Task
+
+
+class Training(NamedTuple):
+    """A training in progress.
+
+    Attributes:
+        key: Decides the batches, and the order of the cells.
+        step: () updates made so far, out of `steps`.
+        failed: (cells,) whether a cell's loss or gradient was ever not finite.
+        losses: (cells,) each cell's recent training loss.
+    """
+
+    state: TrainState
+    key: Array
+    step: Array
+    steps: Array
+    failed: Array
+    losses: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    """Pure functions. The length of a training is part of its state, so all lengths share one compilation."""
+
+    task: Task
+    recipe: Recipe
+    lowering: Lowering = dataclasses.field(default_factory=Lowering)
+
+    def start_alone(self, key: Array, archs: Array, weights: Parameters | None = None) -> Training:
+        """All cells get the same draws and the same batches, so that they differ by their architecture alone."""
+        if weights is None:
+            weights = jax.vmap(self.task.network.init, (None, 0))(jax.random.fold_in(key, 1), archs)
+        return self._start(key, alone_step(self.task, self.recipe.optimiser()).init(weights), len(archs))
+
+    def start_shared(self, key: Array, cells: int, lanes: int) -> Training:
+        return self._start(key, supernet_step(self.task, self.recipe.optimiser()).init(jax.random.fold_in(key, 1), lanes), cells)
+
+    def _start(self, key: Array, state: TrainState, cells: int) -> Training:
+        steps = jnp.int32(self.recipe.steps)
+        return Training(state, jax.random.fold_in(key, 2), jnp.int32(0), steps, jnp.zeros(cells, bool), jnp.zeros(cells))
+
+    def advance_alone(self, training: Training, archs: Array, data: Any, count: Array | int) -> Training:
+        """Up to `count` more updates of every cell."""
+        update = alone_step(self.task, self.recipe.optimiser(training.steps), lowering=self.lowering).update
+
+        def one(training: Training, batch: Any) -> tuple[TrainState, StepInfo, Array]:
+            return *update(training.state, archs, batch), jnp.arange(len(archs))
+
+        return self._advance(training, data, count, one)
+
+    def advance_shared(
+        self,
+        training: Training,
+        archs: Array,
+        data: Any,
+        count: Array | int,
+        lanes: int,
+        companions: Callable[[Array, Array, Array], tuple[Array, Array]] | None = None,
+    ) -> Training:
+        """Up to `count` more updates of the supernet, each on `lanes` cells. Cells take turns equally often.
+
+        `companions(key, previous, chosen)` may give other architectures to train on, the chosen first, with shares.
+        """
+        update = supernet_step(self.task, self.recipe.optimiser(training.steps), lowering=self.lowering).update
+
+        def cells(step: Array) -> Array:
+            return shuffled(jax.random.fold_in(training.key, -1 % 2**32), step * lanes + jnp.arange(lanes), len(archs))
+
+        def one(training: Training, batch: Any) -> tuple[TrainState, StepInfo, Array]:
+            index = cells(training.step)
+            chosen, shares = archs[index], None
+            if companions is not None:
+                previous = archs[cells(jnp.maximum(training.step - 1, 0))]
+                chosen, shares = companions(jax.random.fold_in(training.key, ~training.step), previous, chosen)
+            state, info = update(training.state, chosen, batch, shares)
+            return state, StepInfo(info.losses[:lanes], info.finite[:lanes]), index
+
+        return self._advance(training, data, count, one)
+
+    def _advance(self, training: Training, data: Any, count: Array | int, update: Callable[..., Any]) -> Training:
+        def one(_: Array, training: Training) -> Training:
+            state, info, index = update(training, self.task.batch(data, training.key, training.step, training.steps))
+            old = training.losses[index]
+            losses = training.losses.at[index].set(jnp.where(old == 0, info.losses, 0.95 * old + 0.05 * info.losses))
+            failed = training.failed.at[index].max(~info.finite)
+            return training._replace(state=state, step=training.step + 1, failed=failed, losses=losses)
+
+        return lax.fori_loop(0, jnp.minimum(count, training.steps - training.step), one, training)
+
+    def validate(self, weights: Parameters, archs: Array, data: Any) -> Measured:
+        """Weights have the cells on their first axis."""
+        return Lanes(self.task, self.lowering).validate(weights, archs, data)
