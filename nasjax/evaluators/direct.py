@@ -1,0 +1,82 @@
+"""Evaluators that need no training: a table, and a user's function."""
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nasjax.data.tables import Table
+from nasjax.errors import InputError
+from nasjax.evaluators.evaluator import Evaluator, Scores
+from nasjax.searchers.searcher import Batch
+
+
+def _in_one_step(step: Callable[..., Array], settings: dict[str, Any], minimize: bool, **options: Any) -> Evaluator:
+    """The state is the (2, batch) scores and costs."""
+
+    def finish(state: Array, batch: Batch) -> tuple[Scores, Array]:
+        return Scores(state[0], -state[0] if minimize else state[0], {"cost": state[1]}), state
+
+    return Evaluator(
+        init=lambda key, size: jnp.zeros((2, size)),
+        start=lambda state, batch: state,
+        step=step,
+        steps=lambda size: 1,
+        finish=finish,
+        settings=settings | {"minimize": minimize},
+        minimize=minimize,
+        **options,
+    )
+
+
+def table(source: Table, *, minimize: bool = False) -> Evaluator:
+    """Look scores up. The search's `data` is `source.column(name)`, and it runs under `jit` and `vmap`."""
+    rows = {arch.tobytes(): index for index, arch in enumerate(source.space.rows)}
+
+    def step(state: Array, batch: Batch, index: Array, data: Array) -> Array:
+        if getattr(data, "shape", None) != (len(rows),):
+            raise InputError("The data of a table search is one of its columns: pass table.column(name).")
+        found = jax.vmap(source.space.allows)(batch.archs)
+        scores = jnp.where(found, jnp.asarray(data, jnp.float32)[jax.vmap(source.space.index)(batch.archs)], jnp.nan)
+        return jnp.stack([scores, jnp.full_like(scores, jnp.nan)])
+
+    def describe(arch: np.ndarray, data: np.ndarray) -> dict[str, Any]:
+        row = rows.get(arch.tobytes())
+        return {} if row is None else {"arch": source.archs[row], "score": float(data[row])}
+
+    return _in_one_step(step, {"name": "table"}, minimize, describe=describe, space=source.space)
+
+
+def function(evaluate: Callable[[np.ndarray], Any], *, minimize: bool = False, catch: tuple[type[Exception], ...] = ()) -> Evaluator:
+    """Call `evaluate(arch)` on the host. It returns a score, or a score and a measured cost.
+
+    NaN, None and the exceptions in `catch` make a failed trial. Any other exception stops the run, and
+    `run` resumes it from that trial.
+    """
+
+    def step(state: Array, batch: Batch, index: Array, data: Any) -> np.ndarray:
+        results = np.array(state)
+        if batch.valid[index]:
+            try:
+                returned = evaluate(np.asarray(batch.archs[index]))
+            except catch:
+                traceback.print_exc()
+                returned = None
+            results[:, index] = _score_and_cost(returned)
+        return results
+
+    return _in_one_step(step, {"name": "function"}, minimize, on_host=True)._replace(steps=lambda size: size)
+
+
+def _score_and_cost(returned: Any) -> np.ndarray:
+    try:
+        values = np.array(np.nan if returned is None else returned, np.float32).reshape(-1)
+    except (TypeError, ValueError):
+        values = np.zeros(0, np.float32)
+    if len(values) not in (1, 2):
+        raise InputError(f"The function must return a score, or a score and a cost, not {returned!r:.80}.")
+    return np.append(values, np.nan)[:2]

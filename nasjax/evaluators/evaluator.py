@@ -1,0 +1,55 @@
+"""What every evaluator is: a bounded number of steps that end in a score for each architecture of a batch."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from nasjax.spaces.space import Space
+
+
+class Scores(NamedTuple):
+    """Every array is (batch,).
+
+    Attributes:
+        score: In the user's terms. NaN or infinity for a failure.
+        signal: What the searcher is told; higher is better.
+        columns: Anything else to record for each trial. `cost` is told to the searcher too.
+        references: Architectures measured beside the batch, under `arch`, with their own columns.
+    """
+
+    score: Array
+    signal: Array
+    columns: dict[str, Array]
+    references: dict[str, Array] | None = None
+
+
+class Evaluator(NamedTuple):
+    """Pure functions, and what they were made from.
+
+    Attributes:
+        init: `init(key, batch_size)` gives a state.
+        start: `start(state, batch)` gives the state at the start of a round.
+        step: `step(state, batch, index, data)` does the round's piece of work number `index`.
+        steps: `steps(batch_size)` is the number of pieces in a round.
+        finish: `finish(state, batch)` gives the round's `Scores` and the state.
+        describe: `describe(arch, data)`, on the host, gives columns that need no evaluation or are more exact.
+        minimize: Whether a lower score is better.
+        estimates: Whether a score only stands in for that of the architecture trained alone.
+        whole_batches: Whether a score depends on the rest of its batch.
+        on_host: Whether `step` must be called outside `jit`.
+    """
+
+    init: Callable[[Array, int], Any]
+    start: Callable[..., Any]
+    step: Callable[..., Any]
+    steps: Callable[[int], int]
+    finish: Callable[..., tuple[Scores, Any]]
+    settings: dict[str, Any]
+    describe: Callable[[np.ndarray, Any], dict[str, Any]] = lambda arch, data: {}
+    space: Space | None = None
+    minimize: bool = False
+    estimates: bool = False
+    whole_batches: bool = False
+    on_host: bool = False

@@ -1,0 +1,23 @@
+"""Compiling each function once, in a process and across processes."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+
+@functools.lru_cache(maxsize=64)
+def compiled(function: Callable[..., Any], donate: bool = False) -> Callable[..., Any]:
+    """`jit`, optionally with the first argument's memory reused for the result."""
+    return jax.jit(function, donate_argnums=(0,) if donate else ())
+
+
+def use_persistent_cache() -> None:
+    """Keep compiled programs on disk, unless JAX is already told where. For programs, not for the library."""
+    if jax.config.jax_compilation_cache_dir is None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "nasjax" / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -1,0 +1,72 @@
+"""What a search found."""
+
+import dataclasses
+import math
+from typing import Any
+
+from nasjax.runs.folder import FORMAT
+from nasjax.runs.writing import Row
+
+TRIAL_COLUMNS = ("trial", "round", "arch", "score", "status")
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """A row of `trials.csv`. `status` is `ok` or `failed`, and `arch` is in the space's notation."""
+
+    trial: int
+    round: int
+    arch: str
+    score: float
+    status: str
+    columns: dict[str, Any]
+
+    @classmethod
+    def from_row(cls, row: Row) -> "Trial":
+        others = {name: value for name, value in row.items() if name not in TRIAL_COLUMNS}
+        return cls(**{name: row[name] for name in TRIAL_COLUMNS}, columns=others)
+
+    def as_row(self) -> Row:
+        return {name: getattr(self, name) for name in TRIAL_COLUMNS} | self.columns
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """Attributes:
+    stopped: Why the search ended: `budget`, `exhausted` or `time limit`. `running` until then.
+    references: The rows of what was measured outside the budget.
+    """
+
+    trials: list[Trial]
+    stopped: str
+    minimize: bool = False
+    references: list[Row] = dataclasses.field(default_factory=list)
+
+    def _merit(self, trial: Trial) -> float:
+        return trial.columns.get("signal", -trial.score if self.minimize else trial.score)
+
+    @property
+    def ranked(self) -> list[Trial]:
+        """The trials that did not fail, best first. Estimates are ranked by their `signal`."""
+        return sorted((trial for trial in self.trials if trial.status == "ok"), key=lambda trial: -self._merit(trial))
+
+    @property
+    def best(self) -> Trial | None:
+        """None if every trial failed."""
+        return next(iter(self.ranked), None)
+
+    @property
+    def front(self) -> list[Trial]:
+        """By rising cost, the trials that no other beats in both score and cost. Empty without costs."""
+        front: list[Trial] = []
+        costed = [trial for trial in self.ranked if not math.isnan(trial.columns.get("cost", math.nan))]
+        for trial in sorted(costed, key=lambda trial: trial.columns["cost"]):
+            if not front or self._merit(trial) > self._merit(front[-1]):
+                front.append(trial)
+        return front
+
+    def summary(self) -> dict[str, Any]:
+        """The content of `result.json`."""
+        summary = {"format": FORMAT, "stopped": self.stopped, "trials": len(self.trials), "minimize": self.minimize}
+        front = {"front": [trial.as_row() for trial in self.front]} if self.front else {}
+        return summary | {"best": self.best and self.best.as_row()} | front

@@ -1,0 +1,107 @@
+"""What surrounds every long loop on the host: checkpoints, signals, a deadline and a progress bar."""
+
+import contextlib
+import dataclasses
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from nasjax.runs.checkpoints import Checkpoints
+from nasjax.runs.folder import is_writer
+from nasjax.runs.progress import Bar
+from nasjax.training.devices import place
+
+CHECKPOINT_SECONDS = 120.0
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run after a checkpoint. The same call resumes it."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(f"stopped by {signal.Signals(number).name}")
+        self.number = number
+
+
+@dataclasses.dataclass
+class Session:
+    """Attributes:
+    directory: None keeps nothing.
+    deadline: On the clock of `time.monotonic`.
+    """
+
+    directory: Path | None = None
+    progress: bool = False
+    checkpoint_seconds: float = CHECKPOINT_SECONDS
+    deadline: float | None = None
+
+    def write(self, name: str, writer: Callable[..., None], *content: Any) -> None:
+        if self.directory is not None and is_writer():
+            writer(self.directory / name, *content)
+
+    @contextlib.contextmanager
+    def stage(self, name: str, title: str, total: int) -> Iterator["Stage"]:
+        """One loop, with its checkpoints under `name`. A first signal stops it at its next step, a second at once."""
+        checkpoints = None if self.directory is None else Checkpoints(self.directory / "checkpoints" / name)
+        with Bar(title, total, self.progress and is_writer()) as bar, contextlib.ExitStack() as handlers:
+            stage = Stage(self, checkpoints, bar)
+
+            def note(number: int, _: object) -> None:
+                if stage.signal:
+                    raise Interrupted(number)
+                stage.signal = number
+
+            if checkpoints is not None and threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    handlers.callback(signal.signal, number, signal.signal(number, note) or signal.SIG_DFL)
+            yield stage
+        if stage.signal and jax.process_count() == 1:
+            raise Interrupted(stage.signal)
+
+
+@dataclasses.dataclass
+class Stage:
+    session: Session
+    checkpoints: Checkpoints | None
+    bar: Bar
+    signal: int = 0
+    out_of_time: bool = False
+    _saved_at: float = dataclasses.field(default_factory=time.monotonic)
+
+    def resume(self, init: Callable[..., Any], *arguments: Any, record: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """The last checkpoint's state and record, or else `init(*arguments)` and `record`."""
+        restored = None if self.checkpoints is None else self.checkpoints.restore(jax.eval_shape(init, *arguments))
+        state, record = restored or (jax.jit(init)(*arguments), record)
+        # No process may save before every one has restored.
+        _agree(0, 0)
+        return place(state), record
+
+    def save(self, state: Any, record: dict[str, Any]) -> None:
+        if self.checkpoints is not None:
+            self.checkpoints.save(state, record)
+        self._saved_at = time.monotonic()
+
+    def step(self, state: Any, record: dict[str, Any], done: int, milestone: bool = False) -> None:
+        """Call after each step. It saves when that is due, and raises `Interrupted` after a signal."""
+        jax.block_until_ready(state)
+        self.bar.update(done)
+        now, deadline = time.monotonic(), self.session.deadline
+        number, late = _agree(self.signal, deadline is not None and now > deadline)
+        self.out_of_time = bool(late)
+        if milestone or number or late or now - self._saved_at >= self.session.checkpoint_seconds:
+            self.save(state, record)
+        if number:
+            raise Interrupted(number)
+
+
+def _agree(*values: int) -> list[int]:
+    """The largest of each value over the processes, so that all stop at the same step."""
+    if jax.process_count() == 1:
+        return list(values)
+    return multihost_utils.process_allgather(np.array(values, np.int32)).max(axis=0).tolist()

@@ -1,0 +1,61 @@
+"""Files that are whole or absent, whenever the process is killed or the disk fills."""
+
+import csv
+import io
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def as_cell(value: Any) -> Any:
+    """Empty for a missing number. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return ""
+    if isinstance(value, str) and re.match(r"\s*[=@+-]", value) and not re.fullmatch(r"[+-][\d.][\w.:+-]*", value):
+        return f"'{value}"
+    return value
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], first_columns: Sequence[str] = ()) -> None:
+    rows = list(rows)
+    columns = list(dict.fromkeys([*first_columns, *(name for row in rows for name in row)]))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(as_cell, columns))
+    writer.writerows([as_cell(row.get(name)) for name in columns] for row in rows)
+    write_atomically(path, text.getvalue())
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nan(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_without_nan, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_atomically(path, json.dumps(_without_nan(content), indent=2, ensure_ascii=False) + "\n")
+
+
+def shortest(value: Any) -> float:
+    """A float32 as the shortest decimal that reads back as it."""
+    return float(str(value))

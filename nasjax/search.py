@@ -1,0 +1,107 @@
+"""The pure loop that joins a searcher to an evaluator."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from nasjax.errors import InputError
+from nasjax.evaluators.evaluator import Evaluator, Scores
+from nasjax.searchers.searcher import Batch, Searcher, SearcherState
+
+_NO_BUDGET = 2**31 - 1
+
+
+class SearchState(NamedTuple):
+    """Attributes:
+    batch: The round's architectures.
+    index: () pieces of the round's work that are done.
+    budget: () the most trials. A last batch is cut short to meet it.
+    """
+
+    searcher: SearcherState
+    evaluator: Any
+    batch: Batch
+    index: Array
+    budget: Array
+
+
+class Info(NamedTuple):
+    """If this step ended a round, its batch, scores and costs. Otherwise no row of `batch` is valid."""
+
+    batch: Batch
+    scores: Scores
+    costs: Array
+
+
+class Search(NamedTuple):
+    """Attributes:
+    init: `init(key, budget=None)` gives a state, with room for `budget` trials.
+    step: `step(state, data)` does a bounded piece of work, and gives the next state and an `Info`.
+    steps_per_round: How many steps make a round.
+    propose, conclude: The parts of `step` that begin and end a round, for a host loop to compile apart.
+    """
+
+    init: Callable[..., SearchState]
+    step: Callable[[SearchState, Any], tuple[SearchState, Info]]
+    steps_per_round: int
+    propose: Callable[[SearcherState, Array], tuple[Batch, SearcherState]]
+    conclude: Callable[[SearcherState, Batch, Scores], tuple[SearcherState, Info]]
+    searcher: Searcher
+    evaluator: Evaluator
+
+
+def compose(searcher: Searcher, evaluator: Evaluator) -> Search:
+    """A search whose rounds ask for a batch, evaluate it, and tell the scores."""
+    size, steps = searcher.batch, evaluator.steps(searcher.batch)
+    if (space := evaluator.space) is not None and (space.sizes, space.node_types) != (searcher.space.sizes, searcher.space.node_types):
+        raise InputError(f"The searcher's space is {searcher.space!r}, but the evaluator's is {space!r}.")
+
+    def init(key: Array, budget: int | None = None) -> SearchState:
+        searcher_key, evaluator_key = jax.random.split(key)
+        batch = Batch(jnp.zeros((size, len(searcher.space.sizes)), jnp.int32), jnp.zeros(size, bool), jnp.zeros((size, 3)))
+        state = searcher.reserve(searcher.init(searcher_key), budget or 0)
+        most = jnp.int32(_NO_BUDGET if budget is None else budget)
+        return SearchState(state, evaluator.init(evaluator_key, size), batch, jnp.int32(0), most)
+
+    def propose(state: SearcherState, budget: Array) -> tuple[Batch, SearcherState]:
+        batch, asked = searcher.ask(state)
+        return batch._replace(valid=batch.valid & (state.history.count + jnp.arange(size) < budget)), asked
+
+    def conclude(state: SearcherState, batch: Batch, scores: Scores) -> tuple[SearcherState, Info]:
+        signal = jnp.where(jnp.isfinite(scores.score), scores.signal, jnp.nan)
+        told = searcher.tell(state, batch, signal, scores.columns.get("cost"))
+        costs = told.history.costs.at[state.history.count + jnp.arange(size)].get(mode="fill")
+        return told, Info(batch, scores, costs)
+
+    def begin(state: SearchState) -> SearchState:
+        batch, asked = propose(state.searcher, state.budget)
+        return state._replace(searcher=asked, evaluator=evaluator.start(state.evaluator, batch), batch=batch)
+
+    def end(state: SearchState) -> tuple[SearchState, Info]:
+        scores, finished = evaluator.finish(state.evaluator, state.batch)
+        told, info = conclude(state.searcher, state.batch, scores)
+        return state._replace(searcher=told, evaluator=finished, index=jnp.int32(0)), info
+
+    def carry_on(state: SearchState) -> tuple[SearchState, Info]:
+        scores = evaluator.finish(state.evaluator, state.batch)[0]
+        return state, Info(state.batch._replace(valid=jnp.zeros(size, bool)), scores, jnp.zeros(size))
+
+    def step(state: SearchState, data: Any = None) -> tuple[SearchState, Info]:
+        if evaluator.on_host and isinstance(state.index, jax.core.Tracer):
+            raise InputError("A user's function runs on the host: use nasjax.run, or call search.step outside jit.")
+        state = _choose(steps == 1 or state.index == 0, begin, lambda state: state, state)
+        worked = evaluator.step(state.evaluator, state.batch, state.index, data)
+        state = state._replace(evaluator=worked, index=state.index + 1)
+        return _choose(steps == 1 or state.index == steps, end, carry_on, state)
+
+    return Search(init, step, steps, propose, conclude, searcher, evaluator)
+
+
+def _choose(condition: Any, yes: Callable[..., Any], no: Callable[..., Any], state: SearchState) -> Any:
+    """Outside `jit` a Python branch, which lets the history grow."""
+    if isinstance(condition, jax.core.Tracer):
+        return lax.cond(condition, yes, no, state)
+    return yes(state) if condition else no(state)

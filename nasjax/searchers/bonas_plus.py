@@ -1,0 +1,141 @@
+"""BONAS's loop with a surrogate that needs far fewer trials."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from nasjax.errors import require_not_negative, require_positive
+from nasjax.searchers import pools
+from nasjax.searchers.bonas import FORECAST_POINTS, after_random_start
+from nasjax.searchers.searcher import Batch, History, Searcher, from_proposal
+from nasjax.spaces.space import Space
+from nasjax.surrogates.acquisition import expected_improvement, upper_confidence_bound
+from nasjax.surrogates.features import structural_features
+from nasjax.surrogates.gaussian_process import Process, fit_process, normal_scores, to_scores
+
+_TRAINING_ROWS = 1024
+_SHORTLIST = 256
+_COST_LEVELS = 32
+_PARETO_PARENTS = 10
+
+
+def bonas_plus(
+    space: Space,
+    *,
+    batch: int = 5,
+    initial: int = 10,
+    pool_size: int = 10_000,
+    exploration: float = 1.5,
+    pareto: Callable[[Array], Array] | bool = False,
+) -> Searcher:
+    """A Gaussian process on structural features of the graph, with diverse batches of upper confidence bounds.
+
+    Args:
+        initial: How many random trials come first.
+        pool_size: Candidates in a round. A space of up to twice this size is scored whole.
+        exploration: Standard deviations added to the mean.
+        pareto: Search for the whole front of score against a cost, by expected gain in hypervolume. Either a
+            JAX function of an architecture, or True for the costs that you pass to `tell`.
+    """
+    require_positive(initial=initial, pool_size=pool_size)
+    require_not_negative(exploration=exploration)
+    features, rows = structural_features(space), space.enumerate()
+    listed = None if rows is None or len(rows) > 2 * pool_size else np.asarray(jax.jit(features.of)(rows))
+
+    def informed(key: Array, history: History) -> Batch:
+        pool_key, subset_key = jax.random.split(key)
+        targets = normal_scores(history.scores, history.filled)
+        if rows is None or listed is None:
+            parents = history.archs[_near_front(history)] if pareto else None
+            pool = pools.evolutionary_pool(space, pool_key, history, max(pool_size, 4 * batch), parents)
+        else:
+            pool = pools.whole(rows, history)
+        chosen = _training_rows(subset_key, targets, history.filled)
+        if listed is None:
+            tried, untried = jnp.split(features.of(jnp.concatenate([history.archs[chosen], pool.archs])), [len(chosen)])
+        else:
+            tried, untried = features.of(history.archs[chosen]), jnp.asarray(listed)
+        process = fit_process(tried, targets[chosen], history.filled[chosen], features.groups)
+        mean, variance = process.predict(untried)
+
+        if callable(pareto):
+            rule = _hypervolume_rule(pool, jax.vmap(pareto)(pool.archs), history.costs, targets, history.succeeded)
+        elif pareto:
+            known = ~jnp.isnan(history.costs)
+            costs = normal_scores(history.costs, known)
+            guessed = fit_process(tried, costs[chosen], known[chosen], features.groups).predict(untried)[0]
+            rule = _hypervolume_rule(pool, guessed, costs, targets, history.succeeded & known)
+        else:
+            rule = (lambda _, mean, variance, state: upper_confidence_bound(mean, variance, exploration)), _unchanged, ()
+        index, valid = _diverse_batch(process, pool, untried, mean, variance, rule, batch)
+        points = mean[index, None] + jnp.outer(jnp.sqrt(variance[index] + process.noise), FORECAST_POINTS)
+        return Batch(pool.archs[index], valid, to_scores(points, history.scores, history.filled))
+
+    settings = {"name": "bonas-plus", "initial": initial, "pool_size": pool_size, "exploration": exploration}
+    propose = after_random_start(space, batch, initial, informed)
+    return from_proposal(space, batch, propose, settings | {"pareto": bool(pareto)}, pareto if callable(pareto) else None)
+
+
+#: value(candidates, mean, variance, state), update(state, candidate, mean), and the first state.
+Rule = tuple[Callable[..., Array], Callable[..., Any], Any]
+
+
+def _unchanged(state: Any, *_: Array) -> Any:
+    return state
+
+
+def _training_rows(key: Array, targets: Array, filled: Array) -> Array:
+    """In a random order. Of a long history, the best half of the rows that fit, and others at random."""
+    subset_key, order_key = jax.random.split(key)
+    count = min(_TRAINING_ROWS, len(targets))
+    best = lax.top_k(jnp.where(filled, targets, -jnp.inf), count // 2)[1]
+    chosen = lax.top_k(jnp.where(filled, jax.random.uniform(subset_key, filled.shape).at[best].add(1), -1), count)[1]
+    return chosen[jnp.argsort(jnp.where(filled[chosen], jax.random.uniform(order_key, (count,)), 2))]
+
+
+def _diverse_batch(
+    process: Process, pool: pools.Pool, features: Array, mean: Array, variance: Array, rule: Rule, batch: int
+) -> tuple[Array, Array]:
+    """Pick one at a time, each time lowering the variances as if the pick had been measured."""
+    value, update, state = rule
+    shortlist, open_ = pools.highest(pool, value(jnp.arange(len(mean)), mean, variance, state), max(_SHORTLIST, 4 * batch))
+    features, mean = features[shortlist], mean[shortlist]
+    projected = process.project(features)
+    covariance = process.covariance(features, features) - projected @ projected.T
+
+    def pick(carry: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
+        covariance, open_, state = carry
+        values = value(shortlist, mean, jnp.maximum(jnp.diag(covariance), 1e-6), state)
+        best = jnp.argmax(jnp.where(open_, jnp.nan_to_num(values), -jnp.inf))
+        column = covariance[best]
+        covariance -= jnp.outer(column, column) / (jnp.maximum(column[best], 0) + process.noise)
+        return (covariance, open_.at[best].set(False), update(state, shortlist[best], mean[best])), (shortlist[best], open_[best])
+
+    return lax.scan(pick, (covariance, open_, state), length=batch)[1]
+
+
+def _hypervolume_rule(pool: pools.Pool, costs: Array, tried_costs: Array, targets: Array, known: Array) -> Rule:
+    """The expected improvement of the best score at each of some levels of cost, summed over the levels met."""
+    levels = jnp.nanquantile(jnp.where(pool.fresh, costs, jnp.nan).astype(jnp.float32), np.linspace(0, 1, _COST_LEVELS))
+    lowest = jnp.min(jnp.where(known, targets, 0))
+    front = jnp.where(known[:, None] & (tried_costs[:, None] <= levels[None]), targets[:, None], lowest).max(axis=0)
+
+    def value(candidates: Array, mean: Array, variance: Array, front: Array) -> Array:
+        gains = expected_improvement(mean[:, None], variance[:, None], front[None])
+        return jnp.where(costs[candidates, None] <= levels[None], gains, 0).sum(axis=1)
+
+    def update(front: Array, candidate: Array, mean: Array) -> Array:
+        return jnp.where(costs[candidate] <= levels, jnp.maximum(front, mean), front)
+
+    return value, update, front
+
+
+def _near_front(history: History) -> Array:
+    """The rows of trials along the front: at each of some levels of cost, the best."""
+    levels = jnp.nanquantile(history.costs, np.linspace(0, 1, _PARETO_PARENTS))
+    within = history.succeeded[:, None] & (history.costs[:, None] <= levels[None])
+    return jnp.where(within, history.scores[:, None], -jnp.inf).argmax(axis=0)

@@ -1,0 +1,127 @@
+"""Structural features of an architecture, from its graph alone, so that they work for any space.
+
+Reference: Kadlecova et al., Surprisingly Strong Performance Prediction with Neural Graph Features, 2024.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from nasjax.spaces.space import Space, map_now
+
+_SAMPLE = 2000
+_ALL_SUBSETS_UP_TO, _PATHS_UP_TO = 4, 16
+
+
+class Features(NamedTuple):
+    """`of(archs)` gives (archs, features), each standardised over the space; `groups` numbers their kinds."""
+
+    of: Callable[[Array], Array]
+    groups: np.ndarray
+
+
+def _subsets(operations: np.ndarray) -> np.ndarray:
+    """(subsets, types) booleans: the types that a path may use. Many operations get only the extreme subsets."""
+    indices = np.nonzero(operations)[0]
+    count = len(indices)
+    sizes = range(1, count + 1) if count <= _ALL_SUBSETS_UP_TO else (1, count - 1, count)
+    chosen = [subset for size in sizes for subset in itertools.combinations(indices, size)]
+    return np.array([~operations | np.isin(np.arange(len(operations)), subset) for subset in chosen or [()]])
+
+
+def _sweep(edges: Array, starts: Array, empty: float, combine: Callable[..., Array], extend: Callable[..., Array], own: Array) -> Array:
+    """Dynamic programming over the nodes in order. Arrays are (nodes, ..., archs)."""
+
+    def visit(node: Array, values: Array) -> Array:
+        arriving = jnp.where(edges[:, node, None], values, empty)
+        combined = jnp.where(starts[node][None], float(empty == 0), combine(arriving, axis=0))
+        return values.at[node].set(extend(combined, own[node]))
+
+    return lax.fori_loop(0, len(own), visit, jnp.full(own.shape, empty))
+
+
+def _raw_features(space: Space, archs: Array) -> list[Array]:
+    """Groups of (features, archs) values. The architectures are the last axis, so that every loop is vectorised."""
+    names = space.node_types
+    is_input, is_output = (np.array([name.startswith(end) for name in names]) for end in ("input", "output"))
+    passes = np.array([name.split("/")[0] not in space.blocking_types for name in names])
+    operations = passes & ~is_input & ~is_output
+    types, edges, mask = jax.vmap(space.graph, out_axes=-1)(archs)
+    one_hot = types[:, None] == np.arange(len(names))[None, :, None]
+    starts, ends, usable = (jnp.asarray(flags)[types] & mask for flags in (is_input, is_output, passes))
+
+    def paths_from(edges: Array, starts: Array, allowed: Array) -> Array:
+        return _sweep(edges, starts, 0.0, jnp.sum, jnp.multiply, allowed.astype(jnp.float32))
+
+    arriving = paths_from(edges, starts, usable[:, None])
+    leaving = paths_from(edges.swapaxes(0, 1)[::-1, ::-1], ends[::-1], usable[::-1, None])[::-1]
+    through = arriving * leaving
+    live = through[:, 0] > 0
+    edges, kinds = edges & live[:, None] & live[None], (one_hot & live[:, None]).astype(jnp.float32)
+    paths = jnp.where(ends, through[:, 0], 0).sum(axis=0)
+
+    columns = np.concatenate([np.full(size, position) for position, size in enumerate(space.sizes)])
+    choices = np.concatenate([np.arange(size) for size in space.sizes])
+    groups = [archs.T[columns] == choices[:, None], archs.T[np.array(space.ordered, int)]]
+    if operations.sum() > _PATHS_UP_TO:
+        return groups
+
+    def extreme(weights: Array, sign: int, otherwise: float) -> Array:
+        """The heaviest (sign 1) or lightest (-1) path from an input to an output."""
+        best = _sweep(edges, starts, -np.inf, jnp.max, jnp.add, weights)
+        best = jnp.where(ends[:, None], best, -jnp.inf).max(axis=0)
+        return jnp.where(jnp.isfinite(best), sign * best, otherwise)
+
+    allowed = jnp.moveaxis(jnp.asarray(_subsets(operations))[:, types], 0, 1) & live[:, None]
+    counts = jnp.where(ends[:, None], paths_from(edges, starts, allowed), 0).sum(axis=0)
+    lengths = [extreme(jnp.where(allowed, sign, -jnp.inf), sign, 0) for sign in (1, -1)]
+    along = [extreme(sign * kinds, sign, 0) for sign in (1, -1)]
+    feeding = (edges[:, :, None] * kinds[:, None]).sum(axis=0)
+    pairs = (feeding[:, :, None] * kinds[:, None]).sum(axis=0)
+    into_output = pairs[:, is_output].sum(axis=1)
+    degrees = [(edges.sum(axis=axis)[:, None] * kinds).sum(axis=0) for axis in (0, 1)]
+    width = jnp.maximum(into_output[operations].sum(axis=0, keepdims=True), 1)
+    return [
+        *groups,
+        jnp.concatenate([kinds.sum(axis=0), live.sum(axis=0)[None], edges.sum(axis=(0, 1))[None]]),
+        jnp.concatenate([jnp.log1p(counts), counts > 0]),
+        lengths[0],
+        jnp.where(counts > 0, 1 / jnp.maximum(lengths[1] - 1, 1), 0),
+        jnp.concatenate(along),
+        pairs.reshape(-1, len(archs)),
+        jnp.concatenate([*degrees, (through * kinds).sum(axis=0) / jnp.maximum(paths, 1)[None]]),
+        jnp.concatenate([into_output / width, kinds.sum(axis=0) / width]),
+    ]
+
+
+def structural_features(space: Space) -> Features:
+    """Counts of operations, of pairs of them, and of the paths that use only some of them, with their lengths.
+
+    Operations on no path from an input to an output are left out. Features that do not vary over a sample of
+    the space, or that repeat another, are dropped.
+    """
+    rows = space.enumerate()
+    if rows is None:
+        sample = map_now(lambda seed: space.canonical(space.sample(jax.random.key(seed))), np.arange(_SAMPLE))
+    else:
+        sample = rows[np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]]
+    parts = jax.device_get(jax.jit(lambda archs: _raw_features(space, archs))(sample))
+    groups = np.concatenate([np.full(len(part), index) for index, part in enumerate(parts)])
+    values = np.concatenate(parts).astype(np.float32)
+    mean, spread = values.mean(axis=1), values.std(axis=1)
+    standard = (values - mean[:, None]) / np.maximum(spread, 1e-4)[:, None]
+    repeats = np.triu(np.abs(standard @ standard.T) > (1 - 1e-4) * len(sample), 1).any(axis=0)
+    kept = np.nonzero((spread > 1e-4) & ~repeats)[0] if (spread > 1e-4).any() else np.array([0])
+    # A rare feature would otherwise outweigh all the others where it occurs.
+    scale = np.maximum(spread, np.maximum(np.ptp(values, axis=1) / 4, 1e-4))
+
+    def of(archs: Array) -> Array:
+        raw = jnp.concatenate([part.astype(jnp.float32) for part in _raw_features(space, archs)])
+        return ((raw[kept] - mean[kept, None]) / scale[kept, None]).T
+
+    return Features(of, np.unique(groups[kept], return_inverse=True)[1])

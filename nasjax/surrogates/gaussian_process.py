@@ -1,0 +1,122 @@
+"""A Gaussian process that learns which features matter, on the normal scores of the ranks."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+from jax.scipy.linalg import solve_triangular
+
+#: The hyperparameters are fitted on at most this many rows, the first ones.
+_TUNING_ROWS = 384
+_STEPS, _RATE = 30, 0.2
+H = dict(group=1.0, feature=1.0, length=1.0, smooth=0.0, linear=-1.5, noise=-3.0, floor=1e-3, nsd=1.5)
+
+
+class Hyperparameters(NamedTuple):
+    """Logarithms, as offsets from their priors' means. A feature's relevance is its own times its group's."""
+
+    overall: Array
+    groups: Array
+    features: Array
+    smooth: Array
+    linear: Array
+    noise: Array
+
+
+class Process(NamedTuple):
+    """A fitted process. `whiten` is the inverse of the Cholesky factor of the training rows' covariance."""
+
+    relevance: Array
+    smooth: Array
+    linear: Array
+    noise: Array
+    features: Array
+    mask: Array
+    whiten: Array
+    residuals: Array
+
+    def covariance(self, first: Array, second: Array) -> Array:
+        """A Matern 3/2 kernel, a linear one and a constant."""
+        first, second = first * self.relevance[None], second * self.relevance[None]
+        products = first @ second.T
+        squared = (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1)[None] - 2 * products
+        distance = jnp.sqrt(3 * jnp.maximum(squared, 1e-6))
+        return self.smooth * (1 + distance) * jnp.exp(-distance) + self.linear * products + 0.5
+
+    def project(self, features: Array) -> Array:
+        """(features, rows): the posterior covariance is the prior's less the products of these."""
+        return self.covariance(features, self.features) @ (self.whiten * self.mask[None]).T
+
+    def predict(self, features: Array) -> tuple[Array, Array]:
+        """The mean and variance of the true value, without the noise."""
+        projected = self.project(features)
+        prior = self.smooth + self.linear * ((features * self.relevance[None]) ** 2).sum(axis=1) + 0.5
+        return projected @ self.residuals, jnp.maximum(prior - (projected**2).sum(axis=1), 1e-6)
+
+
+def normal_scores(scores: Array, mask: Array) -> Array:
+    """The standard normal's quantile at each score's rank. Ties share a rank, and NaN ranks lowest."""
+    scores = jnp.where(mask, jnp.nan_to_num(scores, nan=-np.finfo(np.float32).max), jnp.inf)
+    ordered = jnp.sort(scores)
+    rank = (jnp.searchsorted(ordered, scores, "left") + jnp.searchsorted(ordered, scores, "right")) / 2
+    return jnp.where(mask, jax.scipy.special.ndtri(rank / jnp.maximum(mask.sum(), 1)), 0)
+
+
+def to_scores(targets: Array, scores: Array, mask: Array) -> Array:
+    """The inverse of `normal_scores`, continued past the observed range at the slope of its outer part."""
+    known = mask & ~jnp.isnan(scores)
+    xs = jnp.sort(jnp.where(known, normal_scores(scores, mask), 1e6))
+    ys = jnp.sort(jnp.where(known, scores, jnp.max(jnp.where(known, scores, -jnp.inf))))
+    low, high = xs[0], xs[known.sum() - 1]
+    inside = jnp.clip(targets, low, high)
+    slope = jnp.where(
+        targets > high, ys[-1] - jnp.interp(high - 1, xs, ys), jnp.interp(jnp.minimum(low + 1, high), xs, ys) - ys[0]
+    )
+    return jnp.interp(inside, xs, ys) + (targets - inside) * slope
+
+
+def fit_process(features: Array, targets: Array, mask: Array | None = None, groups: np.ndarray | None = None) -> Process:
+    """Fit (n, d) standardised features to targets of about unit variance, over the rows where `mask` is true.
+
+    The hyperparameters maximise the marginal likelihood times log-normal priors.
+    """
+    mask = jnp.ones(len(targets), bool) if mask is None else mask
+    groups = np.zeros(features.shape[1], int) if groups is None else groups
+    features, targets = jnp.where(mask[:, None], features, 0), jnp.where(mask, targets, 0)
+    sizes, zero = np.bincount(groups), jnp.zeros(())
+    start, unflatten = ravel_pytree(Hyperparameters(zero, jnp.zeros(len(sizes)), jnp.zeros(len(groups)), zero, zero, zero))
+    widths = ravel_pytree(Hyperparameters(1.5, jnp.full(len(sizes), H["group"]), jnp.full(len(groups), H["feature"]), 1.0, 1.5, H["nsd"]))[0]
+
+    def prior(flat: Array, rows: int) -> Process:
+        logs = unflatten(flat)
+        weights = jnp.exp(logs.overall + logs.groups[groups] + logs.features) / (len(sizes) * sizes[groups]) / H["length"] ** 2
+        amplitudes = jnp.exp(logs.smooth + H["smooth"]), jnp.exp(logs.linear + H["linear"]), jnp.exp(logs.noise + H["noise"]) + H["floor"]
+        return Process(jnp.sqrt(weights), *amplitudes, features[:rows], mask[:rows], zero, zero)
+
+    def gram(process: Process) -> Array:
+        both = process.mask[:, None] & process.mask[None]
+        covariance = jnp.where(both, process.covariance(process.features, process.features), 0)
+        return covariance + jnp.diag(jnp.where(process.mask, process.noise, 1))
+
+    def inverse_factor(matrix: Array) -> Array:
+        return solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix)), lower=True)
+
+    optimiser = optax.adam(_RATE, b1=0.7, b2=0.9)
+
+    def improve(_: Array, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
+        flat, moments = carry
+        matrix, pull_back = jax.vjp(lambda flat: gram(prior(flat, _TUNING_ROWS)), flat)
+        whiten = inverse_factor(matrix)
+        precision = whiten.T @ whiten
+        weights = precision @ targets[:_TUNING_ROWS]
+        gradient = pull_back((precision - jnp.outer(weights, weights)) / 2)[0] + flat / widths**2
+        updates, moments = optimiser.update(jnp.nan_to_num(gradient), moments)
+        return flat + updates, moments
+
+    process = prior(lax.fori_loop(0, _STEPS, improve, (start, optimiser.init(start)))[0], len(targets))
+    whiten = inverse_factor(gram(process))
+    return process._replace(whiten=whiten, residuals=whiten @ targets)
