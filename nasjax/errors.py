@@ -9,13 +9,13 @@ class InputError(ValueError):
     """Bad input. The message names the cause and, where there is one, the remedy."""
 
 
-def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+def unknown(kind: str, name: object, known: Iterable[str], listed: bool = True) -> InputError:
     """An error for a name that is not among `known`, suggesting the nearest."""
     names = list(known)
-    nearest = difflib.get_close_matches(str(name), names, n=1)
+    nearest = difflib.get_close_matches(str(name), names, n=1) or [each for each in names if each.endswith(f".{name}")]
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
-    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {listed}.")
+    choices = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    return InputError(f"Unknown {kind} {name!r}.{hint}" + (f" Choose from: {choices}." if listed or not hint else ""))
 
 
 def _require(holds: Callable[[float], bool], wording: str, values: dict[str, float | None]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nasjax.data import limits, pixels
 from nasjax.data.images import Images, Split
-from nasjax.errors import InputError
+from nasjax.errors import InputError, require_fraction
 
 _HELD_OUT = 0.15
 _MOST_HELD_OUT = 10_000
@@ -23,6 +23,7 @@ def from_arrays(
     classes: Sequence[str] | None = None,
     size: tuple[int, int] | None = None,
     channels_first: bool | None = None,
+    validation_share: float | None = None,
 ) -> Images:
     """Prepare images for a search.
 
@@ -37,12 +38,14 @@ def from_arrays(
         classes: Names for the labels 0, 1, ...
         size: Resize to this (height, width).
         channels_first: Needed only where the shape leaves it in doubt.
+        validation_share: Hold out this share for validation instead.
 
     Example:
         >>> data = from_arrays(np.random.default_rng(0).random((40, 3, 8, 8)), ["cat", "dog"] * 20)
         >>> data.shape, data.classes, len(data.validation.labels)
         ((8, 8, 3), ('cat', 'dog'), 6)
     """
+    require_fraction(validation_share=validation_share)
     given = {"train": (images, labels), "validation": validation, "test": test}
     pairs = {name: pair for name, pair in given.items() if pair is not None}
     arrays = {name: pixels.channels_last(x, f"the {name} images", channels_first) for name, (x, _) in pairs.items()}
@@ -63,7 +66,8 @@ def from_arrays(
         splits["validation"] = _take(splits["validation"], rng.permutation(len(indices["validation"])))
     for name in ("test", "validation"):
         if name not in splits:
-            held = _held_out(source.labels[rest], min(_HELD_OUT, _MOST_HELD_OUT / len(rest)), np.bincount(source.labels))
+            share = (name == "validation" and validation_share) or min(_HELD_OUT, _MOST_HELD_OUT / len(rest))
+            held = _held_out(source.labels[rest], share, np.bincount(source.labels))
             if not held.any():
                 raise InputError(f"There are too few images to hold out a {name} split. Give at least 3 for each class.")
             splits[name], rest = _take(source, rest[held]), rest[~held]

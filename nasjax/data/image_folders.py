@@ -63,14 +63,13 @@ def read_images(paths: Sequence[Path], size: tuple[int, int], channels: int) -> 
     return images
 
 
-def read_folder(folder: Path, size: tuple[int, int] | None) -> dict[str, Any]:
+def read_folder(folder: Path, size: tuple[int, int] | None, longest_side: int | None) -> dict[str, Any]:
     """The keyword arguments of `from_arrays`. Images are RGB unless all the training images are grey."""
     splits = {split: _labelled_paths(path) for split, path in _split_folders(folder).items()}
     sizes, grey = zip(*map(pixels.inspect, splits["train"][0]), strict=True)
     if size is None:
         height, width = (statistics.median_low(sides) for sides in zip(*sizes, strict=True))
-        scale = min(1, DEFAULT_SIDE / max(height, width))
-        size = max(1, round(height * scale)), max(1, round(width * scale))
+        size = pixels.fitted((height, width), longest_side or DEFAULT_SIDE)
     channels = 1 if all(grey) else 3
     arrays = {split: (read_images(paths, size, channels), labels) for split, (paths, labels) in splits.items()}
     return as_arguments(arrays) | {"channels_first": False}

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from nasjax.data import image_files, image_folders
+from nasjax.data import image_files, image_folders, pixels
 from nasjax.data.arrays import from_arrays
 from nasjax.data.downloads import locate
 from nasjax.data.images import Images
@@ -12,16 +12,18 @@ from nasjax.errors import InputError, require_positive
 EMBEDDED = Path(__file__).parent / "embedded"
 
 
-def load_images(source: str | os.PathLike[str] = "digits", *, size: tuple[int, int] | None = None) -> Images:
-    """Read labelled images, resized to `size` (height, width) if it is given.
+def load_images(source: str | os.PathLike[str] = "digits", *, size: tuple[int, int] | None = None, longest_side: int | None = None, validation_share: float | None = None) -> Images:
+    """Read labelled images, resized to `size` (height, width) or shrunk to `longest_side` if one is given.
 
     `source` is a folder with a subfolder for each class, an `.npz` file, a folder of IDX files, a CIFAR
     archive, or a name: `digits` (embedded), `cifar10`, `cifar100` or `fashion-mnist` (downloaded).
+    The splits are those of `from_arrays`.
 
     Example:
         >>> load_images("digits").shape
         (8, 8, 1)
     """
+    require_positive(longest_side=longest_side)
     if size is not None:
         require_positive(height=size[0], width=size[1])
     path = EMBEDDED / "digits.npz" if source == "digits" and not Path(source).exists() else locate(source)
@@ -30,11 +32,14 @@ def load_images(source: str | os.PathLike[str] = "digits", *, size: tuple[int, i
     elif image_files.cifar_files(path) if path.is_dir() else path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
         arguments = image_files.read_cifar(path)
     elif path.is_dir():
-        arguments = image_folders.read_folder(path, size)
+        arguments = image_folders.read_folder(path, size, longest_side)
     elif path.suffix.lower() == ".npz":
         arguments = image_files.read_npz(path)
     else:
         raise InputError(
             f"{path} is not a folder of images, an .npz file or a CIFAR archive. For text, add --space recurrent."
         )
-    return from_arrays(**arguments, size=size)
+    if size is None and longest_side is not None:
+        shape = pixels.channels_last(arguments["images"], "the train images", arguments.get("channels_first")).shape
+        size = pixels.fitted((shape[1], shape[2]), longest_side)
+    return from_arrays(**arguments, size=size, validation_share=validation_share)

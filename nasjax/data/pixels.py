@@ -69,6 +69,12 @@ def _resampling(old: int, new: int) -> np.ndarray:
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
+def fitted(size: tuple[int, int], longest_side: int) -> tuple[int, int]:
+    """The size, shrunk in proportion if a side is longer than `longest_side`."""
+    scale = min(1, longest_side / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
 def resize(images: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     if images.shape[1:3] == size:
         return images

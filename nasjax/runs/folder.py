@@ -21,7 +21,7 @@ from nasjax.runs.writing import write_atomically
 
 FORMAT = 1
 #: Settings that change no trial that is already made, or only say where the fingerprinted data lies.
-_MAY_CHANGE = ("budget", "data", "table", "checkpoint_seconds", "device.")
+_MAY_CHANGE = ("budget", "data", "table", "checkpoint_seconds", "train", "e2nas.vae", "device.")
 _OUTPUTS = ("trials.csv", "result.json", "model.npz", "table.csv", "checkpoints")
 
 

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,9 +14,10 @@ from jax import Array
 
 from nasjax.e2nas.search import LatentSearch
 from nasjax.errors import InputError, require_positive
+from nasjax.evaluators.evaluator import Evaluator
 from nasjax.runs import folder
 from nasjax.runs.compilation import compiled
-from nasjax.runs.latent_loop import run_latent
+from nasjax.runs.latent_loop import check_scorings, run_latent
 from nasjax.runs.result import TRIAL_COLUMNS, Result, Trial
 from nasjax.runs.session import CHECKPOINT_SECONDS, Session, Stage
 from nasjax.runs.windows import Windows
@@ -38,7 +40,8 @@ def run(
     """Run a search to its end. With a `directory` it is checkpointed, and the same call resumes it.
 
     Args:
-        budget: How many distinct architectures to evaluate. A later call may raise it. E2NAS takes none.
+        budget: How many distinct architectures to evaluate. A later call may raise it.
+            For E2NAS, whose recipe fixes its length, how often the current cell is scored; by default 10.
         progress: Show a bar on standard error.
         checkpoint_seconds: The time between checkpoints inside a round. Each round ends with one.
         time_limit: Stop after this many seconds, with what has been found.
@@ -47,11 +50,9 @@ def run(
     key = key if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
     if isinstance(search, Search):
         check_budget(search, budget)
-        settings = {"budget": budget, "searcher": search.searcher.settings, "evaluator": search.evaluator.settings}
-    elif budget is None:
-        settings = {"searcher": search.settings}
+        settings: dict[str, Any] = {"budget": budget, "searcher": search.searcher.settings, "evaluator": search.evaluator.settings}
     else:
-        raise InputError("E2NAS takes no budget: the steps of its recipe fix its length.")
+        settings = {"searcher": search.settings, "scorings": check_scorings(search, budget)}
     with contextlib.ExitStack() as stack:
         session = Session(None, progress, checkpoint_seconds, time_limit and time.monotonic() + time_limit)
         if directory is not None:
@@ -59,7 +60,17 @@ def run(
             session.directory = stack.enter_context(folder.claim(directory, identity | settings))
         if isinstance(search, Search):
             return run_rounds(session, search, data, key, budget or 0)
-        return run_latent(session, search, data, key)
+        return run_latent(session, search, data, key, settings["scorings"])
+
+
+def with_cost(evaluator: Evaluator, cost: Callable[[Array], Array] | None) -> Evaluator:
+    """The evaluator, with a JAX function of the architecture as each trial's cost."""
+
+    def finish(state: Any, batch: Any) -> Any:
+        scores, state = evaluator.finish(state, batch)
+        return scores._replace(columns=scores.columns | {"cost": jax.vmap(cost)(batch.archs)}), state  # type: ignore[arg-type]
+
+    return evaluator if cost is None else evaluator._replace(finish=finish)
 
 
 def check_budget(search: Search, budget: int | None) -> None:
@@ -73,7 +84,7 @@ def check_budget(search: Search, budget: int | None) -> None:
         )
 
 
-def run_rounds(session: Session, search: Search, data: Any, key: Array, budget: int, name: str = "search") -> Result:
+def run_rounds(session: Session, search: Search, data: Any, key: Array, budget: int) -> Result:
     """The parts of a round are compiled apart, so a growing history never recompiles the training."""
     evaluator, size, steps = search.evaluator, search.searcher.batch, search.steps_per_round
     propose, conclude, start, finish = map(compiled, (search.propose, search.conclude, evaluator.start, evaluator.finish))
@@ -106,7 +117,7 @@ def run_rounds(session: Session, search: Search, data: Any, key: Array, budget: 
                 break
         return state
 
-    with session.stage(name, "Evaluating" if name != "search" else "Searching", -(-budget // size) * steps) as stage:
+    with session.stage("search", "Searching", -(-budget // size) * steps) as stage:
         state, record = stage.resume(search.init, key, record={"trials": [], "references": [], "seconds": 0.0})
         stopped = "budget"
         while len(record["trials"]) < budget:
@@ -141,7 +152,7 @@ def _record_round(search: Search, record: dict[str, Any], info: Info, number: in
         row["status"] = "ok" if math.isfinite(score) and math.isfinite(scores.signal[index]) else "failed"
         columns = {**scores.columns, "cost": costs} | ({"signal": scores.signal} if evaluator.estimates else {})
         row |= {name: shortest(values[index]) for name, values in columns.items() if np.isfinite(values[index])}
-        row |= evaluator.describe(arch, data)
+        row |= evaluator.describe(arch, data) | ({"kind": "estimate"} if evaluator.estimates else {})
         if batch.forecast is not None and np.isfinite(batch.forecast[index]).all():
             points = sorted(batch.forecast[index] * (-1 if evaluator.minimize and not evaluator.estimates else 1))
             row |= dict(zip(("forecast_low", "forecast", "forecast_high"), map(shortest, points), strict=True))

@@ -14,6 +14,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from nasjax.runs.checkpoints import Checkpoints
+from nasjax.runs.compilation import compiled
 from nasjax.runs.folder import is_writer
 from nasjax.runs.progress import Bar
 from nasjax.training.devices import place
@@ -77,7 +78,7 @@ class Stage:
     def resume(self, init: Callable[..., Any], *arguments: Any, record: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """The last checkpoint's state and record, or else `init(*arguments)` and `record`."""
         restored = None if self.checkpoints is None else self.checkpoints.restore(jax.eval_shape(init, *arguments))
-        state, record = restored or (jax.jit(init)(*arguments), record)
+        state, record = restored or (compiled(init)(*arguments), record)
         # No process may save before every one has restored.
         _agree(0, 0)
         return place(state), record

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array, lax
 
 from nasjax.data.images import Images, Split
@@ -16,7 +15,7 @@ from nasjax.networks.image_network import ImageNetwork
 from nasjax.networks.lowering import Context
 from nasjax.networks.network import Parameters
 from nasjax.training.shuffle import shuffled
-from nasjax.training.task import Measured
+from nasjax.training.task import Measured, cross_entropy
 
 _CALIBRATION_IMAGES = 512
 
@@ -39,7 +38,7 @@ class Classification:
         cutout: The side of a square that is blanked at random.
         drop_path: The chance of dropping a slot for an image, reached at the last step.
         auxiliary_weight: Of the auxiliary head's loss, if the network has one.
-        validation_images: Score on at most this many. None is all.
+        validation_size: Score on at most this many images. None is all.
     """
 
     network: ImageNetwork
@@ -50,16 +49,20 @@ class Classification:
     cutout: int = 0
     drop_path: float = 0.0
     auxiliary_weight: float = 0.4
-    validation_images: int | None = None
+    validation_size: int | None = None
 
     def __post_init__(self) -> None:
-        require_positive(batch_size=self.batch_size, validation_images=self.validation_images)
+        require_positive(batch_size=self.batch_size, validation_size=self.validation_size)
         require_not_negative(crop=self.crop, cutout=self.cutout, auxiliary_weight=self.auxiliary_weight)
         require_fraction(drop_path=self.drop_path)
 
     @property
     def minimize(self) -> bool:
         return False
+
+    @property
+    def examples(self) -> int:
+        return self.batch_size
 
     def sharing(self) -> Self:
         return dataclasses.replace(self, network=self.network.sharing())
@@ -119,7 +122,7 @@ class Classification:
     def validation_batches(self, data: Images) -> ImageBatch:
         """Training images to measure the statistics on, then the validation split. Label -1 is not scored."""
         calibration = np.arange(self._calibration_batches * self.batch_size) % len(data.train.labels)
-        images, labels = (part[: self.validation_images] for part in data.validation)
+        images, labels = (part[: self.validation_size] for part in data.validation)
         padding = -len(labels) % self.batch_size
         images = jnp.concatenate([jnp.asarray(data.train.images)[calibration], images])
         images = data.normalise(jnp.pad(images, [(0, padding), (0, 0), (0, 0), (0, 0)]))
@@ -145,6 +148,3 @@ class Classification:
         statistics, sums = lax.scan(classify, zeros, (jnp.arange(len(batches.labels)), batches))
         correct, loss, total = context.total(sums.sum(axis=0))
         return Measured(jnp.where(jnp.isfinite(loss), correct / total, jnp.nan), loss / total, statistics)
-
-
-cross_entropy = optax.softmax_cross_entropy_with_integer_labels

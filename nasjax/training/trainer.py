@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from nasjax.networks.lowering import Lowering
@@ -15,6 +16,10 @@ from nasjax.training.recipe import Recipe
 from nasjax.training.shuffle import shuffled
 from nasjax.training.steps import StepInfo, TrainState, alone_step, supernet_step
 from nasjax.training.task import Measured, Task
+
+#: (key, previous cells, chosen cells) to three times as many cells to train on, the chosen first, and their shares.
+Companions = Callable[[Array, Array, Array], tuple[Array, Array]]
+_MACS_PER_DISPATCH, _MOST_PER_DISPATCH = 1e10, 200
 
 
 class Training(NamedTuple):
@@ -43,6 +48,12 @@ class Trainer:
     recipe: Recipe
     lowering: Lowering = dataclasses.field(default_factory=Lowering)
 
+    def steps_per_dispatch(self, lanes: int) -> int:
+        """A few seconds' work on a CPU, by count and not by the clock."""
+        network = self.task.network
+        macs = network.costs(np.zeros(len(network.space.sizes), np.int32)).macs * self.task.examples * lanes
+        return int(np.clip(_MACS_PER_DISPATCH // macs, 1, _MOST_PER_DISPATCH))
+
     def start_alone(self, key: Array, archs: Array, weights: Parameters | None = None) -> Training:
         """All cells get the same draws and the same batches, so that they differ by their architecture alone."""
         if weights is None:
@@ -51,6 +62,11 @@ class Trainer:
 
     def start_shared(self, key: Array, cells: int, lanes: int) -> Training:
         return self._start(key, supernet_step(self.task, self.recipe.optimiser()).init(jax.random.fold_in(key, 1), lanes), cells)
+
+    def again(self, training: Training, steps: int) -> Training:
+        """A new schedule of `steps` updates, on other batches, from the weights that a supernet has reached."""
+        state = training.state._replace(optimiser=self.recipe.optimiser().init(training.state.weights))
+        return self._start(training.key, state, len(training.failed))._replace(steps=jnp.int32(steps))
 
     def _start(self, key: Array, state: TrainState, cells: int) -> Training:
         steps = jnp.int32(self.recipe.steps)
@@ -72,12 +88,9 @@ class Trainer:
         data: Any,
         count: Array | int,
         lanes: int,
-        companions: Callable[[Array, Array, Array], tuple[Array, Array]] | None = None,
+        companions: Companions | None = None,
     ) -> Training:
-        """Up to `count` more updates of the supernet, each on `lanes` cells. Cells take turns equally often.
-
-        `companions(key, previous, chosen)` may give other architectures to train on, the chosen first, with shares.
-        """
+        """Up to `count` more updates of the supernet, each on `lanes` cells. Cells take turns equally often."""
         update = supernet_step(self.task, self.recipe.optimiser(training.steps), lowering=self.lowering).update
 
         def cells(step: Array) -> Array:

@@ -1,0 +1,75 @@
+"""Text for language models, as word indices."""
+
+import collections
+import dataclasses
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from nasjax.data.downloads import locate
+from nasjax.data.files import read_text
+from nasjax.data.image_files import SPLIT_NAMES
+from nasjax.errors import InputError
+
+END, UNKNOWN = "<eos>", "<unk>"
+_HELD_OUT = 0.05
+_FEWEST_TOKENS = 2
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Text:
+    """A pytree to pass as `data`: three int32 streams of indices into `words`. Make one with `load_text`."""
+
+    train: Any
+    validation: Any
+    test: Any
+    words: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+
+
+def _tokens(path: Path) -> list[str]:
+    lines = map(str.split, read_text(path, "bytes of text").split("\n"))
+    return [word for words in lines if words for word in (*words, END)]
+
+
+def _split_file(folder: Path, split: str) -> Path:
+    pattern = rf"(\w+[._-])?({'|'.join(SPLIT_NAMES[split])})\.(txt|tokens)(\.gz)?"
+    found = sorted(path for path in folder.iterdir() if re.fullmatch(pattern, path.name.lower()))
+    if len({path.name.removesuffix(".gz") for path in found}) != 1:
+        raise InputError(
+            f"{folder} has {len(found)} {split} files. It needs one each of train.txt, valid.txt and test.txt;"
+            " or give one text file, which is then split."
+        )
+    return found[0]
+
+
+def load_text(source: str | os.PathLike[str], *, vocabulary: int = 10_000) -> Text:
+    """Read words separated by white space. Each line that has any ends with `<eos>`.
+
+    Args:
+        source: A folder with train, validation and test files, plain or gzipped; `ptb`; or one file, whose
+            last tenth is halved into validation and test.
+        vocabulary: The most words, with `<unk>`, which stands for all but the commonest in the training text.
+    """
+    if vocabulary < 2:
+        raise InputError(f"vocabulary must be at least 2, not {vocabulary}.")
+    path = locate(source)
+    if path.is_dir():
+        splits = [_tokens(_split_file(path, split)) for split in SPLIT_NAMES]
+    else:
+        tokens = _tokens(path)
+        held = max(int(_HELD_OUT * len(tokens)), 1)
+        splits = [tokens[: -2 * held], tokens[-2 * held : -held], tokens[-held:]]
+    for name, tokens in zip(SPLIT_NAMES, splits, strict=True):
+        if len(tokens) < _FEWEST_TOKENS:
+            raise InputError(f"The {name} split of {source} has {len(tokens)} words. Give more text.")
+    counts = collections.Counter(splits[0])
+    del counts[UNKNOWN]
+    words = (UNKNOWN, *sorted(counts, key=lambda word: (-counts[word], word))[: vocabulary - 1])
+    index = {word: number for number, word in enumerate(words)}
+    train, validation, test = (np.array([index.get(word, 0) for word in tokens], np.int32) for tokens in splits)
+    return Text(train, validation, test, words)

@@ -1,0 +1,177 @@
+"""Evaluators that train: each cell alone, or a round's cells in one supernet."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from nasjax.errors import require_not_negative, require_positive
+from nasjax.evaluators.evaluator import Evaluator, Scores
+from nasjax.networks.lowering import Lowering
+from nasjax.networks.network import Parameters
+from nasjax.searchers.searcher import Batch
+from nasjax.training.recipe import Recipe
+from nasjax.training.task import Task
+from nasjax.training.trainer import Companions, Trainer, Training
+
+
+class AloneState(NamedTuple):
+    """`measured` is the (2, batch) score and loss of the round's cells."""
+
+    key: Array
+    training: Training
+    measured: Array
+
+
+class SharedState(NamedTuple):
+    """Attributes:
+    references: (references, length) cells that take part in every round.
+    anchors: (references,) their signals in the first round.
+    measured: (2, batch + references) score and loss.
+    """
+
+    key: Array
+    training: Training
+    references: Array
+    anchors: Array
+    measured: Array
+
+
+def _group(archs: Array, number: Array, lanes: int) -> tuple[Array, Array]:
+    """The rows of one group of cells, and the cells. A short last group repeats its last."""
+    rows = jnp.minimum(number * lanes + jnp.arange(lanes), len(archs) - 1)
+    return rows, archs[rows]
+
+
+def _measure(trainer: Trainer, weights: Parameters, archs: Array, failed: Array, data: Any) -> Array:
+    measured = trainer.validate(weights, archs, data)
+    return jnp.where(failed[None], jnp.nan, jnp.stack([measured.score, measured.loss]))
+
+
+def _evaluator(trainer: Trainer, deployed: Any, settings: dict[str, Any], **parts: Any) -> Evaluator:
+    task, recipe = trainer.task, trainer.recipe
+    own_optimiser = {} if isinstance(recipe.method, str) else {"method": "given"}
+    settings |= {"task": repr(task), "recipe": vars(recipe) | own_optimiser, "precision": trainer.lowering.precision}
+    return Evaluator(
+        settings=settings,
+        describe=lambda arch, data: (deployed or task.network).costs(np.asarray(arch))._asdict(),
+        space=task.network.space,
+        minimize=task.minimize,
+        estimates=True,
+        **parts,
+    )
+
+
+def alone(task: Task, recipe: Recipe, *, lanes: int = 1, lowering: Lowering | None = None, deployed: Any = None) -> Evaluator:
+    """Train each cell from scratch, `lanes` at a time, and score it on the validation split.
+
+    Every cell gets the same initial draws and the same batches. The searcher is told minus the validation
+    loss, which ranks cells better than accuracy does. `deployed` is the network whose costs are recorded.
+    """
+    require_positive(lanes=lanes)
+    trainer = Trainer(task, recipe, lowering or Lowering())
+    count = trainer.steps_per_dispatch(lanes)
+    pieces = -(-recipe.steps // count)
+
+    def init(key: Array, size: int) -> AloneState:
+        archs = jnp.zeros((lanes, len(task.network.space.sizes)), jnp.int32)
+        return AloneState(key, trainer.start_alone(key, archs), jnp.zeros((2, size)))
+
+    def step(state: AloneState, batch: Batch, index: Array, data: Any) -> AloneState:
+        rows, archs = _group(batch.archs, index // pieces, lanes)
+        wanted = batch.valid[rows].any()
+        training = lax.cond(index % pieces == 0, lambda: trainer.start_alone(state.key, archs), lambda: state.training)
+        training = trainer.advance_alone(training, archs, data, count * wanted)
+        measured = lax.cond(
+            wanted & (index % pieces == pieces - 1),
+            lambda: _measure(trainer, training.state.weights, archs, training.failed, data),
+            lambda: jnp.zeros((2, lanes)),
+        )
+        return AloneState(state.key, training, state.measured.at[:, rows].set(measured))
+
+    def finish(state: AloneState, batch: Batch) -> tuple[Scores, AloneState]:
+        score, loss = state.measured
+        return Scores(score, -loss, {"loss": loss}), state
+
+    parts: dict[str, Any] = {"start": lambda state, batch: state, "steps": lambda size: -(-size // lanes) * pieces}
+    return _evaluator(trainer, deployed, {"name": "alone", "lanes": lanes}, init=init, step=step, finish=finish, **parts)
+
+
+def shared(
+    task: Task,
+    recipe: Recipe,
+    *,
+    lanes: int = 1,
+    references: int = 2,
+    fine_tuning: int = 0,
+    companions: Companions | None = None,
+    lowering: Lowering | None = None,
+    deployed: Any = None,
+) -> Evaluator:
+    """Train one fresh supernet on each round's cells, and score each with batch-norm statistics of its own.
+
+    The searcher is told minus the validation loss, less the round's offset.
+
+    Args:
+        recipe: For the supernet of one round.
+        lanes: K, the sub-architectures in one step.
+        references: Random cells that take part in every round. The mean change in their loss is the offset.
+        fine_tuning: Steps in which each cell trains a copy of the supernet by itself, before it is scored.
+        companions: Further cells for each step, such as `nasjax.e2nas.complementation(space)`.
+        deployed: The network whose costs are recorded, if it is not the task's.
+    """
+    require_positive(lanes=lanes)
+    require_not_negative(references=references, fine_tuning=fine_tuning)
+    trainer = Trainer(task.sharing(), recipe, lowering or Lowering())
+    network, width = trainer.task.network, lanes * (1 if companions is None else 3)
+    count = trainer.steps_per_dispatch(width)
+    pieces = -(-recipe.steps // count)
+    # A cell is fine-tuned by the supernet's own step, which is then compiled only once.
+    scored = 1 if fine_tuning else lanes
+
+    def init(key: Array, size: int) -> SharedState:
+        keys = jax.random.split(jax.random.fold_in(key, 3), max(references, 1))
+        cells = jax.vmap(network.space.sample)(keys)
+        training = trainer.start_shared(key, size + references, width)
+        return SharedState(key, training, cells, jnp.full(len(cells), np.float32("nan")), jnp.zeros((2, size + references)))
+
+    def start(state: SharedState, batch: Batch) -> SharedState:
+        """Every round starts from the same weights and sees the same batches, which keeps its offset small."""
+        return state._replace(training=trainer.start_shared(state.key, len(batch.archs) + references, width))
+
+    def step(state: SharedState, batch: Batch, index: Array, data: Any) -> SharedState:
+        archs = jnp.concatenate([batch.archs, state.references[:references]])
+        rows, group = _group(archs, jnp.maximum(index - pieces, 0), scored)
+        sharing = index < pieces
+        training = state.training
+        if fine_tuning:
+            training = lax.cond(sharing, lambda: training, lambda: trainer.again(training, fine_tuning))
+        cells = jnp.where(sharing, archs, group[:1])
+        training = trainer.advance_shared(training, cells, data, jnp.where(sharing, count, fine_tuning), lanes, companions)
+
+        def score() -> SharedState:
+            weights = jax.vmap(network.extract, (None, 0))(training.state.weights, group)
+            failed = state.training.failed[rows] | (bool(fine_tuning) & training.failed.any())
+            return state._replace(measured=state.measured.at[:, rows].set(_measure(trainer, weights, group, failed, data)))
+
+        return lax.cond(sharing, lambda: state._replace(training=training), score)
+
+    def finish(state: SharedState, batch: Batch) -> tuple[Scores, SharedState]:
+        (score, loss), fixed = jnp.split(state.measured, [len(batch.archs)], axis=1)
+        if not references:
+            return Scores(score, -loss, {"loss": loss}), state
+        anchors = jnp.where(jnp.isfinite(state.anchors), state.anchors, -fixed[1])
+        offset = jnp.nan_to_num(jnp.nanmean(-fixed[1] - anchors), posinf=0, neginf=0)
+        remeasured = {"arch": state.references, "score": fixed[0], "loss": fixed[1]}
+        return Scores(score, -loss - offset, {"loss": loss}, remeasured), state._replace(anchors=anchors)
+
+    def steps(size: int) -> int:
+        return pieces + -(-(size + references) // scored)
+
+    settings = {"name": "shared", "lanes": lanes, "references": references, "fine_tuning": fine_tuning}
+    settings["companions"] = companions is not None
+    parts: dict[str, Callable[..., Any]] = {"init": init, "start": start, "step": step, "steps": steps, "finish": finish}
+    return _evaluator(trainer, deployed, settings, whole_batches=True, **parts)

@@ -1,0 +1,95 @@
+"""A language model around a searched recurrent cell, with tied embeddings."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nasjax.errors import require_positive, unknown
+from nasjax.networks import recurrent_cell
+from nasjax.networks.network import Costs, Parameters, uniform
+from nasjax.spaces.recurrent import ACTIVATIONS, Recurrent
+
+_EMBEDDING_BOUND = 0.1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecurrentNetwork:
+    """With (u, c) = W h_p, a node's state is h_p + sigmoid(c) (f(u) - h_p). The output is the mean of the leaves.
+
+    Attributes:
+        hidden: The width of the states and of the embeddings.
+        vocabulary: How many words there are.
+        shared: Normalise the states as a supernet does, since chains of identities and ReLUs explode.
+    """
+
+    space: Recurrent
+    hidden: int
+    vocabulary: int
+    shared: bool = False
+
+    def __post_init__(self) -> None:
+        require_positive(hidden=self.hidden, vocabulary=self.vocabulary)
+        for name in set(self.space.activations) - set(ACTIVATIONS):
+            raise unknown("trainable activation", name, ACTIVATIONS)
+
+    def sharing(self) -> Self:
+        return dataclasses.replace(self, shared=True)
+
+    def _init(self, key: Array, inputs: tuple[int, ...], nodes: tuple[int, ...]) -> Parameters:
+        kernel = (self.hidden, 2 * self.hidden)
+        cell = {"input": (*inputs, *kernel), "nodes": (*nodes, *kernel)}
+        draws = uniform(key, {"embedding": (self.vocabulary, self.hidden), "cell": cell})
+        return {
+            "words": {"embedding": _EMBEDDING_BOUND * draws["embedding"], "offset": jnp.zeros(self.vocabulary)},
+            "cell": {name: draw / math.sqrt(self.hidden) for name, draw in draws["cell"].items()},
+        }
+
+    def init(self, key: Array, arch: Array) -> Parameters:
+        return self._init(key, (), (self.space.nodes,))
+
+    def init_supernet(self, key: Array) -> Parameters:
+        """A kernel for each node, predecessor and activation."""
+        return self._init(key, (len(self.space.activations),), (sum(self.space.sizes[1::2]) * len(self.space.activations),))
+
+    def _rows(self, arch: Array) -> Array:
+        count = len(self.space.activations)
+        edges = np.cumsum([0, *self.space.sizes[1:-1:2]]) + arch[1::2]
+        return edges * count + jnp.minimum(arch[::2], count - 1)
+
+    def extract(self, supernet: Parameters, arch: Array) -> Parameters:
+        cell = supernet["cell"]
+        return supernet | {"cell": {"input": cell["input"][arch[0]], "nodes": cell["nodes"][self._rows(arch)]}}
+
+    def used(self, arch: Array) -> Parameters:
+        count = len(self.space.activations)
+        read = (jnp.arange(sum(self.space.sizes[1::2]) * count)[:, None] == self._rows(arch)[None]) & (arch[None, ::2] < count)
+        return {"cell": {"input": (jnp.arange(count) == arch[0])[:, None, None], "nodes": read.any(axis=1)[:, None, None]}}
+
+    def costs(self, arch: Any) -> Costs:
+        nodes = (arch[::2] < len(self.space.activations)).sum()
+        nodes = nodes.astype(jnp.float32) if isinstance(arch, Array) else int(nodes)
+        macs = (1 + nodes) * 2 * self.hidden**2 + self.vocabulary * self.hidden
+        return Costs(macs + self.vocabulary, macs)
+
+    def _wiring(self, arch: Array) -> recurrent_cell.Wiring:
+        names, leaves = (*self.space.activations, "missing"), self.space.structure(arch)[2]
+        squash = jnp.asarray([{"tanh": 1.0, "sigmoid": 0.5}.get(name, 0.0) for name in names])
+        rectify = jnp.asarray([name == "relu" for name in names])
+        return recurrent_cell.Wiring(arch[1::2] + 1, squash[arch[::2]], rectify[arch[::2]], leaves / leaves.sum())
+
+    def apply(
+        self, weights: Parameters, arch: Array, tokens: Array, hidden: Array, masks: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The (time, batch, vocabulary) logits after each of the (time, batch) tokens, and the last hidden state.
+
+        `masks` are (3, batch, hidden) dropout factors on the input, the hidden state and the output.
+        """
+        on_input, on_hidden, on_output = jnp.ones((3, *hidden.shape)) if masks is None else masks
+        words, cell = weights["words"], weights["cell"]
+        driven = (words["embedding"][tokens] * on_input[None]) @ cell["input"]
+        outputs = recurrent_cell.run(self.shared, cell["nodes"], driven, hidden, on_hidden, self._wiring(jnp.asarray(arch)))
+        return (outputs * on_output[None]) @ words["embedding"].T + words["offset"][None, None], outputs[-1]

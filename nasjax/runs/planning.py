@@ -1,0 +1,78 @@
+"""Turning a time limit into step counts, once."""
+
+import math
+import time
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from nasjax.data.text import Text
+from nasjax.runs.assembly import Assembly
+from nasjax.runs.compilation import compiled
+from nasjax.runs.config import Config, updated
+from nasjax.runs.training import Job, start
+from nasjax.runs.windows import Windows
+
+_CELLS, _SECONDS_A_CELL = 4, 0.4
+#: What compiling and running a surrogate takes, and how much slower a step is in a supernet than alone.
+_SURROGATE_SECONDS, _SHARING_OVERHEAD = 15.0, 1.15
+_LEAST_SCALE, _LEAST_VALIDATION, _LATENESS = 0.02, 256, 1.15
+
+
+def _measure(parts: Assembly) -> tuple[float, float, float]:
+    """The seconds to compile the final training, which is needed anyway; for one step; and for one validation."""
+    trainer, data, began = parts.final, Windows(parts.data)[0], time.monotonic()
+    advance, validate = compiled(trainer.advance_alone, donate=True), compiled(trainer.validate)
+    cells = np.asarray(jax.jit(jax.vmap(parts.feasible.sample))(jax.random.split(jax.random.key(0), _CELLS)))[:, None]
+
+    def timed(cell: np.ndarray, steps: int) -> tuple[float, object]:
+        training, began = jax.block_until_ready(start(trainer, Job(cell, jax.random.key(0), steps))), time.monotonic()
+        training = jax.block_until_ready(advance(training, cell, data, np.int32(steps)))
+        return (time.monotonic() - began) / steps, training.state.weights
+
+    weights = timed(cells[0], 1)[1]
+    jax.block_until_ready(validate(weights, cells[0], data))
+    warm = time.monotonic()
+    jax.block_until_ready(validate(weights, cells[0], data))
+    validation = time.monotonic() - warm
+    steps = int(_agreed(math.ceil(_SECONDS_A_CELL / timed(cells[0], 1)[0]))[0])
+    return warm - began - validation, float(np.mean([timed(cell, steps)[0] for cell in cells])), validation
+
+
+def _agreed(*values: float) -> list[float]:
+    """The first process's values, on all."""
+    return multihost_utils.broadcast_one_to_all(np.array(values, np.float32)).tolist()
+
+
+def planned(parts: Assembly, seconds: float, began: float) -> Config:
+    """Scale the number of rounds and every training's length, so that the run ends `seconds` after `began`."""
+    config, search, final = parts.config, parts.searching, parts.final
+    compiling, step, validation, spent = _agreed(*_measure(parts), time.monotonic() - began)
+    latent, shared = config.searcher == "e2nas", config.evaluator == "shared"
+    arch = np.zeros(len(parts.space.sizes), np.int32)
+    ratio = search.task.network.costs(arch).macs / final.task.network.costs(arch).macs
+    search_step = step * ratio * search.task.examples / final.task.examples * config.search.lanes
+    if latent or shared:
+        search_step *= _SHARING_OVERHEAD * (4 if latent else 3 if config.sharing.complementation else 1)
+    available = len(parts.data.validation) if isinstance(parts.data, Text) else len(parts.data.validation.labels)
+    size = min(config.search.validation_size or available, available)
+    scoring = validation * ratio * size / min(config.final.validation_size or available, available)
+
+    cells = config.budget if latent else config.batch + shared * config.sharing.references
+    steps = search.recipe.steps + (cells * config.sharing.fine_tuning if shared and not latent else 0)
+    a_round = search_step * steps * (1 if shared or latent else cells / config.search.lanes) + cells * scoring
+    rounds = 1 if latent else math.ceil(config.budget / config.batch)
+    afterwards = final.recipe.steps * step * (config.train + config.confirm * config.confirm_share)
+    left = seconds - spent - compiling * (1 + latent) - _SURROGATE_SECONDS - (config.confirm + 3) * validation
+    scale = max(left / (rounds * a_round + afterwards), _LEAST_SCALE)
+    rounds = 1 if latent else max(1, round(rounds * math.sqrt(scale)))
+    scale = max(left / (rounds * a_round + afterwards), _LEAST_SCALE)
+    plan = {
+        "search_steps": math.ceil(scale * search.recipe.steps),
+        "fine_tuning": math.ceil(scale * config.sharing.fine_tuning),
+        "validation_size": min(max(math.ceil(scale * size), _LEAST_VALIDATION), available),
+        "final_steps": math.ceil(scale * final.recipe.steps),
+        "search_seconds": round(max(_LATENESS * seconds - scale * afterwards, 1), 1),
+    }
+    return updated(config, {"plan": plan, "budget": config.budget if latent else rounds * config.batch})

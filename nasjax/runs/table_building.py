@@ -1,0 +1,91 @@
+"""Training a sample of cells alone, to make a table."""
+
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from nasjax.errors import InputError
+from nasjax.runs.assembly import Assembly
+from nasjax.runs.config import Config
+from nasjax.runs.pipeline import open_session
+from nasjax.runs.training import Job, train_each
+from nasjax.runs.writing import Row, write_csv
+from nasjax.spaces import Recurrent, Space
+from nasjax.spaces.space import map_now
+
+_BLOCK, _PATIENCE = 1024, 20
+
+
+def sample_distinct(space: Space, seed: int, count: int) -> np.ndarray:
+    """Cells of which no two are equivalent. A larger count only adds to them. Fewer if the space has no more."""
+    rows = space.enumerate()
+    if rows is not None:
+        return rows[np.random.default_rng(seed).permutation(len(rows))[:count]]
+
+    def draw(number: jax.Array) -> tuple[jax.Array, jax.Array]:
+        arch = space.sample(jax.random.fold_in(jax.random.key(seed), number))
+        return space.canonical(arch), space.allows(arch)
+
+    archs, allowed = map_now(draw, np.arange(_BLOCK + _PATIENCE * count))
+    return archs[allowed][np.sort(np.unique(archs[allowed], axis=0, return_index=True)[1])[:count]]
+
+
+def _cells(parts: Assembly) -> np.ndarray:
+    config, space = parts.config, parts.space
+    shares = config.cell.size_shares
+    if shares is None or not isinstance(space, Recurrent):
+        return sample_distinct(parts.feasible, config.seed, config.budget)
+    sizes = range(space.fewest_nodes or space.nodes, space.nodes + 1)
+    if len(shares) != len(sizes) or not all(share > 0 for share in shares) or parts.feasible is not space:
+        raise InputError(f"cell.size_shares needs a positive share for each of {len(sizes)} sizes, and no limit on cost.")
+    # Interleaved, so that every prefix and every shard has the sizes in proportion.
+    placed = []
+    for size, share in zip(sizes, shares, strict=True):
+        own = Recurrent(size, activations=space.activations)
+        archs = sample_distinct(own, config.seed, int(config.budget * share / sum(shares)) + 2)
+        placed += [((index + 0.5) / share, own.format(arch)) for index, arch in enumerate(archs)]
+    return np.array([space.parse(text) for _, text in sorted(placed)[: config.budget]])
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"A shard reads 1/4 to 4/4, for four machines, not {text!r}.")
+    return int(match[1]), int(match[2])
+
+
+def build(config: Config, out: Path, progress: bool = False) -> list[Row]:
+    """Write `table.csv` in `out`, after each cell. Each cell is trained `repeats` times, with seeds common to all."""
+    number, shards = _shard(config.shard)
+    parts = Assembly.load(config)
+    trainer, lanes, repeats = parts.final, config.final.lanes, config.repeats
+    cells = _cells(parts)[number - 1 :: shards]
+    if not len(cells):
+        raise InputError(f"Shard {config.shard} has no cell. Use fewer shards, or a larger budget.")
+    measure = "val_perplexity" if trainer.task.minimize else "val_accuracy"
+    keys = [jax.random.fold_in(jax.random.key(config.seed), 100 + repeat) for repeat in range(repeats)]
+    groups = [cells[np.minimum(first + np.arange(lanes), len(cells) - 1)] for first in range(0, len(cells), lanes)]
+    jobs = [Job(group, key, parts.final_steps) for group in groups for key in keys]
+
+    def rows(results: list[list[Row]]) -> list[Row]:
+        table = []
+        for index, arch in enumerate(cells[: len(results) // repeats * lanes]):
+            runs = [results[index // lanes * repeats + repeat][index % lanes] for repeat in range(repeats)]
+            score, loss, seconds = (float(f"{np.mean([run[name] for run in runs]):.7g}") for name in ("score", "loss", "seconds"))
+            each = {f"{measure}_{repeat}": run["score"] for repeat, run in enumerate(runs)} if repeats > 1 else {}
+            costs = trainer.task.network.costs(arch)._asdict()
+            table.append({"arch": parts.space.format(arch), **costs, measure: score, **each, "val_loss": loss, "seconds": seconds})
+        return table
+
+    with open_session(parts.config, parts.data, out, progress) as session:
+
+        def publish(results: list[list[Row]]) -> None:
+            session.write("table.csv", write_csv, rows(results), ["arch"])
+
+        # A short last group is filled up, so with lanes a larger budget cannot resume from it.
+        name = "table" if len(cells) % lanes == 0 else f"table-{len(cells)}"
+        results, _ = train_each(session, name, "Training cells", trainer, jobs, parts.data, publish)
+        publish(results)
+    return rows(results)

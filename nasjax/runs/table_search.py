@@ -1,0 +1,61 @@
+"""From a configuration to a search of a table."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jax import Array
+
+from nasjax import evaluators
+from nasjax.data.tables import Table, load_table
+from nasjax.errors import InputError
+from nasjax.runs.assembly import absolute, make_searcher, with_searcher_defaults
+from nasjax.runs.config import Config, updated
+from nasjax.runs.loop import with_cost
+from nasjax.search import Search, compose
+
+#: The columns that may hold a cost, with their units.
+_COLUMNS = {
+    "params": {"params": 1, "parameters": 1, "trainable_parameters": 1, "params_m": 10**6},
+    "macs": {"macs": 1, "macs_m": 10**6, "flops_m": 10**6},
+}
+
+
+def _column(table: Table, cost: str) -> tuple[str, int]:
+    for name, unit in _COLUMNS.get(cost, {cost: 1}).items():
+        if name in table.cells or cost not in _COLUMNS:
+            return name, unit
+    raise InputError(f"{table.source} has no column {' or '.join(_COLUMNS[cost])}. Name another with --limit COLUMN=VALUE.")
+
+
+def _limits(config: Config, table: Table) -> dict[str, float]:
+    limits = {}
+    for cost, most in (("params", config.max_params), ("macs", config.max_macs)):
+        if most is not None:
+            name, unit = _column(table, cost)
+            limits[name] = most / unit
+    for text in config.limits:
+        name, _, value = text.rpartition("=")
+        try:
+            limits[name.rstrip("< ")] = min(float(value), limits.get(name, np.inf))
+        except ValueError:
+            raise InputError(f"A limit reads COLUMN=NUMBER, not {text!r}.") from None
+    return limits
+
+
+def assemble(config: Config, table: Table | None = None) -> tuple[Config, Search, np.ndarray]:
+    """The complete configuration, the search, and its data."""
+    if config.searcher == "e2nas" or config.proposal.encoder == "vae":
+        raise InputError("e2nas and its VAE need --data. On a table, use another searcher.")
+    config = updated(with_searcher_defaults(config), {"table": absolute(config.table)})
+    table = table or load_table(config.table or "", config.space)
+    if config.metric is None:
+        raise InputError(f"Say which column to search with --metric: {', '.join(table.cells)}.")
+    scores, space = table.column(config.metric), table.within(_limits(config, table))
+    cost: Callable[[Array], Array] | None = table.cost(_column(table, config.pareto)[0]) if config.pareto else None
+    evaluator = with_cost(evaluators.table(table, minimize=config.minimize), cost)
+    return config, compose(make_searcher(config, space, cost), evaluator), scores
+
+
+def identity(search: Search) -> np.ndarray:
+    """What, beside the scores, tells one table from another: its rows, and those within the limits."""
+    return np.array([repr(search.evaluator.space), repr(search.searcher.space)])

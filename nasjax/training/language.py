@@ -1,0 +1,95 @@
+"""Language modelling by truncated backpropagation through time."""
+
+import dataclasses
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from nasjax.data.text import Text
+from nasjax.errors import InputError, require_fraction, require_positive
+from nasjax.networks.lowering import Context
+from nasjax.networks.network import Parameters
+from nasjax.networks.recurrent import RecurrentNetwork
+from nasjax.training.task import Measured, cross_entropy
+
+
+class TextBatch(NamedTuple):
+    """(batch, length) tokens and those that follow them, and optional (batch, 3, hidden) dropout factors."""
+
+    tokens: Array
+    targets: Array
+    masks: Array | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class LanguageModelling:
+    """Predict the next word of `Text`. Each row of a batch reads on from where it stopped, with its hidden state.
+
+    Attributes:
+        length: The tokens that a gradient goes back through.
+        dropout: On the input, the hidden state and the output, with one mask for a whole sequence.
+        validation_size: Score on at most this many tokens. None is all.
+    """
+
+    network: RecurrentNetwork
+    _: dataclasses.KW_ONLY
+    batch_size: int = 32
+    length: int = 35
+    dropout: float = 0.4
+    validation_size: int | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(batch_size=self.batch_size, length=self.length, validation_size=self.validation_size)
+        require_fraction(dropout=self.dropout)
+
+    @property
+    def minimize(self) -> bool:
+        return True
+
+    @property
+    def examples(self) -> int:
+        return self.batch_size * self.length
+
+    def sharing(self) -> Self:
+        return dataclasses.replace(self, network=self.network.sharing())
+
+    def initial_carry(self) -> Array:
+        return jnp.zeros((self.batch_size, self.network.hidden))
+
+    def batch(self, data: Text, key: Array, step: Array, steps: Array) -> TextBatch:
+        if len(data.words) != self.network.vocabulary:
+            raise InputError(f"The text has {len(data.words)} words but the network {self.network.vocabulary}.")
+        count = len(data.train)
+        starts = jnp.arange(self.batch_size) * max(count // self.batch_size, 1)
+        starts += step % -(-count // self.length) * self.length
+        window = jnp.asarray(data.train)[(starts[:, None] + jnp.arange(self.length + 1)[None]) % count]
+        draws = jax.random.uniform(jax.random.fold_in(key, step), (self.batch_size, 3, self.network.hidden))
+        return TextBatch(window[:, :-1], window[:, 1:], (draws >= self.dropout) / (1 - self.dropout))
+
+    def _losses(self, weights: Parameters, arch: Array, hidden: Array, batch: TextBatch) -> tuple[Array, Array]:
+        masks = None if batch.masks is None else batch.masks.swapaxes(0, 1)
+        logits, hidden = self.network.apply(weights, arch, batch.tokens.T, hidden, masks)
+        return cross_entropy(logits, batch.targets.T), hidden
+
+    def loss(self, weights: Parameters, arch: Array, carry: Array, batch: TextBatch, context: Context) -> tuple[Array, Array]:
+        losses, hidden = self._losses(weights, arch, carry, batch)
+        return losses.mean(), hidden
+
+    def validation_batches(self, data: Text) -> TextBatch:
+        """Every token but the first is a target once. Target -1 is not scored."""
+        stream = jnp.asarray(data.validation)[: self.validation_size and self.validation_size + 1]
+        padded = jnp.pad(stream, (0, -(len(stream) - 1) % self.examples), constant_values=-1)
+        tokens, targets = (x.reshape(self.batch_size, -1, self.length).swapaxes(0, 1) for x in (padded[:-1], padded[1:]))
+        return TextBatch(jnp.maximum(tokens, 0), targets)
+
+    def validate(self, weights: Parameters, arch: Array, batches: TextBatch, context: Context) -> Measured:
+        def read(hidden: Array, batch: TextBatch) -> tuple[Array, Array]:
+            losses, hidden = self._losses(weights, arch, hidden, batch)
+            scored = batch.targets.T >= 0
+            return hidden, jnp.stack([jnp.where(scored, losses, 0).sum(), scored.sum()])
+
+        _, sums = lax.scan(read, jnp.zeros((batches.tokens.shape[1], self.network.hidden)), batches)
+        loss, count = context.total(sums.sum(axis=0))
+        return Measured(jnp.exp(loss / count), loss / count, {})
