@@ -1,0 +1,45 @@
+"""Neural architecture search as pure JAX functions.
+
+The public API is the names below and those in each listed package's `__all__`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nasjax import data, e2nas, evaluators, export, networks, report, searchers, spaces, surrogates, training
+    from nasjax.errors import InputError
+    from nasjax.runs.loop import run
+    from nasjax.runs.model import Model, load_model
+    from nasjax.runs.result import Result
+    from nasjax.runs.training import train
+    from nasjax.runs.vae_training import load_vae
+    from nasjax.search import compose
+
+__version__ = "0.1.0"
+__all__ = [
+    *("InputError", "Model", "Result", "compose", "load_model", "load_vae", "run", "train"),
+    *("data", "e2nas", "evaluators", "export", "networks", "report", "searchers", "spaces", "surrogates", "training"),
+]
+_HOMES = {
+    "InputError": "errors",
+    "Model": "runs.model",
+    "Result": "runs.result",
+    "compose": "search",
+    "load_model": "runs.model",
+    "load_vae": "runs.vae_training",
+    "run": "runs.loop",
+    "train": "runs.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that `nasjax --help` does not wait for JAX."""
+    if name not in __all__:
+        raise AttributeError(f"module 'nasjax' has no attribute {name!r}")
+    module = importlib.import_module(f"nasjax.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return __all__

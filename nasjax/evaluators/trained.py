@@ -53,8 +53,7 @@ def _measure(trainer: Trainer, weights: Parameters, archs: Array, failed: Array,
 
 def _evaluator(trainer: Trainer, deployed: Any, settings: dict[str, Any], **parts: Any) -> Evaluator:
     task, recipe = trainer.task, trainer.recipe
-    own_optimiser = {} if isinstance(recipe.method, str) else {"method": "given"}
-    settings |= {"task": repr(task), "recipe": vars(recipe) | own_optimiser, "precision": trainer.lowering.precision}
+    settings |= {"task": repr(task), "recipe": recipe.settings, "precision": trainer.lowering.precision}
     return Evaluator(
         settings=settings,
         describe=lambda arch, data: (deployed or task.network).costs(np.asarray(arch))._asdict(),

@@ -136,6 +136,11 @@ class ImageNetwork(abc.ABC):
     def features(self) -> int:
         """The channels that reach a head."""
 
+    @property
+    @abc.abstractmethod
+    def slot_positions(self) -> np.ndarray:
+        """(cells, slots, positions): the positions of an architecture that decide each slot."""
+
     @abc.abstractmethod
     def choices(self, arch: Any, stage: Stage) -> Choices:
         """NumPy arrays for a NumPy architecture, and JAX arrays for a JAX one."""

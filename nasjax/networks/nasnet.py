@@ -82,6 +82,11 @@ class NASNetNetwork(ImageNetwork):
             older, newer, size = BLOCKS * width if cells > 1 else newer, BLOCKS * width, stage.size
         return fixed
 
+    @property
+    def slot_positions(self) -> np.ndarray:
+        choices = [self.choices(np.arange(len(self.space.sizes)), stage) for stage in self.stages]
+        return np.concatenate([np.stack([each.operation, each.source], axis=-1) for each in choices])
+
     def choices(self, arch: Any, stage: Stage) -> Choices:
         xp = array_module(arch)
         pairs = xp.reshape(arch, (-1, SLOTS, 2))

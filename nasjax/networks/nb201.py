@@ -58,6 +58,10 @@ class NB201Network(ImageNetwork):
             fixed[f"{stage.name}_shortcut"] = Fixed(width, (width, width // 2), stage.size, norm=None)
         return fixed | {"last": Fixed(self.features, None, self.stages[-1].size)}
 
+    @property
+    def slot_positions(self) -> np.ndarray:
+        return np.broadcast_to(np.arange(len(SOURCES)), self.gate_shape)[..., None]
+
     def choices(self, arch: Any, stage: Stage) -> Choices:
         xp, shape = array_module(arch), (stage.cells, stage.slots)
         return Choices(*(xp.broadcast_to(row, shape) for row in (arch, SOURCES, np.arange(stage.slots), False)))

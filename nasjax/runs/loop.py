@@ -1,6 +1,5 @@
 """The host loop over a search."""
 
-import contextlib
 import math
 import os
 import time
@@ -15,11 +14,10 @@ from jax import Array
 from nasjax.e2nas.search import LatentSearch
 from nasjax.errors import InputError, require_positive
 from nasjax.evaluators.evaluator import Evaluator
-from nasjax.runs import folder
 from nasjax.runs.compilation import compiled
 from nasjax.runs.latent_loop import check_scorings, run_latent
 from nasjax.runs.result import TRIAL_COLUMNS, Result, Trial
-from nasjax.runs.session import CHECKPOINT_SECONDS, Session, Stage
+from nasjax.runs.session import CHECKPOINT_SECONDS, Session, Stage, open_for, typed
 from nasjax.runs.windows import Windows
 from nasjax.runs.writing import Row, shortest, write_csv, write_json
 from nasjax.search import Info, Search, SearchState
@@ -47,17 +45,14 @@ def run(
         time_limit: Stop after this many seconds, with what has been found.
     """
     require_positive(time_limit=time_limit)
-    key = key if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+    key = typed(key)
     if isinstance(search, Search):
         check_budget(search, budget)
         settings: dict[str, Any] = {"budget": budget, "searcher": search.searcher.settings, "evaluator": search.evaluator.settings}
     else:
         settings = {"searcher": search.settings, "scorings": check_scorings(search, budget)}
-    with contextlib.ExitStack() as stack:
-        session = Session(None, progress, checkpoint_seconds, time_limit and time.monotonic() + time_limit)
-        if directory is not None:
-            identity = {"key": jax.random.key_data(key).tolist(), "data_fingerprint": folder.fingerprint(data)}
-            session.directory = stack.enter_context(folder.claim(directory, identity | settings))
+    options = {"checkpoint_seconds": checkpoint_seconds, "deadline": time_limit and time.monotonic() + time_limit}
+    with open_for(directory, settings, key, data, progress=progress, **options) as session:
         if isinstance(search, Search):
             return run_rounds(session, search, data, key, budget or 0)
         return run_latent(session, search, data, key, settings["scorings"])

@@ -18,7 +18,6 @@ from nasjax.runs.assembly import Assembly, make_searcher
 from nasjax.runs.config import Config, Plan, updated
 from nasjax.runs.latent_loop import check_scorings, run_latent
 from nasjax.runs.loop import check_budget, run_rounds, with_cost
-from nasjax.runs.model import Model
 from nasjax.runs.result import Result
 from nasjax.runs.session import Session
 from nasjax.runs.training import Job, digest, train_each, train_final
@@ -143,7 +142,7 @@ def _deploy(session: Session, parts: Assembly, arch: str) -> Row:
     key, cell = jax.random.fold_in(jax.random.key(parts.config.seed), _FINAL), parts.space.parse(arch)
     model = train_final(session, parts.final, cell, parts.data, key, parts.final_steps)
     if math.isfinite(model.validation_score):
-        session.write("model.npz", lambda path: Model.save(model, path))
+        session.write("model.npz", model.save)
     measure = "perplexity" if parts.final.task.minimize else "accuracy"
     scores = {f"validation_{measure}": model.validation_score, f"test_{measure}": model.test_score}
     return model.network.costs(cell)._asdict() | scores

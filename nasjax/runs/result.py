@@ -1,10 +1,14 @@
 """What a search found."""
 
 import dataclasses
+import json
 import math
+from pathlib import Path
 from typing import Any
 
-from nasjax.runs.folder import FORMAT
+from nasjax.data.files import read_text
+from nasjax.errors import InputError
+from nasjax.runs.folder import FORMAT, check_format
 from nasjax.runs.writing import Row
 
 TRIAL_COLUMNS = ("trial", "round", "arch", "score", "status")
@@ -70,3 +74,15 @@ class Result:
         summary = {"format": FORMAT, "stopped": self.stopped, "trials": len(self.trials), "minimize": self.minimize}
         front = {"front": [trial.as_row() for trial in self.front]} if self.front else {}
         return summary | {"best": self.best and self.best.as_row()} | front
+
+
+def read_summary(directory: Path) -> dict[str, Any]:
+    """A folder's `result.json`. Empty before the first round has ended."""
+    path = directory / "result.json"
+    try:
+        summary = json.loads(read_text(path, "bytes in a table")) if path.exists() else {"format": FORMAT}
+        version = summary["format"]
+    except (KeyError, TypeError, json.JSONDecodeError):
+        raise InputError(f"{path} is damaged. Write it again with: nasjax resume {directory}") from None
+    check_format(version, path)
+    return summary

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import signal
 import threading
 import time
@@ -15,7 +16,7 @@ from jax.experimental import multihost_utils
 
 from nasjax.runs.checkpoints import Checkpoints
 from nasjax.runs.compilation import compiled
-from nasjax.runs.folder import is_writer
+from nasjax.runs.folder import claim, fingerprint, is_writer
 from nasjax.runs.progress import Bar
 from nasjax.training.devices import place
 
@@ -99,6 +100,24 @@ class Stage:
             self.save(state, record)
         if number:
             raise Interrupted(number)
+
+
+def typed(key: jax.Array) -> jax.Array:
+    """Keys from `jax.random.PRNGKey` work too."""
+    return key if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+
+
+@contextlib.contextmanager
+def open_for(
+    directory: str | os.PathLike[str] | None, settings: dict[str, Any], key: jax.Array, data: Any, **options: Any
+) -> Iterator[Session]:
+    """The session of a call from Python, with its folder claimed if it has one."""
+    if directory is None:
+        yield Session(**options)
+        return
+    identity = {"key": jax.random.key_data(key).tolist(), "data_fingerprint": fingerprint(data)}
+    with claim(directory, identity | settings) as path:
+        yield Session(path, **options)
 
 
 def _agree(*values: int) -> list[int]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import time
 import zlib
 from collections.abc import Callable, Sequence
@@ -13,12 +14,15 @@ from jax import Array
 
 from nasjax.data.images import Images, Split
 from nasjax.data.text import Text
+from nasjax.networks.lowering import Lowering
 from nasjax.runs.compilation import compiled
 from nasjax.runs.model import Model
-from nasjax.runs.session import Session
+from nasjax.runs.session import Session, open_for, typed
 from nasjax.runs.windows import Windows
 from nasjax.runs.writing import Row, shortest
 from nasjax.training.devices import place
+from nasjax.training.recipe import Recipe
+from nasjax.training.task import Task
 from nasjax.training.trainer import Trainer, Training
 
 
@@ -98,3 +102,27 @@ def train_final(session: Session, trainer: Trainer, arch: np.ndarray, data: Imag
         test = float(correct) / total
     weights, statistics = jax.tree.map(lambda leaf: np.asarray(leaf)[0], (weights, measured.statistics))
     return Model.of(trainer.task.network, arch, weights, statistics, data, results[0][0]["score"], test)
+
+
+def train(
+    task: Task,
+    recipe: Recipe,
+    arch: Any,
+    data: Images | Text,
+    *,
+    key: Array,
+    directory: str | os.PathLike[str] | None = None,
+    lowering: Lowering | None = None,
+    progress: bool = False,
+) -> Model:
+    """Train one architecture, given as an array or in its space's notation, and test it.
+
+    With a `directory` it is checkpointed, the same call resumes it, and `model.npz` is written there.
+    """
+    space, trainer = task.network.space, Trainer(task, recipe, lowering or Lowering())
+    cell = space.parse(arch if isinstance(arch, str) else space.format(arch))
+    settings = {"arch": space.format(cell), "task": repr(task), "recipe": recipe.settings, "precision": trainer.lowering.precision}
+    with open_for(directory, settings, key, data, progress=progress) as session:
+        model = train_final(session, trainer, cell, data, typed(key), recipe.steps)
+        session.write("model.npz", model.save)
+    return model

@@ -40,6 +40,11 @@ class Recipe:
         if isinstance(self.method, str) and self.method not in METHODS:
             raise unknown("optimiser", self.method, METHODS)
 
+    @property
+    def settings(self) -> dict[str, object]:
+        """For a run's `config.toml`."""
+        return vars(self) | ({} if isinstance(self.method, str) else {"method": "given"})
+
     def optimiser(self, steps: Array | int | None = None) -> optax.GradientTransformation:
         """`steps` may be traced, so that trainings of any length share one compilation."""
         if not isinstance(self.method, str):

@@ -1,0 +1,214 @@
+"""The flags of each command. Nothing here imports JAX."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+from tyro.conf import Positional, UseAppendAction
+
+flags = dataclasses.dataclass(frozen=True, kw_only=True)
+
+
+@flags
+class Common:
+    out: Path | None = None
+    """The folder for the run. The same command resumes it."""
+    seed: int | None = None
+    """Decides every random draw. By default 0."""
+    config: Path | None = None
+    """A TOML file of settings, such as a run's config.toml. Flags override it."""
+    set: Annotated[UseAppendAction[list[str]], tyro.conf.arg(metavar="KEY=VALUE")] = dataclasses.field(default_factory=list)
+    """Any setting of config.toml, such as final.steps=2000. May be repeated."""
+
+
+@flags
+class Limits:
+    max_params: float | None = None
+    """Try only cells whose deployed network has at most this many parameters."""
+    max_macs: float | None = None
+    """Likewise for multiply-adds."""
+
+
+@flags
+class OnData:
+    data: str | None = None
+    """A folder of class folders, an .npz, an IDX folder, a CIFAR archive or text; or digits, cifar10, cifar100, fashion-mnist or ptb."""
+    preset: str | None = None
+    """quick (the default on the digits), small (on other data), paper, or lstm-12k."""
+    size: str | None = None
+    """Resize the images, such as 32 or 32x48."""
+    channels: int | None = None
+    """The width of an image network."""
+    cells: int | None = None
+    """The depth of an image network."""
+    flip: bool = False
+    """Mirror training images at random."""
+    no_flip: bool = False
+    """Never mirror them."""
+    precision: str | None = None
+    """float32 or bfloat16."""
+
+
+@flags
+class OnTable:
+    table: str | None = None
+    """A CSV with an arch column, or the embedded lstm-small."""
+    metric: str | None = None
+    """The table's column to search."""
+    minimize: bool = False
+    """Lower values of the metric are better."""
+    limit: Annotated[UseAppendAction[list[str]], tyro.conf.arg(metavar="COLUMN=MOST")] = dataclasses.field(default_factory=list)
+    """Try only the rows within this limit. May be repeated."""
+    space: str | None = None
+    """nasnet, nb201 or recurrent. A table's is recognised, and may also be nb101 or choices."""
+    budget: int | None = None
+    """How many distinct architectures to evaluate."""
+    batch: int | None = None
+    """How many in a round."""
+
+
+@flags
+class Search(Limits, OnTable, OnData, Common):
+    """Search data or a table. With neither, the embedded handwritten digits."""
+
+    searcher: str | None = None
+    """bonas-plus (the default), bonas, e2nas, local, evolution or random."""
+    evaluator: str | None = None
+    """shared weights (the default), or a short training of each cell alone."""
+    pareto: str | None = None
+    """Search for the front of score against this cost: params, macs, or a table's column."""
+    confirm: int | None = None
+    """Train this many of the best alone, and choose among them."""
+    time_limit: str | None = None
+    """Plan to end in about this long, such as 300, 5m or 2h."""
+    no_train: bool = False
+    """Stop before the winner is trained."""
+    gamma: float | None = None
+    """E2NAS: a constant weight of novelty, instead of the schedule."""
+    b: float | None = None
+    """E2NAS: the steepness of that schedule."""
+    epsilon: float | None = None
+    """E2NAS: the weight of complementation."""
+    vae: str | None = None
+    """E2NAS: reuse the VAE of this run."""
+
+
+@flags
+class Resume:
+    """Carry on a run from its last checkpoint."""
+
+    folder: Positional[Path]
+    """The run's folder."""
+    budget: int | None = None
+    """A larger budget."""
+    data: str | None = None
+    """Where the data or the table is, if it has moved."""
+
+
+@flags
+class Compare(Limits, OnTable, Common):
+    """Run searchers side by side on a table."""
+
+    searchers: str = "bonas-plus,local,evolution,random"
+    """Names joined by commas."""
+    seeds: int = 20
+    """Runs of each."""
+
+
+@flags
+class Describe:
+    """Count a cell's parameters and multiply-adds. The sizes default to the published ones."""
+
+    arch: Positional[str]
+    """In any space's notation."""
+    channels: int | None = None
+    """By default 36, or 16 for nb201. The hidden size of a recurrent cell, by default 850."""
+    cells: int | None = None
+    """By default 20, or 5 in each stage for nb201."""
+    classes: int | None = None
+    """By default 10. The vocabulary of a recurrent cell, by default 10,000."""
+    input: str = "32x32x3"
+    """Height, width and channels."""
+    stem_stride: int = 1
+    """The stride of the first convolution."""
+    json: bool = False
+    """Print JSON."""
+
+
+@flags
+class Train(OnData, Common):
+    """Train a search's winner again, or any cell, and test it."""
+
+    folder: Positional[Path | None] = None
+    """A search's folder."""
+    arch: str | None = None
+    """A cell, in its space's notation."""
+    space: str | None = None
+    """By default recognised from the notation."""
+
+
+@flags
+class Predict:
+    """Classify images with a trained model, as CSV."""
+
+    folder: Positional[Path]
+    """The run's folder, or a model.npz."""
+    images: Positional[list[Path]]
+    """Image files, folders of them, or an .npy or .npz of images."""
+
+
+@flags
+class Export:
+    """Write a trained image model as ONNX."""
+
+    folder: Positional[Path]
+    """The run's folder, or a model.npz."""
+    out: Path | None = None
+    """By default model.onnx in the run's folder."""
+
+
+@flags
+class Report:
+    """Write report.html in a run's folder, also while it runs."""
+
+    folder: Positional[Path]
+    """The run's folder."""
+
+
+@flags
+class TableImport:
+    """Convert the official NATS-Bench archive or NAS-Bench-101 TFRecord to a table."""
+
+    source: Positional[Path]
+    """The .tar, its unpacked folder, or the .tfrecord."""
+    out: Path
+    """The .csv or .csv.gz to write."""
+
+
+@flags
+class TableBuild(Limits, OnData, Common):
+    """Train a sample of cells alone, and write table.csv."""
+
+    space: str | None = None
+    """nasnet, nb201 or recurrent."""
+    budget: int | None = None
+    """How many cells."""
+    repeats: int | None = None
+    """Seeds for each cell."""
+    shard: str | None = None
+    """Train a part, such as 2/4, and join the parts' tables with cat."""
+
+
+COMMANDS = {
+    "search": Search,
+    "resume": Resume,
+    "compare": Compare,
+    "describe": Describe,
+    "train": Train,
+    "predict": Predict,
+    "export": Export,
+    "report": Report,
+    "table import": TableImport,
+    "table build": TableBuild,
+}

@@ -1,0 +1,170 @@
+"""E2NAS: one supernet, and gradient steps on a code that the VAE decodes to the cell to train."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.sharding import PartitionSpec as Spec
+
+from nasjax.data.images import Images
+from nasjax.e2nas.complement import complementation
+from nasjax.e2nas.novelty import Archive, gamma_schedule, novelty
+from nasjax.e2nas.vae import GraphVAE
+from nasjax.errors import InputError, require_not_negative, require_positive
+from nasjax.networks.lowering import Context, Lowering
+from nasjax.networks.network import Parameters
+from nasjax.spaces.space import Space
+from nasjax.training.classification import ImageBatch
+from nasjax.training.devices import DATA, LANES
+from nasjax.training.lanes import Lanes
+from nasjax.training.recipe import Recipe
+from nasjax.training.steps import TrainState, supernet_step
+from nasjax.training.task import Measured, Task, cross_entropy
+from nasjax.training.trainer import Trainer
+
+
+class LatentState(NamedTuple):
+    """Attributes:
+    code: (size,) z, with the state of its optimiser in `moments`.
+    arch: The cell that the last step trained.
+    previous: The last cell before it that was another.
+    """
+
+    key: Array
+    step: Array
+    supernet: TrainState
+    vae: Parameters
+    code: Array
+    moments: Any
+    archive: Archive
+    arch: Array
+    previous: Array
+
+
+class LatentInfo(NamedTuple):
+    """Of one step. `pulls` are the (2, size) gradients in the code, of the validation loss and of the novelty."""
+
+    arch: Array
+    loss: Array
+    validation_loss: Array
+    novelty: Array
+    gamma: Array
+    pulls: Array
+
+
+class LatentSearch(NamedTuple):
+    """Attributes:
+    init: `init(key)` gives a state.
+    step: `step(state, data)` updates the weights and then the code, and gives the next state and a `LatentInfo`.
+    score: `score(state, data)` measures the current cell on the validation split, with the shared weights.
+    steps: How many steps the schedules span.
+    """
+
+    init: Callable[[Array], LatentState]
+    step: Callable[[LatentState, Images], tuple[LatentState, LatentInfo]]
+    score: Callable[[LatentState, Images], Measured]
+    steps: int
+    steps_per_dispatch: int
+    deployed: Any
+    settings: dict[str, Any]
+
+
+def latent_search(
+    task: Task,
+    recipe: Recipe,
+    vae: GraphVAE,
+    vae_weights: Parameters,
+    *,
+    gamma: float | None = None,
+    b: float = 10.0,
+    epsilon: float = 0.5,
+    rate: float = 0.1,
+    temperature: float = 4.0,
+    within: Space | None = None,
+    lowering: Lowering | None = None,
+    deployed: Any = None,
+) -> LatentSearch:
+    """Move the code down (1 - gamma) L_val - gamma N, and train its cell with the previous one and their complement.
+
+    Args:
+        gamma: A constant weight of novelty. By default it follows `gamma_schedule` with steepness `b`.
+        epsilon: The weight of the two replayed cells together. Zero turns complementation off.
+        rate: Of Adam, for the code.
+        temperature: Softens the decoder's probabilities, which would otherwise be too sure to have a gradient.
+        within: Decode only to this part of the space, such as `limit` gives.
+        deployed: The network whose costs are recorded, if it is not the task's.
+    """
+    require_positive(rate=rate, temperature=temperature)
+    require_not_negative(b=b)
+    if gamma is not None and not 0 <= gamma <= 1:
+        raise InputError(f"gamma must be from 0 to 1, not {gamma}.")
+    companions, lowering = complementation(task.network.space, epsilon), lowering or Lowering()
+    if vae.space.sizes != task.network.space.sizes:
+        raise InputError(f"The VAE is of {vae.space!r}, but the network of {task.network.space!r}.")
+    shared: Any = task.sharing()
+    network, lanes, width = shared.network, Lanes(shared, lowering), 3 if epsilon else 1
+    supernet, mover = supernet_step(shared, recipe.optimiser(), lowering=lowering), optax.adam(rate, 0.5, 0.999)
+    # Novelty grows without end away from the archive, where the decoder no longer changes its choices.
+    radius = math.sqrt(vae.size)
+
+    def init(key: Array) -> LatentState:
+        key, weights_key, code_key = jax.random.split(key, 3)
+        code, weights = jax.random.normal(code_key, (vae.size,)), jax.tree.map(jnp.asarray, vae_weights)
+        arch = vae.decode(weights, code, within).arch
+        start = supernet.init(weights_key, width)
+        return LatentState(key, jnp.int32(0), start, weights, code, mover.init(code), Archive.empty(vae.size), arch, arch + 0)
+
+    def gate_gradient(context: Context, batch: ImageBatch, weights: Parameters, arch: Array) -> Any:
+        def loss(gates: Array) -> Array:
+            output = network.apply(weights, arch, batch.images, gates=gates, lowering=context.lowering, data_axis=context.data_axis)
+            return cross_entropy(output.logits, batch.labels).mean()
+
+        return context.mean(jax.value_and_grad(loss)(jnp.ones(network.gate_shape)))
+
+    def step(state: LatentState, data: Images) -> tuple[LatentState, LatentInfo]:
+        train_key, validation_key, complement_key = jax.random.split(state.key, 3)
+        arch = vae.decode(state.vae, state.code, within).arch
+        previous = jnp.where((arch != state.arch).any(), state.arch, state.previous)
+        cells = companions(jax.random.fold_in(complement_key, state.step), previous[None], arch[None]) if epsilon else (arch[None], None)
+        trained, info = supernet.update(state.supernet, cells[0], shared.batch(data, train_key, state.step, recipe.steps), cells[1])
+
+        batch = shared.draw(data, data.validation, validation_key, state.step, recipe.steps)._replace(gates=None)
+        path = jax.vmap(network.extract, (None, 0))(trained.weights, arch[None])
+        specs = Spec(DATA), Spec(LANES), Spec(LANES)
+        (validation_loss,), (to_gates,) = lanes.map(gate_gradient, specs, Spec(LANES), batch, path, arch[None])
+        target = jax.nn.one_hot(arch, max(vae.space.sizes))
+
+        def probabilities(code: Array) -> Array:
+            return jax.nn.softmax(vae.logits(state.vae, code, arch) / temperature)
+
+        def through_gates(code: Array) -> Array:
+            """Straight through: a gate is 1, with the gradient of the probability of its slot's choices."""
+            return jnp.vdot(to_gates, (probabilities(code) * target).sum(axis=1)[network.slot_positions].prod(axis=-1))
+
+        def unusual(code: Array) -> tuple[Array, Array]:
+            return novelty(lambda code: probabilities(code).reshape(-1), code, target.reshape(-1), state.archive, vae.freedom)
+
+        (value, square), to_novelty = jax.value_and_grad(unusual, has_aux=True)(state.code)
+        pulls = jnp.nan_to_num(jnp.stack([jax.grad(through_gates)(state.code), to_novelty]), posinf=0, neginf=0)
+        weight = gamma_schedule(state.step, recipe.steps, b) if gamma is None else jnp.float32(gamma)
+        move, moments = mover.update((1 - weight) * pulls[0] - weight * pulls[1], state.moments)
+        code = (state.code + move) * jnp.minimum(1, radius / jnp.linalg.norm(state.code + move))
+        archive = state.archive.add(state.code, square)
+        moved = LatentState(state.key, state.step + 1, trained, state.vae, code, moments, archive, arch, previous)
+        return moved, LatentInfo(arch, info.losses[0], validation_loss, value, weight, pulls)
+
+    def score(state: LatentState, data: Images) -> Measured:
+        archs = state.arch[None]
+        measured = lanes.validate(jax.vmap(network.extract, (None, 0))(state.supernet.weights, archs), archs, data)
+        return jax.tree.map(lambda leaf: leaf[0], measured)
+
+    settings: dict[str, Any] = {"name": "e2nas", "task": repr(task), "recipe": recipe.settings}
+    settings |= {"gamma": gamma, "b": b, "epsilon": epsilon, "rate": rate, "temperature": temperature, "within": repr(within)}
+    settings["vae"] = float(sum(np.abs(leaf).sum(dtype=np.float64) for leaf in jax.device_get(jax.tree.leaves(vae_weights))))
+    count = Trainer(shared, recipe).steps_per_dispatch(width + 1)
+    return LatentSearch(init, step, score, recipe.steps, count, deployed or task.network, settings)
