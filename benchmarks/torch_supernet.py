@@ -17,7 +17,9 @@ def norm(channels: int, affine: bool) -> nn.Module:
 
 
 def relu_conv_norm(inputs: int, outputs: int, size: int, stride: int, affine: bool) -> nn.Module:
-    return nn.Sequential(nn.ReLU(), nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), norm(outputs, affine))
+    return nn.Sequential(
+        nn.ReLU(), nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), norm(outputs, affine)
+    )
 
 
 class FactorizedReduce(nn.Module):
@@ -35,7 +37,9 @@ class FactorizedReduce(nn.Module):
 def operation(name: str, width: int, stride: int, affine: bool, normalise_pools: bool) -> nn.Module:
     kind, size, dilation, repeats = OPERATIONS[name]
     if kind in (Kind.MAX_POOL, Kind.AVG_POOL):
-        pool = nn.MaxPool2d(3, stride, 1) if kind == Kind.MAX_POOL else nn.AvgPool2d(3, stride, 1, count_include_pad=False)
+        pool = (
+            nn.MaxPool2d(3, stride, 1) if kind == Kind.MAX_POOL else nn.AvgPool2d(3, stride, 1, count_include_pad=False)
+        )
         return nn.Sequential(pool, norm(width, False)) if normalise_pools else pool
     if kind == Kind.DENSE:
         return relu_conv_norm(width, width, size, stride, affine)
@@ -89,7 +93,9 @@ class Supernet(nn.Module):
             for cell, edge, choice in np.ndindex(stage.cells, stage.edges, len(network.operations)):
                 stride = 2 if stage.reduces and cell == 0 and sources[edge] < 2 else 1
                 name, pools = network.operation_names[choice], self.is_nasnet and network.shared
-                self.layers[f"{stage.name}/{cell}/{edge}/{choice}"] = operation(name, stage.channels, stride, self.affine, pools)
+                self.layers[f"{stage.name}/{cell}/{edge}/{choice}"] = operation(
+                    name, stage.channels, stride, self.affine, pools
+                )
 
     def _add_projections(self) -> None:
         older = newer = 3 * self.network.channels
@@ -98,7 +104,9 @@ class Supernet(nn.Module):
             for cell in range(stage.cells):
                 width, prefix = stage.channels, f"{stage.name}/{cell}/input"
                 self.layers[f"{prefix}0"] = (
-                    FactorizedReduce(older, width, self.affine) if reduced else relu_conv_norm(older, width, 1, 1, self.affine)
+                    FactorizedReduce(older, width, self.affine)
+                    if reduced
+                    else relu_conv_norm(older, width, 1, 1, self.affine)
                 )
                 self.layers[f"{prefix}1"] = relu_conv_norm(newer, width, 1, 1, self.affine)
                 older, newer, reduced = newer, 4 * width, stage.reduces and cell == 0
@@ -108,14 +116,19 @@ class Supernet(nn.Module):
             width = stage.channels
             self.layers[f"{stage.name}_strided"] = relu_conv_norm(width // 2, width, 3, 2, True)
             self.layers[f"{stage.name}_second"] = relu_conv_norm(width, width, 3, 1, True)
-            self.layers[f"{stage.name}_shortcut"] = nn.Sequential(nn.AvgPool2d(2), nn.Conv2d(width // 2, width, 1, bias=False))
+            self.layers[f"{stage.name}_shortcut"] = nn.Sequential(
+                nn.AvgPool2d(2), nn.Conv2d(width // 2, width, 1, bias=False)
+            )
         self.layers["last"] = norm(self.network.features, True)
 
     def _slots(self, arch: np.ndarray, stage: Stage) -> list[list[tuple[nn.Module, int, int]]]:
         choices = self.network.choices(arch, stage)
         cells = zip(choices.edge.tolist(), choices.operation.tolist(), choices.source.tolist(), strict=True)
         return [
-            [(self.layers[f"{stage.name}/{cell}/{edge}/{choice}"], choice, source) for edge, choice, source in zip(*slots, strict=True)]
+            [
+                (self.layers[f"{stage.name}/{cell}/{edge}/{choice}"], choice, source)
+                for edge, choice, source in zip(*slots, strict=True)
+            ]
             for cell, slots in enumerate(cells)
         ]
 
@@ -149,12 +162,18 @@ class Supernet(nn.Module):
     def _nb201(self, x: Tensor, arch: np.ndarray) -> Tensor:
         for stage in self.network.stages:
             if stage.first:
-                strided, second, shortcut = (self.layers[f"{stage.name}_{part}"] for part in ("strided", "second", "shortcut"))
+                strided, second, shortcut = (
+                    self.layers[f"{stage.name}_{part}"] for part in ("strided", "second", "shortcut")
+                )
                 x = second(strided(x)) + shortcut(x)
             for slots in self._slots(arch, stage):
                 states = [x]
                 for edges in (slots[:1], slots[1:3], slots[3:]):
-                    terms = [run(states[source]) for run, choice, source in edges if self.network.operations[choice].kind != Kind.ZERO]
+                    terms = [
+                        run(states[source])
+                        for run, choice, source in edges
+                        if self.network.operations[choice].kind != Kind.ZERO
+                    ]
                     states.append(sum(terms[1:], terms[0]) if terms else torch.zeros_like(x))
                 x = states[-1]
         return torch.relu(self.layers["last"](x))
@@ -166,7 +185,9 @@ class Trainer:
     def __init__(self, network: ImageNetwork, memory_format: torch.memory_format, device: str) -> None:
         self.model = Supernet(network).to(device, memory_format=memory_format)  # type: ignore[call-overload]
         self.memory_format, self.device = memory_format, device
-        self.optimiser = torch.optim.SGD(self.model.parameters(), lr=0.025, momentum=0.9, weight_decay=3e-4, foreach=True)
+        self.optimiser = torch.optim.SGD(
+            self.model.parameters(), lr=0.025, momentum=0.9, weight_decay=3e-4, foreach=True
+        )
         self.parameters = list(self.model.parameters())
 
     def tensor(self, images: np.ndarray) -> Tensor:

@@ -56,12 +56,17 @@ class Search(NamedTuple):
 def compose(searcher: Searcher, evaluator: Evaluator) -> Search:
     """A search whose rounds ask for a batch, evaluate it, and tell the scores."""
     size, steps = searcher.batch, evaluator.steps(searcher.batch)
-    if (space := evaluator.space) is not None and (space.sizes, space.node_types) != (searcher.space.sizes, searcher.space.node_types):
+    if (space := evaluator.space) is not None and (space.sizes, space.node_types) != (
+        searcher.space.sizes,
+        searcher.space.node_types,
+    ):
         raise InputError(f"The searcher's space is {searcher.space!r}, but the evaluator's is {space!r}.")
 
     def init(key: Array, budget: int | None = None) -> SearchState:
         searcher_key, evaluator_key = jax.random.split(key)
-        batch = Batch(jnp.zeros((size, len(searcher.space.sizes)), jnp.int32), jnp.zeros(size, bool), jnp.zeros((size, 3)))
+        batch = Batch(
+            jnp.zeros((size, len(searcher.space.sizes)), jnp.int32), jnp.zeros(size, bool), jnp.zeros((size, 3))
+        )
         state = searcher.reserve(searcher.init(searcher_key), budget or 0)
         most = jnp.int32(_NO_BUDGET if budget is None else budget)
         return SearchState(state, evaluator.init(evaluator_key, size), batch, jnp.int32(0), most)

@@ -22,7 +22,9 @@ def norm(x, weights):
 
 
 def window(x, start, operation, stride, size=3, padding=(1, 1)):
-    return lax.reduce_window(x, start, operation, (1, 1, size, size), (1, 1, stride, stride), [(0, 0)] * 2 + [padding] * 2)
+    return lax.reduce_window(
+        x, start, operation, (1, 1, size, size), (1, 1, stride, stride), [(0, 0)] * 2 + [padding] * 2
+    )
 
 
 def average(x, stride, **options):
@@ -54,7 +56,9 @@ def operate(name, x, units, stride, normalise_pools):
 
 
 def slot_units(weights, stage, cell, slot):
-    return [{name: value[cell, slot, unit] for name, value in weights[stage.name].items()} for unit in range(stage.units)]
+    return [
+        {name: value[cell, slot, unit] for name, value in weights[stage.name].items()} for unit in range(stage.units)
+    ]
 
 
 def head(x, weights):

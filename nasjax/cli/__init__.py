@@ -38,7 +38,9 @@ def _dispatch(words: list[str]) -> None:
 
 
 def _out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in ("resource_exhausted", "out of memory"))
+    return isinstance(error, MemoryError) or any(
+        sign in str(error).lower() for sign in ("resource_exhausted", "out of memory")
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -58,13 +60,20 @@ def main(argv: Sequence[str] | None = None) -> None:
     except OSError as error:
         where = f" ({error.filename})" if error.filename else ""
         message = f"error: {error.strerror or error}{where}. Nothing saved is lost. Free some space or mend the path, and repeat the command."
-        code = _MISTAKE if isinstance(error, PermissionError | FileNotFoundError | NotADirectoryError | IsADirectoryError) else _FAULT
+        code = (
+            _MISTAKE
+            if isinstance(error, PermissionError | FileNotFoundError | NotADirectoryError | IsADirectoryError)
+            else _FAULT
+        )
     except (MemoryError, RuntimeError, ValueError) as error:
         if not _out_of_memory(error):
             raise
         message, code = (
-            "error: out of memory. Lower --size, --channels or --cells, or --set search.batch_size, final.batch_size,"
-            " search.lanes or device.chunk."
-        ), _FAULT
+            (
+                "error: out of memory. Lower --size, --channels or --cells, or --set search.batch_size, final.batch_size,"
+                " search.lanes or device.chunk."
+            ),
+            _FAULT,
+        )
     print(f"nasjax: {message}", file=sys.stderr)
     raise SystemExit(code)

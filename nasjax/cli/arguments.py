@@ -18,7 +18,9 @@ class Common:
     """Decides every random draw. By default 0."""
     config: Path | None = None
     """A TOML file of settings, such as a run's config.toml. Flags override it."""
-    set: Annotated[UseAppendAction[list[str]], tyro.conf.arg(metavar="KEY=VALUE")] = dataclasses.field(default_factory=list)
+    set: Annotated[UseAppendAction[list[str]], tyro.conf.arg(metavar="KEY=VALUE")] = dataclasses.field(
+        default_factory=list
+    )
     """Any setting of config.toml, such as final.steps=2000. May be repeated."""
 
 
@@ -58,7 +60,9 @@ class OnTable:
     """The table's column to search."""
     minimize: bool = False
     """Lower values of the metric are better."""
-    limit: Annotated[UseAppendAction[list[str]], tyro.conf.arg(metavar="COLUMN=MOST")] = dataclasses.field(default_factory=list)
+    limit: Annotated[UseAppendAction[list[str]], tyro.conf.arg(metavar="COLUMN=MOST")] = dataclasses.field(
+        default_factory=list
+    )
     """Try only the rows within this limit. May be repeated."""
     space: str | None = None
     """nasnet, nb201 or recurrent. A table's is recognised, and may also be nb101 or choices."""

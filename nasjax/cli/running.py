@@ -33,8 +33,12 @@ def _start_jax() -> None:
         return
     address, number = os.environ.get("NASJAX_COORDINATOR", ""), os.environ.get("NASJAX_PROCESS", "")
     if not (count.isdecimal() and number.isdecimal() and int(number) < int(count) and ":" in address):
-        raise InputError("A cluster needs NASJAX_PROCESSES (a count), NASJAX_PROCESS (from 0) and NASJAX_COORDINATOR (host:port).")
-    jax.distributed.initialize(address, int(count), int(number), cluster_detection_method="deactivate", coordinator_bind_address=address)
+        raise InputError(
+            "A cluster needs NASJAX_PROCESSES (a count), NASJAX_PROCESS (from 0) and NASJAX_COORDINATOR (host:port)."
+        )
+    jax.distributed.initialize(
+        address, int(count), int(number), cluster_detection_method="deactivate", coordinator_bind_address=address
+    )
 
 
 @contextlib.contextmanager
@@ -58,17 +62,26 @@ def _execute(config: Config, out: Path, began: float) -> None:
         if config.command == "table build":
             lines = [f"{len(table_building.build(config, out, True))} cells in {out / 'table.csv'}"]
         else:
-            summary = pipeline.train(config, out, True) if config.command == "train" else pipeline.search(config, out, True, began)
+            summary = (
+                pipeline.train(config, out, True)
+                if config.command == "train"
+                else pipeline.search(config, out, True, began)
+            )
             lines = [*_summary_lines(config, summary), f"Folder: {out}"]
     if folder.is_writer():
         print("\n".join(lines))
 
 
 def _summary_lines(config: Config, summary: Row) -> list[str]:
-    ending = {"exhausted": "The space is exhausted", "time limit": "The time limit was reached"}.get(summary.get("stopped", ""))
+    ending = {"exhausted": "The space is exhausted", "time limit": "The time limit was reached"}.get(
+        summary.get("stopped", "")
+    )
     lines, best = [f"{ending} after {summary['trials']} trials."] if ending else [], summary["best"]
     if best is None:
-        return [*lines, f"All {summary['trials']} trials failed." + " Try a lower search.rate." * (config.table is None)]
+        return [
+            *lines,
+            f"All {summary['trials']} trials failed." + " Try a lower search.rate." * (config.table is None),
+        ]
     measure = "perplexity" if summary["minimize"] else "accuracy"
 
     def shown(value: float) -> str:
@@ -84,7 +97,11 @@ def _summary_lines(config: Config, summary: Row) -> list[str]:
         lines.append(f"Size: {sized['params']:,} parameters, {sized['macs']:,} multiply-adds")
     for split in ("validation", "test"):
         if (value := summary.get(f"{split}_{measure}")) is not None:
-            lines.append(f"{split.title()} {measure}: {shown(value)}" if value == value else "The training diverged. Lower final.rate.")
+            lines.append(
+                f"{split.title()} {measure}: {shown(value)}"
+                if value == value
+                else "The training diverged. Lower final.rate."
+            )
     if "front" in summary:
         lines += [f"Front of score against {config.pareto}:"]
         lines += [f"  {row['cost']:<12.8g}{row['score']:<12.6g}{row['arch']}" for row in summary["front"]]
@@ -114,7 +131,9 @@ def resume(given: arguments.Resume, began: float) -> None:
     _start_jax()
     config = updated(Config(), _stored(given.folder))
     changes = {"budget": given.budget, "data" if config.table is None else "table": given.data}
-    _execute(updated(config, {name: value for name, value in changes.items() if value is not None}), given.folder, began)
+    _execute(
+        updated(config, {name: value for name, value in changes.items() if value is not None}), given.folder, began
+    )
 
 
 def train(given: arguments.Train, began: float) -> None:
@@ -127,7 +146,9 @@ def train(given: arguments.Train, began: float) -> None:
         if "table" in stored and given.data is None:
             raise InputError(f"{given.folder} searched a table. Say what to train on with --data.")
         kept = ["data", "space"] if given.preset else ["data", "space", "preset", "seed", "precision", "input", "final"]
-        earlier = {name: stored[name] for name in kept if name in stored and "table" not in stored} | {"arch": best["arch"]}
+        earlier = {name: stored[name] for name in kept if name in stored and "table" not in stored} | {
+            "arch": best["arch"]
+        }
     out = given.out or (_new_folder("train") if given.folder is None else given.folder / "trained")
     _execute(resolve(earlier, *layers(given, "train")), out, began)
 

@@ -3,7 +3,7 @@
 from nasjax.data.arrays import from_arrays
 from nasjax.data.images import Images
 from nasjax.data.loading import load_images
-from nasjax.data.tables import Table,load_table
-from nasjax.data.text import Text,load_text
+from nasjax.data.tables import Table, load_table
+from nasjax.data.text import Text, load_text
 
-__all__ = ['Images', 'Table', 'Text', 'from_arrays', 'load_images', 'load_table', 'load_text']
+__all__ = ["Images", "Table", "Text", "from_arrays", "load_images", "load_table", "load_text"]

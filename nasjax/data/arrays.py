@@ -69,7 +69,9 @@ def from_arrays(
             share = (name == "validation" and validation_share) or min(_HELD_OUT, _MOST_HELD_OUT / len(rest))
             held = _held_out(source.labels[rest], share, np.bincount(source.labels))
             if not held.any():
-                raise InputError(f"There are too few images to hold out a {name} split. Give at least 3 for each class.")
+                raise InputError(
+                    f"There are too few images to hold out a {name} split. Give at least 3 for each class."
+                )
             splits[name], rest = _take(source, rest[held]), rest[~held]
     train = _take(source, rest)
     sample = train.images[: max(1, _STATISTICS_BYTES // train.images[0].size)]
@@ -98,17 +100,23 @@ def _flat_labels(labels: Any, name: str) -> np.ndarray:
     if labels.dtype.kind == "O":
         labels = np.array(labels.tolist())
     if labels.dtype.kind not in "buifU" or labels.ndim not in (1, 2):
-        raise InputError(f"The {name} labels must be numbers, strings or one-hot rows, not {labels.dtype} {labels.shape}.")
+        raise InputError(
+            f"The {name} labels must be numbers, strings or one-hot rows, not {labels.dtype} {labels.shape}."
+        )
     if labels.ndim == 2 and labels.shape[1] > 1:
         if labels.dtype.kind == "U" or not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
-            raise InputError(f"The {name} labels have shape {labels.shape} but are not one-hot. Give one class an image.")
+            raise InputError(
+                f"The {name} labels have shape {labels.shape} but are not one-hot. Give one class an image."
+            )
         return labels.argmax(axis=1)
     if labels.dtype.kind == "f" and not (np.isfinite(labels).all() and (labels == np.rint(labels)).all()):
         raise InputError(f"The {name} labels hold NaN or fractions. Only classification is supported.")
     return labels.reshape(-1) if labels.dtype.kind == "U" else labels.reshape(-1).astype(np.int64)
 
 
-def encode_labels(labels: dict[str, Any], classes: Sequence[str] | None) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
+def encode_labels(
+    labels: dict[str, Any], classes: Sequence[str] | None
+) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
     """The class names in sorted order, and each split's labels as indices into them."""
     flat = {name: _flat_labels(values, name) for name, values in labels.items()}
     if classes is not None and flat["train"].dtype.kind != "U":
@@ -118,7 +126,9 @@ def encode_labels(labels: dict[str, Any], classes: Sequence[str] | None) -> tupl
         base = int(flat["train"].min() == 1 and flat["train"].max() == len(names))
         for name, values in flat.items():
             if values.dtype.kind == "U" or values.min() < base or values.max() - base >= len(names):
-                raise InputError(f"There are {len(names)} class names, but the {name} labels are not all indices of them.")
+                raise InputError(
+                    f"There are {len(names)} class names, but the {name} labels are not all indices of them."
+                )
             flat[name] = names[values - base]
     known = np.unique(flat["train"])
     limits.check("classes", len(known), "The data")
@@ -127,4 +137,6 @@ def encode_labels(labels: dict[str, Any], classes: Sequence[str] | None) -> tupl
     for name, values in flat.items():
         if strangers := sorted(set(values.tolist()) - set(known.tolist())):
             raise InputError(f"The {name} split has classes that the train split lacks: {strangers[:5]}.")
-    return tuple(map(str, known)), {name: np.searchsorted(known, values).astype(np.int32) for name, values in flat.items()}
+    return tuple(map(str, known)), {
+        name: np.searchsorted(known, values).astype(np.int32) for name, values in flat.items()
+    }

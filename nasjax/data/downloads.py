@@ -59,5 +59,7 @@ def locate(source: str | os.PathLike[str]) -> Path:
                 f" Fetch {', '.join(checksums)} from {url} elsewhere and put them in {folder}."
             ) from None
         except ValueError:
-            raise InputError(f"{url + file} does not match its checksum, {checksum}. Put a good copy in {folder}.") from None
+            raise InputError(
+                f"{url + file} does not match its checksum, {checksum}. Put a good copy in {folder}."
+            ) from None
     return folder / file if len(checksums) == 1 else folder

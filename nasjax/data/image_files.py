@@ -59,8 +59,27 @@ def read_npz(path: Path) -> dict[str, Any]:
         if images is not None and labels is not None:
             splits[split] = images, labels
         elif split == "train" or images is not None or labels is not None:
-            raise InputError(f"{path} needs the arrays x_{split} and y_{split}, but it holds {', '.join(arrays) or 'none'}.")
+            raise InputError(
+                f"{path} needs the arrays x_{split} and y_{split}, but it holds {', '.join(arrays) or 'none'}."
+            )
     return as_arguments(splits) | {"classes": arrays.get("classes", arrays.get("class_names"))}
+
+
+def read_unlabelled(path: Path) -> np.ndarray:
+    """The images of an `.npy` file, or of an `.npz`: its only array, or else its test images."""
+    if path.suffix.lower() == ".npy":
+        try:
+            return np.load(path, mmap_mode="r", allow_pickle=False)
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"Cannot read {path} as an .npy of plain numbers: {error}.") from None
+    arrays = {name.lower(): values for name, values in read_arrays(path).items()}
+    names = [form.format(kind) for form in ("{}_test", "test_{}", "{}") for kind in _IMAGE_KEYS]
+    for name in arrays if len(arrays) == 1 else names:
+        if name in arrays:
+            return arrays[name]
+    raise InputError(
+        f"{path} needs one array, or one named x_test or images, but it holds {', '.join(arrays) or 'none'}."
+    )
 
 
 def read_idx(path: Path) -> np.ndarray:
@@ -75,7 +94,11 @@ def read_idx(path: Path) -> np.ndarray:
 
 
 def idx_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if re.fullmatch(r"[^.].*idx\d[-.]\w+(\.gz)?", path.name.lower()) and path.is_file())
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if re.fullmatch(r"[^.].*idx\d[-.]\w+(\.gz)?", path.name.lower()) and path.is_file()
+    )
 
 
 def read_idx_folder(folder: Path) -> dict[str, Any]:
@@ -88,7 +111,9 @@ def read_idx_folder(folder: Path) -> dict[str, Any]:
         if all(pair):
             splits[split] = read_idx(pair[0][0]), read_idx(pair[1][0])
         elif split == "train" or own:
-            raise InputError(f"{folder} needs both {split}-images-idx3-ubyte and {split}-labels-idx1-ubyte, plain or .gz.")
+            raise InputError(
+                f"{folder} needs both {split}-images-idx3-ubyte and {split}-labels-idx1-ubyte, plain or .gz."
+            )
     return as_arguments(splits)
 
 
@@ -120,7 +145,9 @@ def read_cifar(path: Path) -> dict[str, Any]:
     for split, names in (("train", train), ("test", ["test.bin" if hundred else "test_batch.bin"])):
         for name in names:
             if name not in members:
-                raise InputError(f"{path} lacks {name}. Use CIFAR's binary version; the Python one is pickled, and is not read.")
+                raise InputError(
+                    f"{path} lacks {name}. Use CIFAR's binary version; the Python one is pickled, and is not read."
+                )
             if not members[name] or len(members[name]) % record:
                 raise InputError(f"{name} in {path} is cut short or damaged.")
         records = np.frombuffer(b"".join(members[name] for name in names), np.uint8).reshape(-1, record)

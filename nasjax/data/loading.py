@@ -12,7 +12,13 @@ from nasjax.errors import InputError, require_positive
 EMBEDDED = Path(__file__).parent / "embedded"
 
 
-def load_images(source: str | os.PathLike[str] = "digits", *, size: tuple[int, int] | None = None, longest_side: int | None = None, validation_share: float | None = None) -> Images:
+def load_images(
+    source: str | os.PathLike[str] = "digits",
+    *,
+    size: tuple[int, int] | None = None,
+    longest_side: int | None = None,
+    validation_share: float | None = None,
+) -> Images:
     """Read labelled images, resized to `size` (height, width) or shrunk to `longest_side` if one is given.
 
     `source` is a folder with a subfolder for each class, an `.npz` file, a folder of IDX files, a CIFAR

@@ -24,18 +24,23 @@ def read_numbers(cells: list[str], lines: list[int], name: str, delimiter: str) 
     texts = {index: text for index, text in texts.items() if text not in _MISSING}
     percent = {text.endswith("%"): index for index, text in texts.items()}
     if len(percent) > 1:
-        raise InputError(f"{name} has a percent sign on line {lines[percent[True]]} but none on line {lines[percent[False]]}. Use one unit.")
+        raise InputError(
+            f"{name} has a percent sign on line {lines[percent[True]]} but none on line {lines[percent[False]]}. Use one unit."
+        )
     texts = {index: text.removesuffix("%").strip() for index, text in texts.items()}
 
     misfits = {
-        point: [index for index, text in texts.items() if not pattern.fullmatch(text)] for point, pattern in _CONVENTIONS.items()
+        point: [index for index, text in texts.items() if not pattern.fullmatch(text)]
+        for point, pattern in _CONVENTIONS.items()
     }
     if neither := set(misfits["."]) & set(misfits[","]):
         index = min(neither, key=lines.__getitem__)
         raise InputError(f"{name} has {cells[index][:40]!r} on line {lines[index]}, which is not a number.")
     if misfits["."] and misfits[","]:
         comma, dot = (lines[misfits[point][0]] for point in ".,")
-        raise InputError(f"{name} has a decimal comma on line {comma} and a decimal point on line {dot}. Use one of them.")
+        raise InputError(
+            f"{name} has a decimal comma on line {comma} and a decimal point on line {dot}. Use one of them."
+        )
     # 1,234 may be either. So may 1.234 in a file with semicolons, which suggest decimal commas.
     doubtful = [index for index, text in texts.items() if "," in text or ("." in text and delimiter == ";")]
     if doubtful and not misfits["."] and not misfits[","] and not (delimiter == ";" and "," in texts[doubtful[0]]):

@@ -22,7 +22,9 @@ def channels_last(images: Any, name: str, channels_first: bool | None = None) ->
     try:
         images = np.asarray(images)
     except ValueError:
-        raise InputError(f"The images of {name} differ in size. Resize them, or give a folder of image files.") from None
+        raise InputError(
+            f"The images of {name} differ in size. Resize them, or give a folder of image files."
+        ) from None
     if images.dtype.kind not in "buif":
         raise InputError(f"{name} must hold numbers, not {images.dtype}.")
     if images.ndim not in (3, 4) or not images.size:
@@ -78,7 +80,9 @@ def fitted(size: tuple[int, int], longest_side: int) -> tuple[int, int]:
 def resize(images: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     if images.shape[1:3] == size:
         return images
-    limits.check("bytes of decoded images", len(images) * size[0] * size[1] * images.shape[3], "The data", "Lower --size.")
+    limits.check(
+        "bytes of decoded images", len(images) * size[0] * size[1] * images.shape[3], "The data", "Lower --size."
+    )
     rows, columns = _resampling(images.shape[1], size[0]), _resampling(images.shape[2], size[1])
     result = np.empty((len(images), *size, images.shape[3]), np.uint8)
     step = max(1, 2**24 // images[0].size)

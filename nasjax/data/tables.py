@@ -65,7 +65,9 @@ class Table:
             kept = values <= most
             if not kept.any():
                 smallest = np.min(values, where=~np.isnan(values), initial=np.inf)
-                raise InputError(f"No row has {name} of at most {most:.10g}: the smallest is {smallest:.10g}. Raise the limit.")
+                raise InputError(
+                    f"No row has {name} of at most {most:.10g}: the smallest is {smallest:.10g}. Raise the limit."
+                )
         return restrict(self.space, self.space.rows[kept])
 
 
@@ -73,7 +75,7 @@ def _plain(name: str) -> str:
     return name.strip().lower()
 
 
-def _unguarded(cell: str) -> str:
+def unguarded(cell: str) -> str:
     """Without the apostrophe that keeps a spreadsheet from reading text as a formula."""
     return cell[1:] if re.match(r"'[=+\-@]", cell) else cell
 
@@ -85,7 +87,9 @@ def _header(lines: list[str], source: str) -> tuple[int, str]:
             if "arch" in names and len(names) > 1:
                 return number, delimiter
     first = next((line for line in lines if line.strip()), "")
-    raise InputError(f"{source} needs a header with a column named arch and one of scores, but it starts with {first[:100]!r}.")
+    raise InputError(
+        f"{source} needs a header with a column named arch and one of scores, but it starts with {first[:100]!r}."
+    )
 
 
 def _records(path: Path, source: str) -> tuple[list[str], list[tuple[int, list[str]]], str]:
@@ -123,7 +127,7 @@ def load_table(source: str | os.PathLike[str], space: Space | str | None = None)
     names, rows, delimiter = _records(path, name)
     if "arch" not in names or not rows:
         raise InputError(f"{name} has no rows under a column named arch.")
-    texts = [_unguarded(row[names.index("arch")].strip()) for _, row in rows]
+    texts = [unguarded(row[names.index("arch")].strip()) for _, row in rows]
     if "" in texts:
         raise InputError(f"{name}, line {rows[texts.index('')][0]}: arch is empty. Fill it in or delete the row.")
     base = space if isinstance(space, Space) else recognise(texts, space)
@@ -135,8 +139,17 @@ def load_table(source: str | os.PathLike[str], space: Space | str | None = None)
         except InputError as error:
             raise InputError(f"{name}, line {line}: {error}") from None
         if rows[earlier][1] != row:
-            raise InputError(f"{name} has the same architecture on lines {rows[earlier][0]} and {line}. Keep one, or their mean.")
+            raise InputError(
+                f"{name} has the same architecture on lines {rows[earlier][0]} and {line}. Keep one, or their mean."
+            )
     archs = sorted(first)
     kept = [rows[first[arch]] for arch in archs]
     cells = {column: [row[at] for _, row in kept] for at, column in enumerate(names) if column not in ("", "arch")}
-    return Table(name, Listed(base, np.array(archs)), [texts[first[arch]] for arch in archs], cells, [line for line, _ in kept], delimiter)
+    return Table(
+        name,
+        Listed(base, np.array(archs)),
+        [texts[first[arch]] for arch in archs],
+        cells,
+        [line for line, _ in kept],
+        delimiter,
+    )

@@ -1,9 +1,19 @@
 """E2NAS: search in the latent space of a graph VAE."""
 
-from nasjax.e2nas.complement import complement,complementation
-from nasjax.e2nas.novelty import Archive,gamma_schedule,novelty
-from nasjax.e2nas.search import LatentSearch,latent_search
+from nasjax.e2nas.complement import complement, complementation
+from nasjax.e2nas.novelty import Archive, gamma_schedule, novelty
+from nasjax.e2nas.search import LatentSearch, latent_search
 from nasjax.e2nas.vae import GraphVAE
 from nasjax.e2nas.vae_fitting import fit_vae
 
-__all__ = ['Archive', 'GraphVAE', 'LatentSearch', 'complement', 'complementation', 'fit_vae', 'gamma_schedule', 'latent_search', 'novelty']
+__all__ = [
+    "Archive",
+    "GraphVAE",
+    "LatentSearch",
+    "complement",
+    "complementation",
+    "fit_vae",
+    "gamma_schedule",
+    "latent_search",
+    "novelty",
+]

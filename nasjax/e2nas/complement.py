@@ -31,7 +31,9 @@ def complement(space: Space, key: Array, previous: Array, arch: Array) -> Array:
     members, width = _sets(space)
     sizes = np.reshape(space.sizes, (-1, members, width))[:, 0]
     operations, options = sizes[0, 0], np.arange(max(map(math.prod, sizes)))
-    old, new = (jnp.reshape(each, (-1, members, width)) @ np.array([1, operations])[:width] for each in (previous, arch))
+    old, new = (
+        jnp.reshape(each, (-1, members, width)) @ np.array([1, operations])[:width] for each in (previous, arch)
+    )
     taken = (jnp.concatenate([old, new], axis=1)[:, :, None] == options[None, None]).any(axis=1)
     free = ~taken & (options[None] < sizes.prod(axis=1)[:, None])
     spare = jnp.argsort(jnp.where(free, jax.random.uniform(key, free.shape), 2), axis=1)[:, :members]
@@ -47,6 +49,8 @@ def complementation(space: Space, epsilon: float = 0.5) -> Companions:
 
     def companions(key: Array, previous: Array, chosen: Array) -> tuple[Array, Array]:
         others = jax.vmap(functools.partial(complement, space))(jax.random.split(key, len(chosen)), previous, chosen)
-        return jnp.concatenate([chosen, previous, others]), jnp.repeat(jnp.array([1 - epsilon, epsilon / 2, epsilon / 2]), len(chosen))
+        return jnp.concatenate([chosen, previous, others]), jnp.repeat(
+            jnp.array([1 - epsilon, epsilon / 2, epsilon / 2]), len(chosen)
+        )
 
     return companions

@@ -53,7 +53,9 @@ def novelty(
     shares = filled / jnp.maximum(filled.sum(), 1)
     mean = shares @ archive.codes
     variance = jnp.maximum(shares @ (archive.codes - mean[None]) ** 2, _LEAST_VARIANCE)
-    value = jnp.log(jnp.diag(factor)).sum() + ((code - mean) ** 2 / variance + jnp.log(2 * math.pi * variance)).sum() / 2
+    value = (
+        jnp.log(jnp.diag(factor)).sum() + ((code - mean) ** 2 / variance + jnp.log(2 * math.pi * variance)).sum() / 2
+    )
     if (degrees := freedom - len(code)) > 0:
         scale = jnp.maximum(shares @ archive.squares / degrees, _LEAST_VARIANCE / degrees)
         value += (square / scale + degrees * jnp.log(2 * math.pi * scale)) / 2

@@ -117,11 +117,15 @@ def latent_search(
         code, weights = jax.random.normal(code_key, (vae.size,)), jax.tree.map(jnp.asarray, vae_weights)
         arch = vae.decode(weights, code, within).arch
         start = supernet.init(weights_key, width)
-        return LatentState(key, jnp.int32(0), start, weights, code, mover.init(code), Archive.empty(vae.size), arch, arch + 0)
+        return LatentState(
+            key, jnp.int32(0), start, weights, code, mover.init(code), Archive.empty(vae.size), arch, arch + 0
+        )
 
     def gate_gradient(context: Context, batch: ImageBatch, weights: Parameters, arch: Array) -> Any:
         def loss(gates: Array) -> Array:
-            output = network.apply(weights, arch, batch.images, gates=gates, lowering=context.lowering, data_axis=context.data_axis)
+            output = network.apply(
+                weights, arch, batch.images, gates=gates, lowering=context.lowering, data_axis=context.data_axis
+            )
             return cross_entropy(output.logits, batch.labels).mean()
 
         return context.mean(jax.value_and_grad(loss)(jnp.ones(network.gate_shape)))
@@ -130,8 +134,14 @@ def latent_search(
         train_key, validation_key, complement_key = jax.random.split(state.key, 3)
         arch = vae.decode(state.vae, state.code, within).arch
         previous = jnp.where((arch != state.arch).any(), state.arch, state.previous)
-        cells = companions(jax.random.fold_in(complement_key, state.step), previous[None], arch[None]) if epsilon else (arch[None], None)
-        trained, info = supernet.update(state.supernet, cells[0], shared.batch(data, train_key, state.step, recipe.steps), cells[1])
+        cells = (
+            companions(jax.random.fold_in(complement_key, state.step), previous[None], arch[None])
+            if epsilon
+            else (arch[None], None)
+        )
+        trained, info = supernet.update(
+            state.supernet, cells[0], shared.batch(data, train_key, state.step, recipe.steps), cells[1]
+        )
 
         batch = shared.draw(data, data.validation, validation_key, state.step, recipe.steps)._replace(gates=None)
         path = jax.vmap(network.extract, (None, 0))(trained.weights, arch[None])
@@ -147,7 +157,9 @@ def latent_search(
             return jnp.vdot(to_gates, (probabilities(code) * target).sum(axis=1)[network.slot_positions].prod(axis=-1))
 
         def unusual(code: Array) -> tuple[Array, Array]:
-            return novelty(lambda code: probabilities(code).reshape(-1), code, target.reshape(-1), state.archive, vae.freedom)
+            return novelty(
+                lambda code: probabilities(code).reshape(-1), code, target.reshape(-1), state.archive, vae.freedom
+            )
 
         (value, square), to_novelty = jax.value_and_grad(unusual, has_aux=True)(state.code)
         pulls = jnp.nan_to_num(jnp.stack([jax.grad(through_gates)(state.code), to_novelty]), posinf=0, neginf=0)
@@ -164,7 +176,16 @@ def latent_search(
         return jax.tree.map(lambda leaf: leaf[0], measured)
 
     settings: dict[str, Any] = {"name": "e2nas", "task": repr(task), "recipe": recipe.settings}
-    settings |= {"gamma": gamma, "b": b, "epsilon": epsilon, "rate": rate, "temperature": temperature, "within": repr(within)}
-    settings["vae"] = float(sum(np.abs(leaf).sum(dtype=np.float64) for leaf in jax.device_get(jax.tree.leaves(vae_weights))))
+    settings |= {
+        "gamma": gamma,
+        "b": b,
+        "epsilon": epsilon,
+        "rate": rate,
+        "temperature": temperature,
+        "within": repr(within),
+    }
+    settings["vae"] = float(
+        sum(np.abs(leaf).sum(dtype=np.float64) for leaf in jax.device_get(jax.tree.leaves(vae_weights)))
+    )
     count = Trainer(shared, recipe).steps_per_dispatch(width + 1)
     return LatentSearch(init, step, score, recipe.steps, count, deployed or task.network, settings)

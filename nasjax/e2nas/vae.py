@@ -81,8 +81,15 @@ class GraphVAE:
     def init(self, key: Array) -> Parameters:
         _, outputs, nodes = self._layout
         width, sizes = self.hidden, self.space.sizes
-        shapes: dict[str, tuple[int, ...]] = {"code": (len(outputs) * width, 2 * self.size), "start": (self.size, width)}
-        shapes |= {"last": (width, width), "given": (len(sizes), self.size, width), "choice": (len(sizes), width, max(sizes))}
+        shapes: dict[str, tuple[int, ...]] = {
+            "code": (len(outputs) * width, 2 * self.size),
+            "start": (self.size, width),
+        }
+        shapes |= {
+            "last": (width, width),
+            "given": (len(sizes), self.size, width),
+            "choice": (len(sizes), width, max(sizes)),
+        }
         for side in ("encoder", "decoder"):
             shapes[f"{side}_type"] = (len(self.space.node_types), 3 * width)
             shapes[f"{side}_state"] = (width, 3 * width)
@@ -93,7 +100,10 @@ class GraphVAE:
             if name.endswith(("_type", "_identity")):
                 weights[name] = {"kernel": draw}
             else:
-                weights[name] = {"kernel": draw / math.sqrt(draw.shape[-2]), "offset": jnp.zeros(draw.shape[:-2] + draw.shape[-1:])}
+                weights[name] = {
+                    "kernel": draw / math.sqrt(draw.shape[-2]),
+                    "offset": jnp.zeros(draw.shape[:-2] + draw.shape[-1:]),
+                }
         return weights | {"standard": {"mean": jnp.zeros(self.size), "spread": jnp.ones(self.size)}}
 
     def _visit(self, weights: Parameters, side: str, node: Array, kind: Array, incoming: Array) -> tuple[Array, Array]:
@@ -102,7 +112,9 @@ class GraphVAE:
         carried = jnp.split(_linear(weights[f"{side}_state"], incoming), 3)
         reset, keep = jax.nn.sigmoid(own[0] + carried[0]), jax.nn.sigmoid(own[1] + carried[1])
         state = keep * incoming + (1 - keep) * jnp.tanh(own[2] + reset * carried[2])
-        gate, message = jnp.split(_linear(weights[f"{side}_message"], state) + weights[f"{side}_identity"]["kernel"][node], 2)
+        gate, message = jnp.split(
+            _linear(weights[f"{side}_message"], state) + weights[f"{side}_identity"]["kernel"][node], 2
+        )
         return state, jax.nn.sigmoid(gate) * message
 
     def posterior(self, weights: Parameters, arch: Array) -> tuple[Array, Array]:
@@ -130,7 +142,9 @@ class GraphVAE:
         visit = functools.partial(self._visit, weights, "decoder")
         sources = np.arange(node_of[sizes > 1].min())
         messages = jnp.zeros((nodes, self.hidden))
-        messages = messages.at[sources].set(jax.vmap(visit, (0, 0, None))(sources, self.space.graph(blank).types[sources], start)[1])
+        messages = messages.at[sources].set(
+            jax.vmap(visit, (0, 0, None))(sources, self.space.graph(blank).types[sources], start)[1]
+        )
 
         def decide(carry: tuple[Array, ...], row: tuple[Any, ...]) -> tuple[tuple[Array, ...], Array]:
             (guide, decided, last, messages), (position, node, possible, given, choice) = carry, row
@@ -138,11 +152,15 @@ class GraphVAE:
             logits = jnp.where(possible, logits, _IMPOSSIBLE)
             guide, decided = choose(guide, position, decided, logits), decided.at[position].set(True)
             graph = self.space.graph(jnp.where(decided, guide, 0))
-            state, message = visit(node, graph.types[node], start + jnp.where(graph.edges[:, node, None], messages, 0).sum(axis=0))
+            state, message = visit(
+                node, graph.types[node], start + jnp.where(graph.edges[:, node, None], messages, 0).sum(axis=0)
+            )
             return (guide, decided, state, messages.at[node].set(message)), logits
 
         possible = np.arange(sizes.max())[None] < sizes[:, None]
-        rows = jax.tree.map(lambda leaf: leaf[order], (np.arange(len(sizes)), node_of, possible, weights["given"], weights["choice"]))
+        rows = jax.tree.map(
+            lambda leaf: leaf[order], (np.arange(len(sizes)), node_of, possible, weights["given"], weights["choice"])
+        )
         (arch, *_), logits = lax.scan(decide, (guide, blank > 0, start, messages), rows)
         return Decoded(arch, logits[np.argsort(order)])
 
@@ -174,4 +192,6 @@ class GraphVAE:
             fits = jax.vmap(space.allows)(candidates) & (candidates[:, position] < jnp.asarray(space.sizes)[position])
             return candidates[jnp.argmax(jnp.where(fits, jnp.repeat(jnp.nan_to_num(logits), len(bases)), -jnp.inf))]
 
-        return self._unroll(weights, self._raw(weights, code), among_rows if isinstance(space, Listed) else completed, endings[0])
+        return self._unroll(
+            weights, self._raw(weights, code), among_rows if isinstance(space, Listed) else completed, endings[0]
+        )

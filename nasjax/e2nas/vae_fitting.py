@@ -38,7 +38,9 @@ def _draw(vae: GraphVAE, key: Array, count: int, archs: Array | None) -> Array:
 
 def start(vae: GraphVAE, key: Array, steps: Array | int) -> Fitting:
     weights = vae.init(key)
-    return Fitting(weights, _optimiser(jnp.int32(steps)).init(weights), jax.random.fold_in(key, 1), jnp.int32(0), jnp.int32(steps))
+    return Fitting(
+        weights, _optimiser(jnp.int32(steps)).init(weights), jax.random.fold_in(key, 1), jnp.int32(0), jnp.int32(steps)
+    )
 
 
 def advance(vae: GraphVAE, fitting: Fitting, count: Array | int, archs: Array | None = None) -> Fitting:
@@ -57,7 +59,9 @@ def advance(vae: GraphVAE, fitting: Fitting, count: Array | int, archs: Array | 
         gradient = jax.grad(lambda weights: jax.vmap(loss, (None, 0, 0))(weights, *batch).mean())(fitting.weights)
         gradient["standard"] = jax.tree.map(jnp.zeros_like, gradient["standard"])
         updates, moments = optimiser.update(gradient, fitting.optimiser)
-        return fitting._replace(weights=optax.apply_updates(fitting.weights, updates), optimiser=moments, step=fitting.step + 1)
+        return fitting._replace(
+            weights=optax.apply_updates(fitting.weights, updates), optimiser=moments, step=fitting.step + 1
+        )
 
     return lax.fori_loop(0, jnp.minimum(count, fitting.steps - fitting.step), step, fitting)
 
@@ -71,4 +75,6 @@ def finish(vae: GraphVAE, fitting: Fitting, archs: Array | None = None) -> Param
 def fit_vae(vae: GraphVAE, key: Array, *, steps: int = 3000, archs: Array | None = None) -> Parameters:
     """Weights trained on `archs`, or on fresh draws from the space."""
     require_positive(steps=steps)
-    return jax.jit(lambda key, archs: finish(vae, advance(vae, start(vae, key, steps), steps, archs), archs))(key, archs)
+    return jax.jit(lambda key, archs: finish(vae, advance(vae, start(vae, key, steps), steps, archs), archs))(
+        key, archs
+    )

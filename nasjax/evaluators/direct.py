@@ -51,7 +51,9 @@ def table(source: Table, *, minimize: bool = False) -> Evaluator:
     return _in_one_step(step, {"name": "table"}, minimize, describe=describe, space=source.space)
 
 
-def function(evaluate: Callable[[np.ndarray], Any], *, minimize: bool = False, catch: tuple[type[Exception], ...] = ()) -> Evaluator:
+def function(
+    evaluate: Callable[[np.ndarray], Any], *, minimize: bool = False, catch: tuple[type[Exception], ...] = ()
+) -> Evaluator:
     """Call `evaluate(arch)` on the host. It returns a score, or a score and a measured cost.
 
     NaN, None and the exceptions in `catch` make a failed trial. Any other exception stops the run, and

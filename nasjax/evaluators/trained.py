@@ -64,7 +64,9 @@ def _evaluator(trainer: Trainer, deployed: Any, settings: dict[str, Any], **part
     )
 
 
-def alone(task: Task, recipe: Recipe, *, lanes: int = 1, lowering: Lowering | None = None, deployed: Any = None) -> Evaluator:
+def alone(
+    task: Task, recipe: Recipe, *, lanes: int = 1, lowering: Lowering | None = None, deployed: Any = None
+) -> Evaluator:
     """Train each cell from scratch, `lanes` at a time, and score it on the validation split.
 
     Every cell gets the same initial draws and the same batches. The searcher is told minus the validation
@@ -96,7 +98,9 @@ def alone(task: Task, recipe: Recipe, *, lanes: int = 1, lowering: Lowering | No
         return Scores(score, -loss, {"loss": loss}), state
 
     parts: dict[str, Any] = {"start": lambda state, batch: state, "steps": lambda size: -(-size // lanes) * pieces}
-    return _evaluator(trainer, deployed, {"name": "alone", "lanes": lanes}, init=init, step=step, finish=finish, **parts)
+    return _evaluator(
+        trainer, deployed, {"name": "alone", "lanes": lanes}, init=init, step=step, finish=finish, **parts
+    )
 
 
 def shared(
@@ -135,7 +139,9 @@ def shared(
         keys = jax.random.split(jax.random.fold_in(key, 3), max(references, 1))
         cells = jax.vmap(network.space.sample)(keys)
         training = trainer.start_shared(key, size + references, width)
-        return SharedState(key, training, cells, jnp.full(len(cells), np.float32("nan")), jnp.zeros((2, size + references)))
+        return SharedState(
+            key, training, cells, jnp.full(len(cells), np.float32("nan")), jnp.zeros((2, size + references))
+        )
 
     def start(state: SharedState, batch: Batch) -> SharedState:
         """Every round starts from the same weights and sees the same batches, which keeps its offset small."""
@@ -149,12 +155,16 @@ def shared(
         if fine_tuning:
             training = lax.cond(sharing, lambda: training, lambda: trainer.again(training, fine_tuning))
         cells = jnp.where(sharing, archs, group[:1])
-        training = trainer.advance_shared(training, cells, data, jnp.where(sharing, count, fine_tuning), lanes, companions)
+        training = trainer.advance_shared(
+            training, cells, data, jnp.where(sharing, count, fine_tuning), lanes, companions
+        )
 
         def score() -> SharedState:
             weights = jax.vmap(network.extract, (None, 0))(training.state.weights, group)
             failed = state.training.failed[rows] | (bool(fine_tuning) & training.failed.any())
-            return state._replace(measured=state.measured.at[:, rows].set(_measure(trainer, weights, group, failed, data)))
+            return state._replace(
+                measured=state.measured.at[:, rows].set(_measure(trainer, weights, group, failed, data))
+            )
 
         return lax.cond(sharing, lambda: state._replace(training=training), score)
 
@@ -172,5 +182,11 @@ def shared(
 
     settings = {"name": "shared", "lanes": lanes, "references": references, "fine_tuning": fine_tuning}
     settings["companions"] = companions is not None
-    parts: dict[str, Callable[..., Any]] = {"init": init, "start": start, "step": step, "steps": steps, "finish": finish}
+    parts: dict[str, Callable[..., Any]] = {
+        "init": init,
+        "start": start,
+        "step": step,
+        "steps": steps,
+        "finish": finish,
+    }
     return _evaluator(trainer, deployed, settings, whole_batches=True, **parts)

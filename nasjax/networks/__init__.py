@@ -5,4 +5,4 @@ from nasjax.networks.nasnet import NASNetNetwork
 from nasjax.networks.nb201 import NB201Network
 from nasjax.networks.recurrent import RecurrentNetwork
 
-__all__ = ['Lowering', 'NASNetNetwork', 'NB201Network', 'RecurrentNetwork']
+__all__ = ["Lowering", "NASNetNetwork", "NB201Network", "RecurrentNetwork"]

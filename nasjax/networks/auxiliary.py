@@ -31,7 +31,9 @@ def apply(weights: Parameters, x: Array, data_axis: str | None) -> Array:
     """(batch, classes) logits from a (channel, row, column, batch) feature map."""
 
     def unit(name: str, x: Array) -> Array:
-        return layers.relu(batch_norm(layers.pointwise(x, weights[name]["kernel"]), weights[name], Moments(), data_axis)[0])
+        return layers.relu(
+            batch_norm(layers.pointwise(x, weights[name]["kernel"]), weights[name], Moments(), data_axis)[0]
+        )
 
     x = layers.relu(x.astype(jnp.float32))
     x = unit("auxiliary_narrow", jnp.einsum("ih,jw,chwb->cijb", _two_windows(x.shape[1]), _two_windows(x.shape[2]), x))

@@ -131,7 +131,9 @@ class NASNetNetwork(ImageNetwork):
             entries = entries.at[2].set(self._project(run, f"{name}_second", newer))
 
         choices, base = self.choices(run.arch, stage), _ENTRIES * np.arange(stage.cells)[:, None]
-        source = jnp.select([choices.source == 0, choices.source == 1], [np.maximum(base - 4, 0), base + 1], base + 1 + choices.source)
+        source = jnp.select(
+            [choices.source == 0, choices.source == 1], [np.maximum(base - 4, 0), base + 1], base + 1 + choices.source
+        )
         slots = tape.Instructions(
             choices.operation, source, jnp.asarray(base + 3 + _BLOCK), ~choices.strided, run.given_for(name)
         )
@@ -162,7 +164,9 @@ def _links(run: Pass, stage: Stage) -> tuple[str, tape.Family, layers.Weights, t
     name, cell = f"{stage.name}_links", jnp.arange(stage.cells)[:, None]
     family = tape.Family([link], lambda _, *operands: link(*operands), (2, 2 * stage.channels), width=BLOCKS)
     following = jnp.minimum(cell + 1, stage.cells - 1)
-    program = tape.Instructions(0 * cell, _ENTRIES * cell + 3, _ENTRIES * following + 1, following > cell, run.given_for(name))
+    program = tape.Instructions(
+        0 * cell, _ENTRIES * cell + 3, _ENTRIES * following + 1, following > cell, run.given_for(name)
+    )
     return name, family, run.weights[name], program
 
 

@@ -53,7 +53,9 @@ class RecurrentNetwork:
 
     def init_supernet(self, key: Array) -> Parameters:
         """A kernel for each node, predecessor and activation."""
-        return self._init(key, (len(self.space.activations),), (sum(self.space.sizes[1::2]) * len(self.space.activations),))
+        return self._init(
+            key, (len(self.space.activations),), (sum(self.space.sizes[1::2]) * len(self.space.activations),)
+        )
 
     def _rows(self, arch: Array) -> Array:
         count = len(self.space.activations)
@@ -66,8 +68,12 @@ class RecurrentNetwork:
 
     def used(self, arch: Array) -> Parameters:
         count = len(self.space.activations)
-        read = (jnp.arange(sum(self.space.sizes[1::2]) * count)[:, None] == self._rows(arch)[None]) & (arch[None, ::2] < count)
-        return {"cell": {"input": (jnp.arange(count) == arch[0])[:, None, None], "nodes": read.any(axis=1)[:, None, None]}}
+        read = (jnp.arange(sum(self.space.sizes[1::2]) * count)[:, None] == self._rows(arch)[None]) & (
+            arch[None, ::2] < count
+        )
+        return {
+            "cell": {"input": (jnp.arange(count) == arch[0])[:, None, None], "nodes": read.any(axis=1)[:, None, None]}
+        }
 
     def costs(self, arch: Any) -> Costs:
         nodes = (arch[::2] < len(self.space.activations)).sum()
@@ -91,5 +97,7 @@ class RecurrentNetwork:
         on_input, on_hidden, on_output = jnp.ones((3, *hidden.shape)) if masks is None else masks
         words, cell = weights["words"], weights["cell"]
         driven = (words["embedding"][tokens] * on_input[None]) @ cell["input"]
-        outputs = recurrent_cell.run(self.shared, cell["nodes"], driven, hidden, on_hidden, self._wiring(jnp.asarray(arch)))
+        outputs = recurrent_cell.run(
+            self.shared, cell["nodes"], driven, hidden, on_hidden, self._wiring(jnp.asarray(arch))
+        )
         return (outputs * on_output[None]) @ words["embedding"].T + words["offset"][None, None], outputs[-1]

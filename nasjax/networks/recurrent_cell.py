@@ -46,7 +46,9 @@ def _forward(
             reads.append(lax.select_n(wiring.source[index] - 1, *states[1:]) if index else hidden)
             products.append(reads[-1] @ kernel if index else (hidden * mask) @ kernel + driven)
             states.append(_node(wiring, index, normalise, reads[-1], products[-1]))
-        hidden = total(jnp.where(share > 0, share * state, 0) for share, state in zip(wiring.share, states[1:], strict=True))
+        hidden = total(
+            jnp.where(share > 0, share * state, 0) for share, state in zip(wiring.share, states[1:], strict=True)
+        )
         return hidden, (hidden, reads, products)
 
     _, (outputs, reads, products) = lax.scan(step, hidden, driven)

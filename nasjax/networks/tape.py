@@ -163,7 +163,9 @@ class _Machine:
         def turn(index: Array, state: Any) -> Any:
             row = (rank <= (count - 1 - index if reverse else index)).sum()
             carry, result = body(state[0], jax.tree.map(lambda stacked: _index(stacked, row), rows))
-            return carry, jax.tree.map(lambda out, new: lax.dynamic_update_index_in_dim(out, new, row, 0), state[1], result)
+            return carry, jax.tree.map(
+                lambda out, new: lax.dynamic_update_index_in_dim(out, new, row, 0), state[1], result
+            )
 
         return lax.fori_loop(0, count, turn, (carry, blank))
 

@@ -28,7 +28,9 @@ def _mix(matrix: np.ndarray, taps: list[Array], axis: int) -> Array:
     shape = [1] * (taps[0].ndim + 1)
     shape[axis] = -1
     columns = matrix.T.astype(taps[0].dtype)
-    return total(lax.mul(lax.expand_dims(tap, [axis]), column.reshape(shape)) for tap, column in zip(taps, columns, strict=True))
+    return total(
+        lax.mul(lax.expand_dims(tap, [axis]), column.reshape(shape)) for tap, column in zip(taps, columns, strict=True)
+    )
 
 
 def _tiles(x: Array, matrix: np.ndarray) -> Array:

@@ -79,7 +79,9 @@ def _load(config: Config) -> Images | Text:
     if given.size is not None and len(given.size) not in (1, 2):
         raise InputError(f"The size must be a side, or a height and a width such as 32x48, not {given.size}.")
     size = given.size and (given.size[0], given.size[-1])
-    return load_images(source, size=size or None, longest_side=given.longest_side, validation_share=given.validation_share)
+    return load_images(
+        source, size=size or None, longest_side=given.longest_side, validation_share=given.validation_share
+    )
 
 
 @dataclasses.dataclass
@@ -91,9 +93,13 @@ class Assembly:
 
     @classmethod
     def load(cls, config: Config) -> "Assembly":
-        config = updated(with_searcher_defaults(config), {"data": absolute(config.data), "e2nas.vae": absolute(config.e2nas.vae)})
+        config = updated(
+            with_searcher_defaults(config), {"data": absolute(config.data), "e2nas.vae": absolute(config.e2nas.vae)}
+        )
         if config.limits or config.metric or config.minimize:
-            raise InputError("--metric, --minimize and --limit are for a table. On data, use --max-params or --max-macs.")
+            raise InputError(
+                "--metric, --minimize and --limit are for a table. On data, use --max-params or --max-macs."
+            )
         return cls(config, _load(config))
 
     @functools.cached_property
@@ -149,14 +155,19 @@ class Assembly:
         task: Any
         if isinstance(data, Text):
             network = make_network(self.space, sizes, classes=len(data.words))
-            task, count = LanguageModelling(network, length=given.length, dropout=sizes.dropout, **common), len(data.train)
+            task, count = (
+                LanguageModelling(network, length=given.length, dropout=sizes.dropout, **common),
+                len(data.train),
+            )
         else:
             stride = 1 + (min(data.shape[:2]) > _STRIDED_ABOVE) if given.stem_stride is None else given.stem_stride
             options = {"stem_stride": stride, "auxiliary": sizes.auxiliary_weight > 0}
             network = make_network(self.space, sizes, classes=len(data.classes), shape=data.shape, **options)
             common |= {name: getattr(sizes, name) for name in ("cutout", "drop_path", "auxiliary_weight")}
             task, count = Classification(network, crop=given.crop, flip=given.flip, **common), len(data.train.labels)
-        lengths = [steps for steps in (sizes.steps, sizes.epochs and math.ceil(sizes.epochs * count / task.examples)) if steps]
+        lengths = [
+            steps for steps in (sizes.steps, sizes.epochs and math.ceil(sizes.epochs * count / task.examples)) if steps
+        ]
         if not lengths:
             raise InputError("A training needs its steps or its epochs.")
         options = {field.name: getattr(sizes, field.name) for field in dataclasses.fields(Recipe)}
@@ -173,4 +184,6 @@ class Assembly:
         if config.sharing.complementation:
             options["companions"] = e2nas.complementation(self.space, config.e2nas.epsilon)
         fine_tuning = config.sharing.fine_tuning if config.plan.fine_tuning is None else config.plan.fine_tuning
-        return evaluators.shared(trainer.task, trainer.recipe, references=config.sharing.references, fine_tuning=fine_tuning, **options)
+        return evaluators.shared(
+            trainer.task, trainer.recipe, references=config.sharing.references, fine_tuning=fine_tuning, **options
+        )

@@ -31,7 +31,9 @@ def _is_key(leaf: Any) -> bool:
 
 
 def _named(state: Any) -> dict[str, Any]:
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(state)}
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(state)
+    }
 
 
 @contextlib.contextmanager
@@ -55,12 +57,17 @@ class Checkpoints:
         self.directory = directory
 
     def _saved(self) -> list[Path]:
-        return sorted((path for path in self.directory.glob("*") if path.name.isdecimal()), key=lambda path: int(path.name))
+        return sorted(
+            (path for path in self.directory.glob("*") if path.name.isdecimal()), key=lambda path: int(path.name)
+        )
 
     def save(self, state: Any, record: dict[str, Any]) -> None:
         if not is_writer():
             return
-        arrays = {name: np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf) for name, leaf in _named(state).items()}
+        arrays = {
+            name: np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+            for name, leaf in _named(state).items()
+        }
         layout = [(name, values.dtype.name, values.shape) for name, values in arrays.items()]
         index = json.dumps({"format": FORMAT, "arrays": layout, "record": record}).encode()
         content = b"".join(values.tobytes() for values in arrays.values())
@@ -112,8 +119,11 @@ def _unpack(path: Path, template: Any, index: dict[str, Any], content: bytes) ->
         offset += arrays[name].nbytes
     wanted = _named(template)
     if odd := sorted(wanted.keys() ^ arrays.keys()):
-        raise InputError(f"The checkpoint {path} is of another kind of search: they differ in {odd[0]}. Use another folder.")
+        raise InputError(
+            f"The checkpoint {path} is of another kind of search: they differ in {odd[0]}. Use another folder."
+        )
     leaves = [
-        jax.random.wrap_key_data(arrays[name], dtype=leaf.dtype) if _is_key(leaf) else arrays[name] for name, leaf in wanted.items()
+        jax.random.wrap_key_data(arrays[name], dtype=leaf.dtype) if _is_key(leaf) else arrays[name]
+        for name, leaf in wanted.items()
     ]
     return jax.tree.unflatten(jax.tree.structure(template), leaves)

@@ -30,7 +30,9 @@ def mean_interval(values: np.ndarray) -> np.ndarray:
 def regrets(scores: Sequence[float], feasible: np.ndarray, length: int, minimize: bool = False) -> np.ndarray:
     """After each trial, the distance from the best so far to the best feasible. Before any success, the worst's."""
     sign = -1 if minimize else 1
-    found = np.fmax.accumulate(np.pad(sign * np.array(scores, float), (0, length - len(scores)), constant_values=np.nan))
+    found = np.fmax.accumulate(
+        np.pad(sign * np.array(scores, float), (0, length - len(scores)), constant_values=np.nan)
+    )
     return np.nanmax(sign * feasible) - np.fmax(found, np.nanmin(sign * feasible))
 
 
@@ -39,13 +41,17 @@ def summarise(curves: Mapping[str, np.ndarray]) -> list[Row]:
     rows = []
     for name, regret in curves.items():
         needed = np.where(regret[:, -1] <= 0, (regret > 0).sum(axis=1) + 1, np.inf)
-        row = dict(zip(("regret", "regret_low", "regret_high"), mean_interval(regret[:, -1]).round(6).tolist(), strict=True))
+        row = dict(
+            zip(("regret", "regret_low", "regret_high"), mean_interval(regret[:, -1]).round(6).tolist(), strict=True)
+        )
         found = {"found_best": float(np.isfinite(needed).mean()), "median_trials_to_best": float(np.median(needed))}
         rows.append({"searcher": name, "seeds": len(regret), "trials": regret.shape[1], **row, **found})
     return rows
 
 
-def compare(config: Config, names: Sequence[str], seeds: int, out: Path, progress: bool = False) -> dict[str, np.ndarray]:
+def compare(
+    config: Config, names: Sequence[str], seeds: int, out: Path, progress: bool = False
+) -> dict[str, np.ndarray]:
     """Write `trials.csv`, `regret.csv` and `summary.csv`. Each seed's trials are those of `search` with that seed."""
     require_positive(seeds=seeds)
     if config.table is None or not names:

@@ -167,7 +167,9 @@ _ALTERNATIVES = ({"steps", "epochs"}, {"data", "table"})
 
 def _names(kind: type, prefix: str = "") -> list[str]:
     hints = typing.get_type_hints(kind).items()
-    return [full for name, hint in hints for full in (_names(hint, f"{name}.") if _is_section(hint) else [prefix + name])]
+    return [
+        full for name, hint in hints for full in (_names(hint, f"{name}.") if _is_section(hint) else [prefix + name])
+    ]
 
 
 def _is_section(hint: Any) -> bool:

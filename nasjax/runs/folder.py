@@ -36,7 +36,9 @@ def fingerprint(data: Any) -> str:
     for leaf in jax.tree.leaves(data):
         values = np.ascontiguousarray(leaf)
         digest.update(f"{values.dtype}{values.shape}".encode())
-        digest.update(repr(values.tolist()).encode() if values.dtype.hasobject else values.reshape(-1).view(np.uint8).data)
+        digest.update(
+            repr(values.tolist()).encode() if values.dtype.hasobject else values.reshape(-1).view(np.uint8).data
+        )
     return digest.hexdigest()[:32]
 
 
@@ -44,7 +46,9 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         settings = tomllib.loads(read_text(path, "bytes in a configuration file"))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Write key = value, with text in quotes and decimal points.") from None
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Write key = value, with text in quotes and decimal points."
+        ) from None
     check_format(settings.pop("format", FORMAT), path)
     return settings
 
@@ -56,8 +60,12 @@ def check_format(version: object, path: Path) -> None:
 
 def _storable(settings: Mapping[str, Any]) -> dict[str, Any]:
     """As they will read back from TOML, which has no None."""
-    plain = json.loads(json.dumps(settings, default=lambda value: value.item() if hasattr(value, "item") else type(value).__name__))
-    return {key: _storable(value) if isinstance(value, dict) else value for key, value in plain.items() if value is not None}
+    plain = json.loads(
+        json.dumps(settings, default=lambda value: value.item() if hasattr(value, "item") else type(value).__name__)
+    )
+    return {
+        key: _storable(value) if isinstance(value, dict) else value for key, value in plain.items() if value is not None
+    }
 
 
 def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -72,16 +80,22 @@ def _check(directory: Path, settings: Mapping[str, Any], defaults: Mapping[str, 
         raise InputError(f"{directory} is a file. Give a folder for the run.")
     if not (directory / "config.toml").exists():
         if taken := [name for name in _OUTPUTS if (directory / name).exists()]:
-            raise InputError(f"{directory} has {taken[0]} but no config.toml. Use another folder, so that nothing is overwritten.")
+            raise InputError(
+                f"{directory} has {taken[0]} but no config.toml. Use another folder, so that nothing is overwritten."
+            )
         return
     stored, wanted = _flat(defaults) | _flat(read_toml(directory / "config.toml")), _flat(settings)
     differences = [
-        "the data differs" if key == "data_fingerprint" else f"{key} is {stored.get(key)!r} there and {wanted.get(key)!r} here"
+        "the data differs"
+        if key == "data_fingerprint"
+        else f"{key} is {stored.get(key)!r} there and {wanted.get(key)!r} here"
         for key in {**wanted, **stored}
         if stored.get(key) != wanted.get(key) and key not in _MAY_CHANGE and not key.startswith(_MAY_CHANGE[-1])
     ]
     if differences:
-        raise InputError(f"{directory} holds another run: {'; '.join(differences[:6])}. Use another folder, or that run's settings.")
+        raise InputError(
+            f"{directory} holds another run: {'; '.join(differences[:6])}. Use another folder, or that run's settings."
+        )
 
 
 @contextlib.contextmanager
@@ -101,7 +115,9 @@ def claim(
                 path.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(filelock.FileLock(path / ".lock", timeout=0))
             except filelock.Timeout:
-                raise InputError(f"Another process is using {directory}. Wait for it to end, or use another folder.") from None
+                raise InputError(
+                    f"Another process is using {directory}. Wait for it to end, or use another folder."
+                ) from None
             _check(path, settings, defaults)
             write_atomically(path / "config.toml", tomli_w.dumps({"format": FORMAT, **settings}))
         _meet("claimed")

@@ -21,7 +21,9 @@ _SCORINGS = 10
 def check_scorings(search: LatentSearch, budget: int | None) -> int:
     scorings = min(_SCORINGS, search.steps) if budget is None else budget
     if not 0 < scorings <= search.steps:
-        raise InputError(f"For E2NAS the budget is how often a cell is scored: 1 to its {search.steps} steps, not {budget}.")
+        raise InputError(
+            f"For E2NAS the budget is how often a cell is scored: 1 to its {search.steps} steps, not {budget}."
+        )
     return scorings
 
 
@@ -34,7 +36,9 @@ def run_latent(session: Session, search: LatentSearch, data: Any, key: Array, sc
             state, info = search.step(carry[0], data)
             return state, carry[1].at[index].set(info.arch)
 
-        state, visited = lax.fori_loop(0, end - state.step, one, (state, jnp.zeros((count, len(space.sizes)), jnp.int32)))
+        state, visited = lax.fori_loop(
+            0, end - state.step, one, (state, jnp.zeros((count, len(space.sizes)), jnp.int32))
+        )
         return state, jax.vmap(space.canonical)(visited)
 
     advance, score = jax.jit(steps, donate_argnums=0), jax.jit(search.score)
@@ -51,12 +55,19 @@ def run_latent(session: Session, search: LatentSearch, data: Any, key: Array, sc
             step, due = int(state.step), (number + 1) * search.steps // scorings
             end = min(step + count, due)
             state, archs = advance(state, windows[step // count], np.int32(end))
-            record["visited"] = list(dict.fromkeys([*record["visited"], *map(space.format, np.asarray(archs)[: end - step])]))
+            record["visited"] = list(
+                dict.fromkeys([*record["visited"], *map(space.format, np.asarray(archs)[: end - step])])
+            )
             if end == due:
                 measured, arch = jax.device_get((score(state, windows[0]), state.arch))
                 row = {"trial": number, "round": number, "arch": space.format(arch), "score": shortest(measured.score)}
                 row |= {"status": "ok" if math.isfinite(measured.score) else "failed", "loss": shortest(measured.loss)}
-                row |= {"signal": end, "visited": len(record["visited"]), **search.deployed.costs(arch)._asdict(), "kind": "estimate"}
+                row |= {
+                    "signal": end,
+                    "visited": len(record["visited"]),
+                    **search.deployed.costs(arch)._asdict(),
+                    "kind": "estimate",
+                }
                 record["trials"].append(row)
                 publish("running")
             stage.bar.note = f"{len(record['visited'])} cells visited"

@@ -48,7 +48,11 @@ def run(
     key = typed(key)
     if isinstance(search, Search):
         check_budget(search, budget)
-        settings: dict[str, Any] = {"budget": budget, "searcher": search.searcher.settings, "evaluator": search.evaluator.settings}
+        settings: dict[str, Any] = {
+            "budget": budget,
+            "searcher": search.searcher.settings,
+            "evaluator": search.evaluator.settings,
+        }
     else:
         settings = {"searcher": search.settings, "scorings": check_scorings(search, budget)}
     options = {"checkpoint_seconds": checkpoint_seconds, "deadline": time_limit and time.monotonic() + time_limit}
@@ -82,7 +86,9 @@ def check_budget(search: Search, budget: int | None) -> None:
 def run_rounds(session: Session, search: Search, data: Any, key: Array, budget: int) -> Result:
     """The parts of a round are compiled apart, so a growing history never recompiles the training."""
     evaluator, size, steps = search.evaluator, search.searcher.batch, search.steps_per_round
-    propose, conclude, start, finish = map(compiled, (search.propose, search.conclude, evaluator.start, evaluator.finish))
+    propose, conclude, start, finish = map(
+        compiled, (search.propose, search.conclude, evaluator.start, evaluator.finish)
+    )
     work = evaluator.step if evaluator.on_host else compiled(evaluator.step, donate=True)
     windows = None if evaluator.on_host else Windows(data)
 
@@ -99,7 +105,9 @@ def run_rounds(session: Session, search: Search, data: Any, key: Array, budget: 
         for index in range(int(state.index), steps):
             began = time.monotonic()
             try:
-                worked = work(state.evaluator, state.batch, np.int32(index), data if windows is None else windows[index])
+                worked = work(
+                    state.evaluator, state.batch, np.int32(index), data if windows is None else windows[index]
+                )
             except BaseException:
                 if evaluator.on_host and index:
                     stage.save(state, record)

@@ -56,7 +56,9 @@ class Model:
             return cls(network, text, weights, statistics, data.words, {}, *scores)
         deployed = {name: layer for name, layer in weights.items() if not name.startswith("auxiliary")}
         scale = {"mean": np.asarray(data.mean), "std": np.asarray(data.std), "range": np.asarray(data.value_range)}
-        return cls(dataclasses.replace(network, auxiliary=False), text, deployed, statistics, data.classes, scale, *scores)
+        return cls(
+            dataclasses.replace(network, auxiliary=False), text, deployed, statistics, data.classes, scale, *scores
+        )
 
     def require_images(self) -> None:
         if not self.pixels:
@@ -110,14 +112,23 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         kind = next(name for name, (network, _) in _KINDS.items() if isinstance(self.network, network))
         sizes = dataclasses.asdict(self.network)
-        header = {"kind": kind, "space": sizes.pop("space"), "network": sizes, "arch": self.arch, "classes": self.classes}
+        header = {
+            "kind": kind,
+            "space": sizes.pop("space"),
+            "network": sizes,
+            "arch": self.arch,
+            "classes": self.classes,
+        }
         header["scores"] = self.validation_score, self.test_score
         save_tree(Path(path), header, {"weights": self.weights, "statistics": self.statistics, "pixels": self.pixels})
 
 
 def save_tree(path: Path, header: dict[str, Any], tree: dict[str, Any]) -> None:
     """An `.npz` of nested dictionaries of arrays, with JSON in its array `header`."""
-    arrays = {jax.tree_util.keystr(at, simple=True, separator="/"): np.asarray(leaf) for at, leaf in jax.tree.leaves_with_path(tree)}
+    arrays = {
+        jax.tree_util.keystr(at, simple=True, separator="/"): np.asarray(leaf)
+        for at, leaf in jax.tree.leaves_with_path(tree)
+    }
     arrays["header"] = np.frombuffer(json.dumps({"format": FORMAT, **header}).encode(), np.uint8)
     content = io.BytesIO()
     np.savez_compressed(content, allow_pickle=False, **arrays)
@@ -146,7 +157,11 @@ def load_model(source: str | os.PathLike[str]) -> Model:
     path = Path(source).expanduser()
     found = [each for each in (path, path / "model.npz", path / "trained" / "model.npz") if each.is_file()]
     if not found:
-        remedy = f"Finish the run with `nasjax resume {source}`, or use `nasjax train`." if path.exists() else "It does not exist."
+        remedy = (
+            f"Finish the run with `nasjax resume {source}`, or use `nasjax train`."
+            if path.exists()
+            else "It does not exist."
+        )
         raise InputError(f"{source} holds no trained model. {remedy}")
     header, tree = load_tree(found[0], list(_KINDS), "a model")
     network, space = _KINDS[header["kind"]]

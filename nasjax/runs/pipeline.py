@@ -126,7 +126,10 @@ def _confirm(session: Session, parts: Assembly, result: Result, key: jax.Array) 
     archs = np.array([parts.space.parse(trial.arch) for trial in finalists])
     jobs = [Job(arch[None], key, math.ceil(config.confirm_share * parts.final_steps)) for arch in archs]
     results, _ = train_each(session, f"confirm-{digest(archs)}", "Confirming", trainer, jobs, parts.data)
-    rows = [{"kind": "confirmed", "trial": trial.trial, "arch": trial.arch, **row} for trial, (row,) in zip(finalists, results, strict=True)]
+    rows = [
+        {"kind": "confirmed", "trial": trial.trial, "arch": trial.arch, **row}
+        for trial, (row,) in zip(finalists, results, strict=True)
+    ]
     session.write("remeasured.csv", write_csv, result.references + rows)
     sign = 1 if result.minimize else -1
     finite = [row for row in rows if math.isfinite(row["score"])]

@@ -38,7 +38,13 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "nb201": _both(cells=1),
         "recurrent": _LANGUAGE
         | _both(hidden=128, batch_size=20, dropout=0.1)
-        | {"search.steps": 600, "search.epochs": 20, "search.validation_size": 8000, "final.steps": 3000, "final.epochs": 20},
+        | {
+            "search.steps": 600,
+            "search.epochs": 20,
+            "search.validation_size": 8000,
+            "final.steps": 3000,
+            "final.epochs": 20,
+        },
     },
     "paper": {
         "all": {"budget": 1200, "batch": 100, "searcher": "bonas", "sharing.references": 0, "sharing.fine_tuning": 0},
@@ -50,7 +56,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "recurrent": _LSTM_12K,
     },
     "lstm-12k": {
-        "recurrent": _LSTM_12K | {"budget": 12_000, "cell": {"nodes": 8, "fewest_nodes": 7, "size_shares": [0.75, 0.25]}}
+        "recurrent": _LSTM_12K
+        | {"budget": 12_000, "cell": {"nodes": 8, "fewest_nodes": 7, "size_shares": [0.75, 0.25]}}
     },
 }
 _E2NAS_PAPER = {

@@ -17,9 +17,17 @@ class Bar:
         self.title, self.total, self.shown, self.note = title, max(total, 1), shown, ""
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self._live = shown and self._console.is_terminal
-        columns = SpinnerColumn(), TextColumn(title, markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+        columns = (
+            SpinnerColumn(),
+            TextColumn(title, markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+        )
         status = TextColumn("{task.description}", markup=False)
-        self._progress = Progress(*columns, status, console=self._console, disable=not self._live, redirect_stdout=False)
+        self._progress = Progress(
+            *columns, status, console=self._console, disable=not self._live, redirect_stdout=False
+        )
         self._task = self._progress.add_task("compiling", total=self.total)
         self._first: tuple[float, int] | None = None
         self._printed_at = time.monotonic()
@@ -40,7 +48,9 @@ class Bar:
         began, skipped = self._first = self._first or (now, done)
         parts = [self.note] if self.note else []
         if skipped < done < self.total:
-            parts.append(f"{datetime.timedelta(seconds=round((now - began) / (done - skipped) * (self.total - done)))} left")
+            parts.append(
+                f"{datetime.timedelta(seconds=round((now - began) / (done - skipped) * (self.total - done)))} left"
+            )
         self._progress.update(self._task, completed=done, description=", ".join(parts))
         if self.shown and not self._live and (now - self._printed_at > _LINE_SECONDS or done >= self.total):
             self._console.print(", ".join([f"{self.title}: {min(done / self.total, 1):.0%}", *parts]))

@@ -1,17 +1,23 @@
 """What a search found."""
 
+import contextlib
+import csv
 import dataclasses
+import io
 import json
 import math
+import os
 from pathlib import Path
 from typing import Any
 
 from nasjax.data.files import read_text
+from nasjax.data.tables import unguarded
 from nasjax.errors import InputError
 from nasjax.runs.folder import FORMAT, check_format
 from nasjax.runs.writing import Row
 
 TRIAL_COLUMNS = ("trial", "round", "arch", "score", "status")
+_NUMBERS = ("signal", "cost", "params", "forecast_low", "forecast", "forecast_high")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,3 +92,27 @@ def read_summary(directory: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged. Write it again with: nasjax resume {directory}") from None
     check_format(version, path)
     return summary
+
+
+def _value(name: str, text: str) -> Any:
+    for number in () if name == "arch" else (int, float):
+        with contextlib.suppress(ValueError):
+            return number(text)
+    return unguarded(text)
+
+
+def load_result(directory: str | os.PathLike[str]) -> Result:
+    """The trials that a run's folder holds so far."""
+    path, summary, trials = Path(directory) / "trials.csv", read_summary(Path(directory)), []
+    try:
+        for row in csv.DictReader(io.StringIO(read_text(path, "bytes in a table"))) if path.exists() else ():
+            trial = Trial.from_row(
+                {"score": math.nan} | {name: _value(name, text) for name, text in row.items() if text}
+            )
+            numbers = [trial.trial, trial.round, trial.score, *(trial.columns.get(name, 0) for name in _NUMBERS)]
+            if any(isinstance(number, str) for number in numbers):
+                raise TypeError
+            trials.append(trial)
+    except (KeyError, TypeError, csv.Error):
+        raise InputError(f"{path} is not as nasjax wrote it. Write it again with: nasjax resume {directory}") from None
+    return Result(trials, summary.get("stopped", "running"), summary.get("minimize", False))

@@ -39,7 +39,9 @@ def _cells(parts: Assembly) -> np.ndarray:
         return sample_distinct(parts.feasible, config.seed, config.budget)
     sizes = range(space.fewest_nodes or space.nodes, space.nodes + 1)
     if len(shares) != len(sizes) or not all(share > 0 for share in shares) or parts.feasible is not space:
-        raise InputError(f"cell.size_shares needs a positive share for each of {len(sizes)} sizes, and no limit on cost.")
+        raise InputError(
+            f"cell.size_shares needs a positive share for each of {len(sizes)} sizes, and no limit on cost."
+        )
     # Interleaved, so that every prefix and every shard has the sizes in proportion.
     placed = []
     for size, share in zip(sizes, shares, strict=True):
@@ -73,10 +75,21 @@ def build(config: Config, out: Path, progress: bool = False) -> list[Row]:
         table = []
         for index, arch in enumerate(cells[: len(results) // repeats * lanes]):
             runs = [results[index // lanes * repeats + repeat][index % lanes] for repeat in range(repeats)]
-            score, loss, seconds = (float(f"{np.mean([run[name] for run in runs]):.7g}") for name in ("score", "loss", "seconds"))
+            score, loss, seconds = (
+                float(f"{np.mean([run[name] for run in runs]):.7g}") for name in ("score", "loss", "seconds")
+            )
             each = {f"{measure}_{repeat}": run["score"] for repeat, run in enumerate(runs)} if repeats > 1 else {}
             costs = trainer.task.network.costs(arch)._asdict()
-            table.append({"arch": parts.space.format(arch), **costs, measure: score, **each, "val_loss": loss, "seconds": seconds})
+            table.append(
+                {
+                    "arch": parts.space.format(arch),
+                    **costs,
+                    measure: score,
+                    **each,
+                    "val_loss": loss,
+                    "seconds": seconds,
+                }
+            )
         return table
 
     with open_session(parts.config, parts.data, out, progress) as session:

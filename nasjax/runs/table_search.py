@@ -24,7 +24,9 @@ def _column(table: Table, cost: str) -> tuple[str, int]:
     for name, unit in _COLUMNS.get(cost, {cost: 1}).items():
         if name in table.cells or cost not in _COLUMNS:
             return name, unit
-    raise InputError(f"{table.source} has no column {' or '.join(_COLUMNS[cost])}. Name another with --limit COLUMN=VALUE.")
+    raise InputError(
+        f"{table.source} has no column {' or '.join(_COLUMNS[cost])}. Name another with --limit COLUMN=VALUE."
+    )
 
 
 def _limits(config: Config, table: Table) -> dict[str, float]:

@@ -56,7 +56,9 @@ def train_each(
     advance, windows = compiled(trainer.advance_alone, donate=True), Windows(data)
     count, ends = trainer.steps_per_dispatch(len(jobs[0].archs)), np.cumsum([0, *(job.steps for job in jobs)])
     with session.stage(name, title, int(ends[-1])) as stage:
-        training, record = stage.resume(trainer.start_alone, jobs[0].key, jobs[0].archs, record={"results": [], "running": -1})
+        training, record = stage.resume(
+            trainer.start_alone, jobs[0].key, jobs[0].archs, record={"results": [], "running": -1}
+        )
         for number in range(len(record["results"]), len(jobs)):
             job = jobs[number]
             if record["running"] != number:
@@ -72,25 +74,35 @@ def train_each(
             score, loss, _ = jax.device_get(compiled(trainer.validate)(training.state.weights, job.archs, windows[0]))
             measures = np.where(np.asarray(training.failed), np.float32("nan"), [score, loss]).T
             seconds = round(record["seconds"] / len(job.archs), 2)
-            record["results"].append([{"score": shortest(one), "loss": shortest(other), "seconds": seconds} for one, other in measures])
+            record["results"].append(
+                [{"score": shortest(one), "loss": shortest(other), "seconds": seconds} for one, other in measures]
+            )
             after_job(record["results"])
             stage.step(training, record, int(ends[number + 1]), milestone=True)
     return record["results"][: len(jobs)], training
 
 
-def train_final(session: Session, trainer: Trainer, arch: np.ndarray, data: Images | Text, key: Array, steps: int) -> Model:
+def train_final(
+    session: Session, trainer: Trainer, arch: np.ndarray, data: Images | Text, key: Array, steps: int
+) -> Model:
     """Train one cell, then read the test split."""
     job = Job(np.asarray(arch, np.int32)[None], key, steps)
     results, training = train_each(session, f"final-{digest(arch)}", "Training", trainer, [job], data)
     weights, resident = training.state.weights, Windows(data)[0]
 
     def validate(split: Any) -> Any:
-        return jax.device_get(compiled(trainer.validate)(weights, job.archs, dataclasses.replace(resident, validation=place(split))))
+        return jax.device_get(
+            compiled(trainer.validate)(weights, job.archs, dataclasses.replace(resident, validation=place(split)))
+        )
 
     measured, test = validate(data.validation), math.nan
     if isinstance(data, Text):
         whole = dataclasses.replace(trainer, task=dataclasses.replace(trainer.task, validation_size=None))  # type: ignore[type-var]
-        test = shortest(jax.jit(whole.validate)(weights, job.archs, dataclasses.replace(resident, validation=place(data.test))).score[0])
+        test = shortest(
+            jax.jit(whole.validate)(
+                weights, job.archs, dataclasses.replace(resident, validation=place(data.test))
+            ).score[0]
+        )
     elif data.test is not None:
         # In pieces shaped like the validation split, whose compiled function then serves.
         room, total = len(data.validation.labels), len(data.test.labels)
@@ -121,7 +133,12 @@ def train(
     """
     space, trainer = task.network.space, Trainer(task, recipe, lowering or Lowering())
     cell = space.parse(arch if isinstance(arch, str) else space.format(arch))
-    settings = {"arch": space.format(cell), "task": repr(task), "recipe": recipe.settings, "precision": trainer.lowering.precision}
+    settings = {
+        "arch": space.format(cell),
+        "task": repr(task),
+        "recipe": recipe.settings,
+        "precision": trainer.lowering.precision,
+    }
     with open_for(directory, settings, key, data, progress=progress) as session:
         model = train_final(session, trainer, cell, data, typed(key), recipe.steps)
         session.write("model.npz", model.save)

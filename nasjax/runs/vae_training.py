@@ -28,16 +28,22 @@ def load_vae(source: str | os.PathLike[str], space: Space) -> tuple[GraphVAE, Pa
     return GraphVAE(space, header["hidden"], header["latent"]), weights
 
 
-def obtain_vae(session: Session, space: Space, key: Array, steps: int, source: str | None) -> tuple[GraphVAE, Parameters]:
+def obtain_vae(
+    session: Session, space: Space, key: Array, steps: int, source: str | None
+) -> tuple[GraphVAE, Parameters]:
     if session.directory is not None and (session.directory / "vae.npz").exists():
         return load_vae(session.directory, space)
     vae, weights = load_vae(source, space) if source else _train(session, GraphVAE(space), key, steps)
-    session.write("vae.npz", save_tree, {"kind": "vae", "space": repr(space), "hidden": vae.hidden, "latent": vae.size}, weights)
+    session.write(
+        "vae.npz", save_tree, {"kind": "vae", "space": repr(space), "hidden": vae.hidden, "latent": vae.size}, weights
+    )
     return vae, weights
 
 
 def _train(session: Session, vae: GraphVAE, key: Array, steps: int) -> tuple[GraphVAE, Parameters]:
-    start, advance, finish = (functools.partial(part, vae) for part in (vae_fitting.start, vae_fitting.advance, vae_fitting.finish))
+    start, advance, finish = (
+        functools.partial(part, vae) for part in (vae_fitting.start, vae_fitting.advance, vae_fitting.finish)
+    )
     advance_compiled = jax.jit(advance)
     with session.stage("vae", "Training the VAE", steps) as stage:
         fitting, _ = stage.resume(start, key, steps, record={})

@@ -1,6 +1,7 @@
 """Files that are whole or absent, whenever the process is killed or the disk fills."""
 
 import csv
+import gzip
 import io
 import json
 import math
@@ -34,14 +35,19 @@ def as_cell(value: Any) -> Any:
     return value
 
 
-def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], first_columns: Sequence[str] = ()) -> None:
+def as_csv(rows: Iterable[Mapping[str, Any]], first_columns: Sequence[str] = ()) -> str:
     rows = list(rows)
     columns = list(dict.fromkeys([*first_columns, *(name for row in rows for name in row)]))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(as_cell, columns))
     writer.writerows([as_cell(row.get(name)) for name in columns] for row in rows)
-    write_atomically(path, text.getvalue())
+    return text.getvalue()
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], first_columns: Sequence[str] = ()) -> None:
+    content = as_csv(rows, first_columns).encode(errors="replace")
+    write_atomically(path, gzip.compress(content, mtime=0) if path.suffix.lower() == ".gz" else content)
 
 
 def _without_nan(value: Any) -> Any:

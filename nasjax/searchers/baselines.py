@@ -15,10 +15,14 @@ _LOCAL_PARENTS = 24
 
 def random(space: Space, *, batch: int = 5) -> Searcher:
     """Uniform draws without repeats."""
-    return from_proposal(space, batch, lambda key, history: pools.random_batch(space, key, history, batch), {"name": "random"})
+    return from_proposal(
+        space, batch, lambda key, history: pools.random_batch(space, key, history, batch), {"name": "random"}
+    )
 
 
-def _neighbourhoods(space: Space, key: Array, history: History, parents: Array, wanted: Array, batch: int) -> pools.Pool:
+def _neighbourhoods(
+    space: Space, key: Array, history: History, parents: Array, wanted: Array, batch: int
+) -> pools.Pool:
     """Each parent's neighbours in a random order, then `batch` random architectures to fall back on."""
     order_key, spare_key = jax.random.split(key)
     neighbours = jax.vmap(space.neighbours)(history.archs[parents])
@@ -39,7 +43,9 @@ def local(space: Space, *, batch: int = 5, initial: int = 10) -> Searcher:
 
     def propose(key: Array, history: History) -> Batch:
         parents = history.best(_LOCAL_PARENTS)
-        pool = _neighbourhoods(space, key, history, parents, history.succeeded[parents] & (history.count >= initial), batch)
+        pool = _neighbourhoods(
+            space, key, history, parents, history.succeeded[parents] & (history.count >= initial), batch
+        )
         return pools.take(pool, -jnp.arange(len(pool.fresh)), batch)
 
     return from_proposal(space, batch, propose, {"name": "local", "initial": initial})
@@ -65,7 +71,9 @@ def evolution(space: Space, *, batch: int = 5, population: int = 20, tournament:
         priority = wins[ranking, None] - jnp.cumsum(pool.fresh[:-batch].reshape(population, -1), axis=1)
         return pools.take(pool, jnp.concatenate([priority.reshape(-1), jnp.full(batch, -len(pool.fresh))]), batch)
 
-    return from_proposal(space, batch, propose, {"name": "evolution", "population": population, "tournament": tournament})
+    return from_proposal(
+        space, batch, propose, {"name": "evolution", "population": population, "tournament": tournament}
+    )
 
 
 def sequence(space: Space, archs: np.ndarray, *, batch: int = 1) -> Searcher:

@@ -75,12 +75,18 @@ def bonas(
         features = embedding(fit_key, history, accuracies)(jnp.concatenate([history.archs, candidates.archs]))
         tried, untried = jnp.split(features, [len(history.archs)])
         mean, variance = predict_regression(fit_sigmoid_regression(tried, accuracies, history.succeeded), untried)
-        index, valid = pools.highest(candidates, upper_confidence_bound(*MOMENTS[moments](mean, variance), exploration), batch)
+        index, valid = pools.highest(
+            candidates, upper_confidence_bound(*MOMENTS[moments](mean, variance), exploration), batch
+        )
         points = jax.nn.sigmoid(mean[index, None] + jnp.outer(jnp.sqrt(variance[index]), FORECAST_POINTS))
         return Batch(candidates.archs[index], valid, zero + unit * points)
 
     settings = {"name": "bonas", "pool": pool, "pool_size": pool_size, "exploration": exploration, "moments": moments}
-    settings |= {"encoder": encoder if isinstance(encoder, str) else "given", "epochs": epochs, "full_marks": full_marks}
+    settings |= {
+        "encoder": encoder if isinstance(encoder, str) else "given",
+        "epochs": epochs,
+        "full_marks": full_marks,
+    }
     return from_proposal(space, batch, after_random_start(space, batch, 1, informed), settings)
 
 

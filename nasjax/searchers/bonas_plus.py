@@ -70,14 +70,20 @@ def bonas_plus(
             guessed = fit_process(tried, costs[chosen], known[chosen], features.groups).predict(untried)[0]
             rule = _hypervolume_rule(pool, guessed, costs, targets, history.succeeded & known)
         else:
-            rule = (lambda _, mean, variance, state: upper_confidence_bound(mean, variance, exploration)), _unchanged, ()
+            rule = (
+                (lambda _, mean, variance, state: upper_confidence_bound(mean, variance, exploration)),
+                _unchanged,
+                (),
+            )
         index, valid = _diverse_batch(process, pool, untried, mean, variance, rule, batch)
         points = mean[index, None] + jnp.outer(jnp.sqrt(variance[index] + process.noise), FORECAST_POINTS)
         return Batch(pool.archs[index], valid, to_scores(points, history.scores, history.filled))
 
     settings = {"name": "bonas-plus", "initial": initial, "pool_size": pool_size, "exploration": exploration}
     propose = after_random_start(space, batch, initial, informed)
-    return from_proposal(space, batch, propose, settings | {"pareto": bool(pareto)}, pareto if callable(pareto) else None)
+    return from_proposal(
+        space, batch, propose, settings | {"pareto": bool(pareto)}, pareto if callable(pareto) else None
+    )
 
 
 #: value(candidates, mean, variance, state), update(state, candidate, mean), and the first state.
@@ -102,7 +108,9 @@ def _diverse_batch(
 ) -> tuple[Array, Array]:
     """Pick one at a time, each time lowering the variances as if the pick had been measured."""
     value, update, state = rule
-    shortlist, open_ = pools.highest(pool, value(jnp.arange(len(mean)), mean, variance, state), max(_SHORTLIST, 4 * batch))
+    shortlist, open_ = pools.highest(
+        pool, value(jnp.arange(len(mean)), mean, variance, state), max(_SHORTLIST, 4 * batch)
+    )
     features, mean = features[shortlist], mean[shortlist]
     projected = process.project(features)
     covariance = process.covariance(features, features) - projected @ projected.T
@@ -113,7 +121,10 @@ def _diverse_batch(
         best = jnp.argmax(jnp.where(open_, jnp.nan_to_num(values), -jnp.inf))
         column = covariance[best]
         covariance -= jnp.outer(column, column) / (jnp.maximum(column[best], 0) + process.noise)
-        return (covariance, open_.at[best].set(False), update(state, shortlist[best], mean[best])), (shortlist[best], open_[best])
+        return (covariance, open_.at[best].set(False), update(state, shortlist[best], mean[best])), (
+            shortlist[best],
+            open_[best],
+        )
 
     return lax.scan(pick, (covariance, open_, state), length=batch)[1]
 

@@ -125,7 +125,9 @@ def from_proposal(
         archs, valid, forecast = propose(own, state.history)
         valid &= state.history.count + jnp.arange(batch) < len(state.history.scores)
         forecast = jnp.full((batch, 3), np.float32("nan")) if forecast is None else forecast
-        return Batch(jnp.where(valid[:, None], archs, archs[:1]).astype(jnp.int32), valid, forecast), state._replace(key=key)
+        return Batch(jnp.where(valid[:, None], archs, archs[:1]).astype(jnp.int32), valid, forecast), state._replace(
+            key=key
+        )
 
     @jax.jit
     def record(state: SearcherState, archs: Array, valid: Array, scores: Array, costs: Array) -> SearcherState:
@@ -133,16 +135,24 @@ def from_proposal(
         rows = jnp.where(valid, history.count + jnp.cumsum(valid) - 1, len(history.scores))
         costs = costs if cost is None else jax.vmap(cost)(archs).astype(jnp.float32)
         new = jax.vmap(space.canonical)(archs), *(jnp.where(jnp.isfinite(x), x, jnp.nan) for x in (scores, costs))
-        archs, scores, costs = (old.at[rows].set(values, mode="drop") for old, values in zip(history, new, strict=False))
+        archs, scores, costs = (
+            old.at[rows].set(values, mode="drop") for old, values in zip(history, new, strict=False)
+        )
         count = jnp.minimum(history.count + valid.sum(dtype=jnp.int32), len(scores))
         return SearcherState(state.key, state.round + 1, History(archs, scores, costs, count))
 
     def tell(state: SearcherState, batch: Batch, scores: ArrayLike, costs: ArrayLike | None = None) -> SearcherState:
         size = len(batch.valid)
-        scores, costs = (jnp.asarray(x, jnp.float32) for x in (scores, np.full(size, np.nan) if costs is None else costs))
+        scores, costs = (
+            jnp.asarray(x, jnp.float32) for x in (scores, np.full(size, np.nan) if costs is None else costs)
+        )
         if scores.shape != (size,) or costs.shape != (size,):
-            raise InputError(f"tell needs a score, and a cost if any, for each of the batch's {size} rows, valid or not.")
-        return record(_with_room(state, size), jnp.asarray(batch.archs, jnp.int32), jnp.asarray(batch.valid), scores, costs)
+            raise InputError(
+                f"tell needs a score, and a cost if any, for each of the batch's {size} rows, valid or not."
+            )
+        return record(
+            _with_room(state, size), jnp.asarray(batch.archs, jnp.int32), jnp.asarray(batch.valid), scores, costs
+        )
 
     settings = {**settings, "space": repr(space), "batch": batch}
     return Searcher(init, lambda state: ask(_with_room(state, batch)), tell, reserve, space, batch, settings)

@@ -29,7 +29,9 @@ class Choices(Space):
         options = tuple(tuple(str(option).strip() for option in decision) for decision in self.options)
         for decision in options or [()]:
             if not decision or len(set(decision)) < len(decision) or any(not name or ":" in name for name in decision):
-                raise InputError(f"Each decision needs distinct options that are not empty and hold no ':', not {decision[:20]}.")
+                raise InputError(
+                    f"Each decision needs distinct options that are not empty and hold no ':', not {decision[:20]}."
+                )
         object.__setattr__(self, "options", options)
 
     @classmethod
@@ -38,8 +40,12 @@ class Choices(Space):
         rows = [[option.strip() for option in text.split(":")] for text in texts]
         for row in rows:
             if len(row) != len(rows[0]):
-                raise InputError(f"{':'.join(row)!r} has {len(row)} decisions, but {':'.join(rows[0])!r} has {len(rows[0])}.")
-        return cls([sorted(set(column), key=lambda name: (_number(name) or 0, name)) for column in zip(*rows, strict=True)])
+                raise InputError(
+                    f"{':'.join(row)!r} has {len(row)} decisions, but {':'.join(rows[0])!r} has {len(rows[0])}."
+                )
+        return cls(
+            [sorted(set(column), key=lambda name: (_number(name) or 0, name)) for column in zip(*rows, strict=True)]
+        )
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -61,7 +67,9 @@ class Choices(Space):
     def parse(self, text: str) -> np.ndarray:
         chosen = [option.strip() for option in text.split(":")]
         if len(chosen) != len(self.options):
-            raise InputError(f"Expected {len(self.options)} decisions joined by ':', but {text[:120]!r} has {len(chosen)}.")
+            raise InputError(
+                f"Expected {len(self.options)} decisions joined by ':', but {text[:120]!r} has {len(chosen)}."
+            )
         for name, names in zip(chosen, self.options, strict=True):
             if name not in names:
                 raise unknown("option", name, map(str, names))

@@ -76,9 +76,13 @@ class NB101(Space):
         rows = matrix.split("/")
         count = len(rows)
         if not 2 <= count <= self.nodes or any(len(row) != count or set(row) - {"0", "1"} for row in rows):
-            raise InputError(f"A NAS-Bench-101 cell starts with 2 to {self.nodes} rows of 0 and 1, joined by /, not {matrix[:80]!r}.")
+            raise InputError(
+                f"A NAS-Bench-101 cell starts with 2 to {self.nodes} rows of 0 and 1, joined by /, not {matrix[:80]!r}."
+            )
         if len(names) != count or names[0] != "input" or names[-1] != "output":
-            raise InputError(f"After {matrix} come {count} operations, from input to output, not {' '.join(names)[:120]!r}.")
+            raise InputError(
+                f"After {matrix} come {count} operations, from input to output, not {' '.join(names)[:120]!r}."
+            )
         if any("1" in row[: index + 1] for index, row in enumerate(rows)):
             raise InputError(f"In {matrix} an edge leads backwards; the matrix must be upper triangular.")
         for name in names[1:-1]:
@@ -93,6 +97,10 @@ class NB101(Space):
         arch, edges = np.asarray(arch), np.zeros((self.nodes, self.nodes), int)
         edges[self._pairs] = arch[: len(self._pairs[0])]
         names = ["input", *(self.operations[choice] for choice in arch[len(self._pairs[0]) :]), "output"]
-        kept = [node for node in range(self.nodes) if node in (0, self.nodes - 1) or edges[node].any() or edges[:, node].any()]
+        kept = [
+            node
+            for node in range(self.nodes)
+            if node in (0, self.nodes - 1) or edges[node].any() or edges[:, node].any()
+        ]
         matrix = "/".join("".join(map(str, row)) for row in edges[np.ix_(kept, kept)])
         return " ".join([matrix, *(names[node] for node in kept)])

@@ -44,9 +44,7 @@ class NB201(Space):
     def _live(self, arch: Array) -> Array:
         """Which edges lie on a path from the input to the output."""
         e01, e02, e12, e03, e13, e23 = jnp.asarray([name != "none" for name in self.operations])[arch]
-        return jnp.stack(
-            [e01 & (e13 | e12 & e23), e02 & e23, e01 & e12 & e23, e03, e01 & e13, (e02 | e01 & e12) & e23]
-        )
+        return jnp.stack([e01 & (e13 | e12 & e23), e02 & e23, e01 & e12 & e23, e03, e01 & e13, (e02 | e01 & e12) & e23])
 
     def allows(self, arch: Array) -> Array:
         """A cell whose output does not depend on its input is not worth training."""
@@ -77,5 +75,7 @@ class NB201(Space):
         return np.array([operation for operation, _ in pairs], np.int32)
 
     def format(self, arch: ArrayLike) -> str:
-        tokens = [f"{self.operations[choice]}~{source}" for choice, source in zip(np.asarray(arch), SOURCES, strict=True)]
+        tokens = [
+            f"{self.operations[choice]}~{source}" for choice, source in zip(np.asarray(arch), SOURCES, strict=True)
+        ]
         return "+".join(f"|{'|'.join(node)}|" for node in (tokens[:1], tokens[1:3], tokens[3:]))

@@ -48,7 +48,9 @@ def fit_encoder(
 
         def step(index: Array, carry: Any) -> Any:
             positions = index * size + jnp.arange(size)
-            updates, moments = optimiser.update(jax.grad(loss)(carry[0], order[positions], positions < mask.sum()), carry[1])
+            updates, moments = optimiser.update(
+                jax.grad(loss)(carry[0], order[positions], positions < mask.sum()), carry[1]
+            )
             return carry[0] + updates, moments
 
         return lax.fori_loop(0, -(-mask.sum() // size), step, carry), None

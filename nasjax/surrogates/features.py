@@ -34,7 +34,9 @@ def _subsets(operations: np.ndarray) -> np.ndarray:
     return np.array([~operations | np.isin(np.arange(len(operations)), subset) for subset in chosen or [()]])
 
 
-def _sweep(edges: Array, starts: Array, empty: float, combine: Callable[..., Array], extend: Callable[..., Array], own: Array) -> Array:
+def _sweep(
+    edges: Array, starts: Array, empty: float, combine: Callable[..., Array], extend: Callable[..., Array], own: Array
+) -> Array:
     """Dynamic programming over the nodes in order. Arrays are (nodes, ..., archs)."""
 
     def visit(node: Array, values: Array) -> Array:

@@ -13,7 +13,8 @@ from jax.scipy.linalg import solve_triangular
 #: The hyperparameters are fitted on at most this many rows, the first ones.
 _TUNING_ROWS = 384
 _STEPS, _RATE = 30, 0.2
-H = dict(group=1.0, feature=1.0, length=1.0, smooth=0.0, linear=-1.5, noise=-3.0, floor=1e-3, nsd=1.5)
+#: The priors' means, as logarithms, and the least noise.
+_LINEAR, _NOISE, _LEAST_NOISE = -1.5, -3.0, 1e-3
 
 
 class Hyperparameters(NamedTuple):
@@ -79,7 +80,9 @@ def to_scores(targets: Array, scores: Array, mask: Array) -> Array:
     return jnp.interp(inside, xs, ys) + (targets - inside) * slope
 
 
-def fit_process(features: Array, targets: Array, mask: Array | None = None, groups: np.ndarray | None = None) -> Process:
+def fit_process(
+    features: Array, targets: Array, mask: Array | None = None, groups: np.ndarray | None = None
+) -> Process:
     """Fit (n, d) standardised features to targets of about unit variance, over the rows where `mask` is true.
 
     The hyperparameters maximise the marginal likelihood times log-normal priors.
@@ -88,13 +91,15 @@ def fit_process(features: Array, targets: Array, mask: Array | None = None, grou
     groups = np.zeros(features.shape[1], int) if groups is None else groups
     features, targets = jnp.where(mask[:, None], features, 0), jnp.where(mask, targets, 0)
     sizes, zero = np.bincount(groups), jnp.zeros(())
-    start, unflatten = ravel_pytree(Hyperparameters(zero, jnp.zeros(len(sizes)), jnp.zeros(len(groups)), zero, zero, zero))
-    widths = ravel_pytree(Hyperparameters(1.5, jnp.full(len(sizes), H["group"]), jnp.full(len(groups), H["feature"]), 1.0, 1.5, H["nsd"]))[0]
+    start, unflatten = ravel_pytree(
+        Hyperparameters(zero, jnp.zeros(len(sizes)), jnp.zeros(len(groups)), zero, zero, zero)
+    )
+    widths = ravel_pytree(Hyperparameters(1.5, jnp.ones(len(sizes)), jnp.ones(len(groups)), 1.0, 1.5, 1.5))[0]
 
     def prior(flat: Array, rows: int) -> Process:
         logs = unflatten(flat)
-        weights = jnp.exp(logs.overall + logs.groups[groups] + logs.features) / (len(sizes) * sizes[groups]) / H["length"] ** 2
-        amplitudes = jnp.exp(logs.smooth + H["smooth"]), jnp.exp(logs.linear + H["linear"]), jnp.exp(logs.noise + H["noise"]) + H["floor"]
+        weights = jnp.exp(logs.overall + logs.groups[groups] + logs.features) / (len(sizes) * sizes[groups])
+        amplitudes = jnp.exp(logs.smooth), jnp.exp(logs.linear + _LINEAR), jnp.exp(logs.noise + _NOISE) + _LEAST_NOISE
         return Process(jnp.sqrt(weights), *amplitudes, features[:rows], mask[:rows], zero, zero)
 
     def gram(process: Process) -> Array:

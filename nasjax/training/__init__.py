@@ -1,8 +1,8 @@
 """Tasks, recipes and the compiled update."""
 
-from nasjax.training.classification import Classification,ImageBatch
+from nasjax.training.classification import Classification, ImageBatch
 from nasjax.training.language import LanguageModelling
 from nasjax.training.recipe import Recipe
-from nasjax.training.steps import alone_step,supernet_step
+from nasjax.training.steps import alone_step, supernet_step
 
-__all__ = ['Classification', 'ImageBatch', 'LanguageModelling', 'Recipe', 'alone_step', 'supernet_step']
+__all__ = ["Classification", "ImageBatch", "LanguageModelling", "Recipe", "alone_step", "supernet_step"]

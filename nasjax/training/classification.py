@@ -103,7 +103,9 @@ class Classification:
             image = jnp.where(inside[..., None], 0, image)
         return image
 
-    def loss(self, weights: Parameters, arch: Array, carry: Any, batch: ImageBatch, context: Context) -> tuple[Array, Any]:
+    def loss(
+        self, weights: Parameters, arch: Array, carry: Any, batch: ImageBatch, context: Context
+    ) -> tuple[Array, Any]:
         gates = batch.gates
         if gates is not None:
             gates = jnp.where(self.network.identities(arch)[..., None], 1, jnp.moveaxis(gates, 0, -1))

@@ -39,7 +39,9 @@ class Lanes:
 
     def gradients(self, weights: Parameters, archs: Array, carry: Any, batch: Any) -> Gradients:
         def one(context: Context, batch: Any, weights: Parameters, arch: Array, carry: Any) -> Any:
-            (loss, carry), gradients = jax.value_and_grad(self.task.loss, has_aux=True)(weights, arch, carry, batch, context)
+            (loss, carry), gradients = jax.value_and_grad(self.task.loss, has_aux=True)(
+                weights, arch, carry, batch, context
+            )
             return context.mean(loss), context.mean(gradients), carry
 
         specs = Spec(DATA), Spec(LANES), Spec(LANES), Spec(LANES, DATA)

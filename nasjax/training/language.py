@@ -73,7 +73,9 @@ class LanguageModelling:
         logits, hidden = self.network.apply(weights, arch, batch.tokens.T, hidden, masks)
         return cross_entropy(logits, batch.targets.T), hidden
 
-    def loss(self, weights: Parameters, arch: Array, carry: Array, batch: TextBatch, context: Context) -> tuple[Array, Array]:
+    def loss(
+        self, weights: Parameters, arch: Array, carry: Array, batch: TextBatch, context: Context
+    ) -> tuple[Array, Array]:
         losses, hidden = self._losses(weights, arch, carry, batch)
         return losses.mean(), hidden
 
@@ -81,7 +83,9 @@ class LanguageModelling:
         """Every token but the first is a target once. Target -1 is not scored."""
         stream = jnp.asarray(data.validation)[: self.validation_size and self.validation_size + 1]
         padded = jnp.pad(stream, (0, -(len(stream) - 1) % self.examples), constant_values=-1)
-        tokens, targets = (x.reshape(self.batch_size, -1, self.length).swapaxes(0, 1) for x in (padded[:-1], padded[1:]))
+        tokens, targets = (
+            x.reshape(self.batch_size, -1, self.length).swapaxes(0, 1) for x in (padded[:-1], padded[1:])
+        )
         return TextBatch(jnp.maximum(tokens, 0), targets)
 
     def validate(self, weights: Parameters, arch: Array, batches: TextBatch, context: Context) -> Measured:

@@ -61,7 +61,9 @@ class Trainer:
         return self._start(key, alone_step(self.task, self.recipe.optimiser()).init(weights), len(archs))
 
     def start_shared(self, key: Array, cells: int, lanes: int) -> Training:
-        return self._start(key, supernet_step(self.task, self.recipe.optimiser()).init(jax.random.fold_in(key, 1), lanes), cells)
+        return self._start(
+            key, supernet_step(self.task, self.recipe.optimiser()).init(jax.random.fold_in(key, 1), lanes), cells
+        )
 
     def again(self, training: Training, steps: int) -> Training:
         """A new schedule of `steps` updates, on other batches, from the weights that a supernet has reached."""
@@ -70,7 +72,9 @@ class Trainer:
 
     def _start(self, key: Array, state: TrainState, cells: int) -> Training:
         steps = jnp.int32(self.recipe.steps)
-        return Training(state, jax.random.fold_in(key, 2), jnp.int32(0), steps, jnp.zeros(cells, bool), jnp.zeros(cells))
+        return Training(
+            state, jax.random.fold_in(key, 2), jnp.int32(0), steps, jnp.zeros(cells, bool), jnp.zeros(cells)
+        )
 
     def advance_alone(self, training: Training, archs: Array, data: Any, count: Array | int) -> Training:
         """Up to `count` more updates of every cell."""

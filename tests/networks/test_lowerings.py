@@ -23,9 +23,15 @@ EVERY_OPERATION = (
 NB201_CELL = "|nor_conv_3x3~0|+|avg_pool_3x3~0|nor_conv_1x1~1|+|skip_connect~0|none~1|nor_conv_3x3~2|"
 SHAPE = {"channels": 3, "classes": 4, "input_shape": (7, 10, 2)}
 CASES = {
-    "nasnet-shared": (NASNetNetwork(space=NASNet(separate_reduction=True), cells=3, shared=True, **SHAPE), EVERY_OPERATION),
+    "nasnet-shared": (
+        NASNetNetwork(space=NASNet(separate_reduction=True), cells=3, shared=True, **SHAPE),
+        EVERY_OPERATION,
+    ),
     "nasnet-deep": (NASNetNetwork(space=NASNet(separate_reduction=True), cells=8, **SHAPE), EVERY_OPERATION),
-    "nasnet-one": (NASNetNetwork(space=NASNet(separate_reduction=True), cells=1, stem_stride=2, **SHAPE), EVERY_OPERATION),
+    "nasnet-one": (
+        NASNetNetwork(space=NASNet(separate_reduction=True), cells=1, stem_stride=2, **SHAPE),
+        EVERY_OPERATION,
+    ),
     "nb201": (NB201Network(space=NB201(), cells=2, **SHAPE), NB201_CELL),
 }
 LOWERINGS = {
@@ -46,7 +52,8 @@ def expected(case):
     arch = network.space.parse(text)
     # Scales and offsets start at one and zero, which would hide their misuse.
     weights = jax.tree.map(
-        lambda leaf: rng.normal(0, 0.5, leaf.shape).astype(np.float32), jax.eval_shape(network.init, jax.random.key(0), arch)
+        lambda leaf: rng.normal(0, 0.5, leaf.shape).astype(np.float32),
+        jax.eval_shape(network.init, jax.random.key(0), arch),
     )
     images = rng.normal(size=(5, *network.input_shape)).astype(np.float32)
     gates = rng.uniform(0.5, 1.5, network.gate_shape).astype(np.float32)
@@ -117,7 +124,9 @@ def test_depthwise_gradients_on_wide_images(size, dilation, stride):
     rng = np.random.default_rng(1)
     x, kernel = rng.normal(size=(2, 5, 75, 3)).astype("f"), rng.normal(size=(2, size, size)).astype("f")
     results = [
-        jax.jit(jax.grad(lambda x, kernel, m=module: jnp.sin(m.depthwise(x, kernel, dilation, stride)).sum(), (0, 1)))(x, kernel)
+        jax.jit(jax.grad(lambda x, kernel, m=module: jnp.sin(m.depthwise(x, kernel, dilation, stride)).sum(), (0, 1)))(
+            x, kernel
+        )
         for module in (tuned, native)
     ]
     assert_close(*results, 1e-4)

@@ -1,0 +1,103 @@
+"""The commands that read a cell, a model, a run or an archive."""
+
+import json
+import re
+import sys
+import tarfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nasjax.cli import arguments
+from nasjax.data import image_files, image_folders
+from nasjax.data.nats_archive import read_nats
+from nasjax.data.nb101_records import read_nb101
+from nasjax.errors import InputError
+from nasjax.export import to_onnx
+from nasjax.runs.assembly import make_network
+from nasjax.runs.compilation import use_persistent_cache
+from nasjax.runs.config import Training
+from nasjax.runs.model import Model, load_model
+from nasjax.runs.writing import as_csv, write_csv
+from nasjax.spaces import NASNet
+from nasjax.spaces.recognition import notation_of, recognise
+
+#: Width, depth and outputs.
+_PUBLISHED = {"nasnet": (36, 20, 10), "nb201": (16, 5, 10), "recurrent": (850, 1, 10_000)}
+
+
+def describe(given: arguments.Describe) -> None:
+    name = notation_of(given.arch)
+    if name not in _PUBLISHED:
+        raise InputError(
+            f"{given.arch[:80]!r} is not a nasnet, nb201 or recurrent cell, such as eight operation~input pairs."
+        )
+    if not re.fullmatch(r"\d{1,6}x\d{1,6}x\d{1,6}", given.input.lower()):
+        raise InputError(f"--input reads HEIGHTxWIDTHxCHANNELS, such as 32x32x3, not {given.input!r}.")
+    space, chosen = recognise([given.arch]), (given.channels, given.cells, given.classes)
+    width, depth, classes = (
+        usual if value is None else value for usual, value in zip(_PUBLISHED[name], chosen, strict=True)
+    )
+    arch, shape = space.parse(given.arch), tuple(map(int, given.input.lower().split("x")))
+    sizes = Training(channels=width, cells=depth, hidden=width)
+    costs = make_network(space, sizes, classes=classes, shape=shape, stem_stride=given.stem_stride).costs(arch)
+    facts: dict[str, Any] = {"space": name, "arch": space.format(arch)}
+    facts |= {"genotype": space.genotype(arch)} if isinstance(space, NASNet) else {}
+    facts |= {"hidden": width} if name == "recurrent" else {"channels": width, "cells": depth, "input": given.input}
+    facts |= {"classes": classes, "params": int(costs.params), "macs": int(costs.macs)}
+    lines = (f"{key:<10}{value:{',' if isinstance(value, int) else ''}}" for key, value in facts.items())
+    print(json.dumps(facts) if given.json else "\n".join(lines))
+
+
+def _named_images(model: Model, path: Path) -> tuple[list[str], np.ndarray]:
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if path.suffix.lower() in (".npy", ".npz"):
+        images = model.prepare(image_files.read_unlabelled(path))
+        return [f"{path}[{index}]" for index in range(len(images))], images
+    paths = image_folders.image_paths(path) if path.is_dir() else [path]
+    if not paths:
+        raise InputError(f"Found no image files in {path}.")
+    return list(map(str, paths)), model.prepare(paths)
+
+
+def predict(given: arguments.Predict) -> None:
+    use_persistent_cache()
+    model, rows = load_model(given.folder), []
+    if not given.images:
+        raise InputError("Give the images to classify, after the run's folder.")
+    for names, images in [_named_images(model, path) for path in given.images]:
+        for name, logits in zip(names, model.logits(images), strict=True):
+            probability = round(float(1 / np.exp(logits - logits.max()).sum()), 4)
+            rows.append({"image": name, "class": model.classes[logits.argmax()], "probability": probability})
+    encoding = sys.stdout.encoding or "utf-8"
+    print(as_csv(rows).encode(encoding, "backslashreplace").decode(encoding), end="")
+
+
+def export(given: arguments.Export) -> None:
+    model = load_model(given.folder)
+    out = given.out or (given.folder if given.folder.is_dir() else given.folder.parent) / "model.onnx"
+    if out.suffix.lower() != ".onnx" and out.exists():
+        raise InputError(f"{out} exists and is not an .onnx file. Give another name with --out.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    to_onnx(model, out)
+    print(out)
+
+
+def report(given: arguments.Report) -> None:
+    from nasjax.report import write_report
+
+    print(write_report(given.folder))
+
+
+def table_import(given: arguments.TableImport) -> None:
+    if not given.source.exists():
+        raise InputError(f"{given.source} does not exist.")
+    if not given.out.name.lower().endswith((".csv", ".csv.gz")):
+        raise InputError(f"--out must end in .csv or .csv.gz, not {given.out}.")
+    given.out.parent.mkdir(parents=True, exist_ok=True)
+    archive = given.source.is_dir() or ".tar" in given.source.suffixes or tarfile.is_tarfile(given.source)
+    rows = (read_nats if archive else read_nb101)(given.source)
+    write_csv(given.out, rows, ["arch"])
+    print(f"{len(rows)} cells in {given.out}")

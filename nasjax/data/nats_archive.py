@@ -1,0 +1,103 @@
+"""The official NATS-Bench topology archive, as the rows of a table."""
+
+import bz2
+import collections
+import io
+import pickle
+import re
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nasjax.data import limits
+from nasjax.data.files import read_bytes
+from nasjax.errors import InputError
+
+_LIMIT = "bytes in one record of an archive"
+_RECORD = re.compile(r"\d{6}\.pickle(\.pbz2)?")
+#: Column to data set and split.
+_ACCURACIES = {
+    "cifar10_val": ("cifar10-valid", "x-valid"),
+    "cifar10_test": ("cifar10", "ori-test"),
+    "cifar100_val": ("cifar100", "x-valid"),
+    "cifar100_test": ("cifar100", "x-test"),
+    "imagenet16_val": ("ImageNet16-120", "x-valid"),
+    "imagenet16_test": ("ImageNet16-120", "x-test"),
+}
+
+
+class _NumberType:
+    """Stands in for `numpy.dtype`, so that a record can build nothing but numbers."""
+
+    def __init__(self, code: str, *_: object) -> None:
+        if not re.fullmatch(r"[biuf][1248]", code):
+            raise pickle.UnpicklingError(f"it asks for the type {code!r}")
+        self.code = code
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.code = state[1] + self.code
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        match f"{module}.{name}":
+            case "collections.OrderedDict":
+                return collections.OrderedDict
+            case "numpy.dtype":
+                return _NumberType
+            case "numpy.core.multiarray.scalar" | "numpy._core.multiarray.scalar":
+                return lambda kind, content: np.frombuffer(content, kind.code).item()
+        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which the official archive does not")
+
+
+def _members(path: Path) -> Iterator[tuple[str, bytes]]:
+    if path.is_dir():
+        yield from (
+            (file.name, read_bytes(file, _LIMIT)) for file in sorted(path.rglob("*")) if _RECORD.fullmatch(file.name)
+        )
+        return
+    try:
+        with tarfile.open(path) as archive:
+            for member in archive:
+                if member.isfile() and _RECORD.fullmatch(name := Path(member.name).name):
+                    limits.check(_LIMIT, member.size, path)
+                    yield name, archive.extractfile(member).read()  # type: ignore[union-attr]
+    except (OSError, EOFError, tarfile.TarError) as error:
+        raise InputError(f"Cannot read {path} as a tar archive: {str(error).splitlines()[0]}") from None
+
+
+def _row(record: dict[str, Any]) -> dict[str, Any]:
+    first = next(iter(record.values()))
+    row = {"arch": str(first["arch_str"]), "index": int(first["arch_index"])}
+    for schedule, suffix in (("200", ""), ("12", "_12ep")):
+        results = record.get(schedule, {}).get("all_results", {})
+        for column, (dataset, split) in _ACCURACIES.items():
+            runs = [run for (name, _), run in results.items() if name == dataset]
+            found = [
+                value for run in runs if (value := run["eval_acc1es"].get(f"{split}@{run['epochs'] - 1}")) is not None
+            ]
+            row[column + suffix] = round(float(np.mean(found)), 5) if found else None
+            if runs and dataset.startswith("cifar10-"):
+                row |= {"params": round(runs[0]["params"] * 1e6), "macs": round(runs[0]["flop"] * 1e6)}
+    return row
+
+
+def read_nats(path: Path) -> list[dict[str, Any]]:
+    """Accuracies in percent at the last epoch, as means over the seeds. The costs are for CIFAR-10."""
+    rows = []
+    for name, content in _members(path):
+        try:
+            if name.endswith(".pbz2"):
+                content = bz2.BZ2Decompressor().decompress(content, limits.LIMITS[_LIMIT] + 1)
+            limits.check(_LIMIT, len(content), name)
+            rows.append(_row(_Unpickler(io.BytesIO(content)).load()))
+        except InputError:
+            raise
+        except Exception as error:  # A damaged pickle may raise anything.
+            raise InputError(f"{name} in {path} is not a NATS-Bench record: {error!r:.200}.") from None
+    if not rows:
+        raise InputError(f"{path} has no records such as 000000.pickle.pbz2. Use NATS-tss-v1_0-3ffb9-simple.tar.")
+    return sorted(rows, key=lambda row: row["index"])
