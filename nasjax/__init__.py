@@ -18,8 +18,24 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    *("InputError", "Model", "Result", "compose", "load_model", "load_vae", "run", "train"),
-    *("data", "e2nas", "evaluators", "export", "networks", "report", "searchers", "spaces", "surrogates", "training"),
+    "InputError",
+    "Model",
+    "Result",
+    "compose",
+    "data",
+    "e2nas",
+    "evaluators",
+    "export",
+    "load_model",
+    "load_vae",
+    "networks",
+    "report",
+    "run",
+    "searchers",
+    "spaces",
+    "surrogates",
+    "train",
+    "training",
 ]
 _HOMES = {
     "InputError": "errors",

@@ -17,14 +17,14 @@ _NO_BUDGET = 2**31 - 1
 class SearchState(NamedTuple):
     """Attributes:
     batch: The round's architectures.
-    index: () pieces of the round's work that are done.
+    piece: () pieces of the round's work that are done.
     budget: () the most trials. A last batch is cut short to meet it.
     """
 
     searcher: SearcherState
     evaluator: Any
     batch: Batch
-    index: Array
+    piece: Array
     budget: Array
 
 
@@ -88,19 +88,19 @@ def compose(searcher: Searcher, evaluator: Evaluator) -> Search:
     def end(state: SearchState) -> tuple[SearchState, Info]:
         scores, finished = evaluator.finish(state.evaluator, state.batch)
         told, info = conclude(state.searcher, state.batch, scores)
-        return state._replace(searcher=told, evaluator=finished, index=jnp.int32(0)), info
+        return state._replace(searcher=told, evaluator=finished, piece=jnp.int32(0)), info
 
     def carry_on(state: SearchState) -> tuple[SearchState, Info]:
         scores = evaluator.finish(state.evaluator, state.batch)[0]
         return state, Info(state.batch._replace(valid=jnp.zeros(size, bool)), scores, jnp.zeros(size))
 
     def step(state: SearchState, data: Any = None) -> tuple[SearchState, Info]:
-        if evaluator.on_host and isinstance(state.index, jax.core.Tracer):
+        if evaluator.on_host and isinstance(state.piece, jax.core.Tracer):
             raise InputError("A user's function runs on the host: use nasjax.run, or call search.step outside jit.")
-        state = _choose(steps == 1 or state.index == 0, begin, lambda state: state, state)
-        worked = evaluator.step(state.evaluator, state.batch, state.index, data)
-        state = state._replace(evaluator=worked, index=state.index + 1)
-        return _choose(steps == 1 or state.index == steps, end, carry_on, state)
+        state = _choose(steps == 1 or state.piece == 0, begin, lambda state: state, state)
+        worked = evaluator.step(state.evaluator, state.batch, state.piece, data)
+        state = state._replace(evaluator=worked, piece=state.piece + 1)
+        return _choose(steps == 1 or state.piece == steps, end, carry_on, state)
 
     return Search(init, step, steps, propose, conclude, searcher, evaluator)
 

@@ -69,7 +69,7 @@ def nasnet(network, weights, text, images, gates):
     cells = [[token.split("~") for token in cell.split()] for cell in text.split("|")]
     x = norm(conv(images.transpose(0, 3, 1, 2), weights["stem"]["kernel"], network.stem_stride), weights["stem"])
     inputs, reduced_before = [x, x], False
-    for position, (stage, cell) in enumerate((stage, cell) for stage in network.stages for cell in range(stage.cells)):
+    for position, (stage, cell) in enumerate((each, at) for each in network.stages for at in range(each.cells)):
         reduces = position in (network.cells // 3, 2 * network.cells // 3)
         states = []
         for which, x in enumerate(inputs):

@@ -7,10 +7,8 @@ from typing import Annotated
 import tyro
 from tyro.conf import Positional, UseAppendAction
 
-flags = dataclasses.dataclass(frozen=True, kw_only=True)
 
-
-@flags
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Common:
     out: Path | None = None
     """The folder for the run. The same command resumes it."""
@@ -24,7 +22,7 @@ class Common:
     """Any setting of config.toml, such as final.steps=2000. May be repeated."""
 
 
-@flags
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Limits:
     max_params: float | None = None
     """Try only cells whose deployed network has at most this many parameters."""
@@ -32,7 +30,7 @@ class Limits:
     """Likewise for multiply-adds."""
 
 
-@flags
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class OnData:
     data: str | None = None
     """A folder of class folders, an .npz, an IDX folder, a CIFAR archive or text; or digits, cifar10, cifar100, fashion-mnist or ptb."""
@@ -52,7 +50,7 @@ class OnData:
     """float32 or bfloat16."""
 
 
-@flags
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class OnTable:
     table: str | None = None
     """A CSV with an arch column, or the embedded lstm-small."""
@@ -72,7 +70,7 @@ class OnTable:
     """How many in a round."""
 
 
-@flags
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Search(Limits, OnTable, OnData, Common):
     """Search data or a table. With neither, the embedded handwritten digits."""
 
@@ -98,7 +96,7 @@ class Search(Limits, OnTable, OnData, Common):
     """E2NAS: reuse the VAE of this run."""
 
 
-@flags
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Resume:
     """Carry on a run from its last checkpoint."""
 
@@ -110,7 +108,7 @@ class Resume:
     """Where the data or the table is, if it has moved."""
 
 
-@flags
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Compare(Limits, OnTable, Common):
     """Run searchers side by side on a table."""
 
@@ -120,7 +118,7 @@ class Compare(Limits, OnTable, Common):
     """Runs of each."""
 
 
-@flags
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Describe:
     """Count a cell's parameters and multiply-adds. The sizes default to the published ones."""
 
@@ -140,7 +138,7 @@ class Describe:
     """Print JSON."""
 
 
-@flags
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Train(OnData, Common):
     """Train a search's winner again, or any cell, and test it."""
 
@@ -152,7 +150,7 @@ class Train(OnData, Common):
     """By default recognised from the notation."""
 
 
-@flags
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Predict:
     """Classify images with a trained model, as CSV."""
 
@@ -162,7 +160,7 @@ class Predict:
     """Image files, folders of them, or an .npy or .npz of images."""
 
 
-@flags
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Export:
     """Write a trained image model as ONNX."""
 
@@ -172,7 +170,7 @@ class Export:
     """By default model.onnx in the run's folder."""
 
 
-@flags
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Report:
     """Write report.html in a run's folder, also while it runs."""
 
@@ -180,7 +178,7 @@ class Report:
     """The run's folder."""
 
 
-@flags
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TableImport:
     """Convert the official NATS-Bench archive or NAS-Bench-101 TFRecord to a table."""
 
@@ -190,7 +188,7 @@ class TableImport:
     """The .csv or .csv.gz to write."""
 
 
-@flags
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TableBuild(Limits, OnData, Common):
     """Train a sample of cells alone, and write table.csv."""
 

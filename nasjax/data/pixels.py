@@ -114,7 +114,13 @@ def read_image(path: Path, size: tuple[int, int], channels: int) -> np.ndarray:
         try:
             image = ImageOps.exif_transpose(opened)
             if image.mode.startswith("I") or image.mode == "F":
-                top = 1.0 if image.mode == "F" and np.max(image) <= 1 else 255.0 if image.mode == "F" else 65535.0
+                top = (
+                    1.0
+                    if image.mode == "F" and np.asarray(image).max() <= 1
+                    else 255.0
+                    if image.mode == "F"
+                    else 65535.0
+                )
                 image = Image.fromarray(to_bytes(np.asarray(image), (0.0, top), str(path)))
             if image.has_transparency_data:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

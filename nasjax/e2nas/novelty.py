@@ -12,19 +12,19 @@ _RIDGE, _LEAST_VARIANCE = 1e-4, 1e-2
 
 
 class Archive(NamedTuple):
-    """A ring of the newest (capacity, size) codes and (capacity,) squared residuals, of `count` ever added."""
+    """A ring of the newest (capacity, size) codes and (capacity,) squared residuals, of all that were `added`."""
 
     codes: Array
     squares: Array
-    count: Array
+    added: Array
 
     @classmethod
     def empty(cls, size: int, capacity: int = 50) -> "Archive":
         return cls(jnp.zeros((capacity, size)), jnp.zeros(capacity), jnp.int32(0))
 
     def add(self, code: Array, square: Array) -> "Archive":
-        row = self.count % len(self.codes)
-        return Archive(self.codes.at[row].set(code), self.squares.at[row].set(square), self.count + 1)
+        row = self.added % len(self.codes)
+        return Archive(self.codes.at[row].set(code), self.squares.at[row].set(square), self.added + 1)
 
 
 def novelty(
@@ -49,7 +49,7 @@ def novelty(
     error = target - output
     square = jnp.sum((error - jacobian @ jax.scipy.linalg.cho_solve((factor, True), jacobian.T @ error)) ** 2)
 
-    filled = jnp.arange(len(archive.codes)) < archive.count
+    filled = jnp.arange(len(archive.codes)) < archive.added
     shares = filled / jnp.maximum(filled.sum(), 1)
     mean = shares @ archive.codes
     variance = jnp.maximum(shares @ (archive.codes - mean[None]) ** 2, _LEAST_VARIANCE)

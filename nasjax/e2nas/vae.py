@@ -106,7 +106,7 @@ class GraphVAE:
                 }
         return weights | {"standard": {"mean": jnp.zeros(self.size), "spread": jnp.ones(self.size)}}
 
-    def _visit(self, weights: Parameters, side: str, node: Array, kind: Array, incoming: Array) -> tuple[Array, Array]:
+    def _visit(self, weights: Parameters, side: str, node: Any, kind: Array, incoming: Array) -> tuple[Array, Array]:
         """A node's state, and the message that it sends."""
         own = jnp.split(jax.nn.one_hot(kind, len(self.space.node_types)) @ weights[f"{side}_type"]["kernel"], 3)
         carried = jnp.split(_linear(weights[f"{side}_state"], incoming), 3)
@@ -146,7 +146,7 @@ class GraphVAE:
             jax.vmap(visit, (0, 0, None))(sources, self.space.graph(blank).types[sources], start)[1]
         )
 
-        def decide(carry: tuple[Array, ...], row: tuple[Any, ...]) -> tuple[tuple[Array, ...], Array]:
+        def decide(carry: Any, row: tuple[Any, ...]) -> tuple[Any, Array]:
             (guide, decided, last, messages), (position, node, possible, given, choice) = carry, row
             logits = _linear(choice, jax.nn.gelu(_linear(given, raw) + _linear(weights["last"], last)))
             logits = jnp.where(possible, logits, _IMPOSSIBLE)

@@ -15,7 +15,7 @@ from nasjax.evaluators.evaluator import Evaluator, Scores
 from nasjax.searchers.searcher import Batch
 
 
-def _in_one_step(step: Callable[..., Array], settings: dict[str, Any], minimize: bool, **options: Any) -> Evaluator:
+def _in_one_step(step: Callable[..., Any], settings: dict[str, Any], minimize: bool, **options: Any) -> Evaluator:
     """The state is the (2, batch) scores and costs."""
 
     def finish(state: Array, batch: Batch) -> tuple[Scores, Array]:

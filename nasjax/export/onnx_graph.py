@@ -117,7 +117,11 @@ class _Builder:
                 for target in np.unique(TARGETS):
                     states.append(
                         self.node(
-                            "Sum", *(self.slot(stage, cell, slot, states) for slot in np.nonzero(target == TARGETS)[0])
+                            "Sum",
+                            *(
+                                self.slot(stage, cell, slot, states)
+                                for slot in np.nonzero(target == TARGETS)[0].tolist()
+                            ),
                         )
                     )
                 x = states[-1]

@@ -50,7 +50,7 @@ def uniform(key: Array, shapes: Any) -> Any:
     leaves, structure = jax.tree.flatten(shapes, is_leaf=lambda node: isinstance(node, tuple))
     ends = np.cumsum([0, *map(math.prod, leaves)])
     flat = jax.lax.optimization_barrier(jax.random.uniform(key, (int(ends[-1]),), minval=-1))
-    return structure.unflatten([flat[ends[i] : ends[i + 1]].reshape(shape) for i, shape in enumerate(leaves)])
+    return jax.tree.unflatten(structure, [flat[ends[i] : ends[i + 1]].reshape(shape) for i, shape in enumerate(leaves)])
 
 
 def look_up(table: np.ndarray, *indices: Any) -> Any:

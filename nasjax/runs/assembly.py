@@ -78,10 +78,8 @@ def _load(config: Config) -> Images | Text:
         return load_text(source, vocabulary=given.vocabulary)
     if given.size is not None and len(given.size) not in (1, 2):
         raise InputError(f"The size must be a side, or a height and a width such as 32x48, not {given.size}.")
-    size = given.size and (given.size[0], given.size[-1])
-    return load_images(
-        source, size=size or None, longest_side=given.longest_side, validation_share=given.validation_share
-    )
+    size = (given.size[0], given.size[-1]) if given.size else None
+    return load_images(source, size=size, longest_side=given.longest_side, validation_share=given.validation_share)
 
 
 @dataclasses.dataclass
@@ -176,7 +174,11 @@ class Assembly:
 
     def evaluator(self) -> evaluators.Evaluator:
         config, trainer = self.config, self.searching
-        options = {"lanes": config.search.lanes, "lowering": trainer.lowering, "deployed": self.final.task.network}
+        options: dict[str, Any] = {
+            "lanes": config.search.lanes,
+            "lowering": trainer.lowering,
+            "deployed": self.final.task.network,
+        }
         if config.evaluator == "alone":
             return evaluators.alone(trainer.task, trainer.recipe, **options)
         if config.evaluator != "shared":

@@ -113,7 +113,8 @@ def _load(path: Path) -> tuple[dict[str, Any], bytes] | None:
 
 def _unpack(path: Path, template: Any, index: dict[str, Any], content: bytes) -> Any:
     check_format(index["format"], path)
-    arrays, offset = {}, 0
+    arrays: dict[str, Any] = {}
+    offset = 0
     for name, dtype, shape in index["arrays"]:
         arrays[name] = np.frombuffer(content, jnp.dtype(dtype), math.prod(shape), offset).reshape(shape).copy()
         offset += arrays[name].nbytes

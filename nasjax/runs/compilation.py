@@ -17,7 +17,7 @@ def compiled(function: Callable[..., Any], donate: bool = False) -> Callable[...
 
 def use_persistent_cache() -> None:
     """Keep compiled programs on disk, unless JAX is already told where. For programs, not for the library."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "nasjax" / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

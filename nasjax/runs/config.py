@@ -8,10 +8,8 @@ from typing import Any
 
 from nasjax.errors import InputError, unknown
 
-section = dataclasses.dataclass(frozen=True, kw_only=True)
 
-
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Cell:
     """The space. `size_shares` are those of the recurrent cells with `fewest_nodes` to `nodes` in a table."""
 
@@ -22,7 +20,7 @@ class Cell:
     size_shares: tuple[float, ...] | None = None
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Input:
     """How the data is read and augmented. By default the stem strides images that are over 20 pixels a side."""
 
@@ -36,7 +34,7 @@ class Input:
     length: int = 35
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Training:
     """A network and its recipe. With both `steps` and `epochs`, the shorter holds."""
 
@@ -61,14 +59,14 @@ class Training:
     validation_size: int | None = None
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Sharing:
     references: int = 2
     fine_tuning: int = 0
     complementation: bool = False
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Proposal:
     """Keyword arguments of the searcher."""
 
@@ -84,7 +82,7 @@ class Proposal:
     tournament: int | None = None
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Latent:
     """E2NAS. With no `gamma`, it follows the schedule of steepness `b`. `vae` is the file of a trained one."""
 
@@ -96,7 +94,7 @@ class Latent:
     vae_steps: int = 3000
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Plan:
     """What a time limit was turned into. It overrides the settings that it scales."""
 
@@ -107,7 +105,7 @@ class Plan:
     search_seconds: float | None = None
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Device:
     """The fields of `Lowering` that change no result beyond rounding."""
 
@@ -117,7 +115,7 @@ class Device:
     chunk: int | None = None
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
     """`search` is the training that scores cells. `final` is that of the winner, and of a table's rows."""
 

@@ -67,7 +67,7 @@ def with_cost(evaluator: Evaluator, cost: Callable[[Array], Array] | None) -> Ev
 
     def finish(state: Any, batch: Any) -> Any:
         scores, state = evaluator.finish(state, batch)
-        return scores._replace(columns=scores.columns | {"cost": jax.vmap(cost)(batch.archs)}), state  # type: ignore[arg-type]
+        return scores._replace(columns=scores.columns | {"cost": jax.vmap(cost)(batch.archs)}), state  # type: ignore[type-var, misc]
 
     return evaluator if cost is None else evaluator._replace(finish=finish)
 
@@ -102,7 +102,7 @@ def run_rounds(session: Session, search: Search, data: Any, key: Array, budget: 
 
     def evaluate(stage: Stage, state: SearchState, record: dict[str, Any]) -> SearchState:
         """The rest of the round's work, or as much as there is time for."""
-        for index in range(int(state.index), steps):
+        for index in range(int(state.piece), steps):
             began = time.monotonic()
             try:
                 worked = work(
@@ -112,7 +112,7 @@ def run_rounds(session: Session, search: Search, data: Any, key: Array, budget: 
                 if evaluator.on_host and index:
                     stage.save(state, record)
                 raise
-            state = state._replace(evaluator=jax.block_until_ready(worked), index=np.int32(index + 1))
+            state = state._replace(evaluator=jax.block_until_ready(worked), piece=jnp.int32(index + 1))
             record["seconds"] += time.monotonic() - began
             if index + 1 < steps:
                 stage.step(state, record, int(state.searcher.round) * steps + index + 1)
@@ -127,7 +127,7 @@ def run_rounds(session: Session, search: Search, data: Any, key: Array, budget: 
             if stage.out_of_time and record["trials"]:
                 stopped = "time limit"
                 break
-            if state.index == 0:
+            if state.piece == 0:
                 roomy = place(search.searcher.reserve(state.searcher, len(record["trials"]) + size))
                 batch, asked = propose(roomy, np.int32(budget))
                 if not np.any(batch.valid):
@@ -135,12 +135,12 @@ def run_rounds(session: Session, search: Search, data: Any, key: Array, budget: 
                     break
                 state = place(state._replace(searcher=asked, evaluator=start(state.evaluator, batch), batch=batch))
             state = evaluate(stage, state, record)
-            if state.index < steps:
+            if state.piece < steps:
                 continue
             scores, finished = finish(place(state.evaluator), state.batch)
             told, info = conclude(state.searcher, state.batch, scores)
             _record_round(search, record, jax.device_get(info), int(state.searcher.round), data)
-            state = place(state._replace(searcher=told, evaluator=finished, index=jnp.int32(0)))
+            state = place(state._replace(searcher=told, evaluator=finished, piece=jnp.int32(0)))
             best = publish(record, "running").best
             stage.bar.note = f"{len(record['trials'])} trials" + (f", best {best.score:.5g}" if best else "")
             stage.step(state, record, int(told.round) * steps, milestone=True)
@@ -149,7 +149,7 @@ def run_rounds(session: Session, search: Search, data: Any, key: Array, budget: 
 
 def _record_round(search: Search, record: dict[str, Any], info: Info, number: int, data: Any) -> None:
     evaluator, space, (batch, scores, costs) = search.evaluator, search.searcher.space, info
-    for index in np.nonzero(batch.valid)[0]:
+    for index in np.nonzero(batch.valid)[0].tolist():
         arch, score = np.asarray(batch.archs[index]), shortest(scores.score[index])
         row: Row = {"trial": len(record["trials"]), "round": number, "arch": space.format(arch), "score": score}
         row["status"] = "ok" if math.isfinite(score) and math.isfinite(scores.signal[index]) else "failed"

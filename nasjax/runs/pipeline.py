@@ -18,7 +18,7 @@ from nasjax.runs.assembly import Assembly, make_searcher
 from nasjax.runs.config import Config, Plan, updated
 from nasjax.runs.latent_loop import check_scorings, run_latent
 from nasjax.runs.loop import check_budget, run_rounds, with_cost
-from nasjax.runs.result import Result
+from nasjax.runs.result import Result, Trial
 from nasjax.runs.session import Session
 from nasjax.runs.training import Job, digest, train_each, train_final
 from nasjax.runs.vae_training import load_vae, obtain_vae
@@ -117,7 +117,8 @@ def _search_data(session: Session, parts: Assembly, key: jax.Array) -> Result:
 
 def _confirm(session: Session, parts: Assembly, result: Result, key: jax.Array) -> Row:
     """Train the best few alone, all with one seed, and choose by their validation scores."""
-    config, trainer, best = parts.config, parts.final, {}
+    config, trainer = parts.config, parts.final
+    best: dict[str, Trial] = {}
     for trial in result.ranked:
         best.setdefault(trial.arch, trial)
     finalists = list(best.values())[: config.confirm]

@@ -78,7 +78,7 @@ def bonas(
         index, valid = pools.highest(
             candidates, upper_confidence_bound(*MOMENTS[moments](mean, variance), exploration), batch
         )
-        points = jax.nn.sigmoid(mean[index, None] + jnp.outer(jnp.sqrt(variance[index]), FORECAST_POINTS))
+        points = jax.nn.sigmoid(mean[index, None] + jnp.sqrt(variance[index, None]) * FORECAST_POINTS[None])
         return Batch(candidates.archs[index], valid, zero + unit * points)
 
     settings = {"name": "bonas", "pool": pool, "pool_size": pool_size, "exploration": exploration, "moments": moments}

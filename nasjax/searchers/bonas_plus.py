@@ -27,9 +27,9 @@ def bonas_plus(
     space: Space,
     *,
     batch: int = 5,
-    initial: int = 10,
+    initial: int = 5,
     pool_size: int = 10_000,
-    exploration: float = 1.5,
+    exploration: float = 2.0,
     pareto: Callable[[Array], Array] | bool = False,
 ) -> Searcher:
     """A Gaussian process on structural features of the graph, with diverse batches of upper confidence bounds.
@@ -76,7 +76,7 @@ def bonas_plus(
                 (),
             )
         index, valid = _diverse_batch(process, pool, untried, mean, variance, rule, batch)
-        points = mean[index, None] + jnp.outer(jnp.sqrt(variance[index] + process.noise), FORECAST_POINTS)
+        points = mean[index, None] + jnp.sqrt(variance[index, None] + process.noise) * FORECAST_POINTS[None]
         return Batch(pool.archs[index], valid, to_scores(points, history.scores, history.filled))
 
     settings = {"name": "bonas-plus", "initial": initial, "pool_size": pool_size, "exploration": exploration}

@@ -28,7 +28,7 @@ class History(NamedTuple):
     archs: Array
     scores: Array
     costs: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
 
     @property
     def filled(self) -> Array:

@@ -94,7 +94,7 @@ class LSTM(Encoder):
     @nn.compact
     def __call__(self, graphs: Graph, counted: Array | None = None) -> Array:
         x = jnp.concatenate([_real_edges(graphs).swapaxes(1, 2), self.one_hot(graphs)], axis=-1)
-        return nn.RNN(nn.OptimizedLSTMCell(self.width))(x)[:, -1]
+        return jnp.asarray(nn.RNN(nn.OptimizedLSTMCell(self.width))(x))[:, -1]
 
 
 ENCODERS = {"gcn": GCN, "mlp": MLP, "lstm": LSTM}

@@ -94,7 +94,9 @@ def fit_process(
     start, unflatten = ravel_pytree(
         Hyperparameters(zero, jnp.zeros(len(sizes)), jnp.zeros(len(groups)), zero, zero, zero)
     )
-    widths = ravel_pytree(Hyperparameters(1.5, jnp.ones(len(sizes)), jnp.ones(len(groups)), 1.0, 1.5, 1.5))[0]
+    widths = ravel_pytree(
+        Hyperparameters(zero + 1.5, jnp.ones(len(sizes)), jnp.ones(len(groups)), zero + 1, zero + 1.5, zero + 1.5)
+    )[0]
 
     def prior(flat: Array, rows: int) -> Process:
         logs = unflatten(flat)

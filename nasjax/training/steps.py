@@ -76,10 +76,10 @@ def supernet_step(
 
 def _where_used(used: Parameters, weights: Parameters, new: Any, old: Any) -> Any:
     """`new`, but `old` for the unused part of everything that is shaped like the weights."""
-    structure = jax.tree.structure(weights)
+    structure: Any = jax.tree.structure(weights)
 
     def like_weights(node: Any) -> bool:
-        return jax.tree.structure(node) == structure
+        return structure == jax.tree.structure(node)
 
     def choose(mask: Array, weight: Array, new: Array, old: Array) -> Array:
         return jnp.where(mask, new, old) if new.shape == weight.shape else new
