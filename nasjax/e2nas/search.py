@@ -103,7 +103,10 @@ def latent_search(
     require_not_negative(b=b)
     if gamma is not None and not 0 <= gamma <= 1:
         raise InputError(f"gamma must be from 0 to 1, not {gamma}.")
-    companions, lowering = complementation(task.network.space, epsilon), lowering or Lowering()
+    companions, lowering = (
+        complementation(task.network.space, epsilon),
+        (lowering or Lowering()).on(jax.default_backend()),
+    )
     if vae.space.sizes != task.network.space.sizes:
         raise InputError(f"The VAE is of {vae.space!r}, but the network of {task.network.space!r}.")
     shared: Any = task.sharing()

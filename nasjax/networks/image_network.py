@@ -217,8 +217,10 @@ class ImageNetwork(abc.ABC):
             params += weights + (2 * channels if layer.norm else 0)
             macs += weights * math.prod(layer.size)
         slots = [stage.costs(self.choices(arch, stage)) for stage in self.stages]
-        number = float if isinstance(arch, Array) else int
-        return Costs(*(sum(parts, number(base)) for base, *parts in zip((params, macs), *slots, strict=True)))
+        columns = zip((params, macs), *slots, strict=True)
+        if isinstance(arch, Array):
+            return Costs(*(sum(parts, float(base)) for base, *parts in columns))
+        return Costs(*(sum(map(int, parts)) for parts in columns))
 
     def identities(self, arch: Array) -> Array:
         """(cells, slots) booleans: the slots that pass their input on unchanged."""

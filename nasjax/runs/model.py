@@ -18,7 +18,7 @@ from nasjax.data.image_folders import read_images
 from nasjax.data.images import Images, normalise
 from nasjax.data.text import Text
 from nasjax.errors import InputError
-from nasjax.networks import NASNetNetwork, NB201Network, RecurrentNetwork
+from nasjax.networks import Lowering, NASNetNetwork, NB201Network, RecurrentNetwork
 from nasjax.runs.folder import FORMAT, check_format
 from nasjax.runs.writing import write_atomically
 from nasjax.spaces import NB201, NASNet, Recurrent
@@ -66,8 +66,12 @@ class Model:
 
     @functools.cached_property
     def _classify(self) -> Any:
+        lowering = Lowering().on(jax.default_backend())
+
         def classify(weights: Any, statistics: Any, arch: Any, scale: Any, images: Any) -> Any:
-            return self.network.apply(weights, arch, normalise(images, *scale), statistics=statistics).logits
+            return self.network.apply(
+                weights, arch, normalise(images, *scale), statistics=statistics, lowering=lowering
+            ).logits
 
         scale = self.pixels["mean"], self.pixels["std"]
         fixed = jax.device_put((self.weights, self.statistics, self.network.space.parse(self.arch), scale))

@@ -30,7 +30,7 @@ class Bar:
         )
         self._task = self._progress.add_task("compiling", total=self.total)
         self._first: tuple[float, int] | None = None
-        self._printed_at = time.monotonic()
+        self._printed_at, self._done = time.monotonic(), 0
 
     def __enter__(self) -> Self:
         if self._live:
@@ -52,6 +52,11 @@ class Bar:
                 f"{datetime.timedelta(seconds=round((now - began) / (done - skipped) * (self.total - done)))} left"
             )
         self._progress.update(self._task, completed=done, description=", ".join(parts))
-        if self.shown and not self._live and (now - self._printed_at > _LINE_SECONDS or done >= self.total):
+        if (
+            self.shown
+            and not self._live
+            and (now - self._printed_at > _LINE_SECONDS or done >= self.total > self._done)
+        ):
             self._console.print(", ".join([f"{self.title}: {min(done / self.total, 1):.0%}", *parts]))
             self._printed_at = now
+        self._done = done

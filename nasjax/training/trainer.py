@@ -48,6 +48,10 @@ class Trainer:
     recipe: Recipe
     lowering: Lowering = dataclasses.field(default_factory=Lowering)
 
+    def __post_init__(self) -> None:
+        # With the choices left open, both platforms' code would be traced.
+        object.__setattr__(self, "lowering", self.lowering.on(jax.default_backend()))
+
     def steps_per_dispatch(self, lanes: int) -> int:
         """A few seconds' work on a CPU, by count and not by the clock."""
         network = self.task.network

@@ -1,0 +1,78 @@
+"""Time nasjax beside eager PyTorch. Run it on a machine that is otherwise idle."""
+
+import argparse
+import functools
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import jax
+import torch
+
+from benchmarks import images, recurrent, scaling, surrogate
+from benchmarks.timing import PEER_DEVICE, Row, matrix_rate
+
+#: Those that report this process's peak memory come first.
+CASES: dict[str, Callable[[], Iterator[Row]]] = {
+    "rounds": scaling.rounds,
+    "history": surrogate.history,
+    **{
+        name: functools.partial(images.step, name)
+        for name in ("nasnet-8-cells", "nasnet-5-cells", "nasnet-3-cells", "nb201")
+    },
+    "vmapped": images.vmapped,
+    "round": images.whole_round,
+    "alone": images.alone,
+    "recurrent": recurrent.step,
+    "gcn": surrogate.gcn,
+    "table-search": surrogate.table_search,
+    "start": scaling.start,
+    "depth": scaling.depth,
+    "pixels": scaling.pixels,
+    "paper": scaling.paper,
+}
+
+
+def _line(row: Row) -> str:
+    def shown(*names: str) -> str:
+        return " / ".join(f"{row[name]:.3g}" for name in names if row.get(name))
+
+    speedup = f"{row['peer_seconds'] / row['seconds']:.2f}" if row["peer_seconds"] else ""
+    speedup += " ({:.2f} to {:.2f})".format(*row["speedups"]) if "speedups" in row else ""
+    cells = (
+        shown("seconds"),
+        shown("peer_seconds"),
+        speedup,
+        shown("floor_seconds"),
+        shown("compile_seconds"),
+        shown("gigabytes", "peer_gigabytes"),
+    )
+    return f"| {row['name']} | {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"by default all of: {', '.join(CASES)}")
+    parser.add_argument(
+        "--json", type=Path, metavar="FILE", help="also write the rows here, with every contender's time"
+    )
+    given, rows = parser.parse_args(), []
+    if strangers := set(given.cases) - set(CASES):
+        parser.error(f"unknown case {min(strangers)}. Choose from: {', '.join(CASES)}")
+    # Compilation is among the things measured.
+    jax.config.update("jax_enable_compilation_cache", False)
+    print(
+        f"jax {jax.__version__} on {jax.device_count()} {jax.devices()[0].device_kind}, {2e-9 * matrix_rate():.0f} GFLOP/s."
+    )
+    print(f"torch {torch.__version__} on {PEER_DEVICE}, {torch.get_num_threads()} threads.\n")
+    print("| Case | Seconds | PyTorch | Speed-up (range) | Floor | Compile | Peak GB |\n|---|---|---|---|---|---|---|")
+    for name in given.cases or CASES:
+        for row in CASES[name]():
+            rows.append(row)
+            print(_line(row), flush=True)
+            if given.json:
+                given.json.write_text(json.dumps(rows, indent=2))
+
+
+if __name__ == "__main__":
+    main()

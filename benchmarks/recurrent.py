@@ -1,0 +1,90 @@
+"""The language model's supernet step beside the same in eager PyTorch."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from benchmarks.timing import PEER_DEVICE, Row, interleaved, require_same, row
+from nasjax.networks import RecurrentNetwork
+from nasjax.spaces import Recurrent
+from nasjax.training import LanguageModelling, Recipe, supernet_step
+from nasjax.training.language import TextBatch
+
+_HIDDEN, _WORDS, _BATCH, _LENGTH, _STEPS = 128, 2000, 32, 35, 16
+_ACTIVATIONS = (torch.tanh, torch.relu, lambda x: x, torch.sigmoid)
+
+
+class TorchSupernet(nn.Module):
+    def __init__(self, weights: Any) -> None:
+        super().__init__()
+        self.embedding, self.offset = (
+            nn.Parameter(torch.tensor(weights["words"][name])) for name in ("embedding", "offset")
+        )
+        self.inputs, self.nodes = (
+            nn.ParameterList(map(torch.tensor, weights["cell"][name])) for name in ("input", "nodes")
+        )
+
+    def forward(self, arch: np.ndarray, tokens: Tensor, hidden: Tensor, masks: Tensor) -> Tensor:
+        pairs, outputs = arch.reshape(-1, 2).tolist(), []
+        kernels = [
+            self.nodes[4 * (1 + node * (node - 1) // 2 + source if node else 0) + choice]
+            for node, (choice, source) in enumerate(pairs)
+        ]
+        leaves = sorted(set(range(len(pairs))) - {source for _, source in pairs[1:]})
+        for driven in (nn.functional.embedding(tokens, self.embedding) * masks[0]) @ self.inputs[pairs[0][0]]:
+            states: list[Tensor] = []
+            for kernel, (choice, source) in zip(kernels, pairs, strict=True):
+                read = states[source] if states else hidden
+                update, gate = (read @ kernel if states else torch.addmm(driven, hidden * masks[1], kernel)).chunk(2, 1)
+                state = torch.lerp(read, _ACTIVATIONS[choice](update), torch.sigmoid(gate))
+                states.append(state * state.square().mean(1, keepdim=True).clamp(min=1).rsqrt())
+            hidden = torch.stack([states[leaf] for leaf in leaves]).mean(0)
+            outputs.append(hidden)
+        return nn.functional.linear(torch.stack(outputs) * masks[2], self.embedding, self.offset)
+
+
+def step() -> Iterator[Row]:
+    network, rng = (
+        RecurrentNetwork(space=Recurrent(), hidden=_HIDDEN, vocabulary=_WORDS, shared=True),
+        np.random.default_rng(0),
+    )
+    archs = rng.integers(0, network.space.sizes, (_STEPS, len(network.space.sizes)), np.int32)
+    tokens, masks = (
+        rng.integers(0, _WORDS, (_LENGTH + 1, _BATCH)),
+        (rng.random((3, _BATCH, _HIDDEN)) > 0.4) / np.float32(0.6),
+    )
+    recipe = Recipe(steps=10**6, rate=1, momentum=0, clip=0.25, weight_decay=1e-7)
+    functions = supernet_step(LanguageModelling(network, batch_size=_BATCH, length=_LENGTH), recipe.optimiser())
+    state, update = functions.init(jax.random.key(0), 1), jax.jit(functions.update, donate_argnums=0)
+    batch = jax.device_put(TextBatch(tokens[:-1].T, tokens[1:].T, masks.swapaxes(0, 1)))  # type: ignore[arg-type]
+
+    model = TorchSupernet(jax.device_get(state.weights)).to(PEER_DEVICE)
+    optimiser = torch.optim.SGD(model.parameters(), 1, weight_decay=1e-7, foreach=True)
+    words, factors, hidden = (torch.tensor(x, device=PEER_DEVICE) for x in (tokens, masks, np.zeros_like(masks[0])))
+    logits, _ = network.apply(network.extract(state.weights, archs[0]), archs[0], batch.tokens.T, state.carry[0], masks)
+    require_same("recurrent", logits, model(archs[0], words[:-1], hidden, factors))
+
+    def ours() -> Any:
+        nonlocal state
+        for arch in archs:
+            state, _ = update(state, arch[None], batch)
+        return state
+
+    def peer() -> None:
+        for arch in archs:
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(
+                model(arch, words[:-1], hidden, factors).flatten(0, 1), words[1:].flatten()
+            ).backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 0.25, foreach=True)
+            optimiser.step()
+
+    yield row(
+        "recurrent",
+        interleaved({"ours": ours, "torch": peer}, _STEPS),
+        3 * _BATCH * _LENGTH * network.costs(archs[0]).macs,
+    )

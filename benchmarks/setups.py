@@ -1,0 +1,74 @@
+"""The networks that the image cases time, and our step on them. It does not import PyTorch."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from nasjax.networks import Lowering, NASNetNetwork, NB201Network
+from nasjax.spaces import NB201, NASNet
+from nasjax.training import Classification, ImageBatch, Recipe, supernet_step
+
+RECIPE = Recipe(steps=10**6)
+
+
+class Setup(NamedTuple):
+    space: str
+    channels: int
+    cells: int
+    batch: int
+    side: int
+
+    def task(self) -> Classification:
+        sizes: dict[str, Any] = {
+            "channels": self.channels,
+            "cells": self.cells,
+            "classes": 10,
+            "input_shape": (self.side, self.side, 3),
+        }
+        network = (
+            NASNetNetwork(space=NASNet(), **sizes) if self.space == "nasnet" else NB201Network(space=NB201(), **sizes)
+        )
+        return Classification(network, batch_size=self.batch)
+
+    def archs(self, count: int) -> np.ndarray:
+        return np.random.default_rng(0).integers(
+            0, sizes := self.task().network.space.sizes, (count, len(sizes)), np.int32
+        )
+
+    def examples(self) -> ImageBatch:
+        rng = np.random.default_rng(0)
+        images = rng.normal(size=(self.batch, self.side, self.side, 3)).astype(np.float32)
+        return jax.device_put(ImageBatch(images, rng.integers(0, 10, self.batch, np.int32)))  # type: ignore[arg-type]
+
+    def macs(self, archs: np.ndarray) -> float:
+        """Of a forward and a backward pass of one architecture, on average."""
+        return 3 * self.batch * float(np.mean([self.task().network.costs(arch).macs for arch in archs]))
+
+
+SETUPS = {
+    "nasnet-8-cells": Setup("nasnet", 16, 8, 64, 32),
+    "nasnet-5-cells": Setup("nasnet", 16, 5, 64, 32),
+    "nasnet-3-cells": Setup("nasnet", 8, 3, 32, 16),
+    "nb201": Setup("nb201", 16, 5, 64, 32),
+    "paper": Setup("nasnet", 36, 20, 128, 32),
+}
+
+
+class Stepper:
+    """A supernet with its compiled update. Calling it takes a step for each of (steps, lanes, length) architectures."""
+
+    def __init__(self, setup: Setup, lanes: int = 1, lowering: Lowering | None = None) -> None:
+        step = supernet_step(
+            setup.task(), RECIPE.optimiser(), lowering=(lowering or Lowering()).on(jax.default_backend())
+        )
+        self.state, self.batch = jax.jit(step.init, static_argnums=1)(jax.random.key(0), lanes), setup.examples()
+        self.update, self.lanes, self.archs = jax.jit(step.update, donate_argnums=0), lanes, setup.archs(lanes)
+
+    def compile(self) -> None:
+        self.update = self.update.lower(self.state, self.archs, self.batch).compile()  # type: ignore[assignment]
+
+    def __call__(self, archs: np.ndarray) -> Any:
+        for chosen in archs:
+            self.state, _ = self.update(self.state, chosen, self.batch)
+        return self.state

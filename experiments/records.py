@@ -1,0 +1,51 @@
+"""What the experiments share: results kept on disk so that a script resumes, and tables in Markdown."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nasjax.runs.comparison import mean_interval
+from nasjax.runs.compilation import use_persistent_cache
+from nasjax.runs.writing import write_atomically
+
+SETTINGS, TABLES = Path(__file__).parent / "settings", Path(__file__).parent / "tables"
+
+
+def parser(description: str | None, seeds: int) -> argparse.ArgumentParser:
+    use_persistent_cache()
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("--seeds", type=int, default=seeds)
+    arguments.add_argument("--out", type=Path, default=Path("runs/experiments"), help="where results are kept")
+    return arguments
+
+
+def remembered(out: Path, name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
+    """`measure(*arguments)`, unless its result is on disk. Delete the folder after changing the code."""
+    path = out / (re.sub(r"[^\w.+-]+", "_", name) + ".json")
+    if not path.exists():
+        print(name, file=sys.stderr, flush=True)
+        out.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, json.dumps(measure(*arguments), default=lambda values: values.tolist()))
+    return json.loads(path.read_text())
+
+
+def with_interval(values: Any, digits: int = 2) -> str:
+    """The mean, and its 95% bootstrap interval."""
+    mean, low, high = mean_interval(np.asarray(values, float))
+    return f"{mean:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
+def with_spread(values: Any, digits: int = 2) -> str:
+    """The mean and the standard deviation."""
+    return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=min(1, len(values) - 1)):.{digits}f}"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, *rows)]
+    print(lines[0], "|" + "---|" * len(header), *lines[1:], "", sep="\n", flush=True)
