@@ -22,7 +22,7 @@ from nasjax.runs.result import read_summary
 from nasjax.runs.writing import Row
 
 
-def _start_jax() -> None:
+def start_jax() -> None:
     """With NASJAX_PROCESSES set, join a cluster: the one that JAX detects if it is `auto`."""
     use_persistent_cache()
     count = os.environ.get("NASJAX_PROCESSES")
@@ -109,12 +109,12 @@ def _summary_lines(config: Config, summary: Row) -> list[str]:
 
 
 def search(given: arguments.Search, began: float) -> None:
-    _start_jax()
+    start_jax()
     _execute(resolve(*layers(given, "search")), given.out or _new_folder("search"), began)
 
 
 def table_build(given: arguments.TableBuild, began: float) -> None:
-    _start_jax()
+    start_jax()
     _execute(resolve(*layers(given, "table build")), given.out or _new_folder("table"), began)
 
 
@@ -128,7 +128,7 @@ def _stored(directory: Path) -> dict[str, Any]:
 
 
 def resume(given: arguments.Resume, began: float) -> None:
-    _start_jax()
+    start_jax()
     config = updated(Config(), _stored(given.folder))
     changes = {"budget": given.budget, "data" if config.table is None else "table": given.data}
     _execute(
@@ -137,7 +137,7 @@ def resume(given: arguments.Resume, began: float) -> None:
 
 
 def train(given: arguments.Train, began: float) -> None:
-    _start_jax()
+    start_jax()
     earlier: dict[str, Any] = {}
     if given.folder is not None:
         stored, best = _stored(given.folder), read_summary(given.folder).get("best")

@@ -72,7 +72,7 @@ def finish(vae: GraphVAE, fitting: Fitting, archs: Array | None = None) -> Param
     return fitting.weights | {"standard": {"mean": codes.mean(axis=0), "spread": codes.std(axis=0) + 1e-6}}
 
 
-def fit_vae(vae: GraphVAE, key: Array, *, steps: int = 3000, archs: Array | None = None) -> Parameters:
+def fit_vae(vae: GraphVAE, key: Array, *, steps: int = 1500, archs: Array | None = None) -> Parameters:
     """Weights trained on `archs`, or on fresh draws from the space."""
     require_positive(steps=steps)
     return jax.jit(lambda key, archs: finish(vae, advance(vae, start(vae, key, steps), steps, archs), archs))(

@@ -97,6 +97,13 @@ class Slot:
                 kernel = weights["depthwise"] * jnp.asarray(masks)[choice][None]
                 y += layers.depthwise(layers.relu(x), kernel, max(sizes.values()), dilation, stride, self.context)
             y = layers.pointwise(y, weights["pointwise"])
+        dense = {each.size: index for index, each in present.items() if each.kind == Kind.DENSE}
+        if len(dense) > 1:
+            # A 1x1 kernel is the centre of a 3x3 one.
+            centre = jnp.pad(weights["pointwise"][:, :, None, None], [(0, 0), (0, 0), (1, 1), (1, 1)])
+            weights = weights | {"dense": jnp.where(choice == dense[1], centre, weights["dense"])}
+            choice = jnp.where(choice == dense[1], dense[3], choice)
+            del present[dense[1]]
         for index, operation in present.items():
             if operation.kind not in (Kind.SEPARABLE, Kind.ZERO):
                 y = jnp.where(choice == index, self._filter(operation, x, weights, stride), y)

@@ -91,7 +91,7 @@ class Latent:
     epsilon: float = 0.5
     rate: float = 0.1
     vae: str | None = None
-    vae_steps: int = 3000
+    vae_steps: int = 1500
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -14,11 +14,14 @@ from nasjax.networks.nb201 import NB201Network
 from nasjax.spaces.nasnet import NASNet
 from nasjax.spaces.nb201 import NB201
 from tests import plain_network
+from tests.helpers import assert_close
 
 # Every operation appears, strided and not.
 EVERY_OPERATION = (
-    "sep_conv_3x3~0 max_pool_3x3~1 sep_conv_5x5~2 avg_pool_3x3~0 dil_conv_3x3~3 skip_connect~1 dil_conv_5x5~4 skip_connect~2"
-    " | sep_conv_3x3~0 max_pool_3x3~1 sep_conv_5x5~1 avg_pool_3x3~0 dil_conv_3x3~0 skip_connect~1 dil_conv_5x5~1 sep_conv_3x3~3"
+    "sep_conv_3x3~0 max_pool_3x3~1 sep_conv_5x5~2 avg_pool_3x3~0 dil_conv_3x3~3 skip_connect~1"
+    " dil_conv_5x5~4 skip_connect~2"
+    " | sep_conv_3x3~0 max_pool_3x3~1 sep_conv_5x5~1 avg_pool_3x3~0 dil_conv_3x3~0 skip_connect~1"
+    " dil_conv_5x5~1 sep_conv_3x3~3"
 )
 NB201_CELL = "|nor_conv_3x3~0|+|avg_pool_3x3~0|nor_conv_1x1~1|+|skip_connect~0|none~1|nor_conv_3x3~2|"
 SHAPE = {"channels": 3, "classes": 4, "input_shape": (7, 10, 2)}
@@ -63,11 +66,6 @@ def expected(case):
         return loss_and_logits(plain(network, weights, text, images, gates))
 
     return (weights, images, gates), arch, jax.jit(jax.grad(loss, (0, 1, 2), has_aux=True))(weights, images, gates)
-
-
-def assert_close(actual, wanted, tolerance):
-    for (path, one), other in zip(jax.tree.leaves_with_path(actual), jax.tree.leaves(wanted), strict=True):
-        assert np.linalg.norm(one - other) <= tolerance * (np.linalg.norm(other) + 0.1), jax.tree_util.keystr(path)
 
 
 @pytest.mark.parametrize(

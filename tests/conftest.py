@@ -1,0 +1,30 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+# Set before JAX starts, and inherited by workers and subprocesses: tests are bound by compilation.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+OWN_CACHE = None if "JAX_COMPILATION_CACHE_DIR" in os.environ else tempfile.mkdtemp(prefix="nasjax-tests-")
+if OWN_CACHE:
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = OWN_CACHE
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    if OWN_CACHE:
+        shutil.rmtree(OWN_CACHE, ignore_errors=True)
+
+
+@pytest.fixture
+def table_file(tmp_path):
+    from tests.helpers import table_text
+
+    path = tmp_path / "table.csv"
+    path.write_text(table_text())
+    return path

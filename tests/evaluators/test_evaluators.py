@@ -1,0 +1,81 @@
+import jax
+import numpy as np
+import pytest
+
+import nasjax
+from nasjax import InputError, evaluators, searchers
+from nasjax.data import Text
+from nasjax.networks import RecurrentNetwork
+from nasjax.searchers.baselines import sequence
+from nasjax.spaces import Choices, Recurrent
+from nasjax.training import LanguageModelling, Recipe
+from tests.helpers import draw
+
+KEY = jax.random.key(0)
+STREAM = np.tile(np.arange(6, dtype=np.int32), 40)
+TEXT = Text(STREAM, STREAM[:50], STREAM[:40], tuple("abcdef"))
+SPACE = Recurrent(3)
+TASK = LanguageModelling(RecurrentNetwork(space=SPACE, hidden=8, vocabulary=6), batch_size=4, length=5, dropout=0)
+RECIPE = Recipe(steps=210, method="adam", rate=0.02)
+
+
+def test_training_alone_gives_one_score_whatever_the_lanes_and_equals_train():
+    archs = draw(SPACE, 3)
+    one, two = (
+        nasjax.run(
+            nasjax.compose(sequence(SPACE, archs, batch=3), evaluators.alone(TASK, RECIPE, lanes=lanes)),
+            TEXT,
+            key=KEY,
+            budget=3,
+        )
+        for lanes in (1, 2)
+    )
+    np.testing.assert_allclose([trial.score for trial in one.trials], [trial.score for trial in two.trials], rtol=1e-3)
+    assert one.best.score == min(trial.score for trial in one.trials) < 1.2
+    model = nasjax.train(TASK, RECIPE, one.best.arch, TEXT, key=jax.random.split(KEY)[1])
+    assert model.validation_score == pytest.approx(one.best.score, rel=1e-4)
+
+
+def test_the_pure_loop_equals_the_host_loop_and_references_remove_the_offset():
+    search = nasjax.compose(
+        searchers.random(SPACE, batch=3), evaluators.shared(TASK, RECIPE, references=2, fine_tuning=3)
+    )
+    result = nasjax.run(search, TEXT, key=KEY, budget=6)
+    step, state, scores = jax.jit(search.step), search.init(KEY, 6), []
+    for _ in range(2 * search.steps_per_round):
+        state, info = step(state, TEXT)
+        scores += info.scores.score[info.batch.valid].tolist()
+    np.testing.assert_allclose(scores, [trial.score for trial in result.trials], rtol=1e-4)
+
+    first, second = np.reshape([row["loss"] for row in result.references], (2, 2)).mean(axis=1)
+    corrections = [trial.columns["signal"] + trial.columns["loss"] for trial in result.trials]
+    assert first != second
+    np.testing.assert_allclose(corrections, [0] * 3 + [second - first] * 3, atol=1e-6)
+    with pytest.raises(InputError, match="multiple of the batch, 3"):
+        nasjax.run(search, TEXT, key=KEY, budget=7)
+
+
+def test_a_search_is_never_given_the_test_split():
+    seen, evaluator = [], evaluators.alone(TASK, Recipe(steps=1))
+    spying = evaluator._replace(step=lambda *arguments: seen.append(arguments[-1].test) or evaluator.step(*arguments))
+    nasjax.run(nasjax.compose(searchers.random(SPACE, batch=1), spying), TEXT, key=KEY, budget=1)
+    assert seen == [None]
+
+
+def test_a_users_function_may_fail_and_an_exception_loses_nothing(tmp_path):
+    calls = []
+
+    def evaluate(arch):
+        calls.append(int(arch[0]))
+        if len(calls) == 3:
+            raise ConnectionError
+        return {0: None, 1: -np.inf}.get(calls[-1], calls[-1])
+
+    search = nasjax.compose(
+        searchers.random(Choices([range(8)]), batch=4), evaluators.function(evaluate, minimize=True)
+    )
+    with pytest.raises(ConnectionError):
+        nasjax.run(search, key=KEY, budget=8, directory=tmp_path)
+    result = nasjax.run(search, key=KEY, budget=8, directory=tmp_path)
+    assert len(calls) == 9 and result.best.score == 2
+    assert {trial.arch for trial in result.trials if trial.status == "failed"} == {"0", "1"}

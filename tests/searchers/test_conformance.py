@@ -1,0 +1,101 @@
+"""What every searcher must do, on every space."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+import nasjax
+from nasjax import evaluators, searchers
+from nasjax.spaces import NB101, NB201, Choices, NASNet, Recurrent
+from nasjax.spaces.subsets import Listed
+from tests.helpers import documented, draw
+
+SEARCHERS = {
+    "random": searchers.random,
+    "local": functools.partial(searchers.local, initial=4),
+    "evolution": functools.partial(searchers.evolution, population=6, tournament=2),
+    "bonas": functools.partial(searchers.bonas, pool_size=40, epochs=2),
+    "bonas-plus": functools.partial(searchers.bonas_plus, pool_size=40),
+}
+SPACES = {
+    "choices": lambda: Choices([[8, 16, 32], "abc", [1, 2, 3]]),
+    "nasnet": NASNet,
+    "nb201": NB201,
+    "nb101": NB101,
+    "recurrent": lambda: Recurrent(8, 7),
+    "sample": lambda: Listed(NASNet(), draw(NASNet(), 100)),
+    "own": lambda: documented("docs/custom-space.md", "Chain")(),
+}
+CASES = [
+    pytest.param(
+        (searcher, space), id=f"{searcher}-{space}", marks=[] if space in ("choices", "nasnet") else pytest.mark.slow
+    )
+    for searcher in SEARCHERS
+    for space in SPACES
+]
+KEY = jax.random.key(0)
+made = functools.cache(lambda space: SPACES[space]())
+
+
+@functools.cache
+def make(searcher, space):
+    return SEARCHERS[searcher](made(space), batch=4)
+
+
+def varied(arch):
+    return float(np.sin(arch @ np.arange(1, len(arch) + 1)))
+
+
+def asked(searcher, state, score, rounds):
+    archs = []
+    for _ in range(rounds):
+        batch, state = searcher.ask(state)
+        archs += np.asarray(batch.archs)[np.asarray(batch.valid)].tolist()
+        state = searcher.tell(state, batch, list(map(score, np.asarray(batch.archs))))
+    return archs, state
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_conformance(case, tmp_path):
+    searcher = make(*case)
+    space, search = searcher.space, nasjax.compose(searcher, evaluators.function(varied))
+    forms = jax.jit(jax.vmap(lambda arch: (space.canonical(arch), space.allows(arch))))
+
+    def assert_distinct_and_allowed(archs, count):
+        canonical, allowed = forms(np.resize(archs, (24, len(space.sizes))))
+        assert len(archs) == len(np.unique(canonical, axis=0)) == count and allowed.all()
+
+    whole = nasjax.run(search, key=KEY, budget=14)
+    assert_distinct_and_allowed([space.parse(trial.arch) for trial in whole.trials], 14)
+    assert whole.best.score == max(trial.score for trial in whole.trials)
+
+    nasjax.run(search, key=KEY, budget=8, directory=tmp_path)
+    assert nasjax.run(search, key=KEY, budget=14, directory=tmp_path).trials == whole.trials
+
+    failed, state = asked(searcher, searcher.init(KEY), lambda arch: np.nan, 2)
+    fine, state = asked(searcher, state, varied, 2)
+    infinite, state = asked(searcher, state, lambda arch: np.inf, 2)
+    assert_distinct_and_allowed(failed + fine + infinite, 24)
+    assert np.asarray(state.history.archs[state.history.best(1)[0]]).tolist() in fine
+
+    assert_distinct_and_allowed(asked(searcher, searcher.init(KEY), lambda arch: 0.5, 5)[0], 20)
+
+    traces = []
+    for _ in range(2):
+        with jax.no_tracing(bool(traces)):
+            traces.append(asked(searcher, searcher.init(KEY), varied, 3 + 3 * len(traces))[0])
+    assert traces[1][:12] == traces[0]
+
+
+@pytest.mark.parametrize("name", SEARCHERS)
+def test_an_exhausted_space_ends_the_run(name):
+    result = nasjax.run(nasjax.compose(make(name, "choices"), evaluators.function(varied)), key=KEY, budget=40)
+    assert (result.stopped, len({trial.arch for trial in result.trials})) == ("exhausted", 27)
+
+
+def test_the_history_grows_by_doubling():
+    searcher = make("random", "nasnet")
+    archs, state = asked(searcher, searcher.init(KEY), varied, 40)
+    assert len(state.history.scores) == 256 and np.asarray(state.history.archs[:160]).tolist() == archs

@@ -1,0 +1,35 @@
+import jax
+import numpy as np
+from scipy import stats
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+from nasjax import surrogates
+from nasjax.data import load_table
+from tests.helpers import real
+
+
+def test_the_posterior_equals_scikit_learns_and_finds_the_relevant_feature():
+    x = np.random.default_rng(0).normal(size=(70, 4))
+    y = np.sin(2 * x[:, 0])
+    process = jax.jit(surrogates.fit_process)(x, y, np.arange(70) < 50)
+    kernel = float(process.smooth) * kernels.Matern(nu=1.5) + float(process.linear) * kernels.DotProduct(0) + 0.5
+    scaled = x * np.asarray(process.relevance)
+    reference = GaussianProcessRegressor(kernel, alpha=float(process.noise), optimizer=None).fit(scaled[:50], y[:50])
+    mean, variance = process.predict(x[50:])
+    np.testing.assert_allclose([mean, np.sqrt(variance)], reference.predict(scaled[50:], return_std=True), atol=5e-3)
+    assert process.relevance[0] > 3 * process.relevance[1:].max()
+
+
+def test_normal_scores_share_ties_and_put_failures_last():
+    found = surrogates.normal_scores(np.array([5, np.nan, 7, 5, -1e30, 100]), np.arange(6) < 5)
+    np.testing.assert_allclose(
+        found[:5], stats.norm.ppf((stats.rankdata([5, -np.inf, 7, 5, -1e30]) - 0.5) / 5), atol=1e-5
+    )
+
+
+def test_156_cells_rank_nas_bench_201():
+    table = load_table(real("nasbench201.csv.gz"))
+    scores, features = table.column("cifar10_test"), surrogates.structural_features(table.space)
+    x, rows = jax.jit(features.of)(table.space.rows), np.random.default_rng(0).permutation(len(scores))[:156]
+    process = surrogates.fit_process(x[rows], surrogates.normal_scores(scores[rows], rows >= 0), groups=features.groups)
+    assert stats.kendalltau(process.predict(x)[0], scores)[0] > 0.81

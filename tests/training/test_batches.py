@@ -1,0 +1,60 @@
+import jax
+import numpy as np
+import pytest
+from scipy.special import log_softmax, softmax
+
+from nasjax.data import Text, from_arrays
+from nasjax.networks import NASNetNetwork, RecurrentNetwork
+from nasjax.spaces import NASNet, Recurrent
+from nasjax.training import Classification, LanguageModelling
+from nasjax.training.shuffle import shuffled
+from nasjax.training.task import cross_entropy
+from tests.helpers import patterns
+
+KEY, DATA = jax.random.key(0), from_arrays(*patterns())
+NETWORK = NASNetNetwork(space=NASNet(), channels=2, cells=3, classes=3, input_shape=DATA.shape)
+
+
+def batch(step=0, **options):
+    return jax.device_get(jax.jit(Classification(NETWORK, batch_size=64, **options).batch)(DATA, KEY, step, 10))
+
+
+@pytest.mark.parametrize("count", [1, 2, 17, 64, 1000])
+def test_each_epoch_is_a_fresh_permutation(count):
+    first, second = np.asarray(shuffled(KEY, np.arange(2 * count), count)).reshape(2, count)
+    assert sorted(first) == sorted(second) == list(range(count))
+    assert count < 3 or (first != second).any()
+
+
+def test_flips_crops_and_cutout():
+    plain = batch().images
+    flipped = batch(flip=True).images
+    mirrored = (flipped == plain[:, :, ::-1]).all(axis=(1, 2, 3))
+    assert 15 < mirrored.sum() < 49 and (flipped[~mirrored] == plain[~mirrored]).all()
+
+    padded, cropped = np.pad(plain, [(0, 0), (1, 1), (1, 1), (0, 0)]), batch(crop=1).images
+    matches = np.array([(padded[:, i : i + 6, j : j + 7] == cropped).all(axis=(1, 2, 3)) for i, j in np.ndindex(3, 3)])
+    assert matches.any(axis=0).all() and matches.any(axis=1).all()
+
+    assert set((batch(cutout=3).images != plain).any(axis=3).sum(axis=(1, 2))) == {4, 6, 9}
+
+
+def test_drop_path_rises_and_keeps_the_mean():
+    early, late = (batch(step, drop_path=0.5).gates for step in (0, 9))
+    np.testing.assert_allclose([(early == 0).mean(), (late == 0).mean(), late.mean()], [0.05, 0.5, 1], atol=0.05)
+
+
+def test_text_rows_read_on_and_validation_scores_each_token_once():
+    text = Text(np.arange(100), np.arange(30), None, tuple(map(str, range(100))))
+    task = LanguageModelling(RecurrentNetwork(space=Recurrent(), hidden=2, vocabulary=100), batch_size=4, length=5)
+    first, second = (task.batch(text, KEY, step, 9) for step in (0, 1))
+    assert first.tokens[:, 0].tolist() == [0, 25, 50, 75] and (second.tokens[:, 0] == first.targets[:, -1]).all()
+    tokens, targets, _ = task.validation_batches(text)
+    assert sorted(targets[targets >= 0].tolist()) == list(range(1, 30)) and (tokens + 1 == targets)[targets >= 0].all()
+
+
+def test_cross_entropy_equals_scipys():
+    logits, labels = 30 * np.random.default_rng(0).normal(size=(5, 4)), np.array([0, 3, 1, 1, 2])
+    np.testing.assert_allclose(cross_entropy(logits, labels), -log_softmax(logits, 1)[range(5), labels], atol=1e-4)
+    gradient = jax.grad(lambda logits: cross_entropy(logits, labels).sum())(logits)
+    np.testing.assert_allclose(gradient, softmax(logits, 1) - np.eye(4)[labels], atol=1e-4)
