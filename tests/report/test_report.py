@@ -1,0 +1,52 @@
+import html.parser
+
+import numpy as np
+
+from nasjax import report
+from nasjax.spaces import NB201
+from tests.helpers import cli, rows
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_users_names_stay_text_and_the_plots_show_the_trials(tmp_path):
+    table, folder, metric = tmp_path / "<i>.csv", tmp_path / "<u>run", "<script>$\\bad$"
+    table.write_text(
+        f"arch,{metric},cost\n" + "".join(f"=<em>{index}$x^$:{index % 3},{index % 7},{index}\n" for index in range(12))
+    )
+    cli("search", "--table", table, "--metric", metric, "--minimize", "--pareto", "cost", "--out", folder)
+    cli("report", folder)
+    page = Page(folder / "report.html")
+    assert not page.tags & {"script", "i", "u", "em", "link"} and all(
+        source.startswith("data:") for source in page.sources
+    )
+    assert all(name in page.text for name in (metric, "<u>run", "<i>.csv", "=<em>0$x^$:0"))
+    assert all(row["arch"].startswith("'=") for row in rows(folder / "trials.csv"))
+
+    result = report.load_result(folder)
+    scores = [trial.score for trial in result.trials]
+    np.testing.assert_array_equal(report.plot_best(result).axes[0].lines[0].get_ydata(), np.minimum.accumulate(scores))
+    assert report.plot_costs(result).axes[0].lines[0].get_xdata().tolist() == [0, 7]
+    assert len(report.plot_forecasts(result).axes[0].collections[1].get_offsets()) == 7
+
+
+def test_a_run_before_its_first_round(tmp_path):
+    (tmp_path / "config.toml").write_text('format = 1\ncommand = "search"\n')
+    assert "In progress" in Page(report.write_report(tmp_path)).text
+
+
+def test_a_drawing_has_every_node_and_edge():
+    texts = report.draw_cell(NB201(), [3, 0, 2, 1, 0, 4]).axes[0].texts
+    assert [text.get_text() for text in texts].count("") == 10 and len(texts) == 18
