@@ -61,9 +61,8 @@ def main() -> None:
         parser.error(f"unknown case {min(strangers)}. Choose from: {', '.join(CASES)}")
     # Compilation is among the things measured.
     jax.config.update("jax_enable_compilation_cache", False)
-    print(
-        f"jax {jax.__version__} on {jax.device_count()} {jax.devices()[0].device_kind}, {2e-9 * matrix_rate():.0f} GFLOP/s."
-    )
+    devices = f"{jax.device_count()} {jax.devices()[0].device_kind}"
+    print(f"jax {jax.__version__} on {devices}, {2e-9 * matrix_rate():.0f} GFLOP/s.")
     print(f"torch {torch.__version__} on {PEER_DEVICE}, {torch.get_num_threads()} threads.\n")
     print("| Case | Seconds | PyTorch | Speed-up (range) | Floor | Compile | Peak GB |\n|---|---|---|---|---|---|---|")
     for name in given.cases or CASES:

@@ -19,7 +19,7 @@ _PIECE, _PIECES = 1024, 4
 
 
 class Bench:
-    """Each method takes a key, the cells and the steps for each cell, and gives (cells, pieces, 2) scores and losses."""
+    """A method takes a key, the cells and the steps for each, and gives (cells, pieces, 2) scores and losses."""
 
     def __init__(self, parts: Assembly) -> None:
         self.space, self.data = parts.space, jax.device_put(dataclasses.replace(parts.data, test=None))

@@ -15,6 +15,8 @@ from nasjax.cli.arguments import COMMANDS
 from nasjax.errors import InputError, unknown
 
 _MISTAKE, _FAULT = 2, 1
+_BAD_PATH = (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
+_MEMORY_SETTINGS = "--size, --channels or --cells, or --set search.batch_size, final.batch_size or search.lanes"
 _RUNNING = ("search", "resume", "train", "compare", "table build")
 
 
@@ -59,21 +61,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         return
     except OSError as error:
         where = f" ({error.filename})" if error.filename else ""
-        message = f"error: {error.strerror or error}{where}. Nothing saved is lost. Free some space or mend the path, and repeat the command."
-        code = (
-            _MISTAKE
-            if isinstance(error, PermissionError | FileNotFoundError | NotADirectoryError | IsADirectoryError)
-            else _FAULT
-        )
+        remedy, code = ("Mend the path", _MISTAKE) if isinstance(error, _BAD_PATH) else ("Free some space", _FAULT)
+        message = f"error: {error.strerror or error}{where}. Nothing saved is lost. {remedy}, and repeat the command."
     except (MemoryError, RuntimeError, ValueError) as error:
         if not _out_of_memory(error):
             raise
-        message, code = (
-            (
-                "error: out of memory. Lower --size, --channels or --cells, or --set search.batch_size, final.batch_size,"
-                " search.lanes or device.chunk."
-            ),
-            _FAULT,
-        )
+        message, code = f"error: out of memory. Lower {_MEMORY_SETTINGS}.", _FAULT
     print(f"nasjax: {message}", file=sys.stderr)
     raise SystemExit(code)

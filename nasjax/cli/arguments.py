@@ -33,7 +33,8 @@ class Limits:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OnData:
     data: str | None = None
-    """A folder of class folders, an .npz, an IDX folder, a CIFAR archive or text; or digits, cifar10, cifar100, fashion-mnist or ptb."""
+    """A folder of class folders, an .npz, an IDX folder, a CIFAR archive or text;
+    or digits, cifar10, cifar100, fashion-mnist or ptb."""
     preset: str | None = None
     """quick (the default on the digits), small (on other data), paper, or lstm-12k."""
     size: str | None = None

@@ -145,10 +145,10 @@ def train(given: arguments.Train, began: float) -> None:
             raise InputError(f"{given.folder} has no successful trial yet. Carry on with: nasjax resume {given.folder}")
         if "table" in stored and given.data is None:
             raise InputError(f"{given.folder} searched a table. Say what to train on with --data.")
-        kept = ["data", "space"] if given.preset else ["data", "space", "preset", "seed", "precision", "input", "final"]
-        earlier = {name: stored[name] for name in kept if name in stored and "table" not in stored} | {
-            "arch": best["arch"]
-        }
+        kept = ["data", "space"] + ([] if given.preset else ["preset", "seed", "precision", "input", "final"])
+        kept += [] if given.arch else ["cell"]
+        earlier = {name: stored[name] for name in kept if name in stored and "table" not in stored}
+        earlier["arch"] = best["arch"]
     out = given.out or (_new_folder("train") if given.folder is None else given.folder / "trained")
     _execute(resolve(earlier, *layers(given, "train")), out, began)
 

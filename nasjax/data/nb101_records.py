@@ -56,7 +56,7 @@ def _fields(message: bytes) -> dict[int, Any]:
 
 
 def read_nb101(path: Path) -> list[dict[str, Any]]:
-    """Final accuracies in percent, as means over the repeats. Schedules but the longest get a suffix such as `_12ep`."""
+    """Final accuracies in percent, as means over the repeats. Shorter schedules get a suffix such as `_12ep`."""
     rows: dict[str, dict[str, Any]] = {}
     runs: dict[tuple[str, int], list[list[float]]] = {}
     for number, payload in enumerate(_payloads(path), 1):

@@ -25,7 +25,8 @@ def read_numbers(cells: list[str], lines: list[int], name: str, delimiter: str) 
     percent = {text.endswith("%"): index for index, text in texts.items()}
     if len(percent) > 1:
         raise InputError(
-            f"{name} has a percent sign on line {lines[percent[True]]} but none on line {lines[percent[False]]}. Use one unit."
+            f"{name} has a percent sign on line {lines[percent[True]]} but none on line {lines[percent[False]]}."
+            " Use one unit."
         )
     texts = {index: text.removesuffix("%").strip() for index, text in texts.items()}
 

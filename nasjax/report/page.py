@@ -21,13 +21,15 @@ from nasjax.spaces.recognition import recognise
 
 _DRAWN, _LISTED = 3, 10
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1d2733; background: white; max-width: 1120px; margin: 0 auto; padding: 20px }
+body { font: 15px/1.5 system-ui, sans-serif; color: #1d2733; background: white }
+body { max-width: 1120px; margin: 0 auto; padding: 20px }
 h1 { margin: 0; overflow-wrap: anywhere } h2 { margin: 28px 0 8px } p { margin: 4px 0 } img { max-width: 100% }
 .facts { display: flex; flex-wrap: wrap; gap: 12px; margin: 16px 0 }
 .facts div { background: #f1f5fa; border-radius: 8px; padding: 8px 16px } .facts b { display: block; font-size: 22px }
 .plots { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr)); gap: 16px }
 .plots img { width: 100% } .wide, pre { overflow-x: auto } pre { background: #f6f7f9; padding: 12px }
-table { border-collapse: collapse } th, td { text-align: left; padding: 4px 16px 4px 0; border-bottom: 1px solid #e3e7ec }
+table { border-collapse: collapse }
+th, td { text-align: left; padding: 4px 16px 4px 0; border-bottom: 1px solid #e3e7ec }
 code { overflow-wrap: anywhere }
 """
 
@@ -106,7 +108,7 @@ def write_report(directory: str | os.PathLike[str]) -> Path:
         body.insert(2, f"<p>{ending.get(result.stopped, '')}.</p>")
         if any(trial.columns.get("kind") == "estimate" for trial in result.trials):
             body.append(
-                "<p>The plots show estimates from the search. Only scores marked confirmed come from training alone.</p>"
+                "<p>The plots show the search's estimates. Only scores marked confirmed come from training alone.</p>"
             )
         figures = plots.plot_best, plots.plot_density, plots.plot_forecasts, plots.plot_costs
         body.append(
@@ -125,7 +127,8 @@ def write_report(directory: str | os.PathLike[str]) -> Path:
         "<h2>Configuration</h2>",
         f"<pre>{escape(read_text(folder / 'config.toml', 'bytes in a configuration file'))}</pre>",
     ]
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>nasjax: {escape(folder.resolve().name)}</title>'
+    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    head += f"<title>nasjax: {escape(folder.resolve().name)}</title>"
     write_atomically(
         folder / "report.html",
         "\n".join(['<!doctype html><html lang="en">', head, f"<style>{_STYLE}</style>", *body, "</html>"]),

@@ -16,7 +16,7 @@ from nasjax.data.text import Text, load_text
 from nasjax.errors import InputError, require_not_negative, require_positive, unknown
 from nasjax.networks import NASNetNetwork, NB201Network, RecurrentNetwork
 from nasjax.networks.lowering import Lowering
-from nasjax.runs.config import Config, Training, updated
+from nasjax.runs.config import Cell, Config, Training, updated
 from nasjax.spaces import NB201, NASNet, Recurrent, Space, limit
 from nasjax.spaces.recognition import recognise
 from nasjax.training import Classification, LanguageModelling, Recipe
@@ -103,7 +103,7 @@ class Assembly:
     @functools.cached_property
     def space(self) -> Space:
         cell = self.config.cell
-        if self.config.arch is not None:
+        if self.config.arch is not None and cell == Cell():
             return recognise([self.config.arch], self.config.space)
         if self.config.space == "recurrent":
             return Recurrent(cell.nodes, cell.fewest_nodes, cell.operations or Recurrent.activations)

@@ -32,6 +32,10 @@ def sample_distinct(space: Space, seed: int, count: int) -> np.ndarray:
     return archs[allowed][np.sort(np.unique(archs[allowed], axis=0, return_index=True)[1])[:count]]
 
 
+def repeat_keys(seed: int, repeats: int) -> list[jax.Array]:
+    return [jax.random.fold_in(jax.random.key(seed), 100 + repeat) for repeat in range(repeats)]
+
+
 def _cells(parts: Assembly) -> np.ndarray:
     config, space = parts.config, parts.space
     shares = config.cell.size_shares
@@ -67,9 +71,8 @@ def build(config: Config, out: Path, progress: bool = False) -> list[Row]:
     if not len(cells):
         raise InputError(f"Shard {config.shard} has no cell. Use fewer shards, or a larger budget.")
     measure = "val_perplexity" if trainer.task.minimize else "val_accuracy"
-    keys = [jax.random.fold_in(jax.random.key(config.seed), 100 + repeat) for repeat in range(repeats)]
     groups = [cells[np.minimum(first + np.arange(lanes), len(cells) - 1)] for first in range(0, len(cells), lanes)]
-    jobs = [Job(group, key, parts.final_steps) for group in groups for key in keys]
+    jobs = [Job(group, key, parts.final_steps) for group in groups for key in repeat_keys(config.seed, repeats)]
 
     def rows(results: list[list[Row]]) -> list[Row]:
         table = []

@@ -17,7 +17,8 @@ def best(tmp_path):
 
 
 def test_help_does_not_import_jax():
-    code = "import sys\nfrom nasjax.cli import main\ntry: main(['search', '--help'])\nfinally: assert 'jax' not in sys.modules"
+    code = "import sys\nfrom nasjax.cli import main\n"
+    code += "try: main(['search', '--help'])\nfinally: assert 'jax' not in sys.modules"
     assert (
         "--max-params"
         in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout

@@ -9,7 +9,10 @@ from nasjax.networks import Lowering, NASNetNetwork, NB201Network
 from nasjax.spaces import NB201, NASNet
 from tests.helpers import DARTS_V2
 
-BONAS = "sep_conv_3x3~0 sep_conv_3x3~0 skip_connect~0 max_pool_3x3~0 sep_conv_3x3~0 sep_conv_3x3~2 skip_connect~1 sep_conv_3x3~2"
+BONAS = (
+    "sep_conv_3x3~0 sep_conv_3x3~0 skip_connect~0 max_pool_3x3~0"
+    " sep_conv_3x3~0 sep_conv_3x3~2 skip_connect~1 sep_conv_3x3~2"
+)
 CIFAR = {"classes": 10, "input_shape": (32, 32, 3)}
 
 

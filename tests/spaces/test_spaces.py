@@ -72,8 +72,10 @@ def test_published_counts():
 
 def test_swapped_operands_and_independent_blocks_are_one_cell():
     space = NASNet()
-    first = "skip_connect~0 max_pool_3x3~1 sep_conv_3x3~1 sep_conv_5x5~1 dil_conv_3x3~2 avg_pool_3x3~0 skip_connect~4 dil_conv_5x5~3"
-    second = "sep_conv_5x5~1 sep_conv_3x3~1 max_pool_3x3~1 skip_connect~0 dil_conv_3x3~3 avg_pool_3x3~0 skip_connect~4 dil_conv_5x5~2"
+    first = "skip_connect~0 max_pool_3x3~1 sep_conv_3x3~1 sep_conv_5x5~1"
+    first += " dil_conv_3x3~2 avg_pool_3x3~0 skip_connect~4 dil_conv_5x5~3"
+    second = "sep_conv_5x5~1 sep_conv_3x3~1 max_pool_3x3~1 skip_connect~0"
+    second += " dil_conv_3x3~3 avg_pool_3x3~0 skip_connect~4 dil_conv_5x5~2"
     one, other, rewired = (space.canonical(space.parse(text)) for text in (first, second, first.replace("~4", "~2")))
     assert (one == other).all() and (one != rewired).any()
 

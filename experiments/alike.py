@@ -1,0 +1,29 @@
+"""Training given cells as the rows of a table are trained, so that their scores can stand beside it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from experiments.records import SETTINGS, remembered
+from nasjax.runs.assembly import Assembly
+from nasjax.runs.folder import read_toml
+from nasjax.runs.presets import resolve
+from nasjax.runs.session import Session
+from nasjax.runs.table_building import repeat_keys
+from nasjax.runs.training import Job, train_each
+
+
+def load(setting: str, data: str | Path, changes: dict[str, Any] | None = None) -> Assembly:
+    return Assembly.load(resolve(read_toml(SETTINGS / f"{setting}.toml"), {"data": str(data)}, changes or {}))
+
+
+def trained(out: Path, parts: Assembly, arch: np.ndarray, repeats: int = 1) -> float:
+    """The validation score of the cell trained alone, as a mean over a table's seeds."""
+
+    def measure() -> float:
+        jobs = [Job(arch[None], key, parts.final_steps) for key in repeat_keys(0, repeats)]
+        results, _ = train_each(Session(), "alike", "", parts.final, jobs, parts.data)
+        return float(np.mean([row["score"] for (row,) in results]))
+
+    return remembered(out / "alike", f"{''.join(map(str, arch))} {repeats}", measure)

@@ -1,0 +1,29 @@
+"""The winner of a weight-sharing search on text, beside the random cells of lstm-small, trained alike."""
+
+import numpy as np
+
+from experiments import alike
+from experiments.records import parser, print_table, remembered, with_spread
+from experiments.winners import search
+from nasjax.data import load_table
+
+_SETTINGS = {"preset": "quick", "budget": 32, "batch": 16, "confirm": 3, "confirm_share": 0.5}
+
+
+def main() -> None:
+    arguments = parser(__doc__, seeds=3)
+    arguments.add_argument("--data", default="ptb")
+    given = arguments.parse_args()
+    sizes = {"search.hidden": 32, "search.batch_size": 20, "search.dropout": 0.1, "search.final_rate": 0}
+    parts, out = alike.load("lstm-small", given.data, sizes | _SETTINGS | {"space": "recurrent"}), given.out / "text"
+    runs = [remembered(out, str(seed), search, parts, out / str(seed), {"seed": seed}) for seed in range(given.seeds)]
+    found = np.array([alike.trained(out, parts, parts.space.parse(run["arch"])) for run in runs])
+    random = np.nan_to_num(load_table("lstm-small").column("val_perplexity"), nan=np.inf)
+    rows = [[f"the median of {len(random)} random cells", f"{np.median(random):.1f}", "", ""]]
+    places, seconds = ", ".join(str(1 + (random < each).sum()) for each in found), [run["seconds"] for run in runs]
+    rows.append(["the winner", with_spread(found, 1), places, int(np.mean(seconds))])
+    print_table(["", "Validation perplexity", "Its place among them", "Seconds"], rows)
+
+
+if __name__ == "__main__":
+    main()
