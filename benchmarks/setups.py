@@ -10,6 +10,7 @@ from nasjax.spaces import NB201, NASNet
 from nasjax.training import Classification, ImageBatch, Recipe, supernet_step
 
 RECIPE = Recipe(steps=10**6)
+_MOST_STEPS = 32
 
 
 class Setup(NamedTuple):
@@ -56,19 +57,23 @@ SETUPS = {
 
 
 class Stepper:
-    """A supernet with its compiled update. Calling it takes a step for each of (steps, lanes, length) architectures."""
+    """A supernet. A call takes a step for each of (steps, lanes, length) cells, in one dispatch, as a search does."""
 
     def __init__(self, setup: Setup, lanes: int = 1, lowering: Lowering | None = None) -> None:
         step = supernet_step(
             setup.task(), RECIPE.optimiser(), lowering=(lowering or Lowering()).on(jax.default_backend())
         )
         self.state, self.batch = jax.jit(step.init, static_argnums=1)(jax.random.key(0), lanes), setup.examples()
-        self.update, self.lanes, self.archs = jax.jit(step.update, donate_argnums=0), lanes, setup.archs(lanes)
+        self.archs = setup.archs(_MOST_STEPS * lanes).reshape(_MOST_STEPS, lanes, -1)
+
+        def steps(state: Any, archs: jax.Array, count: jax.Array, batch: ImageBatch) -> Any:
+            return jax.lax.fori_loop(0, count, lambda index, state: step.update(state, archs[index], batch)[0], state)
+
+        self.steps: Any = jax.jit(steps, donate_argnums=0)
 
     def compile(self) -> None:
-        self.update = self.update.lower(self.state, self.archs, self.batch).compile()  # type: ignore[assignment]
+        self.steps = self.steps.lower(self.state, self.archs, np.int32(0), self.batch).compile()
 
     def __call__(self, archs: np.ndarray) -> Any:
-        for chosen in archs:
-            self.state, _ = self.update(self.state, chosen, self.batch)
+        self.state = self.steps(self.state, np.resize(archs, self.archs.shape), np.int32(len(archs)), self.batch)
         return self.state

@@ -78,7 +78,7 @@ class NB201Network(ImageNetwork):
 
     def _stage(self, run: Pass, stage: Stage, x: Array) -> Array:
         operation, base = self.choices(run.arch, stage).operation, _ENTRIES * np.arange(stage.cells)[:, None]
-        active = jnp.asarray([each.kind != Kind.ZERO for each in self.operations])[operation]
+        active = _reaching_output(jnp.asarray([each.kind != Kind.ZERO for each in self.operations])[operation])
         source, target = jnp.asarray(base + SOURCES), jnp.asarray(base + TARGETS)
         entries, (run.statistics[stage.name],) = tape.run(
             [run.slot_family(stage, 1, normalise_pools=False)],
@@ -88,3 +88,11 @@ class NB201Network(ImageNetwork):
             [tape.Instructions(operation, source, target, active, run.given_for(stage.name))],
         )
         return entries[-1]
+
+
+def _reaching_output(present: Array) -> Array:
+    """Of (cells, edges) present edges, those with a path to the cell's output. The others need not run."""
+    reaches = [jnp.zeros(len(present), bool)] * _ENTRIES + [jnp.ones(len(present), bool)]
+    for edge in reversed(range(len(SOURCES))):
+        reaches[SOURCES[edge]] |= present[:, edge] & reaches[TARGETS[edge]]
+    return present & jnp.stack([reaches[target] for target in TARGETS], axis=1)

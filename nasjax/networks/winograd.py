@@ -37,15 +37,14 @@ def _tiles(x: Array, matrix: np.ndarray) -> Array:
     """(36, channels, tiles * batch): each tile of x, with a border if the matrix is wide enough, transformed."""
     border = (matrix.shape[1] - _TILE) // 2
     rows, columns = (-(-size // _TILE) for size in x.shape[1:3])
-    edges = [(border, border + -size % _TILE) for size in x.shape[1:3]]
-    x = jnp.pad(x, [(0, 0), *edges, (0, 0)])
-
-    def along(x: Array, count: int) -> Array:
-        starts = range(matrix.shape[1])
-        return _mix(matrix, [lax.slice_in_dim(x, i, i + _TILE * (count - 1) + 1, _TILE, axis=2) for i in starts], 0)
-
-    x = along(stored(along(stored(x), columns)), rows)
-    return fence(x).reshape(_SPAN**2, x.shape[2], -1)
+    below = _TILE * (rows + border) - x.shape[1] - border
+    x = stored(jnp.pad(x, [(0, 0), (border, below), (border, border + -x.shape[2] % _TILE), (0, 0)]))
+    # With the rows grouped by their place in a tile, the last loop reads contiguous runs, and so is vectorised.
+    x = x.reshape(len(x), -1, _TILE, *x.shape[2:])
+    starts, reach = range(matrix.shape[1]), _TILE * (columns - 1) + 1
+    x = stored(_mix(matrix, [lax.slice_in_dim(x, i, i + reach, _TILE, axis=3).swapaxes(1, 2) for i in starts], 0))
+    taps = [x[:, :, i % _TILE, i // _TILE : i // _TILE + rows].reshape(*x.shape[:2], -1) for i in starts]
+    return fence(_mix(matrix, taps, 0)).reshape(_SPAN**2, x.shape[1], -1)
 
 
 def _untile(products: Array, shape: tuple[int, ...]) -> Array:

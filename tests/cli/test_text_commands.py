@@ -16,7 +16,7 @@ def options(tmp_path):
     sizes = [
         f"{stage}.{setting}"
         for stage in ("search", "final")
-        for setting in ("hidden=8", "steps=60", "rate=3", "batch_size=4")
+        for setting in ("hidden=8", "steps=60", "method=adam", "rate=0.05", "batch_size=4")
     ]
     settings = [*sizes, "input.length=5", "cell.nodes=3", "sharing.fine_tuning=2"]
     return [

@@ -28,7 +28,7 @@ def test_the_digits_are_scikit_learns_and_the_splits_are_disjoint():
     data, digits = load_images("digits"), load_digits()
     splits = data.train, data.validation, data.test
     ours = [
-        (label, *np.rint(image.ravel() / 255 * 16)) for split in splits for image, label in zip(*split, strict=True)
+        (label, *image.ravel()) for split in splits for image, label in zip(*split, strict=True)
     ]
     assert sorted(ours) == sorted((label, *image) for image, label in zip(digits.data, digits.target, strict=True))
 

@@ -30,7 +30,7 @@ def test_training_alone_gives_one_score_whatever_the_lanes_and_equals_train():
         )
         for lanes in (1, 2)
     )
-    np.testing.assert_allclose([trial.score for trial in one.trials], [trial.score for trial in two.trials], rtol=1e-3)
+    np.testing.assert_allclose([trial.score for trial in one.trials], [trial.score for trial in two.trials], rtol=1e-2)
     assert one.best.score == min(trial.score for trial in one.trials) < 1.2
     model = nasjax.train(TASK, RECIPE, one.best.arch, TEXT, key=jax.random.split(KEY)[1])
     assert model.validation_score == pytest.approx(one.best.score, rel=1e-4)

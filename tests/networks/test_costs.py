@@ -55,7 +55,8 @@ def multiply_adds(jaxpr):
     [
         (NASNetNetwork(space=NASNet(), channels=16, cells=8, **CIFAR), 3.5),
         (NASNetNetwork(space=NASNet(), channels=36, cells=20, **CIFAR), 3.5),
-        (NB201Network(space=NB201(), channels=16, cells=5, **CIFAR), 4.1),
+        # Each edge costs a 3x3 convolution, which one edge in five chooses.
+        (NB201Network(space=NB201(), channels=16, cells=5, **CIFAR), 4.2),
     ],
 )
 def test_the_branch_free_lowering_has_no_branch_and_bounded_waste(network, most):

@@ -1,0 +1,36 @@
+import re
+import shlex
+
+import pytest
+from PIL import Image
+
+from tests.helpers import ROOT, TINY, cli, patterns
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for index, (image, label) in enumerate(zip(*patterns(), strict=True)):
+        folder = tmp_path / "photos" / ("cat", "dog", "owl")[label]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{index}.png")
+    scope = {}
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(code, scope)
+            continue
+        for program, *words in map(shlex.split, code.splitlines()):
+            assert program == "nasjax"
+            assert cli(*words, *(TINY if words[0] == "search" and "--data" in words else [])).out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            assert anchor in [title.lower().replace(" ", "-") for title in re.findall(r"\n#+ (.*)", path.read_text())]
