@@ -23,7 +23,9 @@ METHODS: dict[str, dict[str, Any]] = {
     "nasjax's defaults": {},
     "random search, each cell alone": {"searcher": "random", "evaluator": "alone", "search.steps": 400},
 }
-_RANDOM_CELLS, _REPEATS = 15, 2
+_RANDOM_CELLS = 15
+#: The seeds that each cell is trained with.
+_REPEATS = {"fashion14": 2, "cifar5k": 1}
 
 
 def search(parts: Assembly, out: Path, settings: dict[str, Any]) -> dict[str, Any]:
@@ -42,7 +44,7 @@ def main() -> None:
     parts, out = alike.load(given.setting, given.data, {"max_params": given.max_params}), given.out / given.setting
 
     def measure(archs: Any, parts: Assembly = parts) -> tuple[np.ndarray, list[int]]:
-        accuracies = [100 * alike.trained(out, parts, arch, _REPEATS) for arch in archs]
+        accuracies = [100 * alike.trained(out, parts, arch, _REPEATS[given.setting]) for arch in archs]
         return np.array(accuracies), [parts.final.task.network.costs(arch).params for arch in archs]
 
     if given.setting == "fashion14" and given.max_params is None:

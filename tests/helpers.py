@@ -25,7 +25,7 @@ DARTS_V2 = (
 #: A search on images that compiles quickly.
 TINY = [
     *("--channels", 2, "--cells", 1, "--budget", 4, "--batch", 2, "--confirm", 2, "--searcher", "random"),
-    *("--set", "cell.operations=dil_conv_3x3,skip_connect", "--set", "sharing.fine_tuning=2"),
+    *("--set", "cell.operations=dil_conv_3x3,skip_connect"),
     *("--set", "search.steps=6", "--set", "final.steps=40", "--set", "search.validation_size=64"),
 ]
 

@@ -1,5 +1,6 @@
 """Evaluators that train: each cell alone, or a round's cells in one supernet."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from nasjax.training.trainer import Companions, Trainer, Training
 
 
 class AloneState(NamedTuple):
-    """`measured` is the (2, batch) score and loss of the round's cells."""
+    """`measured` is the (3, batch) score, validation loss and training loss of the round's cells."""
 
     key: Array
     training: Training
@@ -30,7 +31,7 @@ class SharedState(NamedTuple):
     """Attributes:
     references: (references, length) cells that take part in every round.
     anchors: (references,) their signals in the first round.
-    measured: (2, batch + references) score and loss.
+    measured: (3, batch + references) score, validation loss and training loss.
     """
 
     key: Array
@@ -46,9 +47,26 @@ def _group(archs: Array, number: Array, lanes: int) -> tuple[Array, Array]:
     return rows, archs[rows]
 
 
-def _measure(trainer: Trainer, weights: Parameters, archs: Array, failed: Array, data: Any) -> Array:
-    measured = trainer.validate(weights, archs, data)
-    return jnp.where(failed[None], jnp.nan, jnp.stack([measured.score, measured.loss]))
+def _measure(
+    trainer: Trainer, weights: Parameters, archs: Array, failed: Array, trained: Array | None, data: Any
+) -> Array:
+    """A cell with no training loss of its own gets its validation loss twice."""
+    score, loss, _ = trainer.validate(weights, archs, data)
+    return jnp.where(failed[None], jnp.nan, jnp.stack([score, loss, loss if trained is None else trained]))
+
+
+def _signal(measured: Array) -> Array:
+    return -(measured[1] + measured[2]) / 2
+
+
+def round_offset(changes: Array) -> Array:
+    """The mean of the references' changes, shrunk to nothing within two standard errors. NaN is left out.
+
+    Subtracting a mean that is mostly noise would add that noise to every cell of the round.
+    """
+    count, mean = jnp.isfinite(changes).sum(), jnp.nanmean(changes)
+    squared_error = jnp.nanvar(changes) / jnp.maximum(count - 1, 1)
+    return jnp.nan_to_num(mean * jnp.maximum(1 - 4 * squared_error / mean**2, 0), posinf=0, neginf=0)
 
 
 def _evaluator(trainer: Trainer, deployed: Any, settings: dict[str, Any], **parts: Any) -> Evaluator:
@@ -69,8 +87,8 @@ def alone(
 ) -> Evaluator:
     """Train each cell from scratch, `lanes` at a time, and score it on the validation split.
 
-    Every cell gets the same initial draws and the same batches. The searcher is told minus the validation
-    loss, which ranks cells better than accuracy does. `deployed` is the network whose costs are recorded.
+    Every cell gets the same initial draws and the same batches. The searcher is told minus the mean of the
+    validation loss and the late training loss. `deployed` is the network whose costs are recorded.
     """
     require_positive(lanes=lanes)
     trainer = Trainer(task, recipe, lowering or Lowering())
@@ -79,7 +97,7 @@ def alone(
 
     def init(key: Array, size: int) -> AloneState:
         archs = jnp.zeros((lanes, len(task.network.space.sizes)), jnp.int32)
-        return AloneState(key, trainer.start_alone(key, archs), jnp.zeros((2, size)))
+        return AloneState(key, trainer.start_alone(key, archs), jnp.zeros((3, size)))
 
     def step(state: AloneState, batch: Batch, index: Array, data: Any) -> AloneState:
         rows, archs = _group(batch.archs, index // pieces, lanes)
@@ -88,14 +106,13 @@ def alone(
         training = trainer.advance_alone(training, archs, data, count * wanted)
         measured = lax.cond(
             wanted & (index % pieces == pieces - 1),
-            lambda: _measure(trainer, training.state.weights, archs, training.failed, data),
-            lambda: jnp.zeros((2, lanes)),
+            lambda: _measure(trainer, training.state.weights, archs, training.failed, training.losses, data),
+            lambda: jnp.zeros((3, lanes)),
         )
         return AloneState(state.key, training, state.measured.at[:, rows].set(measured))
 
     def finish(state: AloneState, batch: Batch) -> tuple[Scores, AloneState]:
-        score, loss = state.measured
-        return Scores(score, -loss, {"loss": loss}), state
+        return Scores(state.measured[0], _signal(state.measured), {"loss": state.measured[1]}), state
 
     parts: dict[str, Any] = {"start": lambda state, batch: state, "steps": lambda size: -(-size // lanes) * pieces}
     return _evaluator(
@@ -109,20 +126,21 @@ def shared(
     *,
     lanes: int = 1,
     references: int = 2,
-    fine_tuning: int = 0,
+    fine_tuning: float = 0.2,
     companions: Companions | None = None,
     lowering: Lowering | None = None,
     deployed: Any = None,
 ) -> Evaluator:
     """Train one fresh supernet on each round's cells, and score each with batch-norm statistics of its own.
 
-    The searcher is told minus the validation loss, less the round's offset.
+    The searcher is told minus the mean of the validation loss and the fine-tuning's loss, less the round's offset.
 
     Args:
         recipe: For the supernet of one round.
         lanes: K, the sub-architectures in one step.
-        references: Random cells that take part in every round. The mean change in their loss is the offset.
-        fine_tuning: Steps in which each cell trains a copy of the supernet by itself, before it is scored.
+        references: Random cells that take part in every round. The change in their losses gives the offset.
+        fine_tuning: Before it is scored, each cell trains a copy of the supernet by itself, for this share of
+            the recipe's steps. Zero is BONAS as published.
         companions: Further cells for each step, such as `nasjax.e2nas.complementation(space)`.
         deployed: The network whose costs are recorded, if it is not the task's.
     """
@@ -131,7 +149,7 @@ def shared(
     trainer = Trainer(task.sharing(), recipe, lowering or Lowering())
     network, width = trainer.task.network, lanes * (1 if companions is None else 3)
     count = trainer.steps_per_dispatch(width)
-    pieces = -(-recipe.steps // count)
+    pieces, tuning = -(-recipe.steps // count), math.ceil(fine_tuning * recipe.steps)
     # A cell is fine-tuned by the supernet's own step, which is then compiled only once.
     scored = 1 if fine_tuning else lanes
 
@@ -140,7 +158,7 @@ def shared(
         cells = jax.vmap(network.space.sample)(keys)
         training = trainer.start_shared(key, size + references, width)
         return SharedState(
-            key, training, cells, jnp.full(len(cells), np.float32("nan")), jnp.zeros((2, size + references))
+            key, training, cells, jnp.full(len(cells), np.float32("nan")), jnp.zeros((3, size + references))
         )
 
     def start(state: SharedState, batch: Batch) -> SharedState:
@@ -153,29 +171,27 @@ def shared(
         sharing = index < pieces
         training = state.training
         if fine_tuning:
-            training = lax.cond(sharing, lambda: training, lambda: trainer.again(training, fine_tuning))
+            training = lax.cond(sharing, lambda: training, lambda: trainer.again(training, tuning))
         cells = jnp.where(sharing, archs, group[:1])
-        training = trainer.advance_shared(
-            training, cells, data, jnp.where(sharing, count, fine_tuning), lanes, companions
-        )
+        training = trainer.advance_shared(training, cells, data, jnp.where(sharing, count, tuning), lanes, companions)
 
         def score() -> SharedState:
             weights = jax.vmap(network.extract, (None, 0))(training.state.weights, group)
             failed = state.training.failed[rows] | (bool(fine_tuning) & training.failed.any())
-            return state._replace(
-                measured=state.measured.at[:, rows].set(_measure(trainer, weights, group, failed, data))
-            )
+            measured = _measure(trainer, weights, group, failed, training.losses[:1] if tuning else None, data)
+            return state._replace(measured=state.measured.at[:, rows].set(measured))
 
         return lax.cond(sharing, lambda: state._replace(training=training), score)
 
     def finish(state: SharedState, batch: Batch) -> tuple[Scores, SharedState]:
-        (score, loss), fixed = jnp.split(state.measured, [len(batch.archs)], axis=1)
+        own, fixed = jnp.split(state.measured, [len(batch.archs)], axis=1)
         if not references:
-            return Scores(score, -loss, {"loss": loss}), state
-        anchors = jnp.where(jnp.isfinite(state.anchors), state.anchors, -fixed[1])
-        offset = jnp.nan_to_num(jnp.nanmean(-fixed[1] - anchors), posinf=0, neginf=0)
-        remeasured = {"arch": state.references, "score": fixed[0], "loss": fixed[1]}
-        return Scores(score, -loss - offset, {"loss": loss}, remeasured), state._replace(anchors=anchors)
+            return Scores(own[0], _signal(own), {"loss": own[1]}), state
+        anchors = jnp.where(jnp.isfinite(state.anchors), state.anchors, _signal(fixed))
+        offset = round_offset(_signal(fixed) - anchors)
+        remeasured = {"arch": state.references, "score": fixed[0], "loss": fixed[1], "signal": _signal(fixed)}
+        columns = {"loss": own[1], "offset": jnp.broadcast_to(offset, own[1].shape)}
+        return Scores(own[0], _signal(own) - offset, columns, remeasured), state._replace(anchors=anchors)
 
     def steps(size: int) -> int:
         return pieces + -(-(size + references) // scored)

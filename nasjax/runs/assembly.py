@@ -185,7 +185,5 @@ class Assembly:
             raise unknown("evaluator", config.evaluator, ["shared", "alone"])
         if config.sharing.complementation:
             options["companions"] = e2nas.complementation(self.space, config.e2nas.epsilon)
-        fine_tuning = config.sharing.fine_tuning if config.plan.fine_tuning is None else config.plan.fine_tuning
-        return evaluators.shared(
-            trainer.task, trainer.recipe, references=config.sharing.references, fine_tuning=fine_tuning, **options
-        )
+        options |= {"references": config.sharing.references, "fine_tuning": config.sharing.fine_tuning}
+        return evaluators.shared(trainer.task, trainer.recipe, **options)

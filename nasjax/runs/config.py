@@ -61,8 +61,10 @@ class Training:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Sharing:
+    """Arguments of `evaluators.shared`."""
+
     references: int = 2
-    fine_tuning: int = 0
+    fine_tuning: float = 0.2
     complementation: bool = False
 
 
@@ -99,7 +101,6 @@ class Plan:
     """What a time limit was turned into. It overrides the settings that it scales."""
 
     search_steps: int | None = None
-    fine_tuning: int | None = None
     validation_size: int | None = None
     final_steps: int | None = None
     search_seconds: float | None = None

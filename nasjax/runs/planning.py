@@ -60,7 +60,7 @@ def planned(parts: Assembly, seconds: float, began: float) -> Config:
     scoring = validation * ratio * size / min(config.final.validation_size or available, available)
 
     cells = config.budget if latent else config.batch + shared * config.sharing.references
-    steps = search.recipe.steps + (cells * config.sharing.fine_tuning if shared and not latent else 0)
+    steps = search.recipe.steps * (1 + (cells * config.sharing.fine_tuning if shared and not latent else 0))
     a_round = search_step * steps * (1 if shared or latent else cells / config.search.lanes) + cells * scoring
     rounds = 1 if latent else math.ceil(config.budget / config.batch)
     afterwards = final.recipe.steps * step * (config.train + config.confirm * config.confirm_share)
@@ -70,7 +70,6 @@ def planned(parts: Assembly, seconds: float, began: float) -> Config:
     scale = max(left / (rounds * a_round + afterwards), _LEAST_SCALE)
     plan = {
         "search_steps": math.ceil(scale * search.recipe.steps),
-        "fine_tuning": math.ceil(scale * config.sharing.fine_tuning),
         "validation_size": min(max(math.ceil(scale * size), _LEAST_VALIDATION), available),
         "final_steps": math.ceil(scale * final.recipe.steps),
         "search_seconds": round(max(_LATENESS * seconds - scale * afterwards, 1), 1),

@@ -20,9 +20,9 @@ _LSTM_12K = _LANGUAGE | _both(final_rate=20, hidden=850, batch_size=64, epochs=1
 #: Each preset's settings for all spaces, for the image spaces, and for one space.
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "quick": {
-        "all": {"budget": 24, "batch": 8, "confirm": 3},
+        "all": {"budget": 32, "batch": 8, "confirm": 3},
         "images": _both(channels=8, batch_size=32)
-        | {"input.longest_side": 32, "search.steps": 300, "search.validation_size": 1024, "final.steps": 1200},
+        | {"input.longest_side": 32, "search.steps": 600, "search.validation_size": 1024, "final.steps": 1200},
         "nasnet": _both(cells=1),
         "nb201": _both(cells=1),
         "recurrent": _LANGUAGE
@@ -32,7 +32,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "small": {
         "all": {"budget": 48, "batch": 16, "confirm": 3},
         "images": _both(channels=16, batch_size=32)
-        | {"input.longest_side": 32, "search.steps": 1200, "search.epochs": 60, "search.validation_size": 2048}
+        | {"input.longest_side": 32, "search.steps": 1500, "search.epochs": 60, "search.validation_size": 2048}
         | {"final.steps": 6000, "final.epochs": 100},
         "nasnet": _both(cells=2),
         "nb201": _both(cells=1),
@@ -60,6 +60,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         | {"budget": 12_000, "cell": {"nodes": 8, "fewest_nodes": 7, "size_shares": [0.75, 0.25]}}
     },
 }
+#: For each cell, at about the cost of sharing weights.
+_STEPS_ALONE = {"quick": 200, "small": 400}
 _E2NAS_PAPER = {
     "search": {"method": "nesterov", "final_rate": 0.001, "weight_decay": 5e-4, "batch_size": 64, "epochs": 250},
     "e2nas.rate": 3e-4,
@@ -89,6 +91,8 @@ def resolve(*layers: Mapping[str, Any]) -> Config:
     parts.append({"input.flip": False} if data == "digits" else {})
     if asked.searcher == "e2nas":
         parts += [{"budget": 10}, _E2NAS_PAPER if preset == "paper" else {}]
+    elif asked.evaluator == "alone" and preset in _STEPS_ALONE:
+        parts.append({"search.steps": _STEPS_ALONE[preset]})
     return _apply(Config(), [*parts, *layers, {"preset": preset, "space": space, "data": data}])
 
 

@@ -29,7 +29,7 @@ class Training(NamedTuple):
         key: Decides the batches, and the order of the cells.
         step: () updates made so far, out of `steps`.
         failed: (cells,) whether a cell's loss or gradient was ever not finite.
-        losses: (cells,) each cell's recent training loss.
+        losses: (lanes,) the mean training loss, weighted by about the square of the step.
     """
 
     state: TrainState
@@ -62,22 +62,22 @@ class Trainer:
         """All cells get the same draws and the same batches, so that they differ by their architecture alone."""
         if weights is None:
             weights = jax.vmap(self.task.network.init, (None, 0))(jax.random.fold_in(key, 1), archs)
-        return self._start(key, alone_step(self.task, self.recipe.optimiser()).init(weights), len(archs))
+        return self._start(key, alone_step(self.task, self.recipe.optimiser()).init(weights), len(archs), len(archs))
 
     def start_shared(self, key: Array, cells: int, lanes: int) -> Training:
-        return self._start(
-            key, supernet_step(self.task, self.recipe.optimiser()).init(jax.random.fold_in(key, 1), lanes), cells
-        )
+        state = supernet_step(self.task, self.recipe.optimiser()).init(jax.random.fold_in(key, 1), lanes)
+        return self._start(key, state, cells, lanes)
 
     def again(self, training: Training, steps: int) -> Training:
         """A new schedule of `steps` updates, on other batches, from the weights that a supernet has reached."""
         state = training.state._replace(optimiser=self.recipe.optimiser().init(training.state.weights))
-        return self._start(training.key, state, len(training.failed))._replace(steps=jnp.int32(steps))
+        fresh = self._start(training.key, state, len(training.failed), len(training.losses))
+        return fresh._replace(steps=jnp.int32(steps))
 
-    def _start(self, key: Array, state: TrainState, cells: int) -> Training:
+    def _start(self, key: Array, state: TrainState, cells: int, lanes: int) -> Training:
         steps = jnp.int32(self.recipe.steps)
         return Training(
-            state, jax.random.fold_in(key, 2), jnp.int32(0), steps, jnp.zeros(cells, bool), jnp.zeros(cells)
+            state, jax.random.fold_in(key, 2), jnp.int32(0), steps, jnp.zeros(cells, bool), jnp.zeros(lanes)
         )
 
     def advance_alone(self, training: Training, archs: Array, data: Any, count: Array | int) -> Training:
@@ -100,6 +100,7 @@ class Trainer:
     ) -> Training:
         """Up to `count` more updates of the supernet, each on `lanes` cells. Cells take turns equally often."""
         update = supernet_step(self.task, self.recipe.optimiser(training.steps), lowering=self.lowering).update
+        archs = jnp.asarray(archs)
 
         def cells(step: Array) -> Array:
             return shuffled(jax.random.fold_in(training.key, -1 % 2**32), step * lanes + jnp.arange(lanes), len(archs))
@@ -111,15 +112,14 @@ class Trainer:
                 previous = archs[cells(jnp.maximum(training.step - 1, 0))]
                 chosen, shares = companions(jax.random.fold_in(training.key, ~training.step), previous, chosen)
             state, info = update(training.state, chosen, batch, shares)
-            return state, StepInfo(info.losses[:lanes], info.finite[:lanes]), index
+            return state, info._replace(finite=info.finite[:lanes]), index
 
         return self._advance(training, data, count, one)
 
     def _advance(self, training: Training, data: Any, count: Array | int, update: Callable[..., Any]) -> Training:
         def one(_: Array, training: Training) -> Training:
             state, info, index = update(training, self.task.batch(data, training.key, training.step, training.steps))
-            old = training.losses[index]
-            losses = training.losses.at[index].set(jnp.where(old == 0, info.losses, 0.95 * old + 0.05 * info.losses))
+            losses = training.losses + (info.losses - training.losses) * 3 / (training.step + 3)
             failed = training.failed.at[index].max(~info.finite)
             return training._replace(state=state, step=training.step + 1, failed=failed, losses=losses)
 

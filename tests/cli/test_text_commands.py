@@ -18,7 +18,7 @@ def options(tmp_path):
         for stage in ("search", "final")
         for setting in ("hidden=8", "steps=60", "method=adam", "rate=0.05", "batch_size=4")
     ]
-    settings = [*sizes, "input.length=5", "cell.nodes=3", "sharing.fine_tuning=2"]
+    settings = [*sizes, "input.length=5", "cell.nodes=3"]
     return [
         "--data",
         tmp_path / "book.txt",

@@ -27,9 +27,7 @@ def same(one, other):
 def test_the_digits_are_scikit_learns_and_the_splits_are_disjoint():
     data, digits = load_images("digits"), load_digits()
     splits = data.train, data.validation, data.test
-    ours = [
-        (label, *image.ravel()) for split in splits for image, label in zip(*split, strict=True)
-    ]
+    ours = [(label, *image.ravel()) for split in splits for image, label in zip(*split, strict=True)]
     assert sorted(ours) == sorted((label, *image) for image, label in zip(digits.data, digits.target, strict=True))
 
 

@@ -5,6 +5,7 @@ import pytest
 import nasjax
 from nasjax import InputError, evaluators, searchers
 from nasjax.data import Text
+from nasjax.evaluators.trained import round_offset
 from nasjax.networks import RecurrentNetwork
 from nasjax.searchers.baselines import sequence
 from nasjax.spaces import Choices, Recurrent
@@ -38,7 +39,7 @@ def test_training_alone_gives_one_score_whatever_the_lanes_and_equals_train():
 
 def test_the_pure_loop_equals_the_host_loop_and_references_remove_the_offset():
     search = nasjax.compose(
-        searchers.random(SPACE, batch=3), evaluators.shared(TASK, RECIPE, references=2, fine_tuning=3)
+        searchers.random(SPACE, batch=3), evaluators.shared(TASK, RECIPE, references=1, fine_tuning=0.02)
     )
     result = nasjax.run(search, TEXT, key=KEY, budget=6)
     step, state, scores = jax.jit(search.step), search.init(KEY, 6), []
@@ -47,12 +48,21 @@ def test_the_pure_loop_equals_the_host_loop_and_references_remove_the_offset():
         scores += info.scores.score[info.batch.valid].tolist()
     np.testing.assert_allclose(scores, [trial.score for trial in result.trials], rtol=1e-4)
 
-    first, second = np.reshape([row["loss"] for row in result.references], (2, 2)).mean(axis=1)
-    corrections = [trial.columns["signal"] + trial.columns["loss"] for trial in result.trials]
+    first, second = (row["signal"] for row in result.references)
+    offsets, signals = ([trial.columns[name] for trial in result.trials] for name in ("offset", "signal"))
     assert first != second
-    np.testing.assert_allclose(corrections, [0] * 3 + [second - first] * 3, atol=1e-6)
+    np.testing.assert_allclose(offsets, [0] * 3 + [second - first] * 3, atol=1e-6)
+    uncorrected = -state.evaluator.measured[1:, :3].mean(axis=0)
+    np.testing.assert_allclose(signals[3:], uncorrected - offsets[3], atol=1e-3)
     with pytest.raises(InputError, match="multiple of the batch, 3"):
         nasjax.run(search, TEXT, key=KEY, budget=7)
+
+
+@pytest.mark.parametrize(
+    ("changes", "offset"), [([0.9, 1.1], 0.96), ([0.1, -0.05], 0), ([np.nan, 0.5], 0.5), ([np.nan, np.nan], 0)]
+)
+def test_an_offset_counts_where_the_references_agree(changes, offset):
+    assert round_offset(np.array(changes, np.float32)) == pytest.approx(offset, abs=1e-6)
 
 
 def test_a_search_is_never_given_the_test_split():

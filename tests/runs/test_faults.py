@@ -83,8 +83,9 @@ def test_a_full_disk(search, tmp_path, monkeypatch):
 
 
 def test_a_second_process_is_refused(search, tmp_path):
-    with filelock.FileLock(tmp_path / ".lock"):
-        assert "Another process" in finish(start(*search, "--out", tmp_path), 2).err
+    (tmp_path / "run").mkdir()
+    with filelock.FileLock(tmp_path / "run" / ".lock"):
+        assert "Another process" in finish(start(*search, "--out", tmp_path / "run"), 2).err
 
 
 def test_running_out_of_memory_names_the_settings(monkeypatch, tmp_path):

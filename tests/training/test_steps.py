@@ -104,5 +104,5 @@ def test_the_step_lowers_for_cuda_and_tpu_with_native_convolutions(network):
     for platform in ("cuda", "tpu"):
         code = jax.export.export(update, platforms=[platform])(state, archs, IMAGES).mlir_module()
         assert "stablehlo.convolution" in code and "callback" not in code
-        # What remains is the choice of the platform, which is a constant.
-        assert code.count("stablehlo.case") <= 1
+        # These two are the choice of the platform, which is a constant.
+        assert code.count("stablehlo.case") <= 2
