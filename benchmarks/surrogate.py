@@ -56,7 +56,7 @@ def gcn() -> Iterator[Row]:
     variables, twin = encoder.init(jax.random.key(0), known), TorchGCN(types).to(PEER_DEVICE)
     for layer, linear in enumerate(twin.linears):
         linear.weight.data = torch.tensor(
-            np.array(variables["params"][f"Dense_{layer}"]["kernel"]).T, device=PEER_DEVICE
+            np.array(variables["params"][f"layer{layer}"]["kernel"]).T, device=PEER_DEVICE
         )
     embedded = encoder.apply(variables, known, jnp.ones(_TRAINING, bool), mutable=["statistics"])[0]
     require_same("gcn", embedded, twin(incoming[:_TRAINING], x[:_TRAINING]))

@@ -5,8 +5,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nasjax.networks.fusion import fence, total
+from nasjax.networks.fusion import stored
 from nasjax.spaces.space import Graph
+from nasjax.surrogates.graph_layer import Layer, propagate
 
 
 class Encoder(nn.Module):
@@ -39,42 +40,16 @@ class GCN(Encoder):
         edges = jnp.pad(_real_edges(graphs), [(0, 0), (0, 1), (0, 1)]).at[:, :-1, -1].set(real[:, :-1])
         incoming = edges.swapaxes(1, 2) + jnp.eye(nodes)[None]
         x = jnp.pad(self.one_hot(graphs), [(0, 0), (0, 1), (0, 1)]).at[:, -1, -1].set(1)
-        shares = None if counted is None else (real * counted[:, None]).reshape(-1)
+        shares = None if counted is None else (real * counted[:, None]).reshape(-1, 1)
+        shares = None if shares is None else shares / jnp.maximum(shares.sum(), 1)
+        # Stored, since XLA has no fast product with a transposed operand.
+        outgoing = stored(edges + jnp.eye(nodes)[None])
         for layer in range(self.depth):
-            rows = _propagate(incoming, x).reshape(-1, x.shape[-1])
-            x = _NormReLU(name=f"norm{layer}")(nn.Dense(self.width, use_bias=False)(rows), shares)
-            x = x.reshape(-1, nodes, self.width)
-        return x[:, -1]
-
-
-def _mix(matrices: Array, x: Array) -> Array:
-    """`matrices @ x`, unrolled: these products are too small for a matrix library."""
-    return fence(total(matrices[:, :, node, None] * x[:, None, node] for node in range(x.shape[1])))
-
-
-@jax.custom_jvp
-def _propagate(matrices: Array, x: Array) -> Array:
-    return matrices @ x
-
-
-_propagate.defjvps(None, lambda tangent, _, matrices, x: matrices @ tangent)
-
-
-class _NormReLU(nn.Module):
-    """Batch norm over the rows with a share, then ReLU. It keeps the last statistics that it measured."""
-
-    @nn.compact
-    def __call__(self, x: Array, shares: Array | None) -> Array:
-        width = x.shape[1]
-        kept = self.variable("statistics", "moments", jnp.ones, (2, width))
-        mean, variance = kept.value
-        if shares is not None:
-            shares = shares[:, None] / jnp.maximum(shares.sum(), 1)
-            mean = (shares * x).sum(axis=0)
-            variance = (shares * (x - mean[None]) ** 2).sum(axis=0)
-            kept.value = jnp.stack([mean, variance])
-        scale = self.param("scale", nn.initializers.ones, (width,)) * jax.lax.rsqrt(variance + 1e-5)
-        return nn.relu((x - mean[None]) * scale[None] + self.param("offset", nn.initializers.zeros, (width,))[None])
+            gathered, last = propagate(incoming, outgoing, x), layer == self.depth - 1
+            rows = gathered.reshape(-1, x.shape[-1])
+            x = Layer(self.width, name=f"layer{layer}")(rows, shares, gathered[:, -1] if last else None)
+            x = x if last else x.reshape(-1, nodes, self.width)
+        return x
 
 
 class MLP(Encoder):

@@ -41,8 +41,8 @@ def test_the_gcn_and_its_gradient_follow_the_equation(case):
     def plain(params):
         x = np.eye(GCN.node_types + 1, dtype="f")[np.pad(types, [(0, 0), (0, 1)], constant_values=-1)]
         for layer in range(4):
-            x = (adjacency + np.eye(12, dtype="f")).swapaxes(1, 2) @ x @ params[f"Dense_{layer}"]["kernel"]
-            norm = params[f"norm{layer}"]
+            x = (adjacency + np.eye(12, dtype="f")).swapaxes(1, 2) @ x @ params[f"layer{layer}"]["kernel"]
+            norm = params[f"layer{layer}"]
             x = jax.nn.relu(jax.nn.standardize(x, (0, 1)) * norm["scale"] + norm["offset"])
         return x[:, -1]
 

@@ -1,0 +1,80 @@
+"""One layer of the GCN, with gradients written for speed."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nasjax.networks.batch_norm import EPSILON
+from nasjax.networks.fusion import fence
+from nasjax.networks.layers import relu
+
+
+@jax.custom_vjp
+def propagate(incoming: Array, outgoing: Array, x: Array) -> Array:
+    """`outgoing` is the transpose of `incoming`."""
+    return incoming @ x
+
+
+propagate.defvjp(
+    lambda incoming, outgoing, x: (incoming @ x, outgoing),
+    lambda outgoing, cotangent: (None, None, outgoing @ cotangent),
+)
+
+
+@jax.custom_vjp
+def _norm_relu(x: Array, shares: Array, moments: Array, scale: Array, offset: Array) -> Array:
+    """Its gradient takes the `moments` to be those of x under the shares."""
+    return relu((x - moments[:1]) * (scale * jax.lax.rsqrt(moments[1] + EPSILON))[None] + offset[None])
+
+
+def _norm_relu_gradient(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array | None, ...]:
+    x, shares, moments, scale, y = saved
+    inverse, passed = jax.lax.rsqrt(moments[1:] + EPSILON), jnp.where(y > 0, cotangent, 0)
+    standard = (x - moments[:1]) * inverse
+    to_offset, to_scale = passed.sum(axis=0), fence(passed * standard).sum(axis=0)
+    to_x = (passed - shares * (to_offset[None] + standard * to_scale[None])) * (scale[None] * inverse)
+    return fence(to_x), None, None, to_scale, to_offset
+
+
+def _norm_relu_saving(*arguments: Array) -> tuple[Array, tuple[Array, ...]]:
+    y = _norm_relu.fun(*arguments)
+    return y, (*arguments[:4], y)
+
+
+_norm_relu.defvjp(_norm_relu_saving, _norm_relu_gradient)
+
+
+class Layer(nn.Module):
+    """A product, a batch norm over the rows with a share, and ReLU. It keeps the last statistics that it measured."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, rows: Array, shares: Array | None, only: Array | None) -> Array:
+        """With `only`, the result is for those rows alone."""
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (rows.shape[1], self.width))
+        scale = self.param("scale", nn.initializers.ones, (self.width,))
+        offset = self.param("offset", nn.initializers.zeros, (self.width,))
+        kept = self.variable("statistics", "moments", jnp.ones, (2, self.width))
+        if shares is not None and only is None and rows.shape[1] >= self.width:
+            x = rows @ kernel
+            mean = fence(shares * x).sum(axis=0)
+            kept.value = jnp.stack([mean, fence(shares * (x - mean[None]) ** 2).sum(axis=0)])
+            return _norm_relu(x, shares, jax.lax.stop_gradient(kept.value), scale, offset)
+        if shares is not None:
+            # With narrow rows, or few wanted, the product's statistics come cheaper from the rows' covariance.
+            mean = fence(shares * rows).sum(axis=0)
+            spread = _gram(fence((rows - mean[None]) * jnp.sqrt(shares)))
+            kept.value = jnp.stack([mean @ kernel, jnp.maximum((kernel * (spread @ kernel)).sum(axis=0), 0)])
+        mean, variance = kept.value
+        factor = scale * jax.lax.rsqrt(variance + EPSILON)
+        return relu((rows if only is None else only) @ (kernel * factor[None]) + (offset - mean * factor)[None])
+
+
+@jax.custom_vjp
+def _gram(x: Array) -> Array:
+    return x.T @ x
+
+
+_gram.defvjp(lambda x: (x.T @ x, x), lambda x, cotangent: (x @ (cotangent + cotangent.T),))
