@@ -65,7 +65,9 @@ def step() -> Iterator[Row]:
     model = TorchSupernet(jax.device_get(state.weights)).to(PEER_DEVICE)
     optimiser = torch.optim.SGD(model.parameters(), 1, weight_decay=1e-7, foreach=True)
     words, factors, hidden = (torch.tensor(x, device=PEER_DEVICE) for x in (tokens, masks, np.zeros_like(masks[0])))
-    logits, _ = network.apply(network.extract(state.weights, archs[0]), archs[0], batch.tokens.T, state.carry[0], masks)
+    logits, _ = network.apply(
+        network.extract(state.weights, archs[0]), archs[0], batch.tokens.T, state.carry[0], jax.device_put(masks)
+    )
     require_same("recurrent", logits, model(archs[0], words[:-1], hidden, factors))
 
     def ours() -> Any:

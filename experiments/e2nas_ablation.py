@@ -36,7 +36,7 @@ def runner(parts: Assembly, vae: e2nas.GraphVAE, weights: Callable[[], Any], **o
         return lax.scan(lambda state, _: search.step(state, data), state, length=search.steps // _INTERVALS)
 
     def run(seed: int) -> dict[str, Any]:
-        state, visited, rises, earlier = jax.jit(search.init)(jax.random.key(seed)), [], [], None
+        state, visited, rises, earlier = jax.jit(search.init)(jax.random.key(seed)), list[Any](), [], None
         for _ in range(_INTERVALS):
             state, info = interval(state, data)
             visited += map(tuple, np.asarray(info.arch).tolist())

@@ -32,7 +32,7 @@ def encoded(name: str, table: Table) -> Predictor:
     encoder = ENCODERS[name](len(table.space.node_types))
 
     def predict(key: Array, rows: Array, accuracies: Array) -> Array:
-        graphs = jax.vmap(table.space.graph)(table.space.rows)
+        graphs = jax.vmap(table.space.graph)(jnp.asarray(table.space.rows))
         variables = surrogates.fit_encoder(encoder, key, jax.tree.map(lambda leaf: leaf[rows], graphs), accuracies)
         features = surrogates.embed(encoder, variables, graphs)
         mean, variance = surrogates.predict_regression(
@@ -50,7 +50,7 @@ def structural(table: Table, with_gcn: bool = False) -> Predictor:
     def predict(key: Array, rows: Array, accuracies: Array) -> Array:
         features, groups, every = listed, own.groups, jnp.ones(len(rows), bool)
         if with_gcn:
-            graphs = jax.vmap(table.space.graph)(table.space.rows)
+            graphs = jax.vmap(table.space.graph)(jnp.asarray(table.space.rows))
             variables = surrogates.fit_encoder(encoder, key, jax.tree.map(lambda leaf: leaf[rows], graphs), accuracies)
             extra = jax.nn.standardize(surrogates.embed(encoder, variables, graphs), axis=0)
             features, groups = jnp.hstack([listed, extra]), np.append(groups, [groups.max() + 1] * encoder.width)

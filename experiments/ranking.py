@@ -15,9 +15,11 @@ from experiments.sharing_bench import Bench, signals
 from nasjax.data.tables import load_table
 from nasjax.runs.assembly import Assembly
 from nasjax.runs.config import updated
+from nasjax.runs.session import Session
+from nasjax.runs.training import Job, train_each
 from nasjax.searchers.baselines import sequence
 
-_RESAMPLES, _STEPS_A_CELL = 500, 440
+_RESAMPLES, _STEPS_A_CELL, _SAMPLED = 500, 440, 20
 #: The defaults were chosen with seed 0.
 _FIRST_SEED = 100
 EVALUATORS: dict[str, dict[str, Any]] = {
@@ -62,9 +64,17 @@ def one_shot(parts: Assembly, cells: np.ndarray, seed: int) -> dict[str, Any]:
     return {"signal": signals(measured)["loss"], "accuracy": signals(measured)["accuracy"], "seconds": [seconds]}
 
 
+def full_training(parts: Assembly, cells: np.ndarray) -> float:
+    """The mean seconds that the truth's training of a cell takes here, without validation."""
+    jobs = [Job(cell[None], jax.random.key(0), parts.final_steps // _SAMPLED) for cell in cells]
+    results, _ = train_each(Session(), "timing", "", parts.final, jobs, parts.data)
+    return _SAMPLED * float(np.mean([row["seconds"] for (row,) in results]))
+
+
 def main() -> None:
     arguments = parser(__doc__, seeds=2)
     arguments.add_argument("--data", default="fashion-mnist")
+    arguments.add_argument("--peer-seeds", type=int, default=1, help="for the evaluators other than the default")
     given = arguments.parse_args()
     parts, (cells, columns) = alike.load("fashion14", given.data), load_truth()
     truth, rows, drawn = columns["val_accuracy"], [], {}
@@ -72,16 +82,17 @@ def main() -> None:
         name: (estimate, parts.following(updated(parts.config, changes))) for name, changes in EVALUATORS.items()
     }
     for name, (method, own) in (methods | {"one-shot: the whole space": (one_shot, parts)}).items():
-        seeds = range(_FIRST_SEED, _FIRST_SEED + given.seeds)
+        seeds = range(_FIRST_SEED, _FIRST_SEED + (given.seeds if name.startswith("the default") else given.peer_seeds))
         runs = [remembered(given.out / "ranking", f"{name} {seed}", method, own, cells, seed) for seed in seeds]
         signal, accuracy, seconds = ([run[key] for run in runs] for key in ("signal", "accuracy", "seconds"))
         each = ", ".join(f"{kendalltau(one, truth)[0]:.2f}" for one in signal)
         taus = tau_with_interval(signal, truth), each, tau_with_interval(accuracy, truth)
         rows.append([name, *taus, f"{np.mean(seconds):.1f}"])
         drawn[name] = np.array(signal[0])
-    rows.append(["parameter count", tau_with_interval([columns["params"]], truth), "", "", 0])
+    rows.append(["parameter count", tau_with_interval([columns["params"]], truth), "", "", "0"])
     ceiling = tau_with_interval([columns["val_accuracy_0"]], columns["val_accuracy_1"])
-    rows.append(["a full training, against another seed's", "", "", ceiling, ""])
+    seconds = remembered(given.out / "ranking", "timing", full_training, parts, cells)
+    rows.append(["a full training, against another seed's", "", "", ceiling, f"{seconds:.1f}"])
     print_table(["Estimate", "Kendall's tau", "Each seed", "By accuracy alone", "Seconds a cell"], rows)
     plot(drawn | {"parameter count": columns["params"]}, 100 * truth).savefig(given.out / "ranking.png", dpi=80)
 

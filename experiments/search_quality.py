@@ -32,7 +32,7 @@ def runner(table: Table, make: Callable[[Space], searchers.Searcher], space: Spa
     searcher, index = functools.cache(lambda: make(space or table.space)), jax.jit(jax.vmap(table.space.index))
 
     def run(seen: np.ndarray, seed: int, last: int) -> list[int]:
-        state, rows = searcher().init(jax.random.key(seed)), []
+        state, rows = searcher().init(jax.random.key(seed)), list[int]()
         while len(rows) < BUDGET and last not in rows:
             batch, state = searcher().ask(state)
             rows += np.asarray(index(batch.archs)).tolist()

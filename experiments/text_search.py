@@ -21,7 +21,7 @@ def main() -> None:
     random = np.nan_to_num(load_table("lstm-small").column("val_perplexity"), nan=np.inf)
     rows = [[f"the median of {len(random)} random cells", f"{np.median(random):.1f}", "", ""]]
     places, seconds = ", ".join(str(1 + (random < each).sum()) for each in found), [run["seconds"] for run in runs]
-    rows.append(["the winner", with_spread(found, 1), places, int(np.mean(seconds))])
+    rows.append(["the winner", with_spread(found, 1), places, f"{np.mean(seconds):.0f}"])
     print_table(["", "Validation perplexity", "Its place among them", "Seconds"], rows)
 
 

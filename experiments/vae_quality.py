@@ -16,7 +16,8 @@ _HELD_OUT, _TRAINING, _PRIOR = 2000, 100_000, 10_000
 
 def measure(space: Space, seed: int) -> list[float]:
     keys, vae = jax.random.split(jax.random.key(seed), _TRAINING), e2nas.GraphVAE(space)
-    cells = np.random.default_rng(seed).permutation(np.unique(map_now(space.sample, keys), axis=0))
+    drawn = np.asarray(jax.jit(jax.vmap(space.sample))(keys))
+    cells: Any = np.random.default_rng(seed).permutation(np.unique(drawn, axis=0))
     unseen, began = cells[:_HELD_OUT], time.monotonic()
     weights = jax.block_until_ready(e2nas.fit_vae(vae, keys[0], archs=cells[_HELD_OUT:]))
     seconds = time.monotonic() - began
