@@ -113,10 +113,10 @@ class Resume:
 class Compare(Limits, OnTable, Common):
     """Run searchers side by side on a table."""
 
-    searchers: str = "bonas-plus,local,evolution,random"
-    """Names joined by commas."""
-    seeds: int = 20
-    """Runs of each."""
+    searchers: str | None = None
+    """Names joined by commas. By default bonas-plus,local,evolution,random."""
+    seeds: int | None = None
+    """Runs of each. By default 20."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

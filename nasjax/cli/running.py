@@ -21,6 +21,8 @@ from nasjax.runs.presets import resolve
 from nasjax.runs.result import read_summary
 from nasjax.runs.writing import Row
 
+_COMPARED, _SEEDS = ["bonas-plus", "local", "evolution", "random"], 20
+
 
 def start_jax() -> None:
     """With NASJAX_PROCESSES set, join a cluster: the one that JAX detects if it is `auto`."""
@@ -93,17 +95,19 @@ def _summary_lines(config: Config, summary: Row) -> list[str]:
     elif config.command == "search":
         kind = "confirmed by training alone" if best["kind"] == "confirmed" else "an estimate"
         lines.append(f"Validation {measure} in the search: {shown(best['score'])} ({kind})")
-    if "params" in (sized := best | summary):
-        lines.append(f"Size: {sized['params']:,} parameters, {sized['macs']:,} multiply-adds")
+    sized, units = best | summary, {"params": "parameters", "macs": "multiply-adds"}
+    if sizes := [f"{sized[name]:,} {unit}" for name, unit in units.items() if name in sized]:
+        lines.append(f"Size: {', '.join(sizes)}")
     for split in ("validation", "test"):
         if (value := summary.get(f"{split}_{measure}")) is not None:
             lines.append(
                 f"{split.title()} {measure}: {shown(value)}"
                 if value == value
-                else "The training diverged. Lower final.rate."
+                else "The training diverged. Repeat it with `nasjax train` and a lower --set final.rate."
             )
     if "front" in summary:
-        lines += [f"Front of score against {config.pareto}:"]
+        kind = " (estimates, ranked by their losses)" if config.table is None else ""
+        lines += [f"Front of score against {config.pareto}{kind}:"]
         lines += [f"  {row['cost']:<12.8g}{row['score']:<12.6g}{row['arch']}" for row in summary["front"]]
     return list(dict.fromkeys(lines))
 
@@ -157,9 +161,14 @@ def compare(given: arguments.Compare, began: float) -> None:
     from nasjax.report.plots import plot_regret
 
     use_persistent_cache()
-    config, out = resolve(*layers(given, "compare")), given.out or _new_folder("compare")
-    names = list(dict.fromkeys(name.strip().lower() for name in given.searchers.split(",") if name.strip()))
-    curves = comparison.compare(config, names, given.seeds, out, True)
+    filed, *flagged = layers(given, "compare")
+    listed, seeds = filed.pop("searchers", _COMPARED), filed.pop("seeds", _SEEDS)
+    if not isinstance(listed, list) or not isinstance(seeds, int):
+        raise InputError(f"In {given.config}, searchers must be a list of names, and seeds a whole number.")
+    config, out = resolve(filed, *flagged), given.out or _new_folder("compare")
+    listed = listed if given.searchers is None else given.searchers.split(",")
+    names = list(dict.fromkeys(filter(None, (str(name).strip().lower() for name in listed))))
+    curves = comparison.compare(config, names, seeds if given.seeds is None else given.seeds, out, True)
     plot_regret(curves).savefig(out / "regret.png", dpi=150)
     print(f"{'searcher':<12}{'mean regret (95% interval)':<36}{'found the best':<16}median trials to it")
     for row in comparison.summarise(curves):

@@ -12,6 +12,7 @@ from nasjax.errors import InputError, require_fraction
 _HELD_OUT = 0.15
 _MOST_HELD_OUT = 10_000
 _STATISTICS_BYTES = 2**25
+_PROBED, _OTHER_SCALE = 1024, 20
 
 
 def from_arrays(
@@ -55,6 +56,7 @@ def from_arrays(
     for name, x in arrays.items():
         if len(x) != len(indices[name]):
             raise InputError(f"The {name} split has {len(x)} images but {len(indices[name])} labels.")
+        _require_one_scale(arrays["train"], x, name)
         x = pixels.to_bytes(x, limits_of_values, f"The {name} split")
         splits[name] = Split(pixels.resize(x, (size[0], size[1])) if size else x, indices[name])
         if (shape := splits[name].images.shape[1:]) != (wanted := splits["train"].images.shape[1:]):
@@ -77,6 +79,16 @@ def from_arrays(
     sample = train.images[: max(1, _STATISTICS_BYTES // train.images[0].size)]
     mean, std = (f(sample, axis=(0, 1, 2), dtype=np.float64).astype(np.float32) for f in (np.mean, np.std))
     return Images(train, splits["validation"], splits["test"], mean, np.maximum(std, 1), names, limits_of_values)
+
+
+def _require_one_scale(train: np.ndarray, other: np.ndarray, name: str) -> None:
+    (low, high), (own_low, own_high) = ((float(x[:_PROBED].min()), float(x[:_PROBED].max())) for x in (train, other))
+    narrow, wide = sorted((high - low, own_high - own_low))
+    if 0 < narrow * _OTHER_SCALE < wide:
+        raise InputError(
+            f"The {name} images run from {own_low:g} to {own_high:g}, but the train images from {low:g} to {high:g}."
+            " Put them on one scale."
+        )
 
 
 def _take(split: Split, index: np.ndarray) -> Split:

@@ -1,5 +1,6 @@
 """Choosing the reader for a source of images."""
 
+import dataclasses
 import os
 from pathlib import Path
 
@@ -48,4 +49,6 @@ def load_images(
     if size is None and longest_side is not None:
         shape = pixels.channels_last(arguments["images"], "the train images", arguments.get("channels_first")).shape
         size = pixels.fitted((shape[1], shape[2]), longest_side)
-    return from_arrays(**arguments, size=size, validation_share=validation_share)
+    deep = arguments.pop("deep", None)
+    images = from_arrays(**arguments, size=size, validation_share=validation_share)
+    return images if deep is None else dataclasses.replace(images, value_range=deep)

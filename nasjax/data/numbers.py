@@ -1,6 +1,7 @@
 """Numbers as spreadsheets write them. A whole column shares one convention, and a doubtful one is refused."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -18,10 +19,35 @@ def _pattern(point: str, group: str) -> re.Pattern[str]:
 _CONVENTIONS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
-def read_numbers(cells: list[str], lines: list[int], name: str, delimiter: str) -> np.ndarray:
-    """float64 values, with NaN for the missing. `93.5%` is 93.5."""
+def _present(cells: list[str]) -> dict[int, str]:
     texts = {index: cell.translate(_CLEANING).strip().lower() for index, cell in enumerate(cells)}
-    texts = {index: text for index, text in texts.items() if text not in _MISSING}
+    return {index: text for index, text in texts.items() if text not in _MISSING}
+
+
+def _shown_points(columns: Iterable[list[str]]) -> set[str]:
+    """The decimal marks of the columns that can be read in only one way."""
+    points = set()
+    for column in columns:
+        texts = {text.removesuffix("%").strip() for text in _present(column).values()}
+        fitting = [point for point, pattern in _CONVENTIONS.items() if all(map(pattern.fullmatch, texts))]
+        points |= set(fitting) if len(fitting) == 1 else set()
+    return points
+
+
+def _settle(text: str, delimiter: str, columns: Iterable[list[str]]) -> str | None:
+    """The decimal mark of a number such as 1,234, from the rest of its file. None where that leaves a doubt."""
+    shown, own = _shown_points(columns), "," if "," in text else "."
+    if len(shown) == 1 and (shown, own, delimiter) != ({","}, ".", ","):
+        return shown.pop()
+    # Semicolons between the fields suggest decimal commas.
+    return own if not shown and own == ("," if delimiter == ";" else ".") else None
+
+
+def read_numbers(
+    cells: list[str], lines: list[int], name: str, delimiter: str, columns: Iterable[list[str]]
+) -> np.ndarray:
+    """float64 values, with NaN for the missing. `93.5%` is 93.5. `columns` are all those of the file."""
+    texts = _present(cells)
     percent = {text.endswith("%"): index for index, text in texts.items()}
     if len(percent) > 1:
         raise InputError(
@@ -42,14 +68,15 @@ def read_numbers(cells: list[str], lines: list[int], name: str, delimiter: str) 
         raise InputError(
             f"{name} has a decimal comma on line {comma} and a decimal point on line {dot}. Use one of them."
         )
-    # 1,234 may be either. So may 1.234 in a file with semicolons, which suggest decimal commas.
-    doubtful = [index for index, text in texts.items() if "," in text or ("." in text and delimiter == ";")]
-    if doubtful and not misfits["."] and not misfits[","] and not (delimiter == ";" and "," in texts[doubtful[0]]):
-        raise InputError(
-            f"{name} has {cells[doubtful[0]]!r} on line {lines[doubtful[0]]}, which may mark decimals or thousands."
-            " Save the file with commas between fields, decimal points and no thousands separators."
-        )
-    point = "," if misfits["."] or (doubtful and not misfits[","]) else "."
+    point, marked = "," if misfits["."] else ".", [index for index, text in texts.items() if set(text) & set(",.")]
+    if marked and not misfits["."] and not misfits[","]:
+        settled = _settle(texts[marked[0]], delimiter, columns)
+        if settled is None:
+            raise InputError(
+                f"{name} has {cells[marked[0]]!r} on line {lines[marked[0]]}, which may mark decimals or thousands."
+                " Save the file with commas between fields, decimal points and no thousands separators."
+            )
+        point = settled
     plain = str.maketrans({",": "", ".": "", " ": ""} | {point: "."})
     values = np.full(len(cells), np.nan)
     values[list(texts)] = [float(text.translate(plain)) for text in texts.values()]

@@ -1,5 +1,8 @@
 """From arrays and image files, as people have them, to (count, height, width, channels) uint8."""
 
+import contextlib
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +21,7 @@ _BLOCK = 1024
 
 
 def channels_last(images: Any, name: str, channels_first: bool | None = None) -> np.ndarray:
-    """Unless told, the channels are first only where the second axis is short and the last is longer."""
+    """Unless told, the channels are first where the second axis is short, or the last two are a larger square."""
     try:
         images = np.asarray(images)
     except ValueError:
@@ -32,7 +35,10 @@ def channels_last(images: Any, name: str, channels_first: bool | None = None) ->
     if images.ndim == 3:
         return images[..., None]
     if channels_first is None:
-        channels_first = images.shape[1] <= _MOST_CHANNELS < images.shape[3]
+        channels_first = (
+            images.shape[1] <= _MOST_CHANNELS < images.shape[3]
+            or images.shape[1] < images.shape[2] == images.shape[3] > _MOST_CHANNELS
+        )
     return np.moveaxis(images, 1, 3) if channels_first else images
 
 
@@ -92,39 +98,53 @@ def resize(images: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return result
 
 
-def _open(path: Path) -> Image.Image:
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith("I") or image.mode == "F"
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[Image.Image]:
     try:
-        image = Image.open(path, formats=_FORMATS)
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        with Image.open(path, formats=_FORMATS) as image:
+            limits.check("pixels in one image", image.width * image.height, path, "Shrink it.")
+            yield image
+    except InputError:
+        raise
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the image {path}: {error}. Remove or replace it.") from None
-    limits.check("pixels in one image", image.width * image.height, path, "Shrink it.")
-    return image
 
 
-def inspect(path: Path) -> tuple[tuple[int, int], bool]:
-    """The upright (height, width) and whether it is grey, from the header alone."""
-    with _open(path) as image:
+def inspect(path: Path) -> tuple[tuple[int, int], bool, tuple[float, float] | None]:
+    """The upright (height, width), whether it is grey, and its lowest and highest value if it has over 8 bits."""
+    with _reading(path) as image:
         sideways = image.format != "PNG" and image.getexif().get(0x0112) in (5, 6, 7, 8)
-        return (image.width, image.height) if sideways else (image.height, image.width), image.mode in _GREY_MODES
+        size = (image.width, image.height) if sideways else (image.height, image.width)
+        values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0) if _is_deep(image) else None
+        return size, image.mode in _GREY_MODES, None if values is None else (float(values.min()), float(values.max()))
 
 
-def read_image(path: Path, size: tuple[int, int], channels: int) -> np.ndarray:
-    """Upright, on white where it is transparent, grey or RGB, and stretched to `size`."""
-    with _open(path) as opened:
-        try:
-            image = ImageOps.exif_transpose(opened)
-            if image.mode.startswith("I") or image.mode == "F":
-                top = (
-                    1.0
-                    if image.mode == "F" and np.asarray(image).max() <= 1
-                    else 255.0
-                    if image.mode == "F"
-                    else 65535.0
-                )
-                image = Image.fromarray(to_bytes(np.asarray(image), (0.0, top), str(path)))
-            if image.has_transparency_data:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            pixels = np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
-        except (OSError, SyntaxError, ValueError) as error:
-            raise InputError(f"Cannot read the image {path}: {error}. Remove or replace it.") from None
+def deep_range(extremes: list[tuple[float, float]]) -> tuple[float, float] | None:
+    """What a data set's deep images span. A 16-bit file often holds only 10 or 12 bits."""
+    if not extremes:
+        return None
+    low, high = min(low for low, _ in extremes), max(high for _, high in extremes)
+    if low < 0:
+        return low, max(high, low + 1)
+    return 0.0, 1.0 if high <= 1 else 2.0 ** max(8, math.ceil(math.log2(high)))
+
+
+def read_image(path: Path, size: tuple[int, int], channels: int, deep: tuple[float, float] | None = None) -> np.ndarray:
+    """Upright, on white where it is transparent, grey or RGB, and stretched to `size`.
+
+    An image of over 8 bits is scaled from the range `deep`: by default 16 bits, or for floats their usual range.
+    """
+    with _reading(path) as opened:
+        image = ImageOps.exif_transpose(opened)
+        if _is_deep(image):
+            values = np.asarray(image)
+            usual = value_range(values, str(path)) if image.mode == "F" else (0.0, 65535.0)
+            image = Image.fromarray(to_bytes(values, deep or usual, str(path)))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        pixels = np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
     return resize(pixels[None], size)[0]

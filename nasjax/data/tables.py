@@ -47,7 +47,8 @@ class Table:
         """A column as float64, with NaN where it is empty. This is the `data` of a table search."""
         if _plain(name) not in self.cells:
             raise unknown(f"column of {self.source}", name, self.cells)
-        values = read_numbers(self.cells[_plain(name)], self.lines, f"Column {name!r} of {self.source}", self.delimiter)
+        title = f"Column {name!r} of {self.source}"
+        values = read_numbers(self.cells[_plain(name)], self.lines, title, self.delimiter, self.cells.values())
         if not np.isfinite(values).any():
             raise InputError(f"Column {name!r} of {self.source} holds no number.")
         return values
@@ -98,11 +99,15 @@ def _records(path: Path, source: str) -> tuple[list[str], list[tuple[int, list[s
     limits.check("rows in a table", text.count("\n") - _TITLE_LINES, source)
     lines = text.split("\n", _TITLE_LINES)
     skipped, delimiter = _header(lines, source)
-    reader = csv.reader(io.StringIO("\n".join(lines[skipped:])), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(
+        io.StringIO("\n".join(lines[skipped:])), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
     try:
         (_, header), *rows = [(skipped + reader.line_num, row) for row in reader if any(map(str.strip, row))]
     except csv.Error as error:
-        raise InputError(f"{source}, line {skipped + reader.line_num}: {error}.") from None
+        raise InputError(
+            f"{source}, line {skipped + reader.line_num}: {error}. Look for an unclosed quote up to there."
+        ) from None
     names = list(map(_plain, header))
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f"{source} has two columns named {repeated[0]!r}. Rename one.")

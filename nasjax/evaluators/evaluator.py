@@ -35,6 +35,7 @@ class Evaluator(NamedTuple):
         steps: `steps(batch_size)` is the number of pieces in a round.
         finish: `finish(state, batch)` gives the round's `Scores` and the state.
         describe: `describe(arch, data)`, on the host, gives columns that need no evaluation or are more exact.
+        window: `window(index)` is the part of streamed data that a piece sees. It is alike for every cell.
         minimize: Whether a lower score is better.
         estimates: Whether a score only stands in for that of the architecture trained alone.
         whole_batches: Whether a score depends on the rest of its batch.
@@ -48,6 +49,7 @@ class Evaluator(NamedTuple):
     finish: Callable[..., tuple[Scores, Any]]
     settings: dict[str, Any]
     describe: Callable[[np.ndarray, Any], dict[str, Any]] = lambda arch, data: {}
+    window: Callable[[int], int] = lambda index: index
     space: Space | None = None
     minimize: bool = False
     estimates: bool = False

@@ -115,6 +115,7 @@ def alone(
         return Scores(state.measured[0], _signal(state.measured), {"loss": state.measured[1]}), state
 
     parts: dict[str, Any] = {"start": lambda state, batch: state, "steps": lambda size: -(-size // lanes) * pieces}
+    parts["window"] = lambda index: index % pieces
     return _evaluator(
         trainer, deployed, {"name": "alone", "lanes": lanes}, init=init, step=step, finish=finish, **parts
     )
@@ -204,5 +205,6 @@ def shared(
         "step": step,
         "steps": steps,
         "finish": finish,
+        "window": lambda index: min(index, pieces),
     }
     return _evaluator(trainer, deployed, settings, whole_batches=True, **parts)

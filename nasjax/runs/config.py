@@ -131,6 +131,8 @@ class Config:
     searcher: str = "bonas-plus"
     evaluator: str = "shared"
     budget: int = 100
+    #: Whether a time limit must keep the budget, because the user gave it.
+    exact_budget: bool = False
     batch: int = 5
     seed: int = 0
     max_params: float | None = None

@@ -21,7 +21,9 @@ from nasjax.runs.writing import write_atomically
 
 FORMAT = 1
 #: Settings that change no trial that is already made, or only say where the fingerprinted data lies.
-_MAY_CHANGE = ("budget", "data", "table", "checkpoint_seconds", "train", "e2nas.vae", "device.")
+_MAY_CHANGE = ("budget", "exact_budget", "data", "table", "checkpoint_seconds", "train", "e2nas.vae", "device.")
+#: A copy of the settings that the checkpoints were made with, since people edit `config.toml`.
+_UNEDITED = Path("checkpoints", "config.toml")
 _OUTPUTS = ("trials.csv", "result.json", "model.npz", "table.csv", "checkpoints")
 
 
@@ -72,7 +74,7 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for key, value in settings.items():
         flat.update(_flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value})
-    return flat
+    return {key: None if value == "none" else value for key, value in flat.items()}
 
 
 def _check(directory: Path, settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
@@ -84,7 +86,8 @@ def _check(directory: Path, settings: Mapping[str, Any], defaults: Mapping[str, 
                 f"{directory} has {taken[0]} but no config.toml. Use another folder, so that nothing is overwritten."
             )
         return
-    stored, wanted = _flat(defaults) | _flat(read_toml(directory / "config.toml")), _flat(settings)
+    source = next(path for path in (directory / _UNEDITED, directory / "config.toml") if path.exists())
+    stored, wanted = _flat(defaults) | _flat(read_toml(source)), _flat(settings)
     differences = [
         "the data differs"
         if key == "data_fingerprint"
@@ -119,9 +122,20 @@ def claim(
                     f"Another process is using {directory}. Wait for it to end, or use another folder."
                 ) from None
             _check(path, settings, defaults)
-            write_atomically(path / "config.toml", tomli_w.dumps({"format": FORMAT, **settings}))
+            for target in (path / "config.toml", path / _UNEDITED):
+                target.parent.mkdir(exist_ok=True)
+                write_atomically(target, tomli_w.dumps({"format": FORMAT, **settings}))
         _meet("claimed")
         yield path
+
+
+def require_room(rows_file: Path, count: int) -> None:
+    """Refuse a budget that gives fewer rows than an earlier start has written."""
+    made = (
+        rows_file.read_bytes().count(b"\n") - 1 if (rows_file.parent / _UNEDITED).exists() and rows_file.exists() else 0
+    )
+    if made > count:
+        raise InputError(f"{rows_file} already has {made} rows, more than this budget gives. Raise the budget.")
 
 
 def _meet(name: str) -> None:

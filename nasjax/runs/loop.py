@@ -105,9 +105,8 @@ def run_rounds(session: Session, search: Search, data: Any, key: Array, budget: 
         for index in range(int(state.piece), steps):
             began = time.monotonic()
             try:
-                worked = work(
-                    state.evaluator, state.batch, np.int32(index), data if windows is None else windows[index]
-                )
+                seen = data if windows is None else windows[evaluator.window(index)]
+                worked = work(state.evaluator, state.batch, np.int32(index), seen)
             except BaseException:
                 if evaluator.on_host and index:
                     stage.save(state, record)
@@ -159,7 +158,7 @@ def _record_round(search: Search, record: dict[str, Any], info: Info, number: in
         if batch.forecast is not None and np.isfinite(batch.forecast[index]).all():
             points = sorted(batch.forecast[index] * (-1 if evaluator.minimize and not evaluator.estimates else 1))
             row |= dict(zip(("forecast_low", "forecast", "forecast_high"), map(shortest, points), strict=True))
-        if "params" in row:
+        if evaluator.estimates:
             row["seconds"] = round(record["seconds"] / int(np.sum(batch.valid)), 2)
         record["trials"].append(row)
     references = dict(scores.references or {})

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import io
 import json
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from nasjax.data.text import Text
 from nasjax.errors import InputError
 from nasjax.networks import Lowering, NASNetNetwork, NB201Network, RecurrentNetwork
 from nasjax.runs.folder import FORMAT, check_format
+from nasjax.runs.result import read_summary
 from nasjax.runs.writing import write_atomically
 from nasjax.spaces import NB201, NASNet, Recurrent
 
@@ -29,6 +31,7 @@ _KINDS: dict[str, tuple[Any, Any]] = {
     "recurrent": (RecurrentNetwork, Recurrent),
 }
 _BATCH = 32
+_log = logging.getLogger("nasjax")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -84,19 +87,20 @@ class Model:
         """
         self.require_images()
         height, width, channels = self.network.input_shape
+        low, high = self.pixels["range"].tolist()
         if isinstance(images, str | os.PathLike):
             images = [images]
         if isinstance(images, Sequence) and images and isinstance(images[0], str | os.PathLike):
             if channels not in (1, 3):
                 raise InputError(f"This model takes {channels} channels, which image files do not have. Give an array.")
-            return read_images(list(map(Path, images)), (height, width), channels)
-        if np.ndim(images) == 2 or (channels > 1 and np.ndim(images) == 3 and np.shape(images)[2] == channels):
+            deep = None if (low, high) == (0, 255) else (low, high)
+            return read_images(list(map(Path, images)), (height, width), channels, deep)
+        if _is_one_image(np.shape(images), self.network.input_shape):
             images = np.asarray(images)[None]
         first = np.ndim(images) == 4 and np.shape(images)[3] != channels == np.shape(images)[1]
         images = pixels.channels_last(images, "the images", first)
         if images.shape[3] != channels:
             raise InputError(f"This model takes images with {channels} channels, but these have shape {images.shape}.")
-        low, high = self.pixels["range"].tolist()
         if images.dtype == np.uint8:
             low, high = 0.0, 255.0
         elif (low, high) in ((0, 1), (0, 255)) and pixels.value_range(images, "The images") in ((0, 1), (0, 255)):
@@ -125,6 +129,13 @@ class Model:
         }
         header["scores"] = self.validation_score, self.test_score
         save_tree(Path(path), header, {"weights": self.weights, "statistics": self.statistics, "pixels": self.pixels})
+
+
+def _is_one_image(shape: tuple[int, ...], wanted: tuple[int, int, int]) -> bool:
+    """Three axes may also be a batch of grey images."""
+    if len(shape) != 3:
+        return len(shape) == 2
+    return shape[2] == wanted[2] if wanted[2] > 1 else shape[2] in (1, 3, 4) and shape[1:] != wanted[:2]
 
 
 def save_tree(path: Path, header: dict[str, Any], tree: dict[str, Any]) -> None:
@@ -157,9 +168,9 @@ def load_tree(path: Path, kinds: Any, wanted: str) -> tuple[dict[str, Any], dict
 
 
 def load_model(source: str | os.PathLike[str]) -> Model:
-    """The trained model of a run folder, or of a `model.npz` file."""
+    """The model in a `model.npz` file, or a run folder's: that of a later `nasjax train` if there is one."""
     path = Path(source).expanduser()
-    found = [each for each in (path, path / "model.npz", path / "trained" / "model.npz") if each.is_file()]
+    found = [each for each in (path, path / "trained" / "model.npz", path / "model.npz") if each.is_file()]
     if not found:
         remedy = (
             f"Finish the run with `nasjax resume {source}`, or use `nasjax train`."
@@ -168,6 +179,9 @@ def load_model(source: str | os.PathLike[str]) -> Model:
         )
         raise InputError(f"{source} holds no trained model. {remedy}")
     header, tree = load_tree(found[0], list(_KINDS), "a model")
+    best = read_summary(path).get("best") if path.is_dir() else None
+    if best and best["arch"] != header["arch"]:
+        _log.warning("%s is of another cell than the run's best. Train that with: nasjax train %s", found[0], source)
     network, space = _KINDS[header["kind"]]
     built = network(space=space(**header["space"]), **header["network"])
     parts = tree["weights"], tree.get("statistics", {}), tuple(header["classes"]), tree.get("pixels", {})

@@ -12,13 +12,14 @@ import jax
 import numpy as np
 
 from nasjax import e2nas
+from nasjax.data.images import Images
 from nasjax.errors import InputError, require_positive
 from nasjax.runs import folder, planning, table_search
 from nasjax.runs.assembly import Assembly, make_searcher
 from nasjax.runs.config import Config, Plan, updated
 from nasjax.runs.latent_loop import check_scorings, run_latent
 from nasjax.runs.loop import check_budget, run_rounds, with_cost
-from nasjax.runs.result import Result, Trial
+from nasjax.runs.result import Result, Trial, read_summary
 from nasjax.runs.session import Session
 from nasjax.runs.training import Job, digest, train_each, train_final
 from nasjax.runs.vae_training import load_vae, obtain_vae
@@ -26,10 +27,14 @@ from nasjax.runs.writing import Row, write_csv, write_json
 from nasjax.search import compose
 
 _CONFIRM, _FINAL = 1, 2
+_NAMED = 10
 
 
 def _settings(config: Config, data: Any) -> dict[str, Any]:
     settings = dataclasses.asdict(config) | {"data_fingerprint": folder.fingerprint(data)}
+    # TOML has no None, and a missing key would bring back the preset's value.
+    for section in ("cell", "input", "search", "final"):
+        settings[section] = {name: "none" if value is None else value for name, value in settings[section].items()}
     # For E2NAS the budget sets the schedule of scorings, so it cannot change.
     return settings | ({"scorings": config.budget} if config.searcher == "e2nas" else {})
 
@@ -37,7 +42,13 @@ def _settings(config: Config, data: Any) -> dict[str, Any]:
 @contextlib.contextmanager
 def open_session(config: Config, data: Any, out: Path, progress: bool) -> Iterator[Session]:
     with folder.claim(out, _settings(config, data), dataclasses.asdict(Config())) as directory:
-        yield Session(directory, progress, config.checkpoint_seconds)
+        session = Session(directory, progress, config.checkpoint_seconds)
+        session.say(f"Writing to {out}")
+        if isinstance(data, Images):
+            names = ", ".join(data.classes[:_NAMED]) + ", ..." * (len(data.classes) > _NAMED)
+            shape = "x".join(map(str, data.shape))
+            session.say(f"{len(data.train.labels):,} training images of {shape}, {len(data.classes)} classes: {names}")
+        yield session
 
 
 def search(config: Config, out: Path, progress: bool = False, began: float | None = None) -> Row:
@@ -47,16 +58,21 @@ def search(config: Config, out: Path, progress: bool = False, began: float | Non
     if config.table is not None:
         config, composed, scores = table_search.assemble(config)
         check_budget(composed, config.budget)
+        folder.require_room(out / "trials.csv", config.budget)
         with open_session(config, (scores, table_search.identity(composed)), out, progress) as session:
             session.deadline = config.time_limit and began + config.time_limit
             return run_rounds(session, composed, scores, key, config.budget).summary()
 
     parts = _with_plan(Assembly.load(config), out, began)
     config = parts.config
-    _check(parts)
+    _check(parts, out)
+    folder.require_room(out / "trials.csv", config.budget)
+    # Searching on after the time limit would change the finalists under a half-done training.
+    expired = config.time_limit is not None and _stored(out).get("budget") == config.budget
+    expired = expired and read_summary(out).get("stopped") == "time limit"
     with open_session(config, parts.data, out, progress) as session:
         deadline = config.plan.search_seconds and began + config.plan.search_seconds
-        result = _search_data(dataclasses.replace(session, deadline=deadline), parts, key)
+        result = _search_data(dataclasses.replace(session, deadline=deadline, expired=expired), parts, key)
         summary = result.summary() | _confirm(session, parts, result, jax.random.fold_in(key, _CONFIRM))
         session.write("result.json", write_json, summary)
         if config.train and summary["best"]:
@@ -65,11 +81,15 @@ def search(config: Config, out: Path, progress: bool = False, began: float | Non
     return summary
 
 
-def _check(parts: Assembly) -> None:
+def _stored(out: Path) -> dict[str, Any]:
+    return folder.read_toml(out / "config.toml") if (out / "config.toml").is_file() else {}
+
+
+def _check(parts: Assembly, out: Path) -> None:
     """Make everything that can refuse a setting, before any long work."""
     config = parts.config
     require_positive(confirm_share=config.confirm_share, vae_steps=config.e2nas.vae_steps)
-    if config.e2nas.vae is not None:
+    if config.e2nas.vae is not None and not (out / "vae.npz").exists():
         load_vae(config.e2nas.vae, parts.space)
     if config.searcher == "e2nas":
         check_scorings(_latent_search(parts, e2nas.GraphVAE(parts.space), {}), config.budget)
@@ -89,10 +109,10 @@ def _with_plan(parts: Assembly, out: Path, began: float) -> Assembly:
     config = parts.config
     if config.time_limit is None or config.plan != Plan():
         return parts
-    _check(parts)
-    if (out / "config.toml").is_file():
-        stored = folder.read_toml(out / "config.toml")
-        return parts.following(updated(config, {name: stored[name] for name in ("plan", "budget") if name in stored}))
+    _check(parts, out)
+    if stored := _stored(out):
+        kept = ["plan"] if config.exact_budget else ["plan", "budget"]
+        return parts.following(updated(config, {name: stored[name] for name in kept if name in stored}))
     return parts.following(planning.planned(parts, config.time_limit, began))
 
 

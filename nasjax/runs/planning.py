@@ -17,6 +17,7 @@ from nasjax.runs.windows import Windows
 _CELLS, _SECONDS_A_CELL = 4, 0.4
 #: What compiling and running a surrogate takes, and how much slower a step is in a supernet than alone.
 _SURROGATE_SECONDS, _SHARING_OVERHEAD = 15.0, 1.15
+_VAE_STEP_SECONDS = 0.03
 _LEAST_SCALE, _LEAST_VALIDATION, _LATENESS = 0.02, 256, 1.15
 
 
@@ -65,8 +66,11 @@ def planned(parts: Assembly, seconds: float, began: float) -> Config:
     rounds = 1 if latent else math.ceil(config.budget / config.batch)
     afterwards = final.recipe.steps * step * (config.train + config.confirm * config.confirm_share)
     left = seconds - spent - compiling * (1 + latent) - _SURROGATE_SECONDS - (config.confirm + 3) * validation
+    if (latent or config.proposal.encoder == "vae") and config.e2nas.vae is None:
+        left -= config.e2nas.vae_steps * _VAE_STEP_SECONDS
     scale = max(left / (rounds * a_round + afterwards), _LEAST_SCALE)
-    rounds = 1 if latent else max(1, round(rounds * math.sqrt(scale)))
+    fixed = latent or config.exact_budget
+    rounds = rounds if fixed else max(1, round(rounds * math.sqrt(scale)))
     scale = max(left / (rounds * a_round + afterwards), _LEAST_SCALE)
     plan = {
         "search_steps": math.ceil(scale * search.recipe.steps),
@@ -74,4 +78,4 @@ def planned(parts: Assembly, seconds: float, began: float) -> Config:
         "final_steps": math.ceil(scale * final.recipe.steps),
         "search_seconds": round(max(_LATENESS * seconds - scale * afterwards, 1), 1),
     }
-    return updated(config, {"plan": plan, "budget": config.budget if latent else rounds * config.batch})
+    return updated(config, {"plan": plan, "budget": config.budget if fixed else rounds * config.batch})

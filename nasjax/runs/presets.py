@@ -1,10 +1,11 @@
 """Named sets of settings, and how they combine with a user's."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from nasjax.errors import InputError, unknown
-from nasjax.runs.config import Config, updated
+from nasjax.runs.config import Config, Plan, flatten, updated
 from nasjax.spaces.recognition import notation_of
 
 TRAINABLE = ("nasnet", "nb201", "recurrent")
@@ -75,8 +76,8 @@ def resolve(*layers: Mapping[str, Any]) -> Config:
         if asked.data is not None:
             raise InputError("Give --data or --table, not both.")
         return asked
-    data = asked.data or ("ptb" if asked.preset == "lstm-12k" or asked.space == "recurrent" else "digits")
     space = asked.space or (asked.arch and notation_of(asked.arch))
+    data = asked.data or ("ptb" if asked.preset == "lstm-12k" or space == "recurrent" else "digits")
     space = space or ("recurrent" if data == "ptb" or data.lower().endswith((".txt", ".txt.gz")) else "nasnet")
     preset = asked.preset or ("quick" if data == "digits" else "small")
     if preset == "lstm-12k" and asked.space is None:
@@ -93,10 +94,18 @@ def resolve(*layers: Mapping[str, Any]) -> Config:
         parts += [{"budget": 10}, _E2NAS_PAPER if preset == "paper" else {}]
     elif asked.evaluator == "alone" and preset in _STEPS_ALONE:
         parts.append({"search.steps": _STEPS_ALONE[preset]})
+    parts.append({"exact_budget": asked.time_limit is not None and any("budget" in flatten(each) for each in layers)})
     return _apply(Config(), [*parts, *layers, {"preset": preset, "space": space, "data": data}])
 
 
 def _apply(config: Config, layers: Any) -> Config:
     for layer in layers:
-        config = updated(config, layer)
+        old, config = config, updated(config, layer)
+        # A plan holds only for the settings that it was made from.
+        if config.plan == old.plan and (config.time_limit, config.search, config.final) != (
+            old.time_limit,
+            old.search,
+            old.final,
+        ):
+            config = dataclasses.replace(config, plan=Plan())
     return config

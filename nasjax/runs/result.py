@@ -18,6 +18,7 @@ from nasjax.runs.writing import Row
 
 TRIAL_COLUMNS = ("trial", "round", "arch", "score", "status")
 _NUMBERS = ("signal", "cost", "params", "forecast_low", "forecast", "forecast_high")
+RESERVED_COLUMNS = (*TRIAL_COLUMNS, *_NUMBERS, "kind")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -36,23 +37,29 @@ class Session:
     """Attributes:
     directory: None keeps nothing.
     deadline: On the clock of `time.monotonic`.
+    expired: Whether the deadline had ended the work in an earlier start.
     """
 
     directory: Path | None = None
     progress: bool = False
     checkpoint_seconds: float = CHECKPOINT_SECONDS
     deadline: float | None = None
+    expired: bool = False
 
     def write(self, name: str, writer: Callable[..., None], *content: Any) -> None:
         if self.directory is not None and is_writer():
             writer(self.directory / name, *content)
+
+    def say(self, line: str) -> None:
+        if self.progress and is_writer():
+            print(line, file=sys.stderr)
 
     @contextlib.contextmanager
     def stage(self, name: str, title: str, total: int) -> Iterator["Stage"]:
         """One loop, with its checkpoints under `name`. A first signal stops it at its next step, a second at once."""
         checkpoints = None if self.directory is None else Checkpoints(self.directory / "checkpoints" / name)
         with Bar(title, total, self.progress and is_writer()) as bar, contextlib.ExitStack() as handlers:
-            stage = Stage(self, checkpoints, bar)
+            stage = Stage(self, checkpoints, bar, out_of_time=self.expired)
 
             def note(number: int, _: object) -> None:
                 if stage.signal:

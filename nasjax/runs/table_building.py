@@ -9,6 +9,7 @@ import numpy as np
 from nasjax.errors import InputError
 from nasjax.runs.assembly import Assembly
 from nasjax.runs.config import Config
+from nasjax.runs.folder import require_room
 from nasjax.runs.pipeline import open_session
 from nasjax.runs.training import Job, train_each
 from nasjax.runs.writing import Row, write_csv
@@ -70,6 +71,7 @@ def build(config: Config, out: Path, progress: bool = False) -> list[Row]:
     cells = _cells(parts)[number - 1 :: shards]
     if not len(cells):
         raise InputError(f"Shard {config.shard} has no cell. Use fewer shards, or a larger budget.")
+    require_room(out / "table.csv", len(cells))
     measure = "val_perplexity" if trainer.task.minimize else "val_accuracy"
     groups = [cells[np.minimum(first + np.arange(lanes), len(cells) - 1)] for first in range(0, len(cells), lanes)]
     jobs = [Job(group, key, parts.final_steps) for group in groups for key in repeat_keys(config.seed, repeats)]
@@ -100,8 +102,6 @@ def build(config: Config, out: Path, progress: bool = False) -> list[Row]:
         def publish(results: list[list[Row]]) -> None:
             session.write("table.csv", write_csv, rows(results), ["arch"])
 
-        # A short last group is filled up, so with lanes a larger budget cannot resume from it.
-        name = "table" if len(cells) % lanes == 0 else f"table-{len(cells)}"
-        results, _ = train_each(session, name, "Training cells", trainer, jobs, parts.data, publish)
+        results, _ = train_each(session, "table", "Training cells", trainer, jobs, parts.data, publish)
         publish(results)
     return rows(results)

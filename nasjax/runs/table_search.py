@@ -1,6 +1,8 @@
 """From a configuration to a search of a table."""
 
+import contextlib
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -11,6 +13,7 @@ from nasjax.errors import InputError
 from nasjax.runs.assembly import absolute, make_searcher, with_searcher_defaults
 from nasjax.runs.config import Config, updated
 from nasjax.runs.loop import with_cost
+from nasjax.runs.result import RESERVED_COLUMNS
 from nasjax.search import Search, compose
 
 #: The columns that may hold a cost, with their units.
@@ -44,6 +47,29 @@ def _limits(config: Config, table: Table) -> dict[str, float]:
     return limits
 
 
+def _costs(table: Table, limits: dict[str, float]) -> dict[str, np.ndarray]:
+    """The limited columns, and the parameters and multiply-adds where the table has them."""
+    costs = {name: table.column(name) for name in limits if name not in RESERVED_COLUMNS}
+    for cost in _COLUMNS:
+        with contextlib.suppress(InputError):
+            name, unit = _column(table, cost)
+            costs[cost] = (table.column(name) * unit).round(6)
+    return costs
+
+
+def _recording(evaluator: evaluators.Evaluator, table: Table, costs: dict[str, np.ndarray]) -> evaluators.Evaluator:
+    rows = {text: index for index, text in enumerate(table.archs)}
+
+    def describe(arch: np.ndarray, data: np.ndarray) -> dict[str, Any]:
+        own = evaluator.describe(arch, data)
+        known = {name: float(values[rows[own["arch"]]]) for name, values in costs.items()}
+        return own | {
+            name: int(value) if value.is_integer() else value for name, value in known.items() if value == value
+        }
+
+    return evaluator._replace(describe=describe)
+
+
 def assemble(config: Config, table: Table | None = None) -> tuple[Config, Search, np.ndarray]:
     """The complete configuration, the search, and its data."""
     if config.searcher == "e2nas" or config.proposal.encoder == "vae":
@@ -55,6 +81,7 @@ def assemble(config: Config, table: Table | None = None) -> tuple[Config, Search
     scores, space = table.column(config.metric), table.within(_limits(config, table))
     cost: Callable[[Array], Array] | None = table.cost(_column(table, config.pareto)[0]) if config.pareto else None
     evaluator = with_cost(evaluators.table(table, minimize=config.minimize), cost)
+    evaluator = _recording(evaluator, table, _costs(table, _limits(config, table)))
     return config, compose(make_searcher(config, space, cost), evaluator), scores
 
 

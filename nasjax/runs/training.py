@@ -57,12 +57,17 @@ def train_each(
     count, ends = trainer.steps_per_dispatch(len(jobs[0].archs)), np.cumsum([0, *(job.steps for job in jobs)])
     with session.stage(name, title, int(ends[-1])) as stage:
         training, record = stage.resume(
-            trainer.start_alone, jobs[0].key, jobs[0].archs, record={"results": [], "running": -1}
+            trainer.start_alone, jobs[0].key, jobs[0].archs, record={"results": [], "started": []}
         )
+        # A larger budget changes the cells of a last job that was filled up.
+        same = [started == digest(job.archs) for started, job in zip(record["started"], jobs, strict=False)]
+        kept = [*same, False].index(False)
+        record |= {name: record[name][:kept] for name in ("results", "started")}
         for number in range(len(record["results"]), len(jobs)):
             job = jobs[number]
-            if record["running"] != number:
-                training, record = start(trainer, job), record | {"running": number, "seconds": 0.0}
+            if len(record["started"]) == number:
+                training, record["seconds"] = start(trainer, job), 0.0
+                record["started"].append(digest(job.archs))
             # No update: any compilation happens here, and is not counted as the cell's time.
             training = jax.block_until_ready(advance(training, job.archs, windows[0], np.int32(0)))
             while (step := int(training.step)) < job.steps and not np.all(training.failed):
@@ -79,7 +84,7 @@ def train_each(
             )
             after_job(record["results"])
             stage.step(training, record, int(ends[number + 1]), milestone=True)
-    return record["results"][: len(jobs)], training
+    return record["results"], training
 
 
 def train_final(

@@ -54,6 +54,8 @@ def test_predict_and_export_agree_with_the_test_accuracy(run, photos):
     ]
     np.testing.assert_array_equal(model.logits(test.images.transpose(0, 3, 1, 2) / 255), logits)
 
+    assert model.predict(test.images[0]) == model.predict(test.images)[:1]
+
     session = onnxruntime.InferenceSession(cli("export", run).out.strip())
     np.testing.assert_allclose(session.run(None, {"images": test.images})[0], logits, atol=1e-4)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == sorted(NAMES)

@@ -37,6 +37,7 @@ def test_minimising_within_a_limit_to_exhaustion(search, table_file, tmp_path):
     allowed = {row["arch"]: float(row["accuracy"]) for row in rows(table_file) if int(row["params"]) <= 768}
     trials = rows(tmp_path / "run" / "trials.csv")
     assert list(trials[0])[:5] == ["trial", "round", "arch", "score", "status"]
+    assert max(int(row["params"]) for row in trials) == 768
     assert {row["arch"]: float(row["score"]) for row in trials} == allowed and best(tmp_path)["score"] == min(
         allowed.values()
     )
@@ -111,3 +112,5 @@ def test_compare_repeats_the_searches_and_reports_their_regret(search, table_fil
     regret = sum(top - max(float(row["score"]) for row in run) for run in local) / 3
     assert float(rows(tmp_path / "c" / "summary.csv")[0]["regret"]) == pytest.approx(regret, abs=1e-5)
     assert (tmp_path / "c" / "regret.png").read_bytes().startswith(b"\x89PNG")
+    cli("compare", "--config", tmp_path / "c" / "config.toml", "--out", tmp_path / "again")
+    assert rows(tmp_path / "again" / "trials.csv") == trials

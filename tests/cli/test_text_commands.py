@@ -52,19 +52,22 @@ def test_a_search_minimises_perplexity_and_resumes_bit_for_bit(options, tmp_path
 
 
 def test_a_time_limit_becomes_step_counts_that_repeat_the_run(options, tmp_path):
-    cli(*SEARCH, *options, "--time-limit", "1s", "--out", tmp_path / "a")
+    timed = [*SEARCH, *options, "--time-limit", "1s", "--out", tmp_path / "a"]
+    assert "time limit was reached after 3 trials" in cli(*timed).out
     config = tomllib.loads((tmp_path / "a" / "config.toml").read_text())
-    assert config["budget"] == 3 and config["plan"]["search_steps"] < 60 and config["plan"]["final_steps"] < 60
-    cli(*SEARCH, *options, "--time-limit", "1s", "--out", tmp_path / "a")
+    assert config["budget"] == 6 and config["plan"]["search_steps"] < 60 and config["plan"]["final_steps"] < 60
+    assert "time limit was reached after 3 trials" in cli(*timed).out
     assert tomllib.loads((tmp_path / "a" / "config.toml").read_text()) == config
     cli("search", "--config", tmp_path / "a" / "config.toml", "--out", tmp_path / "b")
-    assert rows(tmp_path / "b" / "trials.csv") == rows(tmp_path / "a" / "trials.csv")
+    assert rows(tmp_path / "b" / "trials.csv")[:3] == rows(tmp_path / "a" / "trials.csv")
 
 
 def test_shards_and_a_resumed_build_give_the_whole_table(options, tmp_path):
-    build = ["table", "build", *options, "--repeats", 2]
+    build = ["table", "build", *options, "--repeats", 2, "--set", "final.lanes=2"]
     cli(*build, "--budget", 3, "--out", tmp_path / "whole")
+    first_job = (tmp_path / "whole" / "table.csv").read_text().splitlines()[:3]
     cli("resume", tmp_path / "whole", "--budget", 5)
+    assert (tmp_path / "whole" / "table.csv").read_text().splitlines()[:3] == first_job
     for number in (1, 2):
         cli(*build, "--budget", 5, "--shard", f"{number}/2", "--out", tmp_path / str(number))
     (tmp_path / "joined.csv").write_text("".join((tmp_path / number / "table.csv").read_text() for number in "12"))

@@ -182,3 +182,32 @@ def test_large_data_is_streamed_whole_and_without_the_test_split(monkeypatch):
     pieces = [windows.Windows(data)[counter] for counter in range(9)]
     assert {(len(piece.train.labels), piece.test) for piece in pieces} == {(10, None)}
     np.testing.assert_array_equal(np.concatenate([piece.train.images for piece in pieces])[:84], data.train.images)
+
+
+def save_all(folder, images, labels, suffix="png"):
+    for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / str(label) / f"{index}.{suffix}")
+
+
+def test_splits_are_never_taken_for_classes(tmp_path):
+    save_all(tmp_path / "flat", IMAGES[:20], ["train", "test"] * 10)
+    with pytest.raises(InputError, match="splits without classes"):
+        load_images(tmp_path / "flat")
+    for name in ("seg_train", "seg_test"):
+        save_all(tmp_path / "named" / name, IMAGES[:12], LABELS[:12])
+    assert load_images(tmp_path / "named").classes == ("0", "1", "2")
+
+
+@pytest.mark.parametrize(("kind", "factor", "suffix"), [(np.uint16, 4, "png"), (np.int32, 1, "tif"), ("f", 16, "tif")])
+def test_deep_images_keep_their_levels(kind, factor, suffix, tmp_path):
+    save_all(tmp_path / "deep", IMAGES[:15, ..., 0].astype(kind) * factor, LABELS[:15], suffix)
+    save_all(tmp_path / "plain", IMAGES[:15, ..., 0], LABELS[:15])
+    deep, plain = (load_images(tmp_path / name).train.images.astype(int) for name in ("deep", "plain"))
+    assert np.abs(deep - plain).max() <= 1
+
+
+def test_many_channels_first_and_splits_on_two_scales():
+    assert from_arrays(np.zeros((12, 6, 16, 16)), LABELS[:12]).shape == (16, 16, 6)
+    with pytest.raises(InputError, match="one scale"):
+        from_arrays(IMAGES / 255, LABELS, test=(IMAGES, LABELS))

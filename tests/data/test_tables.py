@@ -54,11 +54,22 @@ def test_tables_as_people_save_them(form, tmp_path):
         ("arch,accuracy\na,\n", "no number"),
         ("arch,accuracy\n|none~0|+|none~0|,1\n", "line 2: A NAS-Bench-201 cell"),
         ("", "column named arch"),
+        ('arch,accuracy,note\na,1,"slow\nb,2,\n', "unclosed quote"),
     ],
 )
 def test_what_is_doubtful_is_refused_with_its_cause(text, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         load(tmp_path, text.encode()).column("accuracy")
+
+
+@pytest.mark.parametrize(
+    ("row", "values"),
+    [("91,5\t802.426", [91.5, 802426]), ("91.5\t802,426", [91.5, 802426]), ("91,607\t0,5", [91.607, 0.5])],
+)
+@pytest.mark.parametrize("delimiter", "\t;")
+def test_other_columns_settle_a_doubtful_one(row, values, delimiter, tmp_path):
+    table = load(tmp_path, f"arch\taccuracy\tparams\na\t{row}\n".replace("\t", delimiter).encode())
+    assert [table.column(name)[0] for name in ("accuracy", "params")] == values
 
 
 def test_a_packed_file_is_held_to_the_limit(tmp_path, monkeypatch):

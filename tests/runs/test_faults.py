@@ -103,3 +103,11 @@ def test_a_newer_format_and_a_strangers_files_are_refused(search, tmp_path):
     (folder / "config.toml").unlink()
     shutil.rmtree(folder / "checkpoints")
     assert "nothing is overwritten" in cli(*search, "--out", folder, code=2).err
+
+
+def test_an_edited_configuration_and_a_lower_budget_are_refused(search, tmp_path):
+    folder = tmp_path / "run"
+    cli(*search, "--budget", 4, "--out", folder)
+    assert "already has 4 rows" in cli("resume", folder, "--budget", 3, code=2).err
+    (folder / "config.toml").write_text((folder / "config.toml").read_text().replace("seed = 0", "seed = 1"))
+    assert "seed is 0 there and 1 here" in cli("resume", folder, code=2).err
