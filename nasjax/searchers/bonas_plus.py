@@ -21,6 +21,7 @@ _TRAINING_ROWS = 1024
 _SHORTLIST = 256
 _COST_LEVELS = 32
 _PARETO_PARENTS = 10
+_PATIENCE, _MOST_WIDENING = 20, 4
 
 
 def bonas_plus(
@@ -70,11 +71,7 @@ def bonas_plus(
             guessed = fit_process(tried, costs[chosen], known[chosen], features.groups).predict(untried)[0]
             rule = _hypervolume_rule(pool, guessed, costs, targets, history.succeeded & known)
         else:
-            rule = (
-                (lambda _, mean, variance, state: upper_confidence_bound(mean, variance, exploration)),
-                _unchanged,
-                (),
-            )
+            rule = _bound_rule(exploration, history, batch)
         index, valid = _diverse_batch(process, pool, untried, mean, variance, rule, batch)
         points = mean[index, None] + jnp.sqrt(variance[index, None] + process.noise) * FORECAST_POINTS[None]
         return Batch(pool.archs[index], valid, to_scores(points, history.scores, history.filled))
@@ -92,6 +89,20 @@ Rule = tuple[Callable[..., Array], Callable[..., Any], Any]
 
 def _unchanged(state: Any, *_: Array) -> Any:
     return state
+
+
+def _bound_rule(exploration: float, history: History, batch: int) -> Rule:
+    """The upper confidence bound. The longer the best score stands, the more every other round explores.
+
+    A process that has misjudged a region from a few trials would otherwise never look there again.
+    """
+    stale = history.count - jnp.argmax(jnp.where(history.succeeded, history.scores, -jnp.inf))
+    widening = jnp.clip(stale / _PATIENCE, 1, _MOST_WIDENING) ** (2 * (history.count // batch % 2))
+
+    def value(candidates: Array, mean: Array, variance: Array, state: tuple[()]) -> Array:
+        return upper_confidence_bound(mean, widening * variance, exploration)
+
+    return value, _unchanged, ()
 
 
 def _training_rows(key: Array, targets: Array, filled: Array) -> Array:
