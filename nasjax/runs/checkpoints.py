@@ -4,20 +4,19 @@ A checkpoint is one pytree of NumPy arrays. `index` is JSON: the format, the rec
 shape of each of the state's arrays, whose bytes follow each other in `state`. It holds nothing about devices.
 """
 
-import contextlib
 import errno
 import json
 import logging
 import math
 import shutil
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 
 from nasjax.errors import InputError
 from nasjax.runs.folder import FORMAT, check_format, is_writer
@@ -36,18 +35,11 @@ def _named(state: Any) -> dict[str, Any]:
     }
 
 
-@contextlib.contextmanager
-def _orbax() -> Iterator[Any]:
-    """Confined to this process: the state is whole on each, so none has to wait for another."""
-    from orbax.checkpoint import v1 as ocp
+def _orbax() -> Any:
+    """Imported late, since it takes seconds."""
+    from orbax.checkpoint import v1
 
-    context = ocp.Context()
-    if jax.process_count() > 1:
-        context.multiprocessing.primary_host = jax.process_index()
-        context.multiprocessing.active_processes = {jax.process_index()}
-        context.multiprocessing.barrier_sync_key_prefix = f"nasjax{jax.process_index()}"
-    with context:
-        yield ocp
+    return v1
 
 
 class Checkpoints:
@@ -61,9 +53,15 @@ class Checkpoints:
             (path for path in self.directory.glob("*") if path.name.isdecimal()), key=lambda path: int(path.name)
         )
 
+    def _tidied(self) -> list[Path]:
+        self.directory.mkdir(parents=True, exist_ok=True)
+        saved = self._saved()
+        for unfinished in set(self.directory.iterdir()) - set(saved):
+            shutil.rmtree(unfinished, ignore_errors=True)
+        return saved
+
     def save(self, state: Any, record: dict[str, Any]) -> None:
-        if not is_writer():
-            return
+        """Every process must call it. The state is whole on each, and the first writes it."""
         arrays = {
             name: np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
             for name, leaf in _named(state).items()
@@ -74,13 +72,12 @@ class Checkpoints:
         tree = {"index": np.frombuffer(index, np.uint8), "state": np.frombuffer(content, np.uint8)}
         tree["checksum"] = np.array([zlib.crc32(content, zlib.crc32(index))], np.uint32)
 
-        self.directory.mkdir(parents=True, exist_ok=True)
-        saved = self._saved()
-        for unfinished in set(self.directory.iterdir()) - set(saved):
-            shutil.rmtree(unfinished, ignore_errors=True)
+        saved = self._tidied() if is_writer() else []
+        number = int(saved[-1].name) + 1 if saved else 0
+        if jax.process_count() > 1:
+            number = int(multihost_utils.broadcast_one_to_all(np.int32(number)))
         try:
-            with _orbax() as ocp:
-                ocp.save(self.directory / str(int(saved[-1].name) + 1 if saved else 0), tree)
+            _orbax().save(self.directory / str(number), tree)
         except ValueError as error:
             # The storage library reports a full disk as a ValueError.
             code = errno.ENOSPC if "space" in str(error).lower() else errno.EIO
@@ -102,8 +99,7 @@ class Checkpoints:
 
 def _load(path: Path) -> tuple[dict[str, Any], bytes] | None:
     try:
-        with _orbax() as ocp:
-            tree = ocp.load(path)
+        tree = _orbax().load(path)
         index, content = (np.asarray(tree[name]).tobytes() for name in ("index", "state"))
         intact = zlib.crc32(content, zlib.crc32(index)) == tree["checksum"][0]
     except Exception:  # Orbax raises many types for a damaged folder.

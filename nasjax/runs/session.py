@@ -101,9 +101,10 @@ class Stage:
         jax.block_until_ready(state)
         self.bar.update(done)
         now, deadline = time.monotonic(), self.session.deadline
-        number, late = _agree(self.signal, deadline is not None and now > deadline)
+        overdue = now - self._saved_at >= self.session.checkpoint_seconds
+        number, late, due = _agree(self.signal, deadline is not None and now > deadline, overdue)
         self.out_of_time = bool(late)
-        if milestone or number or late or now - self._saved_at >= self.session.checkpoint_seconds:
+        if milestone or number or late or due:
             self.save(state, record)
         if number:
             raise Interrupted(number)

@@ -36,8 +36,11 @@ def test_one_device_four_devices_and_two_processes_give_one_update(tmp_path):
 def test_a_search_ends_on_two_processes_with_one_writer(tmp_path):
     first, second = on_two_processes("search", *TINY, "--out", tmp_path)
     assert "Test accuracy" in first.out and "Best cell" not in second.out
+    before = rows(tmp_path / "trials.csv")
+    on_two_processes("resume", tmp_path, "--budget", 6)
+    assert rows(tmp_path / "trials.csv")[:4] == before
     assert (
-        len(rows(tmp_path / "trials.csv")) == 4 and json.loads((tmp_path / "result.json").read_text())["test_accuracy"]
+        len(rows(tmp_path / "trials.csv")) == 6 and json.loads((tmp_path / "result.json").read_text())["test_accuracy"]
     )
 
 
