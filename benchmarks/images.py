@@ -47,7 +47,8 @@ def check(space: str, shared: bool) -> None:
         logits, pull_back = jax.vjp(lambda own: network.apply(own, arch, images, lowering=lowering).logits, weights)
         return weights, logits, pull_back(logits)[0]["stem"]["kernel"]
 
-    for arch in setup.archs(4):
+    # Drawn by the space, so that no block has one edge's weights twice.
+    for arch in np.asarray(jax.vmap(network.space.sample)(jax.random.split(jax.random.key(0), 4))):
         weights, logits, gradient = jax.device_get(ours(arch))
         peer.model.load(weights, arch)
         peer.optimiser.zero_grad()
