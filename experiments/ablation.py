@@ -30,7 +30,7 @@ STEPS: dict[str, Callable[[Space], searchers.Searcher]] = {
 
 
 def main() -> None:
-    arguments = parser(__doc__, seeds=10)
+    arguments = parser(__doc__, seeds=5)
     arguments.add_argument("tables", type=Path, help="a folder with nasbench201.csv.gz")
     given = arguments.parse_args()
     table, rows = load_table(given.tables / "nasbench201.csv.gz"), []

@@ -91,7 +91,8 @@ def measure(predictor: Callable[[], Predictor], truth: np.ndarray, count: int, s
 
 
 def main() -> None:
-    arguments = parser(__doc__, seeds=5)
+    arguments = parser(__doc__, seeds=10)
+    arguments.add_argument("--encoder-seeds", type=int, default=3, help="they are slow to train")
     arguments.add_argument("tables", type=Path, help="a folder with the three tables")
     given, rows = arguments.parse_args(), []
     for case, (file, metric, counts) in CASES.items():
@@ -101,9 +102,10 @@ def main() -> None:
         for count in counts:
             rows.append([f"{case}, {count}"])
             for name, predictor in predictors.items():
-                title = f"{case} {count} {name} {given.seeds}"
+                seeds = given.seeds if name == "bonas-plus" else given.encoder_seeds
+                title = f"{case} {count} {name} {seeds}"
                 taus, inside = np.array(
-                    remembered(given.out / "predictors", title, measure, predictor, truth, count, given.seeds)
+                    remembered(given.out / "predictors", title, measure, predictor, truth, count, seeds)
                 ).T
                 rows[-1].append(f"{taus.mean():.3f} ± {taus.std(ddof=1):.3f} ({inside.mean():.0%})")
     print_table(["Table, training cells", *PREDICTORS], rows)

@@ -97,7 +97,7 @@ def hypervolume(scores: np.ndarray, costs: np.ndarray, rows: Any) -> float:
 def main() -> None:
     arguments = parser(__doc__, seeds=50)
     arguments.add_argument("tables", type=Path, help="a folder with nasbench201.csv.gz and nasbench101_15k.csv.gz")
-    arguments.add_argument("--bonas-seeds", type=int, default=10, help="its encoder makes it slow")
+    arguments.add_argument("--bonas-seeds", type=int, default=5, help="its encoder makes it slow")
     given = arguments.parse_args()
     nb201, nb101 = (load_table(given.tables / name) for name in ("nasbench201.csv.gz", "nasbench101_15k.csv.gz"))
     runners = {name: runner(nb201, make) for name, make in SEARCHERS.items()} | {"Optuna TPE": tpe(nb201)}

@@ -54,9 +54,11 @@ def main() -> None:
         accuracies, sizes = measure(sample_distinct(parts.feasible, 0, _RANDOM_CELLS))
     median = np.median(accuracies)
     rows = [[f"the median of {len(sizes)} random cells", f"{median:.2f}", "", f"{np.median(sizes):,.0f}", "", ""]]
-    darts = alike.load(given.setting, given.data, {"arch": DARTS_V2})
-    (accuracy,), (size,) = measure([darts.space.parse(DARTS_V2)], darts)
-    rows.append(["DARTS V2", f"{accuracy:.2f}", "", f"{size:,}", "", ""])
+    # A network of one cell uses only a pair's reduction cell.
+    for name, text in {"DARTS V2": DARTS_V2, "DARTS V2's normal cell": DARTS_V2.partition(" | ")[0]}.items():
+        darts = alike.load(given.setting, given.data, {"arch": text})
+        (accuracy,), (size,) = measure([darts.space.parse(text)], darts)
+        rows.append([name, f"{accuracy:.2f}", "", f"{size:,}", "", ""])
     for name, settings in METHODS.items():
         runs = []
         for seed in range(given.seeds):
