@@ -24,6 +24,7 @@ CASES: dict[str, Callable[[], Iterator[Row]]] = {
     "round": images.whole_round,
     "alone": images.alone,
     "recurrent": recurrent.step,
+    "lstm-12k": recurrent.lstm_12k,
     "gcn": surrogate.gcn,
     "table-search": surrogate.table_search,
     "start": scaling.start,

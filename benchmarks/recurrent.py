@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from benchmarks.timing import PEER_DEVICE, Row, interleaved, require_same, row
 from nasjax.networks import RecurrentNetwork
 from nasjax.spaces import Recurrent
-from nasjax.training import LanguageModelling, Recipe, supernet_step
+from nasjax.training import LanguageModelling, Recipe, alone_step, supernet_step
 from nasjax.training.language import TextBatch
 
 _HIDDEN, _WORDS, _BATCH, _LENGTH, _STEPS = 128, 2000, 32, 35, 16
@@ -90,3 +90,14 @@ def step() -> Iterator[Row]:
         interleaved({"ours": ours, "torch": peer}, _STEPS),
         3 * _BATCH * _LENGTH * network.costs(archs[0]).macs,
     )
+
+
+def lstm_12k() -> Iterator[Row]:
+    """A step of one cell at that table's size."""
+    network = RecurrentNetwork(space=Recurrent(), hidden=850, vocabulary=10_000)
+    key, task = jax.random.key(0), LanguageModelling(network, batch_size=64)
+    functions, archs = alone_step(task, Recipe(steps=10**6, momentum=0).optimiser()), network.space.sample(key)[None]
+    state, update = functions.init(jax.vmap(network.init, (None, 0))(key, archs)), jax.jit(functions.update)
+    batch = TextBatch(*jax.random.randint(key, (2, task.batch_size, task.length), 0, network.vocabulary))
+    times = interleaved({"ours": lambda: update(state, archs, batch)}, turns=3)
+    yield {"name": "lstm-12k", "seconds": float(np.median(times["ours"])), "peer_seconds": None}
