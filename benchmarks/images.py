@@ -117,7 +117,7 @@ def whole_round(cells: int = 8, steps: int = 64, validation: int = 512) -> Itera
             torch.nn.functional.cross_entropy(peer.model(images, arch), labels)
 
     order = np.resize(archs, (steps, 1, archs.shape[1]))
-    times = interleaved({"ours": ours} | peers(setup.task().sharing().network, setup.examples(), order, score), turns=3)
+    times = interleaved({"ours": ours} | peers(setup.task().sharing().network, setup.examples(), order, score))
     yield row("round", times, setup.macs(archs) * (steps + cells * passes / 3))
 
 

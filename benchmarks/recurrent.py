@@ -99,5 +99,5 @@ def lstm_12k() -> Iterator[Row]:
     functions, archs = alone_step(task, Recipe(steps=10**6, momentum=0).optimiser()), network.space.sample(key)[None]
     state, update = functions.init(jax.vmap(network.init, (None, 0))(key, archs)), jax.jit(functions.update)
     batch = TextBatch(*jax.random.randint(key, (2, task.batch_size, task.length), 0, network.vocabulary))
-    times = interleaved({"ours": lambda: update(state, archs, batch)}, turns=3)
+    times = interleaved({"ours": lambda: update(state, archs, batch)})
     yield {"name": "lstm-12k", "seconds": float(np.median(times["ours"])), "peer_seconds": None}

@@ -61,7 +61,7 @@ def pixels() -> Iterator[Row]:
     """A step of 3 cells, as the image grows."""
     setups = {f"pixels-{side}": SETUPS["nasnet-3-cells"]._replace(side=side) for side in (32, 64, 128)}
     contenders = {name: functools.partial(Stepper(setup), setup.archs(2)[:, None]) for name, setup in setups.items()}
-    for name, times in interleaved(contenders, calls=2, turns=3).items():
+    for name, times in interleaved(contenders, calls=2).items():
         yield {"name": name, "seconds": float(np.median(times)), "peer_seconds": None}
 
 

@@ -90,7 +90,7 @@ def gcn() -> Iterator[Row]:
         * ((types + 1) * (nodes + _WIDTH) + (_DEPTH - 1) * _WIDTH * (nodes + _WIDTH))
         * (3 * _EPOCHS * _TRAINING + _POOL)
     )
-    yield row("gcn", interleaved({"ours": lambda: ours(graphs, known, accuracies), "torch": peer}, turns=3), macs)
+    yield row("gcn", interleaved({"ours": lambda: ours(graphs, known, accuracies), "torch": peer}), macs)
 
 
 def history() -> Iterator[Row]:
@@ -102,7 +102,7 @@ def history() -> Iterator[Row]:
         state = searcher.tell(
             searcher.init(jax.random.key(0)), batch, (archs[:, ::2] < 2).sum(axis=1) + rng.normal(size=trials)
         )
-        seconds = np.median(interleaved({"ours": functools.partial(searcher.ask, state)}, turns=3)["ours"])
+        seconds = np.median(interleaved({"ours": functools.partial(searcher.ask, state)})["ours"])
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         yield {"name": f"history-{trials}", "seconds": float(seconds), "peer_seconds": None, "gigabytes": peak}
 

@@ -11,7 +11,7 @@ _SETTINGS = {"preset": "quick", "budget": 32, "batch": 16, "confirm": 3, "confir
 
 
 def main() -> None:
-    arguments = parser(__doc__, seeds=3)
+    arguments = parser(__doc__, seeds=2)
     arguments.add_argument("--data", default="ptb")
     given = arguments.parse_args()
     sizes = {"search.hidden": 32, "search.batch_size": 20, "search.dropout": 0.1, "search.final_rate": 0}
