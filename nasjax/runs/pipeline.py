@@ -31,7 +31,7 @@ _NAMED = 10
 
 
 def _settings(config: Config, data: Any) -> dict[str, Any]:
-    settings = dataclasses.asdict(config) | {"data_fingerprint": folder.fingerprint(data)}
+    settings: dict[str, Any] = dataclasses.asdict(config) | {"data_fingerprint": folder.fingerprint(data)}
     # TOML has no None, and a missing key would bring back the preset's value.
     for section in ("cell", "input", "search", "final"):
         settings[section] = {name: "none" if value is None else value for name, value in settings[section].items()}
