@@ -1,5 +1,6 @@
 """The language model's supernet step beside the same in eager PyTorch."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,7 +60,7 @@ def step() -> Iterator[Row]:
     )
     recipe = Recipe(steps=10**6, rate=1, momentum=0, clip=0.25, weight_decay=1e-7)
     functions = supernet_step(LanguageModelling(network, batch_size=_BATCH, length=_LENGTH), recipe.optimiser())
-    state, update = functions.init(jax.random.key(0), 1), jax.jit(functions.update, donate_argnums=0)
+    state = functions.init(jax.random.key(0), 1)
     batch = jax.device_put(TextBatch(tokens[:-1].T, tokens[1:].T, masks.swapaxes(0, 1)))  # type: ignore[arg-type]
 
     model = TorchSupernet(jax.device_get(state.weights)).to(PEER_DEVICE)
@@ -70,10 +71,13 @@ def step() -> Iterator[Row]:
     )
     require_same("recurrent", logits, model(archs[0], words[:-1], hidden, factors))
 
+    @functools.partial(jax.jit, donate_argnums=0)
+    def steps(state: Any, archs: jax.Array, batch: TextBatch) -> Any:
+        return jax.lax.scan(lambda state, arch: functions.update(state, arch[None], batch), state, archs)[0]
+
     def ours() -> Any:
         nonlocal state
-        for arch in archs:
-            state, _ = update(state, arch[None], batch)
+        state = steps(state, archs, batch)
         return state
 
     def peer() -> None:
