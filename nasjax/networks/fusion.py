@@ -1,9 +1,10 @@
-"""Two helpers that steer how XLA's CPU backend fuses elementwise loops."""
+"""Helpers that steer how XLA's CPU backend fuses elementwise loops."""
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
+import jax
 import numpy as np
 from jax import Array, lax
 
@@ -22,3 +23,10 @@ def fence(x: Array) -> Array:
 def stored(x: Array) -> Array:
     """The identity, as a division, which XLA computes once rather than in each loop that rereads it."""
     return lax.div(x, lax.select(lax.eq(x, x), lax.full_like(x, 1), x))
+
+
+def apart(compute: Callable[[], Array], witness: Array) -> Array:
+    """`compute()`, or NaN if the scalar `witness` is. The branch keeps a later reshape out of its loop, whose
+    indices XLA would otherwise be unable to vectorise."""
+    result = jax.eval_shape(compute)
+    return lax.cond(lax.eq(witness, witness), compute, lambda: lax.full(result.shape, np.nan, result.dtype))

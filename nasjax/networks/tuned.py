@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from nasjax.networks import winograd
-from nasjax.networks.fusion import fence, total
+from nasjax.networks.fusion import apart, fence, total
 
 _LONGEST_UNROLL = 32
 _FEW_CHANNELS = 4
@@ -84,7 +84,7 @@ def depthwise(x: Array, kernel: Array, dilation: int, stride: int) -> Array:
 
     def forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
         padded = _padded(x, reach)
-        return _correlate(padded, kernel, dilation, stride), (padded, kernel)
+        return apart(lambda: _correlate(padded, kernel, dilation, stride), kernel[0, 0, 0]), (padded, kernel)
 
     def backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
         padded, kernel = saved
