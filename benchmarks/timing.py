@@ -23,11 +23,9 @@ def timed(function: Callable[[], Any]) -> float:
     return time.perf_counter() - began
 
 
-def interleaved(
-    contenders: Mapping[str, Callable[[], Any]], calls: int = 1, turns: int = TURNS
-) -> dict[str, np.ndarray]:
+def interleaved(contenders: Mapping[str, Callable[[], Any]], calls: int = 1) -> dict[str, np.ndarray]:
     """Each contender's seconds in each turn, after one to warm up, divided by the `calls` that it makes."""
-    times = np.array([[timed(function) for function in contenders.values()] for _ in range(turns + 1)])
+    times = np.array([[timed(function) for function in contenders.values()] for _ in range(TURNS + 1)])
     return dict(zip(contenders, times[1:].T / calls, strict=True))
 
 

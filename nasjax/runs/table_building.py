@@ -74,7 +74,8 @@ def build(config: Config, out: Path, progress: bool = False) -> list[Row]:
     require_room(out / "table.csv", len(cells))
     measure = "val_perplexity" if trainer.task.minimize else "val_accuracy"
     groups = [cells[np.minimum(first + np.arange(lanes), len(cells) - 1)] for first in range(0, len(cells), lanes)]
-    jobs = [Job(group, key, parts.final_steps) for group in groups for key in repeat_keys(config.seed, repeats)]
+    keys = repeat_keys(config.seed, repeats)
+    jobs = [Job(group, key, parts.final_steps) for group in groups for key in keys]
 
     def rows(results: list[list[Row]]) -> list[Row]:
         table = []

@@ -78,10 +78,11 @@ def assemble(config: Config, table: Table | None = None) -> tuple[Config, Search
     table = table or load_table(config.table or "", config.space)
     if config.metric is None:
         raise InputError(f"Say which column to search with --metric: {', '.join(table.cells)}.")
-    scores, space = table.column(config.metric), table.within(_limits(config, table))
+    scores, limits = table.column(config.metric), _limits(config, table)
+    space = table.within(limits)
     cost: Callable[[Array], Array] | None = table.cost(_column(table, config.pareto)[0]) if config.pareto else None
     evaluator = with_cost(evaluators.table(table, minimize=config.minimize), cost)
-    evaluator = _recording(evaluator, table, _costs(table, _limits(config, table)))
+    evaluator = _recording(evaluator, table, _costs(table, limits))
     return config, compose(make_searcher(config, space, cost), evaluator), scores
 
 
