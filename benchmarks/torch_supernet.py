@@ -83,16 +83,16 @@ class Supernet(nn.Module):
         self.network, self.affine = network, not network.shared
         self.layers = nn.ModuleDict()
         self.is_nasnet = isinstance(network, NASNetNetwork)
-        stem = network.fixed["stem"].channels
+        stem = network._fixed["stem"].channels
         convolution = nn.Conv2d(network.input_shape[2], stem, 3, network.stem_stride, 1, bias=False)
         self.layers["stem"] = nn.Sequential(convolution, norm(stem, True))
-        self.layers["head"] = nn.Linear(network.features, network.classes)
+        self.layers["head"] = nn.Linear(network._features, network.classes)
         (self._add_projections if self.is_nasnet else self._add_residual_blocks)()
         sources = [source for block in range(4) for source in range(2 + block)]
-        for stage in network.stages:
-            for cell, edge, choice in np.ndindex(stage.cells, stage.edges, len(network.operations)):
+        for stage in network._stages:
+            for cell, edge, choice in np.ndindex(stage.cells, stage.edges, len(network._operations)):
                 stride = 2 if stage.reduces and cell == 0 and sources[edge] < 2 else 1
-                name, pools = network.operation_names[choice], self.is_nasnet and network.shared
+                name, pools = network._operation_names[choice], self.is_nasnet and network.shared
                 self.layers[f"{stage.name}/{cell}/{edge}/{choice}"] = operation(
                     name, stage.channels, stride, self.affine, pools
                 )
@@ -100,7 +100,7 @@ class Supernet(nn.Module):
     def _add_projections(self) -> None:
         older = newer = 3 * self.network.channels
         reduced = False
-        for stage in self.network.stages:
+        for stage in self.network._stages:
             for cell in range(stage.cells):
                 width, prefix = stage.channels, f"{stage.name}/{cell}/input"
                 self.layers[f"{prefix}0"] = (
@@ -112,17 +112,17 @@ class Supernet(nn.Module):
                 older, newer, reduced = newer, 4 * width, stage.reduces and cell == 0
 
     def _add_residual_blocks(self) -> None:
-        for stage in self.network.stages[1:]:
+        for stage in self.network._stages[1:]:
             width = stage.channels
             self.layers[f"{stage.name}_strided"] = relu_conv_norm(width // 2, width, 3, 2, True)
             self.layers[f"{stage.name}_second"] = relu_conv_norm(width, width, 3, 1, True)
             self.layers[f"{stage.name}_shortcut"] = nn.Sequential(
                 nn.AvgPool2d(2), nn.Conv2d(width // 2, width, 1, bias=False)
             )
-        self.layers["last"] = norm(self.network.features, True)
+        self.layers["last"] = norm(self.network._features, True)
 
     def _slots(self, arch: np.ndarray, stage: Stage) -> list[list[tuple[nn.Module, int, int]]]:
-        choices = self.network.choices(arch, stage)
+        choices = self.network._contents(arch, stage)
         cells = zip(choices.edge.tolist(), choices.operation.tolist(), choices.source.tolist(), strict=True)
         return [
             [
@@ -135,13 +135,13 @@ class Supernet(nn.Module):
     def load(self, weights: Any, arch: np.ndarray) -> None:
         for name in weights.keys() & self.layers.keys():
             assign(self.layers[name], [weights[name]])
-        for stage in self.network.stages:
+        for stage in self.network._stages:
             for cell, slots in enumerate(self._slots(arch, stage)):
                 for slot, (module, _, _) in enumerate(slots):
                     own = weights[stage.name]
                     assign(module, [{key: own[key][cell, slot, unit] for key in own} for unit in range(stage.units)])
                 for which in range(2) if isinstance(self.network, NASNetNetwork) else ():
-                    name, index, channels = self.network.projection(stage, cell, which)  # type: ignore[attr-defined]
+                    name, index, channels = self.network._projection(stage, cell, which)  # type: ignore[attr-defined]
                     own = {key: value[index][channels] for key, value in weights[name].items()}
                     assign(self.layers[f"{stage.name}/{cell}/input{which}"], [own])
 
@@ -151,7 +151,7 @@ class Supernet(nn.Module):
 
     def _nasnet(self, x: Tensor, arch: np.ndarray) -> Tensor:
         older = x
-        for stage in self.network.stages:
+        for stage in self.network._stages:
             for cell, slots in enumerate(self._slots(arch, stage)):
                 states = [self.layers[f"{stage.name}/{cell}/input{which}"](y) for which, y in enumerate((older, x))]
                 for (first, _, one), (second, _, other) in zip(slots[::2], slots[1::2], strict=True):
@@ -160,7 +160,7 @@ class Supernet(nn.Module):
         return x
 
     def _nb201(self, x: Tensor, arch: np.ndarray) -> Tensor:
-        for stage in self.network.stages:
+        for stage in self.network._stages:
             if stage.first:
                 strided, second, shortcut = (
                     self.layers[f"{stage.name}_{part}"] for part in ("strided", "second", "shortcut")
@@ -172,7 +172,7 @@ class Supernet(nn.Module):
                     terms = [
                         run(states[source])
                         for run, choice, source in edges
-                        if self.network.operations[choice].kind != Kind.ZERO
+                        if self.network._operations[choice].kind != Kind.ZERO
                     ]
                     states.append(sum(terms[1:], terms[0]) if terms else torch.zeros_like(x))
                 x = states[-1]

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from experiments.records import SETTINGS, remembered
-from nasjax.runs.assembly import Assembly
-from nasjax.runs.folder import read_toml
-from nasjax.runs.presets import resolve
 from nasjax.runs.session import Session
-from nasjax.runs.table_building import repeat_keys
 from nasjax.runs.training import Job, train_each
+from nasjax.settings.presets import resolve
+from nasjax.storage.configuration import read_toml
+from nasjax.workflows.assembly import Assembly
+from nasjax.workflows.table_building import repeat_keys
 
 
 def load(setting: str, data: str | Path, changes: dict[str, Any] | None = None) -> Assembly:

@@ -14,7 +14,7 @@ from experiments import alike
 from experiments.records import parser, print_table, remembered, with_spread
 from nasjax import e2nas
 from nasjax.data import load_table
-from nasjax.runs.assembly import Assembly
+from nasjax.workflows.assembly import Assembly
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "E2NAS": {},

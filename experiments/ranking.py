@@ -13,11 +13,11 @@ from experiments import alike
 from experiments.records import TABLES, parser, print_table, remembered
 from experiments.sharing_bench import Bench, signals
 from nasjax.data.tables import load_table
-from nasjax.runs.assembly import Assembly
-from nasjax.runs.config import updated
 from nasjax.runs.session import Session
 from nasjax.runs.training import Job, train_each
 from nasjax.searchers.baselines import sequence
+from nasjax.settings.overrides import updated
+from nasjax.workflows.assembly import Assembly
 
 _RESAMPLES, _STEPS_A_CELL, _SAMPLED = 500, 440, 20
 #: The defaults were chosen with seed 0.

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from nasjax.runs.comparison import mean_interval
 from nasjax.runs.compilation import use_persistent_cache
-from nasjax.runs.writing import write_atomically
+from nasjax.storage.writing import write_atomically
+from nasjax.workflows.comparison import mean_interval
 
 SETTINGS, TABLES = Path(__file__).parent / "settings", Path(__file__).parent / "tables"
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from nasjax.data.images import Split
-from nasjax.runs.assembly import Assembly
+from nasjax.workflows.assembly import Assembly
 
 #: Cells are repeated to this many rows, so that rounds of any size share one compilation.
 _ROWS = 48

@@ -9,10 +9,10 @@ import numpy as np
 from experiments import alike
 from experiments.records import TABLES, parser, print_table, remembered, with_spread
 from nasjax.data import load_table
-from nasjax.runs import pipeline
-from nasjax.runs.assembly import Assembly
-from nasjax.runs.config import updated
-from nasjax.runs.table_building import sample_distinct
+from nasjax.settings.overrides import updated
+from nasjax.workflows import searching
+from nasjax.workflows.assembly import Assembly
+from nasjax.workflows.table_building import sample_distinct
 
 DARTS_V2 = (
     "sep_conv_3x3~0 sep_conv_3x3~1 sep_conv_3x3~0 sep_conv_3x3~1 sep_conv_3x3~1 skip_connect~0 skip_connect~0"
@@ -30,7 +30,7 @@ _REPEATS = {"fashion14": 2, "cifar5k": 1}
 
 def search(parts: Assembly, out: Path, settings: dict[str, Any]) -> dict[str, Any]:
     began, options = time.monotonic(), {"proposal": dict.fromkeys(vars(parts.config.proposal)), "train": False}
-    summary = pipeline.search(updated(parts.config, options | settings), out)
+    summary = searching.search(updated(parts.config, options | settings), out)
     return {"arch": summary["best"]["arch"], "trials": summary["trials"], "seconds": time.monotonic() - began}
 
 

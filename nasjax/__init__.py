@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nasjax import data, e2nas, evaluators, export, networks, report, searchers, spaces, surrogates, training
     from nasjax.errors import InputError
+    from nasjax.models.model import Model, load_model
+    from nasjax.models.vae import load_vae
     from nasjax.runs.loop import run
-    from nasjax.runs.model import Model, load_model
-    from nasjax.runs.result import Result
     from nasjax.runs.training import train
-    from nasjax.runs.vae_training import load_vae
     from nasjax.search import compose
+    from nasjax.storage.result import Result
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,11 +39,11 @@ __all__ = [
 ]
 _HOMES = {
     "InputError": "errors",
-    "Model": "runs.model",
-    "Result": "runs.result",
+    "Model": "models.model",
+    "Result": "storage.result",
     "compose": "search",
-    "load_model": "runs.model",
-    "load_vae": "runs.vae_training",
+    "load_model": "models.model",
+    "load_vae": "models.vae",
     "run": "runs.loop",
     "train": "runs.training",
 }

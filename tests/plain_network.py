@@ -69,11 +69,11 @@ def nasnet(network, weights, text, images, gates):
     cells = [[token.split("~") for token in cell.split()] for cell in text.split("|")]
     x = norm(conv(images.transpose(0, 3, 1, 2), weights["stem"]["kernel"], network.stem_stride), weights["stem"])
     inputs, reduced_before = [x, x], False
-    for position, (stage, cell) in enumerate((each, at) for each in network.stages for at in range(each.cells)):
+    for position, (stage, cell) in enumerate((each, at) for each in network._stages for at in range(each.cells)):
         reduces = position in (network.cells // 3, 2 * network.cells // 3)
         states = []
         for which, x in enumerate(inputs):
-            layer, index, channels = network.projection(stage, cell, which)
+            layer, index, channels = network._projection(stage, cell, which)
             own = {name: value[index][channels] for name, value in weights[layer].items()}
             states.append(norm((factorized if which == 0 and reduced_before else conv)(relu(x), own["kernel"]), own))
         results = []
@@ -90,7 +90,7 @@ def nasnet(network, weights, text, images, gates):
 def nb201(network, weights, text, images, gates):
     nodes = [[token.split("~") for token in node.strip("|").split("|")] for node in text.split("+")]
     x = norm(conv(images.transpose(0, 3, 1, 2), weights["stem"]["kernel"], network.stem_stride), weights["stem"])
-    for index, stage in enumerate(network.stages):
+    for index, stage in enumerate(network._stages):
         if index:
             first, second, shortcut = (weights[f"stage{index}_{name}"] for name in ("strided", "second", "shortcut"))
             y = norm(conv(relu(norm(conv(relu(x), first["kernel"], 2), first)), second["kernel"]), second)

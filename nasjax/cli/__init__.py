@@ -1,6 +1,6 @@
 """The command line. Results go to standard output, and progress to standard error."""
 
-import importlib
+import errno
 import os
 import shlex
 import sys
@@ -11,22 +11,22 @@ from typing import Any
 import tyro
 
 import nasjax
-from nasjax.cli.arguments import COMMANDS
+from nasjax.cli.commands import BEGAN, COMMANDS
 from nasjax.errors import InputError, unknown
 
 _MISTAKE, _FAULT = 2, 1
 _BAD_PATH = (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
 _MEMORY_SETTINGS = "--size, --channels or --cells, or --set search.batch_size, final.batch_size or search.lanes"
-_RUNNING = ("search", "resume", "train", "compare", "table build")
 
 
 def _overview() -> str:
-    lines = [f"  {name:<14}{(flags.__doc__ or '').splitlines()[0]}" for name, flags in COMMANDS.items()]
+    lines = [f"  {name:<14}{command.purpose}" for name, command in COMMANDS.items()]
     return "\n".join(["usage: nasjax COMMAND [--help]", "", (nasjax.__doc__ or "").splitlines()[0], "", *lines])
 
 
 def _dispatch(words: list[str]) -> None:
-    began, length = time.monotonic(), 2 if words[:1] == ["table"] else 1
+    BEGAN.set(time.monotonic())
+    length = 2 if words[:1] == ["table"] else 1
     name = " ".join(words[:length])
     if name.removeprefix("table").strip() in ("", "-h", "--help", "help", "--version"):
         print(nasjax.__version__ if name == "--version" else _overview())
@@ -34,15 +34,22 @@ def _dispatch(words: list[str]) -> None:
     if name not in COMMANDS:
         raise unknown("command", name, COMMANDS)
     options: Any = tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone
-    arguments: Any = tyro.cli(COMMANDS[name], prog=f"nasjax {name}", args=words[length:], config=options)
-    commands = importlib.import_module("nasjax.cli.running" if name in _RUNNING else "nasjax.cli.using")
-    getattr(commands, name.replace(" ", "_"))(arguments, *[began] * (name in _RUNNING))
+    command = COMMANDS[name]
+    command.run(tyro.cli(command.flags, prog=f"nasjax {name}", args=words[length:], config=options))
 
 
 def _out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(
         sign in str(error).lower() for sign in ("resource_exhausted", "out of memory")
     )
+
+
+def _remedy(error: OSError) -> tuple[str, int]:
+    if isinstance(error, _BAD_PATH) or error.errno in (errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP):
+        return "Mend the path", _MISTAKE
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "Free some space", _FAULT
+    return "Mend that or use a folder on another file system", _FAULT
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -61,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         return
     except OSError as error:
         where = f" ({error.filename})" if error.filename else ""
-        remedy, code = ("Mend the path", _MISTAKE) if isinstance(error, _BAD_PATH) else ("Free some space", _FAULT)
+        remedy, code = _remedy(error)
         message = f"error: {error.strerror or error}{where}. Nothing saved is lost. {remedy}, and repeat the command."
     except (MemoryError, RuntimeError, ValueError) as error:
         if not _out_of_memory(error):

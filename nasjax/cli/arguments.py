@@ -201,17 +201,3 @@ class TableBuild(Limits, OnData, Common):
     """Seeds for each cell."""
     shard: str | None = None
     """Train a part, such as 2/4, and join the parts' tables with cat."""
-
-
-COMMANDS = {
-    "search": Search,
-    "resume": Resume,
-    "compare": Compare,
-    "describe": Describe,
-    "train": Train,
-    "predict": Predict,
-    "export": Export,
-    "report": Report,
-    "table import": TableImport,
-    "table build": TableBuild,
-}

@@ -12,14 +12,18 @@ from typing import Any
 import jax
 
 from nasjax.cli import arguments
-from nasjax.cli.settings import layers
+from nasjax.cli.commands import BEGAN
+from nasjax.cli.flags import overrides
+from nasjax.cli.summary import summary_lines
 from nasjax.errors import InputError
-from nasjax.runs import comparison, folder, pipeline, table_building
 from nasjax.runs.compilation import use_persistent_cache
-from nasjax.runs.config import Config, updated
-from nasjax.runs.presets import resolve
-from nasjax.runs.result import read_summary
-from nasjax.runs.writing import Row
+from nasjax.settings.config import Config
+from nasjax.settings.overrides import updated
+from nasjax.settings.presets import resolve
+from nasjax.storage import folder
+from nasjax.storage.configuration import holds_run, read_settings
+from nasjax.storage.result import read_summary
+from nasjax.workflows import comparison, searching, table_building, training
 
 _COMPARED, _SEEDS = ["bonas-plus", "local", "evolution", "random"], 20
 
@@ -48,7 +52,7 @@ def _resumable(out: Path) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt as error:
-        if (out / "config.toml").exists():
+        if holds_run(out):
             error.add_note(f"nasjax resume {shlex.quote(str(out))}")
         raise
 
@@ -59,88 +63,43 @@ def _new_folder(command: str) -> Path:
     return Path("runs") / f"{command}-{time.strftime('%Y%m%d-%H%M%S')}"
 
 
-def _execute(config: Config, out: Path, began: float) -> None:
+def _execute(config: Config, out: Path) -> None:
     with _resumable(out):
         if config.command == "table build":
             lines = [f"{len(table_building.build(config, out, True))} cells in {out / 'table.csv'}"]
+        elif config.command == "train":
+            lines = [*summary_lines(config, training.train(config, out, True)), f"Folder: {out}"]
         else:
-            summary = (
-                pipeline.train(config, out, True)
-                if config.command == "train"
-                else pipeline.search(config, out, True, began)
-            )
-            lines = [*_summary_lines(config, summary), f"Folder: {out}"]
+            lines = [*summary_lines(config, searching.search(config, out, True, BEGAN.get())), f"Folder: {out}"]
     if folder.is_writer():
         print("\n".join(lines))
 
 
-def _summary_lines(config: Config, summary: Row) -> list[str]:
-    ending = {"exhausted": "The space is exhausted", "time limit": "The time limit was reached"}.get(
-        summary.get("stopped", "")
-    )
-    lines, best = [f"{ending} after {summary['trials']} trials."] if ending else [], summary["best"]
-    if best is None:
-        return [
-            *lines,
-            f"All {summary['trials']} trials failed." + " Try a lower search.rate." * (config.table is None),
-        ]
-    measure = "perplexity" if summary["minimize"] else "accuracy"
-
-    def shown(value: float) -> str:
-        return f"{value:.1f}" if summary["minimize"] else f"{value:.2%}"
-
-    lines.append(f"Best cell: {best['arch']}")
-    if config.table is not None:
-        lines.append(f"{config.metric}: {best['score']:.10g}")
-    elif config.command == "search":
-        kind = "confirmed by training alone" if best["kind"] == "confirmed" else "an estimate"
-        lines.append(f"Validation {measure} in the search: {shown(best['score'])} ({kind})")
-    sized, units = best | summary, {"params": "parameters", "macs": "multiply-adds"}
-    if sizes := [f"{sized[name]:,} {unit}" for name, unit in units.items() if name in sized]:
-        lines.append(f"Size: {', '.join(sizes)}")
-    for split in ("validation", "test"):
-        if (value := summary.get(f"{split}_{measure}")) is not None:
-            lines.append(
-                f"{split.title()} {measure}: {shown(value)}"
-                if value == value
-                else "The training diverged. Repeat it with `nasjax train` and a lower --set final.rate."
-            )
-    if "front" in summary:
-        kind = " (estimates, ranked by their losses)" if config.table is None else ""
-        lines += [f"Front of score against {config.pareto}{kind}:"]
-        lines += [f"  {row['cost']:<12.8g}{row['score']:<12.6g}{row['arch']}" for row in summary["front"]]
-    return list(dict.fromkeys(lines))
-
-
-def search(given: arguments.Search, began: float) -> None:
+def search(given: arguments.Search) -> None:
     start_jax()
-    _execute(resolve(*layers(given, "search")), given.out or _new_folder("search"), began)
+    _execute(resolve(*overrides(given, "search")), given.out or _new_folder("search"))
 
 
-def table_build(given: arguments.TableBuild, began: float) -> None:
+def table_build(given: arguments.TableBuild) -> None:
     start_jax()
-    _execute(resolve(*layers(given, "table build")), given.out or _new_folder("table"), began)
+    _execute(resolve(*overrides(given, "table build")), given.out or _new_folder("table"))
 
 
 def _stored(directory: Path) -> dict[str, Any]:
-    if not (directory / "config.toml").is_file():
-        raise InputError(f"{directory} is not a run's folder: it has no config.toml.")
-    settings = folder.read_toml(directory / "config.toml")
+    settings = read_settings(directory)
     if settings.get("command") not in ("search", "train", "table build"):
         raise InputError(f"{directory} was not written by search, train or table build. Repeat the call that made it.")
     return settings
 
 
-def resume(given: arguments.Resume, began: float) -> None:
+def resume(given: arguments.Resume) -> None:
     start_jax()
     config = updated(Config(), _stored(given.folder))
     changes = {"budget": given.budget, "data" if config.table is None else "table": given.data}
-    _execute(
-        updated(config, {name: value for name, value in changes.items() if value is not None}), given.folder, began
-    )
+    _execute(updated(config, {name: value for name, value in changes.items() if value is not None}), given.folder)
 
 
-def train(given: arguments.Train, began: float) -> None:
+def train(given: arguments.Train) -> None:
     start_jax()
     earlier: dict[str, Any] = {}
     if given.folder is not None:
@@ -149,19 +108,23 @@ def train(given: arguments.Train, began: float) -> None:
             raise InputError(f"{given.folder} has no successful trial yet. Carry on with: nasjax resume {given.folder}")
         if "table" in stored and given.data is None:
             raise InputError(f"{given.folder} searched a table. Say what to train on with --data.")
-        kept = ["data", "space"] + ([] if given.preset else ["preset", "seed", "precision", "input", "final"])
-        kept += [] if given.arch else ["cell"]
-        earlier = {name: stored[name] for name in kept if name in stored and "table" not in stored}
+        kept = ["data", "space"]
+        if given.preset is None:
+            kept += ["preset", "seed", "separate_seeds", "precision", "input", "final"]
+        if given.arch is None:
+            kept.append("cell")
+        if "table" not in stored:
+            earlier = {name: stored[name] for name in kept if name in stored}
         earlier["arch"] = best["arch"]
     out = given.out or (_new_folder("train") if given.folder is None else given.folder / "trained")
-    _execute(resolve(earlier, *layers(given, "train")), out, began)
+    _execute(resolve(earlier, *overrides(given, "train")), out)
 
 
-def compare(given: arguments.Compare, began: float) -> None:
+def compare(given: arguments.Compare) -> None:
     from nasjax.report.plots import plot_regret
 
     use_persistent_cache()
-    filed, *flagged = layers(given, "compare")
+    filed, *flagged = overrides(given, "compare")
     listed, seeds = filed.pop("searchers", _COMPARED), filed.pop("seeds", _SEEDS)
     if not isinstance(listed, list) or not isinstance(seeds, int):
         raise InputError(f"In {given.config}, searchers must be a list of names, and seeds a whole number.")

@@ -5,7 +5,6 @@ import re
 import sys
 import tarfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,37 +14,19 @@ from nasjax.data.nats_archive import read_nats
 from nasjax.data.nb101_records import read_nb101
 from nasjax.errors import InputError
 from nasjax.export import to_onnx
-from nasjax.runs.assembly import make_network
+from nasjax.models.model import Model, load_model
 from nasjax.runs.compilation import use_persistent_cache
-from nasjax.runs.config import Training
-from nasjax.runs.model import Model, load_model
-from nasjax.runs.writing import as_csv, write_csv
-from nasjax.spaces import NASNet
-from nasjax.spaces.recognition import notation_of, recognise
-
-#: Width, depth and outputs.
-_PUBLISHED = {"nasnet": (36, 20, 10), "nb201": (16, 5, 10), "recurrent": (850, 1, 10_000)}
+from nasjax.storage.writing import as_csv, write_csv
+from nasjax.workflows import describing
 
 
 def describe(given: arguments.Describe) -> None:
-    name = notation_of(given.arch)
-    if name not in _PUBLISHED:
-        raise InputError(
-            f"{given.arch[:80]!r} is not a nasnet, nb201 or recurrent cell, such as eight operation~input pairs."
-        )
     if not re.fullmatch(r"\d{1,6}x\d{1,6}x\d{1,6}", given.input.lower()):
         raise InputError(f"--input reads HEIGHTxWIDTHxCHANNELS, such as 32x32x3, not {given.input!r}.")
-    space, chosen = recognise([given.arch]), (given.channels, given.cells, given.classes)
-    width, depth, classes = (
-        usual if value is None else value for usual, value in zip(_PUBLISHED[name], chosen, strict=True)
-    )
-    arch, shape = space.parse(given.arch), tuple(map(int, given.input.lower().split("x")))
-    sizes = Training(channels=width, cells=depth, hidden=width)
-    costs = make_network(space, sizes, classes=classes, shape=shape, stem_stride=given.stem_stride).costs(arch)
-    facts: dict[str, Any] = {"space": name, "arch": space.format(arch)}
-    facts |= {"genotype": space.genotype(arch)} if isinstance(space, NASNet) else {}
-    facts |= {"hidden": width} if name == "recurrent" else {"channels": width, "cells": depth, "input": given.input}
-    facts |= {"classes": classes, "params": int(costs.params), "macs": int(costs.macs)}
+    sizes = {"channels": given.channels, "hidden": given.channels, "cells": given.cells, "classes": given.classes}
+    sizes = {name: value for name, value in sizes.items() if value is not None}
+    shape = tuple(map(int, given.input.lower().split("x")))
+    facts = describing.describe(given.arch, input_shape=shape, stem_stride=given.stem_stride, **sizes)
     lines = (f"{key:<10}{value:{',' if isinstance(value, int) else ''}}" for key, value in facts.items())
     print(json.dumps(facts) if given.json else "\n".join(lines))
 

@@ -16,7 +16,8 @@ from nasjax.e2nas.complement import complementation
 from nasjax.e2nas.novelty import Archive, gamma_schedule, novelty
 from nasjax.e2nas.vae import GraphVAE
 from nasjax.errors import InputError, require_not_negative, require_positive
-from nasjax.networks.lowering import Context, Lowering
+from nasjax.identity import identify
+from nasjax.kernels.lowering import Context, Lowering
 from nasjax.networks.network import Parameters
 from nasjax.spaces.space import Space
 from nasjax.training.classification import ImageBatch
@@ -157,7 +158,7 @@ def latent_search(
 
         def through_gates(code: Array) -> Array:
             """Straight through: a gate is 1, with the gradient of the probability of its slot's choices."""
-            return jnp.vdot(to_gates, (probabilities(code) * target).sum(axis=1)[network.slot_positions].prod(axis=-1))
+            return jnp.vdot(to_gates, (probabilities(code) * target).sum(axis=1)[network._slot_positions].prod(axis=-1))
 
         def unusual(code: Array) -> tuple[Array, Array]:
             return novelty(
@@ -178,14 +179,14 @@ def latent_search(
         measured = lanes.validate(jax.vmap(network.extract, (None, 0))(state.supernet.weights, archs), archs, data)
         return jax.tree.map(lambda leaf: leaf[0], measured)
 
-    settings: dict[str, Any] = {"name": "e2nas", "task": repr(task), "recipe": recipe.settings}
+    settings: dict[str, Any] = {"name": "e2nas", "task": identify(task), "recipe": recipe.settings}
     settings |= {
         "gamma": gamma,
         "b": b,
         "epsilon": epsilon,
         "rate": rate,
         "temperature": temperature,
-        "within": repr(within),
+        "within": identify(within),
     }
     settings["vae"] = float(
         sum(np.abs(leaf).sum(dtype=np.float64) for leaf in jax.device_get(jax.tree.leaves(vae_weights)))

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 
+from nasjax.searchers.searcher import Batch
 from nasjax.spaces.space import Space
 
 
@@ -55,3 +57,15 @@ class Evaluator(NamedTuple):
     estimates: bool = False
     whole_batches: bool = False
     on_host: bool = False
+
+
+def with_cost(evaluator: Evaluator, cost: Callable[[Array], Array] | None) -> Evaluator:
+    """The evaluator, with a JAX function of the architecture as each trial's cost."""
+    if cost is None:
+        return evaluator
+
+    def finish(state: Any, batch: Batch) -> tuple[Scores, Any]:
+        scores, state = evaluator.finish(state, batch)
+        return scores._replace(columns=scores.columns | {"cost": jax.vmap(cost)(batch.archs)}), state
+
+    return evaluator._replace(finish=finish)

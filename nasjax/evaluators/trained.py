@@ -11,9 +11,11 @@ from jax import Array, lax
 
 from nasjax.errors import require_not_negative, require_positive
 from nasjax.evaluators.evaluator import Evaluator, Scores
-from nasjax.networks.lowering import Lowering
+from nasjax.identity import given, identify
+from nasjax.kernels.lowering import Lowering
 from nasjax.networks.network import Parameters
 from nasjax.searchers.searcher import Batch
+from nasjax.spaces.space import fixed_archs
 from nasjax.training.recipe import Recipe
 from nasjax.training.task import Task
 from nasjax.training.trainer import Companions, Trainer, Training
@@ -71,7 +73,7 @@ def round_offset(changes: Array) -> Array:
 
 def _evaluator(trainer: Trainer, deployed: Any, settings: dict[str, Any], **parts: Any) -> Evaluator:
     task, recipe = trainer.task, trainer.recipe
-    settings |= {"task": repr(task), "recipe": recipe.settings, "precision": trainer.lowering.precision}
+    settings |= {"task": identify(task), "recipe": recipe.settings, "precision": trainer.lowering.precision}
     return Evaluator(
         settings=settings,
         describe=lambda arch, data: (deployed or task.network).costs(np.asarray(arch))._asdict(),
@@ -197,8 +199,11 @@ def shared(
     def steps(size: int) -> int:
         return pieces + -(-(size + references) // scored)
 
-    settings = {"name": "shared", "lanes": lanes, "references": references, "fine_tuning": fine_tuning}
+    settings: dict[str, Any] = {"name": "shared", "lanes": lanes, "references": references, "fine_tuning": fine_tuning}
     settings["companions"] = companions is not None
+    if companions is not None:
+        previous, chosen = np.split(fixed_archs(network.space), 2)
+        settings["accompanied_by"] = given(*jax.jit(companions)(jax.random.key(0), previous, chosen))
     parts: dict[str, Callable[..., Any]] = {
         "init": init,
         "start": start,

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from nasjax.errors import InputError
-from nasjax.runs.model import Model
-from nasjax.runs.writing import write_atomically
+from nasjax.models.model import Model
+from nasjax.storage.writing import write_atomically
 
 __all__ = ["to_onnx"]
 
@@ -16,6 +16,10 @@ def to_onnx(model: Model, path: str | os.PathLike[str]) -> None:
 
     Its input `images` is uint8 (batch, height, width, channels), and its output `logits` is (batch, classes).
     The metadata `classes` is a JSON list of the names.
+
+    Args:
+        model: From `nasjax.train` or `nasjax.load_model`.
+        path: The file to write.
     """
     model.require_images()
     if importlib.util.find_spec("onnx") is None:

@@ -9,16 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from nasjax.errors import InputError, require_positive, unknown
-from nasjax.networks import auxiliary, layers
-from nasjax.networks.batch_norm import UNMEASURED, Moments, batch_norm
-from nasjax.networks.lowering import Context, Lowering, by_platform
+from nasjax.identity import Record, identify, record
+from nasjax.kernels import operations
+from nasjax.kernels.batch_norm import UNMEASURED, Moments, batch_norm
+from nasjax.kernels.lowering import Context, Lowering, by_platform
+from nasjax.kernels.window import Window
+from nasjax.networks import auxiliary, cell_layers
+from nasjax.networks.layers import Layer, LayerList
 from nasjax.networks.network import Costs, Parameters, uniform
 from nasjax.networks.operations import OPERATIONS, Kind, Operation
 from nasjax.networks.slot import Slot
-from nasjax.networks.stage import Choices, Stage
-from nasjax.networks.tape import Family
+from nasjax.networks.stage import SlotContents, Stage
+from nasjax.networks.tape import InstructionSet
 from nasjax.spaces.space import Space
 
 Statistics = dict[str, Array]
@@ -71,16 +76,16 @@ class Pass:
 
     def convolve(self, name: str, x: Array, stride: int = 1) -> Array:
         """A 3x3 convolution and its batch norm."""
-        return self.normalise(name, layers.dense(x, self.weights[name]["kernel"], stride, self.context))
+        return self.normalise(name, operations.dense(x, self.weights[name]["kernel"], stride, self.context))
 
-    def slot_weights(self, stage: Stage) -> layers.Weights:
+    def slot_weights(self, stage: Stage) -> operations.Weights:
         gates = {} if self.gates is None else {"gate": self.gates[stage.first : stage.first + stage.cells]}
         return self.weights.get(stage.name, {}) | gates
 
-    def slot_family(self, stage: Stage, stride: int, normalise_pools: bool, reads: int = -1) -> Family:
+    def slot_instructions(self, stage: Stage, stride: int, normalise_pools: bool, reads: int = -1) -> InstructionSet:
         slot = Slot(stage.operations, stride, normalise_pools, self.context)
         branches = [slot.branch(index) for index in range(len(stage.operations))]
-        return Family(branches, slot.branch_free, (stage.units, 2, stage.channels), reads=reads)
+        return InstructionSet(branches, slot.branch_free, (stage.units, 2, stage.channels), reads=reads)
 
 
 def halved(size: tuple[int, int], stride: int = 2) -> tuple[int, int]:
@@ -114,67 +119,113 @@ class ImageNetwork(abc.ABC):
         object.__setattr__(self, "input_shape", tuple(self.input_shape))
         if len(self.input_shape) != 3 or min(self.input_shape) < 1:
             raise InputError(f"input_shape must be (height, width, channels), not {self.input_shape}.")
-        for name in self.operation_names:
+        for name in self._operation_names:
             if name not in OPERATIONS:
                 raise unknown("trainable operation", name, OPERATIONS)
 
     @property
     @abc.abstractmethod
-    def operation_names(self) -> tuple[str, ...]: ...
+    def _operation_names(self) -> tuple[str, ...]: ...
 
     @property
     @abc.abstractmethod
-    def stages(self) -> list[Stage]: ...
+    def _stages(self) -> list[Stage]: ...
 
     @property
     @abc.abstractmethod
-    def fixed(self) -> dict[str, Fixed]:
+    def _fixed(self) -> dict[str, Fixed]:
         """The layers outside the slots, from the stem on, without the heads."""
 
     @property
     @abc.abstractmethod
-    def features(self) -> int:
+    def _features(self) -> int:
         """The channels that reach a head."""
 
     @property
     @abc.abstractmethod
-    def slot_positions(self) -> np.ndarray:
+    def _slot_positions(self) -> np.ndarray:
         """(cells, slots, positions): the positions of an architecture that decide each slot."""
 
     @abc.abstractmethod
-    def choices(self, arch: Any, stage: Stage) -> Choices:
+    def _contents(self, arch: Any, stage: Stage) -> SlotContents:
         """NumPy arrays for a NumPy architecture, and JAX arrays for a JAX one."""
 
     @abc.abstractmethod
     def _body(self, run: Pass, x: Array) -> tuple[Array, Array]:
         """From the stem's output to the inputs of the head and of the auxiliary head."""
 
+    @abc.abstractmethod
+    def _list_body(self, layers: LayerList, arch: np.ndarray, x: int) -> int:
+        """Add the layers from the stem's output to the head's input."""
+
+    def _list_slot(
+        self,
+        layers: LayerList,
+        stage: Stage,
+        at: tuple[int, int],
+        arch: np.ndarray,
+        states: list[int],
+        normalise_pools: bool,
+    ) -> int:
+        """Add the operation at a stage's (cell, slot), which reads one of the cell's `states`."""
+        choice, source, _, strided = (field[at] for field in self._contents(arch, stage))
+        stored = cell_layers.Stored(stage.name, stage.channels, at, affine=not self.shared)
+        stride = 2 if strided else 1
+        return cell_layers.slot(layers, states[source], stage.operations[choice], stride, stored, normalise_pools)
+
+    def layers(self, arch: ArrayLike) -> tuple[Layer, ...]:
+        """The stand-alone network as a static list, with only the layers that reach the logits.
+
+        Args:
+            arch: (length,) a concrete architecture.
+
+        Returns:
+            The layers in order, from the normalised image to the logits.
+        """
+        layers = LayerList(self.input_shape)
+        stem = cell_layers.Stored("stem", self._fixed["stem"].channels)
+        x = cell_layers.convolve(layers, 0, stem, Window(3, 3, self.stem_stride))
+        return layers.classify(self._list_body(layers, np.asarray(arch), x), self.classes)
+
     @property
-    def operations(self) -> tuple[Operation, ...]:
-        return tuple(OPERATIONS[name] for name in self.operation_names)
+    def _operations(self) -> tuple[Operation, ...]:
+        return tuple(OPERATIONS[name] for name in self._operation_names)
 
     @property
     def gate_shape(self) -> tuple[int, int]:
         """(cells, slots) of the whole network."""
-        return sum(stage.cells for stage in self.stages), self.stages[0].slots
+        return sum(stage.cells for stage in self._stages), self._stages[0].slots
 
     @property
     def _stem_size(self) -> tuple[int, int]:
         return halved(self.input_shape[:2], self.stem_stride)
+
+    def _stated_as(self, kind: str) -> Record:
+        return record(
+            kind,
+            space=identify(self.space),
+            channels=self.channels,
+            cells=self.cells,
+            classes=self.classes,
+            input_shape=self.input_shape,
+            stem_stride=self.stem_stride,
+            shared=self.shared,
+            auxiliary=self.auxiliary,
+        )
 
     def sharing(self) -> Self:
         return dataclasses.replace(self, shared=True)
 
     def _init_fixed(self, key: Array, slot_shapes: dict[str, Any]) -> Parameters:
         """Fresh weights for the fixed layers, and raw draws for the slots."""
-        kernels = {name: (*layer.stack, *layer.kernel) for name, layer in self.fixed.items() if layer.kernel}
-        heads = {"head": {"kernel": (self.classes, self.features)}}
-        heads |= auxiliary.shapes(self.features, self.classes) if self.auxiliary else {}
+        kernels = {name: (*layer.stack, *layer.kernel) for name, layer in self._fixed.items() if layer.kernel}
+        heads = {"head": {"kernel": (self.classes, self._features)}}
+        heads |= auxiliary.shapes(self._features, self.classes) if self.auxiliary else {}
         weights = uniform(key, {name: {"kernel": shape} for name, shape in kernels.items()} | heads | slot_shapes)
         for name in heads:
             weights[name]["kernel"] /= math.sqrt(weights[name]["kernel"].shape[1])
             weights[name]["offset"] = jnp.zeros(len(weights[name]["kernel"]))
-        for name, layer in self.fixed.items():
+        for name, layer in self._fixed.items():
             own = weights.setdefault(name, {})
             if layer.kernel:
                 own["kernel"] /= math.sqrt(math.prod(layer.kernel[1:]))
@@ -185,53 +236,53 @@ class ImageNetwork(abc.ABC):
 
     def init(self, key: Array, arch: Array) -> Parameters:
         """Fresh weights for one architecture."""
-        weights = self._init_fixed(key, {stage.name: stage.own_shapes() for stage in self.stages})
+        weights = self._init_fixed(key, {stage.name: stage.own_shapes() for stage in self._stages})
         return weights | {
-            stage.name: stage.init_own(weights[stage.name], self.choices(arch, stage), not self.shared)
-            for stage in self.stages
+            stage.name: stage.init_own(weights[stage.name], self._contents(arch, stage), not self.shared)
+            for stage in self._stages
         }
 
     def init_supernet(self, key: Array) -> Parameters:
         """Fresh weights for every cell position, edge and operation."""
         if not self.shared:
             raise InputError("A supernet's cells have no scale or offset: call init_supernet on network.sharing().")
-        weights = self._init_fixed(key, {stage.name: stage.shared_shapes() for stage in self.stages})
-        return weights | {stage.name: stage.init_shared(weights[stage.name]) for stage in self.stages}
+        weights = self._init_fixed(key, {stage.name: stage.shared_shapes() for stage in self._stages})
+        return weights | {stage.name: stage.init_shared(weights[stage.name]) for stage in self._stages}
 
     def extract(self, supernet: Parameters, arch: Array) -> Parameters:
         """The weights on one architecture's path through a supernet."""
         return supernet | {
-            stage.name: stage.extract(supernet[stage.name], self.choices(arch, stage)) for stage in self.stages
+            stage.name: stage.extract(supernet[stage.name], self._contents(arch, stage)) for stage in self._stages
         }
 
     def used(self, arch: Array) -> Parameters:
         """The masks of the layers that an architecture may leave partly unread."""
-        return {stage.name: stage.used(self.choices(jnp.asarray(arch), stage)) for stage in self.stages}
+        return {stage.name: stage.used(self._contents(jnp.asarray(arch), stage)) for stage in self._stages}
 
     def costs(self, arch: Any) -> Costs:
         """Parameters and multiply-adds of the stand-alone network."""
-        params, macs = (self.features + 1) * self.classes, self.features * self.classes
-        for layer in self.fixed.values():
+        params, macs = (self._features + 1) * self.classes, self._features * self.classes
+        for layer in self._fixed.values():
             channels = layer.channels if layer.counted is None else layer.counted
             weights = channels * math.prod(layer.kernel[1:]) if layer.kernel else 0
             params += weights + (2 * channels if layer.norm else 0)
             macs += weights * math.prod(layer.size)
-        slots = [stage.costs(self.choices(arch, stage)) for stage in self.stages]
+        slots = [stage.costs(self._contents(arch, stage)) for stage in self._stages]
         columns = zip((params, macs), *slots, strict=True)
         if isinstance(arch, Array):
             return Costs(*(sum(parts, float(base)) for base, *parts in columns))
         return Costs(*(sum(map(int, parts)) for parts in columns))
 
-    def identities(self, arch: Array) -> Array:
+    def _identities(self, arch: Array) -> Array:
         """(cells, slots) booleans: the slots that pass their input on unchanged."""
-        identity = jnp.asarray([operation.kind == Kind.IDENTITY for operation in self.operations])
-        choices = [self.choices(arch, stage) for stage in self.stages]
-        return jnp.concatenate([identity[each.operation] & ~each.strided for each in choices])
+        identity = jnp.asarray([operation.kind == Kind.IDENTITY for operation in self._operations])
+        contents = [self._contents(arch, stage) for stage in self._stages]
+        return jnp.concatenate([identity[each.operation] & ~each.strided for each in contents])
 
     def unmeasured(self) -> Statistics:
         """Statistics that ask every batch norm to use the batch's own."""
-        shapes = {name: (*layer.stack, 2, layer.channels) for name, layer in self.fixed.items() if layer.norm}
-        shapes |= {stage.name: (stage.cells, stage.slots, stage.units, 2, stage.channels) for stage in self.stages}
+        shapes = {name: (*layer.stack, 2, layer.channels) for name, layer in self._fixed.items() if layer.norm}
+        shapes |= {stage.name: (stage.cells, stage.slots, stage.units, 2, stage.channels) for stage in self._stages}
         return {name: jnp.full(shape, UNMEASURED, jnp.float32) for name, shape in shapes.items()}
 
     def apply(
@@ -260,7 +311,7 @@ class ImageNetwork(abc.ABC):
             run = Pass(weights, arch, rest[0], rest[1], Context(lowering, data_axis))
             x = jnp.transpose(images, (3, 1, 2, 0)).astype(lowering.precision)
             last, middle = self._body(run, run.convolve("stem", x, self.stem_stride))
-            logits = layers.linear(last.astype(jnp.float32).mean(axis=(1, 2)), weights["head"]).T
+            logits = operations.linear(last.astype(jnp.float32).mean(axis=(1, 2)), weights["head"]).T
             trains_both = self.auxiliary and statistics is None
             return Output(logits, run.statistics, auxiliary.apply(weights, middle, data_axis) if trains_both else None)
 

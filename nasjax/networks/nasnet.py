@@ -14,10 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nasjax.networks import layers, tape
-from nasjax.networks.batch_norm import Moments, batch_norm
+from nasjax.identity import Record
+from nasjax.kernels import operations
+from nasjax.kernels.batch_norm import Moments, batch_norm
+from nasjax.kernels.window import Window
+from nasjax.networks import cell_layers, tape
 from nasjax.networks.image_network import Fixed, ImageNetwork, Pass, array_module, halved
-from nasjax.networks.stage import Choices, Stage
+from nasjax.networks.layers import LayerList
+from nasjax.networks.stage import SlotContents, Stage
 from nasjax.spaces.nasnet import BLOCKS, SLOTS, NASNet
 
 _STEM_MULTIPLIER = 3
@@ -33,16 +37,19 @@ class NASNetNetwork(ImageNetwork):
 
     space: NASNet
 
+    def _identity(self) -> Record:
+        return self._stated_as("NASNetNetwork")
+
     @property
-    def operation_names(self) -> tuple[str, ...]:
+    def _operation_names(self) -> tuple[str, ...]:
         return self.space.operations
 
     @property
-    def features(self) -> int:
-        return BLOCKS * self.stages[-1].channels
+    def _features(self) -> int:
+        return BLOCKS * self._stages[-1].channels
 
     @functools.cached_property
-    def stages(self) -> list[Stage]:
+    def _stages(self) -> list[Stage]:
         reductions = {self.cells // 3, 2 * self.cells // 3}
         stages, channels, size = [], self.channels, self._stem_size
         for index, (first, end) in enumerate(itertools.pairwise(sorted({0, *reductions, self.cells}))):
@@ -51,7 +58,7 @@ class NASNetNetwork(ImageNetwork):
             stages.append(
                 Stage(
                     name=f"stage{index}",
-                    operations=self.operations,
+                    operations=self._operations,
                     first=first,
                     cells=end - first,
                     slots=SLOTS,
@@ -64,12 +71,12 @@ class NASNetNetwork(ImageNetwork):
         return stages
 
     @functools.cached_property
-    def fixed(self) -> dict[str, Fixed]:
+    def _fixed(self) -> dict[str, Fixed]:
         stem, size = _STEM_MULTIPLIER * self.channels, self._stem_size
         fixed = {"stem": Fixed(stem, (stem, self.input_shape[2], 3, 3), size)}
         norm = "plain" if self.shared else "affine"
         older = newer = stem
-        for stage in self.stages:
+        for stage in self._stages:
             width, cells = stage.channels, stage.cells
             fixed[f"{stage.name}_input0"] = Fixed(width, (width, older), size, norm)
             fixed[f"{stage.name}_input1"] = Fixed(width, (width, newer), size, norm)
@@ -83,40 +90,59 @@ class NASNetNetwork(ImageNetwork):
         return fixed
 
     @property
-    def slot_positions(self) -> np.ndarray:
-        choices = [self.choices(np.arange(len(self.space.sizes)), stage) for stage in self.stages]
-        return np.concatenate([np.stack([each.operation, each.source], axis=-1) for each in choices])
+    def _slot_positions(self) -> np.ndarray:
+        contents = [self._contents(np.arange(len(self.space.sizes)), stage) for stage in self._stages]
+        return np.concatenate([np.stack([each.operation, each.source], axis=-1) for each in contents])
 
-    def choices(self, arch: Any, stage: Stage) -> Choices:
+    def _contents(self, arch: Any, stage: Stage) -> SlotContents:
         xp = array_module(arch)
         pairs = xp.reshape(arch, (-1, SLOTS, 2))
         reducing = (np.arange(stage.cells) == 0) & stage.reduces
         cells = pairs[np.where(reducing, len(pairs) - 1, 0)]
         source = cells[..., 1]
-        return Choices(cells[..., 0], source, source + _FIRST_EDGE[None], (source < 2) & reducing[:, None])
+        return SlotContents(cells[..., 0], source, source + _FIRST_EDGE[None], (source < 2) & reducing[:, None])
 
     def _body(self, run: Pass, x: Array) -> tuple[Array, Array]:
         older = newer = x
-        for stage in self.stages:
+        for stage in self._stages:
             entries = self._stage(run, stage, older, newer)
             older = _output(entries, stage.cells - 2) if stage.cells > 1 else newer
             newer = _output(entries, stage.cells - 1)
         return newer, _output(entries, 0)
 
-    def _project(self, run: Pass, name: str, x: Array) -> Array:
-        product = layers.factorized_reduce if self.factorized(name) else layers.pointwise
-        return run.normalise(name, product(layers.relu(x), run.weights[name]["kernel"]))
+    def _list_body(self, layers: LayerList, arch: np.ndarray, x: int) -> int:
+        older = newer = x
+        for stage in self._stages:
+            for cell in range(stage.cells):
+                states = [self._list_projection(layers, stage, cell, *each) for each in enumerate((older, newer))]
+                for first in range(0, SLOTS, 2):
+                    places = (cell, first), (cell, first + 1)
+                    terms = [self._list_slot(layers, stage, at, arch, states, self.shared) for at in places]
+                    states.append(layers.sum(*terms))
+                older, newer = newer, layers.concatenate(*states[2:])
+        return newer
 
-    def factorized(self, name: str) -> bool:
+    def _list_projection(self, layers: LayerList, stage: Stage, cell: int, which: int, x: int) -> int:
+        name, stack, channels = self._projection(stage, cell, which)
+        stored = cell_layers.Stored(name, stage.channels, stack, channels.start or 0, affine=not self.shared)
+        if self._factorized(name):
+            return cell_layers.factorized_reduce(layers, layers.relu(x), stored)
+        return cell_layers.convolve(layers, layers.relu(x), stored, Window())
+
+    def _project(self, run: Pass, name: str, x: Array) -> Array:
+        product = operations.factorized_reduce if self._factorized(name) else operations.pointwise
+        return run.normalise(name, product(operations.relu(x), run.weights[name]["kernel"]))
+
+    def _factorized(self, name: str) -> bool:
         """Whether this projection's input comes from before a reduction."""
-        for before, stage in zip([None, *self.stages], self.stages, strict=False):
+        for before, stage in zip([None, *self._stages], self._stages, strict=False):
             if name == f"{stage.name}_second":
                 return stage.reduces
             if name == f"{stage.name}_input0":
                 return before is not None and before.reduces and before.cells == 1
         return False
 
-    def projection(self, stage: Stage, cell: int, which: int) -> tuple[str, tuple[int, ...], slice]:
+    def _projection(self, stage: Stage, cell: int, which: int) -> tuple[str, tuple[int, ...], slice]:
         """Where the layer before input `which` of a stage's cell is kept: its name, stack index and channels."""
         if cell == 0 or (cell, which) == (1, 0):
             return f"{stage.name}_{'second' if cell else f'input{which}'}", (), slice(None)
@@ -130,44 +156,48 @@ class NASNetNetwork(ImageNetwork):
         if stage.cells > 1:
             entries = entries.at[2].set(self._project(run, f"{name}_second", newer))
 
-        choices, base = self.choices(run.arch, stage), _ENTRIES * np.arange(stage.cells)[:, None]
+        contents, base = self._contents(run.arch, stage), _ENTRIES * np.arange(stage.cells)[:, None]
         source = jnp.select(
-            [choices.source == 0, choices.source == 1], [np.maximum(base - 4, 0), base + 1], base + 1 + choices.source
+            [contents.source == 0, contents.source == 1],
+            [np.maximum(base - 4, 0), base + 1],
+            base + 1 + contents.source,
         )
         slots = tape.Instructions(
-            choices.operation, source, jnp.asarray(base + 3 + _BLOCK), ~choices.strided, run.given_for(name)
+            contents.operation, source, jnp.asarray(base + 3 + _BLOCK), ~contents.strided, run.given_for(name)
         )
         weights = run.slot_weights(stage)
         strided = None
         if stage.reduces:
-            own, program = jax.tree.map(lambda cells: cells[:1], (weights, slots._replace(active=choices.strided)))
-            family = run.slot_family(stage, 2, self.shared, reads=0)
-            entries, (strided,) = tape.run([family], lowering, (inputs, entries), [own], [program])
+            own, program = jax.tree.map(lambda cells: cells[:1], (weights, slots._replace(active=contents.strided)))
+            kind = run.slot_instructions(stage, 2, self.shared, reads=0)
+            entries, (strided,) = tape.run([kind], lowering, (inputs, entries), [own], [program])
         else:
             entries = entries.at[:2].set(inputs)
 
-        parts = [(name, run.slot_family(stage, 1, self.shared), weights, slots)]
+        parts = [(name, run.slot_instructions(stage, 1, self.shared), weights, slots)]
         if stage.cells > 1:
             parts.append(_links(run, stage))
-        names, families, all_weights, programs = zip(*parts, strict=True)
-        entries, statistics = tape.run(families, lowering, (entries,), all_weights, programs)
+        names, sets, all_weights, programs = zip(*parts, strict=True)
+        entries, statistics = tape.run(sets, lowering, (entries,), all_weights, programs)
         run.statistics.update(zip(names, statistics, strict=True))
         if strided is not None:
             run.statistics[name] = run.statistics[name].at[:1].add(strided)
         return entries
 
 
-def _links(run: Pass, stage: Stage) -> tuple[str, tape.Family, layers.Weights, tape.Instructions]:
-    def link(x: Array, weights: layers.Weights, moments: Moments) -> tuple[Array, Array]:
-        return batch_norm(layers.pointwise(layers.relu(x), weights["kernel"]), weights, moments, run.context.data_axis)
+def _links(run: Pass, stage: Stage) -> tuple[str, tape.InstructionSet, operations.Weights, tape.Instructions]:
+    def link(x: Array, weights: operations.Weights, moments: Moments) -> tuple[Array, Array]:
+        return batch_norm(
+            operations.pointwise(operations.relu(x), weights["kernel"]), weights, moments, run.context.data_axis
+        )
 
     name, cell = f"{stage.name}_links", jnp.arange(stage.cells)[:, None]
-    family = tape.Family([link], lambda _, *operands: link(*operands), (2, 2 * stage.channels), width=BLOCKS)
+    kind = tape.InstructionSet([link], lambda _, *operands: link(*operands), (2, 2 * stage.channels), width=BLOCKS)
     following = jnp.minimum(cell + 1, stage.cells - 1)
     program = tape.Instructions(
         0 * cell, _ENTRIES * cell + 3, _ENTRIES * following + 1, following > cell, run.given_for(name)
     )
-    return name, family, run.weights[name], program
+    return name, kind, run.weights[name], program
 
 
 def _output(entries: Array, cell: int) -> Array:

@@ -8,10 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nasjax.networks import layers, tape
+from nasjax.identity import Record
+from nasjax.kernels import operations
+from nasjax.kernels.window import Window
+from nasjax.networks import cell_layers, tape
 from nasjax.networks.image_network import Fixed, ImageNetwork, Pass, array_module, halved
+from nasjax.networks.layers import LayerKind, LayerList
 from nasjax.networks.operations import Kind
-from nasjax.networks.stage import Choices, Stage
+from nasjax.networks.stage import SlotContents, Stage
 from nasjax.spaces.nb201 import NB201, SOURCES, TARGETS
 
 _STAGES = 3
@@ -24,20 +28,23 @@ class NB201Network(ImageNetwork):
 
     space: NB201
 
+    def _identity(self) -> Record:
+        return self._stated_as("NB201Network")
+
     @property
-    def operation_names(self) -> tuple[str, ...]:
+    def _operation_names(self) -> tuple[str, ...]:
         return self.space.operations
 
     @property
-    def features(self) -> int:
-        return self.stages[-1].channels
+    def _features(self) -> int:
+        return self._stages[-1].channels
 
     @functools.cached_property
-    def stages(self) -> list[Stage]:
+    def _stages(self) -> list[Stage]:
         return [
             Stage(
                 name=f"stage{index}",
-                operations=self.operations,
+                operations=self._operations,
                 first=index * self.cells,
                 cells=self.cells,
                 slots=len(SOURCES),
@@ -49,39 +56,61 @@ class NB201Network(ImageNetwork):
         ]
 
     @functools.cached_property
-    def fixed(self) -> dict[str, Fixed]:
+    def _fixed(self) -> dict[str, Fixed]:
         fixed = {"stem": Fixed(self.channels, (self.channels, self.input_shape[2], 3, 3), self._stem_size)}
-        for stage in self.stages[1:]:
+        for stage in self._stages[1:]:
             width = stage.channels
             fixed[f"{stage.name}_strided"] = Fixed(width, (width, width // 2, 3, 3), stage.size)
             fixed[f"{stage.name}_second"] = Fixed(width, (width, width, 3, 3), stage.size)
             fixed[f"{stage.name}_shortcut"] = Fixed(width, (width, width // 2), stage.size, norm=None)
-        return fixed | {"last": Fixed(self.features, None, self.stages[-1].size)}
+        return fixed | {"last": Fixed(self._features, None, self._stages[-1].size)}
 
     @property
-    def slot_positions(self) -> np.ndarray:
+    def _slot_positions(self) -> np.ndarray:
         return np.broadcast_to(np.arange(len(SOURCES)), self.gate_shape)[..., None]
 
-    def choices(self, arch: Any, stage: Stage) -> Choices:
+    def _contents(self, arch: Any, stage: Stage) -> SlotContents:
         xp, shape = array_module(arch), (stage.cells, stage.slots)
-        return Choices(*(xp.broadcast_to(row, shape) for row in (arch, SOURCES, np.arange(stage.slots), False)))
+        return SlotContents(*(xp.broadcast_to(row, shape) for row in (arch, SOURCES, np.arange(stage.slots), False)))
 
     def _body(self, run: Pass, x: Array) -> tuple[Array, Array]:
-        for stage in self.stages:
+        for stage in self._stages:
             start = self._residual_block(run, stage.name, x) if stage.first else x
             x = self._stage(run, stage, start)
-        return layers.relu(run.normalise("last", x)), start
+        return operations.relu(run.normalise("last", x)), start
+
+    def _list_body(self, layers: LayerList, arch: np.ndarray, x: int) -> int:
+        for stage in self._stages:
+            if stage.first:
+                x = self._list_residual_block(layers, stage, x)
+            for cell in range(stage.cells):
+                states = [x]
+                for node in range(1, 1 + _ENTRIES):
+                    edges = [edge for edge, target in enumerate(TARGETS) if target == node]
+                    terms = [self._list_slot(layers, stage, (cell, edge), arch, states, False) for edge in edges]
+                    states.append(layers.sum(*terms))
+                x = states[-1]
+        return layers.sum(x, norm=cell_layers.Stored("last", self._features).norm, rectified=True)
+
+    def _list_residual_block(self, layers: LayerList, stage: Stage, x: int) -> int:
+        strided, second, shortcut = (
+            cell_layers.Stored(f"{stage.name}_{part}", stage.channels) for part in ("strided", "second", "shortcut")
+        )
+        y = cell_layers.convolve(layers, layers.relu(x), strided, Window(3, 3, 2))
+        y = cell_layers.convolve(layers, layers.relu(y), second, Window(3, 3))
+        x = layers.filter(LayerKind.AVERAGE_POOL, x, Window(2, 2, 2))
+        return layers.sum(y, layers.filter(LayerKind.CONVOLUTION, x, channels=stage.channels, kernel=shortcut.kernel()))
 
     def _residual_block(self, run: Pass, name: str, x: Array) -> Array:
-        y = run.convolve(f"{name}_second", layers.relu(run.convolve(f"{name}_strided", layers.relu(x), 2)))
-        return y + layers.pointwise(layers.halving_average(x), run.weights[f"{name}_shortcut"]["kernel"])
+        y = run.convolve(f"{name}_second", operations.relu(run.convolve(f"{name}_strided", operations.relu(x), 2)))
+        return y + operations.pointwise(operations.halving_average(x), run.weights[f"{name}_shortcut"]["kernel"])
 
     def _stage(self, run: Pass, stage: Stage, x: Array) -> Array:
-        operation, base = self.choices(run.arch, stage).operation, _ENTRIES * np.arange(stage.cells)[:, None]
-        active = _reaching_output(jnp.asarray([each.kind != Kind.ZERO for each in self.operations])[operation])
+        operation, base = self._contents(run.arch, stage).operation, _ENTRIES * np.arange(stage.cells)[:, None]
+        active = _reaching_output(jnp.asarray([each.kind != Kind.ZERO for each in self._operations])[operation])
         source, target = jnp.asarray(base + SOURCES), jnp.asarray(base + TARGETS)
         entries, (run.statistics[stage.name],) = tape.run(
-            [run.slot_family(stage, 1, normalise_pools=False)],
+            [run.slot_instructions(stage, 1, normalise_pools=False)],
             run.context.lowering,
             (jnp.zeros((1 + _ENTRIES * stage.cells, *x.shape), x.dtype).at[0].set(x),),
             [run.slot_weights(stage)],

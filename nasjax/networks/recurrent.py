@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from nasjax.errors import require_positive, unknown
+from nasjax.identity import Record, identify, record
 from nasjax.networks import recurrent_cell
 from nasjax.networks.network import Costs, Parameters, uniform
 from nasjax.spaces.recurrent import ACTIVATIONS, Recurrent
@@ -35,6 +36,10 @@ class RecurrentNetwork:
         require_positive(hidden=self.hidden, vocabulary=self.vocabulary)
         for name in set(self.space.activations) - set(ACTIVATIONS):
             raise unknown("trainable activation", name, ACTIVATIONS)
+
+    def _identity(self) -> Record:
+        sizes = {"hidden": self.hidden, "vocabulary": self.vocabulary, "shared": self.shared}
+        return record("RecurrentNetwork", space=identify(self.space), **sizes)
 
     def sharing(self) -> Self:
         return dataclasses.replace(self, shared=True)

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nasjax.networks import layers
-from nasjax.networks.batch_norm import Moments, batch_norm
-from nasjax.networks.layers import Weights
-from nasjax.networks.lowering import Context
+from nasjax.kernels import operations
+from nasjax.kernels.batch_norm import Moments, batch_norm
+from nasjax.kernels.lowering import Context
+from nasjax.kernels.operations import Weights
 from nasjax.networks.operations import DEPTHWISE_SIZE, Kind, Operation
 
 
@@ -54,18 +54,18 @@ class Slot:
     def _filter(self, operation: Operation, x: Array, weights: Weights, stride: int) -> Array:
         """One unit, up to its batch norm."""
         if operation.kind == Kind.ZERO:
-            return jnp.zeros_like(layers.subsample(x, stride))
+            return jnp.zeros_like(operations.subsample(x, stride))
         if operation.is_pool:
-            return layers.pool(x, operation.kind, stride, self.context)
+            return operations.pool(x, operation.kind == Kind.MAX_POOL, stride, self.context)
         if operation.kind == Kind.IDENTITY:
-            return x if stride == 1 else layers.factorized_reduce(layers.relu(x), weights["pointwise"])
-        x = layers.relu(x)
+            return x if stride == 1 else operations.factorized_reduce(operations.relu(x), weights["pointwise"])
+        x = operations.relu(x)
         if operation.kind == Kind.SEPARABLE:
-            x = layers.depthwise(x, weights["depthwise"], operation.size, operation.dilation, stride, self.context)
-            return layers.pointwise(x, weights["pointwise"])
+            x = operations.depthwise(x, weights["depthwise"], operation.size, operation.dilation, stride, self.context)
+            return operations.pointwise(x, weights["pointwise"])
         if operation.size == 1:
-            return layers.pointwise(layers.subsample(x, stride), weights["pointwise"])
-        return layers.dense(x, weights["dense"], stride, self.context)
+            return operations.pointwise(operations.subsample(x, stride), weights["pointwise"])
+        return operations.dense(x, weights["dense"], stride, self.context)
 
     def branch_free(self, choice: Array, x: Array, weights: Weights, moments: Moments) -> tuple[Array, Array]:
         """What `branch(choice)` gives, with the same arithmetic whatever the choice."""
@@ -88,15 +88,17 @@ class Slot:
         stride = self.stride if unit == 0 else 1
         present = {index: each for index, each in enumerate(self.operations) if unit < each.repeats}
         separable = {index: each for index, each in present.items() if each.kind == Kind.SEPARABLE}
-        y = jnp.zeros_like(layers.subsample(x, stride))
+        y = jnp.zeros_like(operations.subsample(x, stride))
         if separable:
             # All kernels of one dilation are one convolution, with the taps that the choice lacks zeroed.
             for dilation in sorted({each.dilation for each in separable.values()}):
                 sizes = {index: each.size for index, each in separable.items() if each.dilation == dilation}
                 masks = np.stack([tap_mask(sizes.get(index, 0)) for index in range(len(self.operations))])
                 kernel = weights["depthwise"] * jnp.asarray(masks)[choice][None]
-                y += layers.depthwise(layers.relu(x), kernel, max(sizes.values()), dilation, stride, self.context)
-            y = layers.pointwise(y, weights["pointwise"])
+                y += operations.depthwise(
+                    operations.relu(x), kernel, max(sizes.values()), dilation, stride, self.context
+                )
+            y = operations.pointwise(y, weights["pointwise"])
         dense = {each.size: index for index, each in present.items() if each.kind == Kind.DENSE}
         if len(dense) > 1:
             # A 1x1 kernel is the centre of a 3x3 one.

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nasjax.networks.layers import Weights
+from nasjax.kernels.operations import Weights
 from nasjax.networks.network import Costs, look_up
 from nasjax.networks.operations import DEPTHWISE_SIZE, Operation
 from nasjax.networks.slot import tap_mask
 
 
-class Choices(NamedTuple):
+class SlotContents(NamedTuple):
     """What each slot of a stage holds. Every field is (cells, slots)."""
 
     operation: Any
@@ -88,32 +88,32 @@ class Stage:
             for name, shape in self.kernel_shapes.items()
         }
 
-    def init_own(self, draws: Weights, choices: Choices, affine: bool) -> Weights:
-        weights = {name: draw * jnp.asarray(self._bounds(name))[choices.operation] for name, draw in draws.items()}
+    def init_own(self, draws: Weights, contents: SlotContents, affine: bool) -> Weights:
+        weights = {name: draw * jnp.asarray(self._bounds(name))[contents.operation] for name, draw in draws.items()}
         shape = (self.cells, self.slots, self.units, self.channels)
         return weights | ({"scale": jnp.ones(shape), "offset": jnp.zeros(shape)} if affine else {})
 
     def init_shared(self, draws: Weights) -> Weights:
         return {name: draw * self._bounds(name)[self._readers(name)][None, None] for name, draw in draws.items()}
 
-    def extract(self, shared: Weights, choices: Choices) -> Weights:
-        cell, edge = np.arange(self.cells)[:, None, None], choices.edge[..., None]
-        return {name: kernels[cell, edge, self._rows(name)[choices.operation]] for name, kernels in shared.items()}
+    def extract(self, shared: Weights, contents: SlotContents) -> Weights:
+        cell, edge = np.arange(self.cells)[:, None, None], contents.edge[..., None]
+        return {name: kernels[cell, edge, self._rows(name)[contents.operation]] for name, kernels in shared.items()}
 
-    def used(self, choices: Choices) -> Weights:
-        on_edge = choices.edge[..., None] == np.arange(self.edges)[None, None]
+    def used(self, contents: SlotContents) -> Weights:
+        on_edge = contents.edge[..., None] == np.arange(self.edges)[None, None]
         has_weights = np.array([[bool(each.kernels(strided)) for each in self.operations] for strided in (False, True)])
-        on_edge &= jnp.asarray(has_weights)[choices.strided.astype(int), choices.operation][..., None]
+        on_edge &= jnp.asarray(has_weights)[contents.strided.astype(int), contents.operation][..., None]
         masks = {}
         for name, shape in self.kernel_shapes.items():
-            owns_row = choices.operation[..., None] == np.nonzero(self._readers(name))[0][None, None]
+            owns_row = contents.operation[..., None] == np.nonzero(self._readers(name))[0][None, None]
             mask = (on_edge[..., :, None] & owns_row[..., None, :]).any(axis=1)
             masks[name] = mask.reshape(*mask.shape, *[1] * len(shape))
         return masks
 
-    def costs(self, choices: Choices) -> Costs:
+    def costs(self, contents: SlotContents) -> Costs:
         table = np.array([[self._cost(each, strided) for each in self.operations] for strided in (False, True)])
-        return Costs(*look_up(table, choices.strided.astype(int), choices.operation).sum(axis=(0, 1)))
+        return Costs(*look_up(table, contents.strided.astype(int), contents.operation).sum(axis=(0, 1)))
 
     def _cost(self, operation: Operation, strided: bool) -> Costs:
         width = self.channels

@@ -14,28 +14,28 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from nasjax.networks.batch_norm import Moments
-from nasjax.networks.layers import Weights
-from nasjax.networks.lowering import Lowering
+from nasjax.kernels.batch_norm import Moments
+from nasjax.kernels.lowering import Lowering
+from nasjax.kernels.operations import Weights
 
 #: (input, weights, moments) to (output, statistics), with tape entries joined along the channels.
-Layer = Callable[[Array, Weights, Moments], tuple[Array, Array]]
+Branch = Callable[[Array, Weights, Moments], tuple[Array, Array]]
 Tapes = tuple[Array, ...]
 
 
 @dataclasses.dataclass(frozen=True)
-class Family:
+class InstructionSet:
     """Instructions that share their code.
 
     Attributes:
-        branches: The layers that an instruction chooses among.
+        branches: The functions that an instruction chooses among.
         branch_free: The same as one function, whose first argument is the choice.
         statistics_shape: Of what one instruction measures.
         width: How many adjacent entries an instruction reads.
         reads: The tape that it reads. Results always go to the last tape.
     """
 
-    branches: Sequence[Layer]
+    branches: Sequence[Branch]
     branch_free: Callable[[Array, Array, Weights, Moments], tuple[Array, Array]]
     statistics_shape: tuple[int, ...]
     width: int = 1
@@ -43,7 +43,7 @@ class Family:
 
 
 class Instructions(NamedTuple):
-    """A family's instructions. Every field has the leading shape (cells, rows)."""
+    """One set's instructions. Every field has the leading shape (cells, rows)."""
 
     choice: Array
     source: Array
@@ -53,22 +53,22 @@ class Instructions(NamedTuple):
 
 
 def run(
-    families: Sequence[Family],
+    sets: Sequence[InstructionSet],
     lowering: Lowering,
     tapes: Tapes,
     weights: Sequence[Weights],
     programs: Sequence[Instructions],
 ) -> tuple[Array, list[Array]]:
-    """Run each cell's instructions, family by family. Returns the last tape and each family's statistics.
+    """Run each cell's instructions, set by set. Returns the last tape and each set's statistics.
 
     Tapes are (entries, channel, row, column, batch). Weights have the leading shape of their instructions.
     """
-    machine = _Machine(families, lowering)
+    machine = _Machine(sets, lowering)
 
     def forward(tapes: Tapes, weights: list[Weights], programs: list[Instructions]) -> tuple[Any, Any]:
         tapes, statistics, pullbacks = machine.forward(tapes, weights, programs, keep=machine.keeps_pullbacks)
         # Saving a tape that no instruction reads would cost a copy when the caller writes on.
-        read = {family.reads: tapes[family.reads] for family in families}
+        read = {kind.reads: tapes[kind.reads] for kind in sets}
         return (tapes[-1], statistics), (read, weights, programs, statistics, pullbacks)
 
     def backward(saved: Any, cotangents: Any) -> tuple[Tapes, list[Weights], None]:
@@ -87,7 +87,7 @@ def run(
 
 @dataclasses.dataclass(frozen=True)
 class _Machine:
-    families: Sequence[Family]
+    sets: Sequence[InstructionSet]
     lowering: Lowering
 
     @property
@@ -97,24 +97,24 @@ class _Machine:
     def forward(
         self, tapes: Tapes, weights: list[Weights], programs: list[Instructions], keep: bool
     ) -> tuple[Tapes, list[Array], list[Any]]:
-        def instruction(family: Family, tape: Array, row: Any) -> tuple[Array, Any]:
+        def instruction(kind: InstructionSet, tape: Array, row: Any) -> tuple[Array, Any]:
             own, step = row
 
-            def apply(layer: Layer) -> tuple[Array, Any, Array]:
-                x, moments = _read((*tapes[:-1], tape)[family.reads], step.source, family.width), Moments(step.given)
+            def apply(branch: Branch) -> tuple[Array, Any, Array]:
+                x, moments = _read((*tapes[:-1], tape)[kind.reads], step.source, kind.width), Moments(step.given)
                 if keep:
-                    return jax.vjp(lambda x, own: layer(x, own, moments), x, own, has_aux=True)
-                y, used = layer(x, own, moments)
+                    return jax.vjp(lambda x, own: branch(x, own, moments), x, own, has_aux=True)
+                y, used = branch(x, own, moments)
                 return y, None, used
 
-            y, pullback, used = self._dispatch(family, step, apply)
+            y, pullback, used = self._dispatch(kind, step, apply)
             return _add(tape, step.target, y), (used, pullback)
 
         def cell(tape: Array, rows: list[Any]) -> tuple[Array, list[Any]]:
             results = []
-            for family, (own, steps) in zip(self.families, rows, strict=True):
-                blank = jnp.zeros((len(steps.active), *family.statistics_shape), jnp.float32), None
-                tape, result = self._loop(functools.partial(instruction, family), tape, (own, steps), blank)
+            for kind, (own, steps) in zip(self.sets, rows, strict=True):
+                blank = jnp.zeros((len(steps.active), *kind.statistics_shape), jnp.float32), None
+                tape, result = self._loop(functools.partial(instruction, kind), tape, (own, steps), blank)
                 results.append(result)
             return tape, results
 
@@ -122,36 +122,36 @@ class _Machine:
         return (*tapes[:-1], tape), [used for used, _ in results], [pullback for _, pullback in results]
 
     def backward(self, cotangents: Tapes, read: dict[int, Array], *columns: list[Any]) -> tuple[Tapes, list[Weights]]:
-        def instruction(family: Family, cotangents: Tapes, row: Any) -> tuple[Tapes, Weights]:
+        def instruction(kind: InstructionSet, cotangents: Tapes, row: Any) -> tuple[Tapes, Weights]:
             own, step, used, pullback = row
 
-            def pull_back(layer: Layer) -> tuple[Array, Weights]:
-                from_output = _read(cotangents[-1], step.target, family.statistics_shape[-1] // cotangents[-1].shape[1])
+            def pull_back(branch: Branch) -> tuple[Array, Weights]:
+                from_output = _read(cotangents[-1], step.target, kind.statistics_shape[-1] // cotangents[-1].shape[1])
                 if pullback is not None:
                     return pullback(from_output)
-                x, moments = _read(read[family.reads], step.source, family.width), Moments(step.given, used)
-                return jax.vjp(lambda x, own: layer(x, own, moments)[0], x, own)[1](from_output)
+                x, moments = _read(read[kind.reads], step.source, kind.width), Moments(step.given, used)
+                return jax.vjp(lambda x, own: branch(x, own, moments)[0], x, own)[1](from_output)
 
-            to_x, to_own = self._dispatch(family, step, pull_back)
+            to_x, to_own = self._dispatch(kind, step, pull_back)
             updated = list(cotangents)
-            updated[family.reads] = _add(cotangents[family.reads], step.source, to_x)
+            updated[kind.reads] = _add(cotangents[kind.reads], step.source, to_x)
             return tuple(updated), to_own
 
         def cell(cotangents: Tapes, rows: list[Any]) -> tuple[Tapes, list[Weights]]:
             gradients: list[Weights] = []
-            for family, row in reversed(list(zip(self.families, rows, strict=True))):
+            for kind, row in reversed(list(zip(self.sets, rows, strict=True))):
                 blank = jax.tree.map(jnp.zeros_like, row[0])
-                cotangents, gradient = self._loop(functools.partial(instruction, family), cotangents, row, blank, True)
+                cotangents, gradient = self._loop(functools.partial(instruction, kind), cotangents, row, blank, True)
                 gradients.insert(0, gradient)
             return cotangents, gradients
 
         return lax.scan(cell, cotangents, list(zip(*columns, strict=True)), reverse=True)
 
-    def _dispatch(self, family: Family, step: Instructions, use: Callable[[Layer], Any]) -> Any:
+    def _dispatch(self, kind: InstructionSet, step: Instructions, use: Callable[[Branch], Any]) -> Any:
         if self.lowering.branch_free:
-            return use(_masked(family, step))
+            return use(_masked(kind, step))
         # Differentiating inside each branch avoids the residuals that a differentiated switch allocates for all.
-        return lax.switch(step.choice, [functools.partial(use, branch) for branch in family.branches])
+        return lax.switch(step.choice, [functools.partial(use, branch) for branch in kind.branches])
 
     def _loop(self, body: Callable[..., Any], carry: Any, rows: Any, blank: Any, reverse: bool = False) -> Any:
         """A scan over a cell's instructions, which skips the inactive ones where it may branch."""
@@ -170,12 +170,12 @@ class _Machine:
         return lax.fori_loop(0, count, turn, (carry, blank))
 
 
-def _masked(family: Family, step: Instructions) -> Layer:
-    def layer(x: Array, weights: Weights, moments: Moments) -> tuple[Array, Array]:
-        y, used = family.branch_free(step.choice, x, weights, moments)
+def _masked(kind: InstructionSet, step: Instructions) -> Branch:
+    def branch(x: Array, weights: Weights, moments: Moments) -> tuple[Array, Array]:
+        y, used = kind.branch_free(step.choice, x, weights, moments)
         return jnp.where(step.active, y, 0), jnp.where(step.active, used, 0)
 
-    return layer
+    return branch
 
 
 def _index(stacked: Array, row: Array) -> Array:

@@ -10,14 +10,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from nasjax.data.files import read_text
 from nasjax.errors import InputError
+from nasjax.families import recognise
 from nasjax.report import plots
 from nasjax.report.drawing import draw_cell
-from nasjax.runs.folder import read_toml
-from nasjax.runs.result import Result, load_result, read_summary
-from nasjax.runs.writing import write_atomically
-from nasjax.spaces.recognition import recognise
+from nasjax.storage.configuration import as_toml, read_settings
+from nasjax.storage.result import Result, load_result, read_summary
+from nasjax.storage.writing import write_atomically
 
 _DRAWN, _LISTED = 3, 10
 _STYLE = """
@@ -87,9 +86,7 @@ def _cells(archs: list[str], settings: dict[str, Any]) -> Iterable[str]:
 def write_report(directory: str | os.PathLike[str]) -> Path:
     """Write `report.html` in a run's folder, finished or not, and return its path."""
     folder = Path(directory).expanduser()
-    if not (folder / "config.toml").is_file():
-        raise InputError(f"{directory} is not a run's folder: it has no config.toml.")
-    settings = read_toml(folder / "config.toml")
+    settings = read_settings(folder)
     if settings.get("command") in ("compare", "table build"):
         raise InputError(f"{directory} is of `nasjax {settings['command']}`. A report is of a search or a training.")
     summary, result = read_summary(folder), load_result(folder)
@@ -125,7 +122,7 @@ def write_report(directory: str | os.PathLike[str]) -> Path:
         )
     body += [
         "<h2>Configuration</h2>",
-        f"<pre>{escape(read_text(folder / 'config.toml', 'bytes in a configuration file'))}</pre>",
+        f"<pre>{escape(as_toml(settings))}</pre>",
     ]
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
     head += f"<title>nasjax: {escape(folder.resolve().name)}</title>"

@@ -1,1 +1,1 @@
-"""Configuration, run folders, checkpoints and the host loops. Internal: use the names in nasjax."""
+"""The host loops behind `run` and `train`."""

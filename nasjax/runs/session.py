@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,11 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from nasjax.runs.checkpoints import Checkpoints
 from nasjax.runs.compilation import compiled
-from nasjax.runs.folder import claim, fingerprint, is_writer
 from nasjax.runs.progress import Bar
+from nasjax.storage.checkpoints import Checkpoints
+from nasjax.storage.folder import claim, count_rows, fingerprint, is_writer
+from nasjax.storage.writing import Row, write_csv
 from nasjax.training.devices import place
 
 CHECKPOINT_SECONDS = 120.0
@@ -34,10 +35,12 @@ class Interrupted(KeyboardInterrupt):
 
 @dataclasses.dataclass
 class Session:
-    """Attributes:
-    directory: None keeps nothing.
-    deadline: On the clock of `time.monotonic`.
-    expired: Whether the deadline had ended the work in an earlier start.
+    """One start of a run.
+
+    Attributes:
+        directory: None keeps nothing.
+        deadline: On the clock of `time.monotonic`.
+        expired: Whether the deadline had ended the work in an earlier start.
     """
 
     directory: Path | None = None
@@ -50,32 +53,41 @@ class Session:
         if self.directory is not None and is_writer():
             writer(self.directory / name, *content)
 
+    def write_rows(self, name: str, rows: Sequence[Row], first_columns: Sequence[str]) -> bool:
+        """Write a CSV file, unless it has more rows: a run that lost its checkpoints must catch up first."""
+        if self.directory is not None and is_writer() and count_rows(self.directory / name) > len(rows):
+            return False
+        self.write(name, write_csv, rows, first_columns)
+        return True
+
     def say(self, line: str) -> None:
         if self.progress and is_writer():
             print(line, file=sys.stderr)
 
     @contextlib.contextmanager
-    def stage(self, name: str, title: str, total: int) -> Iterator["Stage"]:
+    def phase(self, name: str, title: str, total: int) -> Iterator["Phase"]:
         """One loop, with its checkpoints under `name`. A first signal stops it at its next step, a second at once."""
         checkpoints = None if self.directory is None else Checkpoints(self.directory / "checkpoints" / name)
         with Bar(title, total, self.progress and is_writer()) as bar, contextlib.ExitStack() as handlers:
-            stage = Stage(self, checkpoints, bar, out_of_time=self.expired)
+            phase = Phase(self, checkpoints, bar, out_of_time=self.expired)
 
             def note(number: int, _: object) -> None:
-                if stage.signal:
+                if phase.signal:
                     raise Interrupted(number)
-                stage.signal = number
+                phase.signal = number
 
             if checkpoints is not None and threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGINT, signal.SIGTERM):
                     handlers.callback(signal.signal, number, signal.signal(number, note) or signal.SIG_DFL)
-            yield stage
-        if stage.signal and jax.process_count() == 1:
-            raise Interrupted(stage.signal)
+            yield phase
+        if phase.signal and jax.process_count() == 1:
+            raise Interrupted(phase.signal)
 
 
 @dataclasses.dataclass
-class Stage:
+class Phase:
+    """One long loop of a session, with checkpoints of its own."""
+
     session: Session
     checkpoints: Checkpoints | None
     bar: Bar

@@ -14,12 +14,13 @@ from jax import Array
 
 from nasjax.data.images import Images, Split
 from nasjax.data.text import Text
-from nasjax.networks.lowering import Lowering
+from nasjax.identity import identify
+from nasjax.kernels.lowering import Lowering
+from nasjax.models.model import Model
 from nasjax.runs.compilation import compiled
-from nasjax.runs.model import Model
 from nasjax.runs.session import Session, open_for, typed
 from nasjax.runs.windows import Windows
-from nasjax.runs.writing import Row, shortest
+from nasjax.storage.writing import Row, shortest
 from nasjax.training.devices import place
 from nasjax.training.recipe import Recipe
 from nasjax.training.task import Task
@@ -35,7 +36,7 @@ class Job(NamedTuple):
 
 
 def digest(archs: Any) -> str:
-    """For the name of a stage, so that other cells never resume from its checkpoints."""
+    """For the name of a phase, so that other cells never resume from its checkpoints."""
     return f"{zlib.crc32(np.asarray(archs, np.int32).tobytes()):08x}"
 
 
@@ -55,8 +56,8 @@ def train_each(
     """Each job's `score`, `loss` and `seconds` for each of its cells, and the last job's training."""
     advance, windows = compiled(trainer.advance_alone, donate=True), Windows(data)
     count, ends = trainer.steps_per_dispatch(len(jobs[0].archs)), np.cumsum([0, *(job.steps for job in jobs)])
-    with session.stage(name, title, int(ends[-1])) as stage:
-        training, record = stage.resume(
+    with session.phase(name, title, int(ends[-1])) as phase:
+        training, record = phase.resume(
             trainer.start_alone, jobs[0].key, jobs[0].archs, record={"results": [], "started": []}
         )
         # A larger budget changes the cells of a last job that was filled up.
@@ -74,8 +75,8 @@ def train_each(
                 began = time.monotonic()
                 training = jax.block_until_ready(advance(training, job.archs, windows[step // count], np.int32(count)))
                 record["seconds"] += time.monotonic() - began
-                stage.bar.note = f"loss {np.mean(training.losses):.3f}"
-                stage.step(training, record, int(ends[number]) + int(training.step))
+                phase.bar.note = f"loss {np.mean(training.losses):.3f}"
+                phase.step(training, record, int(ends[number]) + int(training.step))
             score, loss, _ = jax.device_get(compiled(trainer.validate)(training.state.weights, job.archs, windows[0]))
             measures = np.where(np.asarray(training.failed), np.float32("nan"), [score, loss]).T
             seconds = round(record["seconds"] / len(job.archs), 2)
@@ -83,7 +84,7 @@ def train_each(
                 [{"score": shortest(one), "loss": shortest(other), "seconds": seconds} for one, other in measures]
             )
             after_job(record["results"])
-            stage.step(training, record, int(ends[number + 1]), milestone=True)
+            phase.step(training, record, int(ends[number + 1]), milestone=True)
     return record["results"], training
 
 
@@ -132,19 +133,30 @@ def train(
     lowering: Lowering | None = None,
     progress: bool = False,
 ) -> Model:
-    """Train one architecture, given as an array or in its space's notation, and test it.
+    """Train one architecture, and test it.
 
-    With a `directory` it is checkpointed, the same call resumes it, and `model.npz` is written there.
+    Args:
+        task: The network, and how it is fed.
+        recipe: The optimiser and the number of steps.
+        arch: (length,) the architecture, or its notation.
+        data: The three splits.
+        key: Decides the initial weights and the batches.
+        directory: Where it is checkpointed, and `model.npz` is written. The same call resumes it.
+        lowering: By default, the one that suits the platform.
+        progress: Show a bar on standard error.
+
+    Returns:
+        The trained model, with its scores.
     """
     space, trainer = task.network.space, Trainer(task, recipe, lowering or Lowering())
     cell = space.parse(arch if isinstance(arch, str) else space.format(arch))
     settings = {
         "arch": space.format(cell),
-        "task": repr(task),
+        "task": identify(task),
         "recipe": recipe.settings,
         "precision": trainer.lowering.precision,
     }
-    with open_for(directory, settings, key, data, progress=progress) as session:
+    with open_for(directory, settings, typed(key), data, progress=progress) as session:
         model = train_final(session, trainer, cell, data, typed(key), recipe.steps)
         session.write("model.npz", model.save)
     return model

@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array
 
 from nasjax.errors import require_not_negative, require_positive, unknown
+from nasjax.identity import given
 from nasjax.searchers import pools
 from nasjax.searchers.searcher import Batch, History, Searcher, from_proposal
-from nasjax.spaces.space import Space
+from nasjax.spaces.space import Space, fixed_archs
 from nasjax.surrogates.acquisition import analytic_moments, quadrature_moments, upper_confidence_bound
 from nasjax.surrogates.encoder_training import embed, fit_encoder
 from nasjax.surrogates.encoders import ENCODERS
@@ -83,7 +84,7 @@ def bonas(
 
     settings = {"name": "bonas", "pool": pool, "pool_size": pool_size, "exploration": exploration, "moments": moments}
     settings |= {
-        "encoder": encoder if isinstance(encoder, str) else "given",
+        "encoder": encoder if isinstance(encoder, str) else given(jax.jit(encoder)(fixed_archs(space))),
         "epochs": epochs,
         "full_marks": full_marks,
     }

@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array, lax
 
 from nasjax.errors import require_not_negative, require_positive
+from nasjax.identity import given
 from nasjax.searchers import pools
 from nasjax.searchers.bonas import FORECAST_POINTS, after_random_start
 from nasjax.searchers.searcher import Batch, History, Searcher, from_proposal
-from nasjax.spaces.space import Space
+from nasjax.spaces.space import Space, fixed_archs, map_now
 from nasjax.surrogates.acquisition import expected_improvement, upper_confidence_bound
 from nasjax.surrogates.features import structural_features
 from nasjax.surrogates.gaussian_process import Process, fit_process, normal_scores, to_scores
@@ -78,9 +79,10 @@ def bonas_plus(
 
     settings = {"name": "bonas-plus", "initial": initial, "pool_size": pool_size, "exploration": exploration}
     propose = after_random_start(space, batch, initial, informed)
-    return from_proposal(
-        space, batch, propose, settings | {"pareto": bool(pareto)}, pareto if callable(pareto) else None
-    )
+    if callable(pareto):
+        cost = given(map_now(pareto, fixed_archs(space)))
+        return from_proposal(space, batch, propose, settings | {"pareto": True, "cost": cost}, pareto)
+    return from_proposal(space, batch, propose, settings | {"pareto": bool(pareto)})
 
 
 #: value(candidates, mean, variance, state), update(state, candidate, mean), and the first state.

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nasjax.errors import InputError, require_positive
+from nasjax.identity import identify
 from nasjax.spaces.space import Space
 
 _FIRST_CAPACITY = 64
@@ -154,5 +155,5 @@ def from_proposal(
             _with_room(state, size), jnp.asarray(batch.archs, jnp.int32), jnp.asarray(batch.valid), scores, costs
         )
 
-    settings = {**settings, "space": repr(space), "batch": batch}
+    settings = {**settings, "space": identify(space), "batch": batch}
     return Searcher(init, lambda state: ask(_with_room(state, batch)), tell, reserve, space, batch, settings)

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nasjax.errors import InputError, unknown
+from nasjax.identity import Record, record
 from nasjax.spaces.space import Graph, Space
 
 
@@ -33,6 +34,9 @@ class Choices(Space):
                     f"Each decision needs distinct options that are not empty and hold no ':', not {decision[:20]}."
                 )
         object.__setattr__(self, "options", options)
+
+    def _identity(self) -> Record:
+        return record("Choices", options=self.options)
 
     @classmethod
     def covering(cls, texts: Iterable[str]) -> "Choices":

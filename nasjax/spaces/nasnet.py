@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nasjax.errors import InputError
+from nasjax.identity import Record, record
 from nasjax.spaces.notation import check_operations, parse_token
 from nasjax.spaces.space import Graph, Space, lexicographic_minimum
 
@@ -54,6 +55,9 @@ class NASNet(Space):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "operations", check_operations(self.operations))
+
+    def _identity(self) -> Record:
+        return record("NASNet", operations=self.operations, separate_reduction=self.separate_reduction)
 
     @property
     def _cells(self) -> int:

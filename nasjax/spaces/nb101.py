@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nasjax.errors import InputError, unknown
+from nasjax.identity import Record, record
 from nasjax.spaces.notation import check_operations
 from nasjax.spaces.space import Graph, Space, lexicographic_minimum
 
@@ -33,6 +34,9 @@ class NB101(Space):
         object.__setattr__(self, "operations", check_operations(self.operations))
         if not 3 <= self.nodes <= 8:
             raise InputError(f"nodes must be from 3 to 8, not {self.nodes}.")
+
+    def _identity(self) -> Record:
+        return record("NB101", operations=self.operations, nodes=self.nodes, most_edges=self.most_edges)
 
     @property
     def _pairs(self) -> tuple[np.ndarray, ...]:

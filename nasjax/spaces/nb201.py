@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nasjax.errors import InputError
+from nasjax.identity import Record, record
 from nasjax.spaces.notation import check_operations, parse_token
 from nasjax.spaces.space import Graph, Space, lexicographic_minimum
 
@@ -32,6 +33,9 @@ class NB201(Space):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "operations", check_operations(self.operations))
+
+    def _identity(self) -> Record:
+        return record("NB201", operations=self.operations)
 
     @property
     def sizes(self) -> tuple[int, ...]:

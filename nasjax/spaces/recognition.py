@@ -1,49 +1,84 @@
 """Telling a space from the way its architectures are written."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from nasjax.errors import InputError, unknown
 from nasjax.spaces import nasnet, nb101, nb201, recurrent
 from nasjax.spaces.choices import Choices
 from nasjax.spaces.space import Space
 
-NAMES = ("nasnet", "nb201", "nb101", "recurrent", "choices")
 _MOST_NODES = 64
+
+
+class Notation(NamedTuple):
+    """How a space's architectures are written.
+
+    Attributes:
+        name: The space's, as `--space` takes it.
+        matches: Whether a text, without white space around it, looks like this notation.
+        space_of: The space that holds all of some texts, with any operations that it does not usually have.
+    """
+
+    name: str
+    matches: Callable[[str], bool]
+    space_of: Callable[[Sequence[str]], Space]
+
+
+def _is_nasnet(text: str) -> bool:
+    return "Genotype" in text or (re.match(r"(?!\|)\S*~", text) is not None and ":" not in text)
+
+
+def _is_recurrent(text: str) -> bool:
+    return re.match(r"[^\s|~]+\s.*~", text, re.DOTALL) is not None and ":" not in text
+
+
+def _nasnet_of(texts: Sequence[str]) -> Space:
+    cells = [nasnet.split_cells(text) for text in texts]
+    operations = _operations(" ".join(cell) for pair in cells for cell in pair)
+    return nasnet.NASNet(_extended(nasnet.OPERATIONS, operations), any(pair[0] != pair[-1] for pair in cells))
+
+
+def _nb101_of(texts: Sequence[str]) -> Space:
+    return nb101.NB101(_extended(nb101.OPERATIONS, (word for text in texts for word in text.split()[2:-1])))
+
+
+def _nb201_of(texts: Sequence[str]) -> Space:
+    return nb201.NB201(_extended(nb201.OPERATIONS, _operations(texts)))
+
+
+def _recurrent_of(texts: Sequence[str]) -> Space:
+    sizes = [max(len(text.split()), 1) for text in texts]
+    if max(sizes) > _MOST_NODES:
+        raise InputError(f"A recurrent cell may have at most {_MOST_NODES} nodes, not {max(sizes)}.")
+    return recurrent.Recurrent(max(sizes), min(sizes), _extended(recurrent.ACTIVATIONS, _operations(texts)))
+
+
+#: The first that matches holds, and the last matches anything.
+NOTATIONS = {
+    notation.name: notation
+    for notation in (
+        Notation("nb201", lambda text: text.startswith("|"), _nb201_of),
+        Notation("nasnet", _is_nasnet, _nasnet_of),
+        Notation("nb101", lambda text: re.match(r"[01]+(/[01]+)+(\s|$)", text) is not None, _nb101_of),
+        Notation("recurrent", _is_recurrent, _recurrent_of),
+        Notation("choices", lambda text: True, Choices.covering),
+    )
+}
 
 
 def notation_of(text: str) -> str:
     """The name of the space whose notation this is."""
-    text = text.strip()
-    first = (text.split() or [""])[0]
-    if text.startswith("|"):
-        return "nb201"
-    if "Genotype" in text or ("~" in first and ":" not in text):
-        return "nasnet"
-    if re.fullmatch(r"[01]+(/[01]+)+", first):
-        return "nb101"
-    return "recurrent" if "~" in text and ":" not in text else "choices"
+    return next(name for name, notation in NOTATIONS.items() if notation.matches(text.strip()))
 
 
 def recognise(texts: Sequence[str], name: str | None = None) -> Space:
-    """The space that these architectures belong to, with any operations that it does not usually have."""
+    """The space that these architectures belong to."""
     name = name or notation_of(texts[0])
-    if name == "choices":
-        return Choices.covering(texts)
-    if name == "nb101":
-        return nb101.NB101(_extended(nb101.OPERATIONS, (word for text in texts for word in text.split()[2:-1])))
-    if name == "recurrent":
-        sizes = [max(len(text.split()), 1) for text in texts]
-        if max(sizes) > _MOST_NODES:
-            raise InputError(f"A recurrent cell may have at most {_MOST_NODES} nodes, not {max(sizes)}.")
-        return recurrent.Recurrent(max(sizes), min(sizes), _extended(recurrent.ACTIVATIONS, _operations(texts)))
-    if name == "nb201":
-        return nb201.NB201(_extended(nb201.OPERATIONS, _operations(texts)))
-    if name != "nasnet":
-        raise unknown("space", name, NAMES)
-    cells = [nasnet.split_cells(text) for text in texts]
-    operations = _operations(" ".join(cell) for pair in cells for cell in pair)
-    return nasnet.NASNet(_extended(nasnet.OPERATIONS, operations), any(pair[0] != pair[-1] for pair in cells))
+    if name not in NOTATIONS:
+        raise unknown("space", name, NOTATIONS)
+    return NOTATIONS[name].space_of(texts)
 
 
 def _operations(texts: Iterable[str]) -> Iterable[str]:

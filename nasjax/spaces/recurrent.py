@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from nasjax.errors import InputError, unknown
+from nasjax.identity import Record, record
 from nasjax.spaces.notation import check_operations, parse_token
 from nasjax.spaces.space import Graph, Space
 
@@ -40,6 +41,9 @@ class Recurrent(Space):
         object.__setattr__(self, "activations", check_operations(self.activations))
         if not 1 <= self._fewest <= self.nodes:
             raise InputError(f"A cell needs 1 <= fewest_nodes <= nodes, not {self._fewest} and {self.nodes}.")
+
+    def _identity(self) -> Record:
+        return record("Recurrent", nodes=self.nodes, fewest_nodes=self.fewest_nodes, activations=self.activations)
 
     @property
     def _fewest(self) -> int:

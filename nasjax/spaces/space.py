@@ -144,3 +144,8 @@ def find_row(rows: np.ndarray, arch: Array) -> tuple[Array, Array]:
 
     index, _ = jax.lax.fori_loop(0, len(rows).bit_length(), halve, (jnp.int32(0), jnp.int32(len(rows) - 1)))
     return index, (table[index] == arch).all()
+
+
+def fixed_archs(space: Space, count: int = 8) -> np.ndarray:
+    """(count, length) architectures that never change, on which a user's function can be told from another."""
+    return map_now(lambda seed: space.sample(jax.random.key(seed)), np.arange(count))

@@ -1,6 +1,8 @@
 """Parts of a space: a list of its architectures, and those within a limit on a cost."""
 
+import abc
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +14,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from nasjax.errors import InputError
+from nasjax.identity import Record, as_line, identify, record, response
 from nasjax.spaces.space import ENUMERATION_LIMIT, Graph, Space, find_row, map_now
 
 Cost = Callable[[Any], Any]
@@ -24,6 +27,12 @@ class Subset(Space):
     def __init__(self, base: Space) -> None:
         self.base = base
         self.blocking_types = base.blocking_types
+
+    def __repr__(self) -> str:
+        return as_line(self._identity())
+
+    @abc.abstractmethod
+    def _identity(self) -> Record: ...
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -54,8 +63,9 @@ class Listed(Subset):
         super().__init__(base)
         self.rows = np.unique(np.asarray(archs, np.int32), axis=0)
 
-    def __repr__(self) -> str:
-        return f"{len(self.rows)} of {self.base!r}, sha256 {hashlib.sha256(self.rows.tobytes()).hexdigest()[:16]}"
+    def _identity(self) -> Record:
+        digest = hashlib.sha256(self.rows.tobytes()).hexdigest()[:16]
+        return record("Listed", count=len(self.rows), base=identify(self.base), digest=digest)
 
     def index(self, arch: Array) -> Array:
         """The architecture's position in `rows`."""
@@ -97,8 +107,14 @@ class Limited(Subset):
         super().__init__(base)
         self.bound = bound
 
-    def __repr__(self) -> str:
-        return f"{self.base!r} with {self.bound.name} <= {self.bound.most}"
+    def _identity(self) -> Record:
+        bound, costs = self.bound, response(self.drawn_costs)
+        return record("Limited", base=identify(self.base), name=bound.name, most=bound.most, response=costs)
+
+    @functools.cached_property
+    def drawn_costs(self) -> np.ndarray:
+        """The costs of a fixed sample, which tell whether the limit can be met, and one cost from another."""
+        return map_now(lambda seed: self._cost(self.canonical(self.sample(jax.random.key(seed)))), np.arange(_DESCENTS))
 
     def canonical(self, arch: Array) -> Array:
         return self.base.canonical(arch)
@@ -147,17 +163,13 @@ def limit(space: Space, cost: Cost, most: float, *, name: str = "cost") -> Space
     bound, rows = _Limit(name, cost, most), space.enumerate()
     traceable = _is_traceable(cost, len(space.sizes))
 
-    def draw(source: Space, count: int) -> np.ndarray:
-        return map_now(lambda seed: source.canonical(source.sample(jax.random.key(seed))), np.arange(count))
-
     if rows is None and traceable:
         limited = Limited(space, bound)
-        costs = map_now(limited._cost, draw(limited, _DESCENTS))
-        if not (costs <= most).any():
-            raise bound.refuse(costs.min())
+        if not (limited.drawn_costs <= most).any():
+            raise bound.refuse(limited.drawn_costs.min())
         return limited
     if rows is None:
-        rows = draw(space, ENUMERATION_LIMIT)
+        rows = map_now(lambda seed: space.canonical(space.sample(jax.random.key(seed))), np.arange(ENUMERATION_LIMIT))
         rows = rows[map_now(space.allows, rows)]
     costs = map_now(cost, rows) if traceable else np.array([cost(row) for row in rows], float)
     # Compared in the cost's own type, so that a value equal to the limit passes.

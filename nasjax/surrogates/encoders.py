@@ -5,9 +5,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nasjax.networks.fusion import stored
+from nasjax.kernels.fusion import stored
 from nasjax.spaces.space import Graph
-from nasjax.surrogates.graph_layer import Layer, propagate
+from nasjax.surrogates.graph_layer import GraphConvolution, propagate
 
 
 class Encoder(nn.Module):
@@ -47,7 +47,7 @@ class GCN(Encoder):
         for layer in range(self.depth):
             gathered, last = propagate(incoming, outgoing, x), layer == self.depth - 1
             rows = gathered.reshape(-1, x.shape[-1])
-            x = Layer(self.width, name=f"layer{layer}")(rows, shares, gathered[:, -1] if last else None)
+            x = GraphConvolution(self.width, name=f"layer{layer}")(rows, shares, gathered[:, -1] if last else None)
             x = x if last else x.reshape(-1, nodes, self.width)
         return x
 

@@ -5,9 +5,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nasjax.networks.batch_norm import EPSILON
-from nasjax.networks.fusion import fence
-from nasjax.networks.layers import relu
+from nasjax.kernels.batch_norm import EPSILON
+from nasjax.kernels.fusion import fence
+from nasjax.kernels.operations import relu
 
 
 @jax.custom_vjp
@@ -45,7 +45,7 @@ def _norm_relu_saving(*arguments: Array) -> tuple[Array, tuple[Array, ...]]:
 _norm_relu.defvjp(_norm_relu_saving, _norm_relu_gradient)
 
 
-class Layer(nn.Module):
+class GraphConvolution(nn.Module):
     """A product, a batch norm over the rows with a share, and ReLU. It keeps the last statistics that it measured."""
 
     width: int

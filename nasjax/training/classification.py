@@ -10,9 +10,10 @@ from jax import Array, lax
 
 from nasjax.data.images import Images, Split
 from nasjax.errors import InputError, require_fraction, require_not_negative, require_positive
-from nasjax.networks.batch_norm import UNMEASURED
+from nasjax.identity import Record, identify, record
+from nasjax.kernels.batch_norm import UNMEASURED
+from nasjax.kernels.lowering import Context
 from nasjax.networks.image_network import ImageNetwork
-from nasjax.networks.lowering import Context
 from nasjax.networks.network import Parameters
 from nasjax.training.shuffle import shuffled
 from nasjax.training.task import Measured, cross_entropy
@@ -55,6 +56,19 @@ class Classification:
         require_positive(batch_size=self.batch_size, validation_size=self.validation_size)
         require_not_negative(crop=self.crop, cutout=self.cutout, auxiliary_weight=self.auxiliary_weight)
         require_fraction(drop_path=self.drop_path)
+
+    def _identity(self) -> Record:
+        return record(
+            "Classification",
+            network=identify(self.network),
+            batch_size=self.batch_size,
+            crop=self.crop,
+            flip=self.flip,
+            cutout=self.cutout,
+            drop_path=self.drop_path,
+            auxiliary_weight=self.auxiliary_weight,
+            validation_size=self.validation_size,
+        )
 
     @property
     def minimize(self) -> bool:
@@ -108,7 +122,7 @@ class Classification:
     ) -> tuple[Array, Any]:
         gates = batch.gates
         if gates is not None:
-            gates = jnp.where(self.network.identities(arch)[..., None], 1, jnp.moveaxis(gates, 0, -1))
+            gates = jnp.where(self.network._identities(arch)[..., None], 1, jnp.moveaxis(gates, 0, -1))
         output = self.network.apply(
             weights, arch, batch.images, gates=gates, lowering=context.lowering, data_axis=context.data_axis
         )

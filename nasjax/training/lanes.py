@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as Spec
 
-from nasjax.networks.lowering import Context, Lowering, by_platform
+from nasjax.kernels.lowering import Context, Lowering, by_platform
 from nasjax.networks.network import Parameters
 from nasjax.training.devices import DATA, LANES, mesh
 from nasjax.training.task import Measured, Task

@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from nasjax.data.text import Text
 from nasjax.errors import InputError, require_fraction, require_positive
-from nasjax.networks.lowering import Context
+from nasjax.identity import Record, identify, record
+from nasjax.kernels.lowering import Context
 from nasjax.networks.network import Parameters
 from nasjax.networks.recurrent import RecurrentNetwork
 from nasjax.training.task import Measured, cross_entropy
@@ -43,6 +44,16 @@ class LanguageModelling:
     def __post_init__(self) -> None:
         require_positive(batch_size=self.batch_size, length=self.length, validation_size=self.validation_size)
         require_fraction(dropout=self.dropout)
+
+    def _identity(self) -> Record:
+        return record(
+            "LanguageModelling",
+            network=identify(self.network),
+            batch_size=self.batch_size,
+            length=self.length,
+            dropout=self.dropout,
+            validation_size=self.validation_size,
+        )
 
     @property
     def minimize(self) -> bool:

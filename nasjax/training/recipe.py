@@ -2,13 +2,17 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
 from nasjax.errors import require_fraction, require_not_negative, require_positive, unknown
+from nasjax.identity import Record, given
 
 METHODS = ("sgd", "nesterov", "adam")
+_MOST_PROBING_STEPS, _PROBED_PERIODS = 100_000, 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,7 +47,16 @@ class Recipe:
     @property
     def settings(self) -> dict[str, object]:
         """For a run's `config.toml`."""
-        return vars(self) | ({} if isinstance(self.method, str) else {"method": "given"})
+        return {
+            "steps": self.steps,
+            "method": self.method if isinstance(self.method, str) else _identify_optimiser(self.method, self.steps),
+            "rate": self.rate,
+            "final_rate": self.final_rate,
+            "warmup": self.warmup,
+            "momentum": self.momentum,
+            "weight_decay": self.weight_decay,
+            "clip": self.clip,
+        }
 
     def optimiser(self, steps: Array | int | None = None) -> optax.GradientTransformation:
         """`steps` may be traced, so that trainings of any length share one compilation."""
@@ -60,3 +73,21 @@ class Recipe:
             return optax.chain(clip, optax.adamw(schedule, b1=self.momentum, weight_decay=self.weight_decay))
         sgd = optax.sgd(schedule, self.momentum or None, nesterov=self.method == "nesterov")
         return optax.chain(clip, optax.add_decayed_weights(self.weight_decay), sgd)
+
+
+def _identify_optimiser(optimiser: optax.GradientTransformation, steps: int) -> Record:
+    """By its updates of a few weights over the whole schedule, under gradients that are small, large and absent."""
+    weights = {"layer": {"kernel": jnp.array([[0.5, -1.0, 2.0], [1.5, 0.3, -0.7]]), "offset": jnp.array([0.2, -0.4])}}
+
+    def update(moments: optax.OptState, step: Array) -> tuple[optax.OptState, Array]:
+        size = jnp.array([30, 0.01, 0, 1])[step % 4]
+        gradients = jax.tree.map(lambda leaf: size * jnp.cos(3 * leaf + step % 7), weights)
+        updates, moments = optimiser.update(gradients, moments, weights)
+        return moments, jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(updates)])
+
+    try:
+        _, updates = jax.lax.scan(update, optimiser.init(weights), jnp.arange(min(steps, _MOST_PROBING_STEPS)))
+    except (KeyError, TypeError, ValueError):
+        # It is tied to the names of one network's weights.
+        return given()
+    return given(*np.array_split(np.asarray(updates), _PROBED_PERIODS))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from nasjax.networks.lowering import Lowering
+from nasjax.kernels.lowering import Lowering
 from nasjax.networks.network import Parameters
 from nasjax.training.lanes import Lanes, where_lanes
 from nasjax.training.task import Task

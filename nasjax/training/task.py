@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nasjax.networks.lowering import Context
+from nasjax.kernels.lowering import Context
 from nasjax.networks.network import Network, Parameters
 
 

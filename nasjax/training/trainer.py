@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nasjax.networks.lowering import Lowering
+from nasjax.kernels.lowering import Lowering
 from nasjax.networks.network import Parameters
 from nasjax.training.lanes import Lanes
 from nasjax.training.recipe import Recipe

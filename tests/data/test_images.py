@@ -14,7 +14,7 @@ from sklearn.datasets import load_digits
 from nasjax import InputError
 from nasjax.data import downloads, from_arrays, load_images, pixels
 from nasjax.runs import windows
-from nasjax.runs.folder import fingerprint
+from nasjax.storage.folder import fingerprint
 from tests.helpers import patterns
 
 IMAGES, LABELS = patterns()

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from nasjax.networks import native, tuned
-from nasjax.networks.lowering import Lowering
+from nasjax.kernels import plain, tuned
+from nasjax.kernels.lowering import Lowering
 from nasjax.networks.nasnet import NASNetNetwork
 from nasjax.networks.nb201 import NB201Network
 from nasjax.spaces.nasnet import NASNet
@@ -60,10 +60,10 @@ def expected(case):
     )
     images = rng.normal(size=(5, *network.input_shape)).astype(np.float32)
     gates = rng.uniform(0.5, 1.5, network.gate_shape).astype(np.float32)
-    plain = plain_network.nb201 if case == "nb201" else plain_network.nasnet
+    written_out = plain_network.nb201 if case == "nb201" else plain_network.nasnet
 
     def loss(weights, images, gates):
-        return loss_and_logits(plain(network, weights, text, images, gates))
+        return loss_and_logits(written_out(network, weights, text, images, gates))
 
     return (weights, images, gates), arch, jax.jit(jax.grad(loss, (0, 1, 2), has_aux=True))(weights, images, gates)
 
@@ -125,6 +125,6 @@ def test_depthwise_gradients_on_wide_images(size, dilation, stride):
         jax.jit(jax.grad(lambda x, kernel, m=module: jnp.sin(m.depthwise(x, kernel, dilation, stride)).sum(), (0, 1)))(
             x, kernel
         )
-        for module in (tuned, native)
+        for module in (tuned, plain)
     ]
     assert_close(*results, 1e-4)

@@ -8,7 +8,7 @@ import time
 import filelock
 import pytest
 
-from nasjax.runs import pipeline
+from nasjax.workflows import searching
 from tests.helpers import cli, finish, rows, start
 
 
@@ -91,14 +91,14 @@ def test_a_second_process_is_refused(search, tmp_path):
 def test_running_out_of_memory_names_the_settings(monkeypatch, tmp_path):
     import jax.numpy as jnp
 
-    monkeypatch.setattr(pipeline, "search", lambda *_: jnp.zeros((2**25, 2**25)).block_until_ready())
+    monkeypatch.setattr(searching, "search", lambda *_: jnp.zeros((2**25, 2**25)).block_until_ready())
     assert "batch_size" in cli("search", "--out", tmp_path, code=1).err
 
 
 def test_a_newer_format_and_a_strangers_files_are_refused(search, tmp_path):
     folder = tmp_path / "run"
     cli(*search, "--budget", 2, "--out", folder)
-    (folder / "config.toml").write_text((folder / "config.toml").read_text().replace("format = 1", "format = 99"))
+    (folder / "config.toml").write_text((folder / "config.toml").read_text().replace("format = 2", "format = 99"))
     assert "Upgrade nasjax" in cli("resume", folder, code=2).err
     (folder / "config.toml").unlink()
     shutil.rmtree(folder / "checkpoints")

@@ -1,5 +1,5 @@
-from nasjax.runs.config import Plan
-from nasjax.runs.presets import resolve
+from nasjax.settings.config import Plan
+from nasjax.settings.presets import resolve
 
 PLANNED = {"time_limit": 60, "plan": {"search_steps": 5}}
 

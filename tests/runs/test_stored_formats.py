@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nasjax
-from nasjax.runs.folder import FORMAT
+from nasjax.storage.formats import FORMAT
 from tests.helpers import ROOT, cli, patterns, rows
 
 FOLDERS = sorted((ROOT / "tests" / "fixtures").glob("format-*"))

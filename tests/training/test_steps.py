@@ -7,8 +7,8 @@ import numpy as np
 import optax
 import pytest
 
+from nasjax.kernels.lowering import Context
 from nasjax.networks import Lowering, NASNetNetwork, NB201Network, RecurrentNetwork
-from nasjax.networks.lowering import Context
 from nasjax.spaces import NB201, NASNet, Recurrent
 from nasjax.training import Classification, ImageBatch, LanguageModelling, alone_step, supernet_step
 from nasjax.training.language import TextBatch

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nasjax.networks import winograd
-from nasjax.networks.fusion import apart, fence, total
+from nasjax.kernels import winograd
+from nasjax.kernels.fusion import apart, fence, total
 
 _LONGEST_UNROLL = 32
 _FEW_CHANNELS = 4

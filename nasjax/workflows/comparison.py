@@ -9,14 +9,16 @@ import numpy as np
 
 from nasjax.data.tables import load_table
 from nasjax.errors import InputError, require_positive
-from nasjax.runs import folder, table_search
-from nasjax.runs.config import Config, updated
-from nasjax.runs.loop import check_budget, run_rounds
+from nasjax.runs.loop import rounds_of, run_rounds
 from nasjax.runs.progress import Bar
-from nasjax.runs.result import TRIAL_COLUMNS
 from nasjax.runs.session import Session
-from nasjax.runs.writing import Row, write_csv
+from nasjax.settings.config import Config
+from nasjax.settings.overrides import updated
 from nasjax.spaces.space import map_now
+from nasjax.storage import folder
+from nasjax.storage.result import TRIAL_COLUMNS
+from nasjax.storage.writing import Row, write_csv
+from nasjax.workflows import table_search
 
 _RESAMPLES = 2000
 
@@ -59,22 +61,24 @@ def compare(
     table = load_table(config.table, config.space)
     assembled = {name: table_search.assemble(updated(config, {"searcher": name}), table) for name in names}
     _, first, scores = assembled[names[0]]
-    check_budget(first, config.budget)
+    rounds_of(first, scores, config.budget)
     feasible = scores[map_now(first.searcher.space.allows, table.space.rows)]
     length = min(config.budget, len(feasible))
     settings = dataclasses.asdict(config) | {"command": "compare", "data_fingerprint": folder.fingerprint(scores)}
     curves, trials = {}, []
-    with folder.claim(out, settings | {"searchers": names, "seeds": seeds}) as directory:
+    folder.require_room(out / "trials.csv", len(names) * seeds * length)
+    settings |= {"searchers": names, "seeds": seeds}
+    with folder.claim(out, settings, dataclasses.asdict(Config())) as directory:
         for name, (_, search, _) in assembled.items():
             found = []
             with Bar(name, seeds, progress) as bar:
                 for seed in range(config.seed, config.seed + seeds):
-                    result = run_rounds(Session(), search, scores, jax.random.key(seed), length)
+                    result = run_rounds(Session(), rounds_of(search, scores, length), jax.random.key(seed))
                     trials += [trial.as_row() | {"searcher": name, "seed": seed} for trial in result.trials]
                     found.append(regrets([trial.score for trial in result.trials], feasible, length, config.minimize))
                     bar.update(len(found))
             curves[name] = np.array(found)
-            write_csv(directory / "trials.csv", trials, (*TRIAL_COLUMNS, "searcher", "seed"))
+            Session(directory).write_rows("trials.csv", trials, (*TRIAL_COLUMNS, "searcher", "seed"))
         points = [
             {"searcher": name, "trials": index + 1, "regret": mean, "low": low, "high": high}
             for name, regret in curves.items()

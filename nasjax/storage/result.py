@@ -13,8 +13,8 @@ from typing import Any
 from nasjax.data.files import read_text
 from nasjax.data.tables import unguarded
 from nasjax.errors import InputError
-from nasjax.runs.folder import FORMAT, check_format
-from nasjax.runs.writing import Row
+from nasjax.storage.formats import FORMAT, SUMMARIES, migrate
+from nasjax.storage.writing import Row
 
 TRIAL_COLUMNS = ("trial", "round", "arch", "score", "status")
 _NUMBERS = ("signal", "cost", "params", "forecast_low", "forecast", "forecast_high")
@@ -43,9 +43,13 @@ class Trial:
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """Attributes:
-    stopped: Why the search ended: `budget`, `exhausted` or `time limit`. `running` until then.
-    references: The rows of what was measured outside the budget.
+    """What a search found.
+
+    Attributes:
+        trials: In order. Each has its `trial` and `round` numbers, `arch`, `score`, `status` and other `columns`.
+        stopped: Why the search ended: `budget`, `exhausted` or `time limit`. `running` until then.
+        minimize: Whether a lower score is better.
+        references: The rows of what was measured outside the budget.
     """
 
     trials: list[Trial]
@@ -63,7 +67,7 @@ class Result:
 
     @property
     def best(self) -> Trial | None:
-        """None if every trial failed."""
+        """The first of `ranked`, or None if every trial failed."""
         return next(iter(self.ranked), None)
 
     @property
@@ -77,10 +81,21 @@ class Result:
         return front
 
     def summary(self) -> dict[str, Any]:
-        """The content of `result.json`."""
-        summary = {"format": FORMAT, "stopped": self.stopped, "trials": len(self.trials), "minimize": self.minimize}
-        front = {"front": [trial.as_row() for trial in self.front]} if self.front else {}
-        return summary | {"best": self.best and self.best.as_row()} | front
+        """The search in brief.
+
+        Returns:
+            The content of `result.json`.
+        """
+        summary: Row = {
+            "format": FORMAT,
+            "stopped": self.stopped,
+            "trials": len(self.trials),
+            "minimize": self.minimize,
+        }
+        summary["best"] = None if self.best is None else self.best.as_row()
+        if self.front:
+            summary["front"] = [trial.as_row() for trial in self.front]
+        return summary
 
 
 def read_summary(directory: Path) -> dict[str, Any]:
@@ -91,8 +106,7 @@ def read_summary(directory: Path) -> dict[str, Any]:
         version = summary["format"]
     except (KeyError, TypeError, json.JSONDecodeError):
         raise InputError(f"{path} is damaged. Write it again with: nasjax resume {directory}") from None
-    check_format(version, path)
-    return summary
+    return migrate(summary, version, SUMMARIES, path)
 
 
 def _value(name: str, text: str) -> Any:
@@ -103,17 +117,25 @@ def _value(name: str, text: str) -> Any:
 
 
 def load_result(directory: str | os.PathLike[str]) -> Result:
-    """The trials that a run's folder holds so far."""
+    """Read the trials that a run's folder holds so far.
+
+    Args:
+        directory: The run's folder, finished or not.
+
+    Returns:
+        The trials, without the references.
+    """
     path, summary, trials = Path(directory) / "trials.csv", read_summary(Path(directory)), []
     try:
         for row in csv.DictReader(io.StringIO(read_text(path, "bytes in a table"))) if path.exists() else ():
-            trial = Trial.from_row(
-                {"score": math.nan} | {name: _value(name, text) for name, text in row.items() if text}
-            )
+            filled = {name: _value(name, text) for name, text in row.items() if text and text.strip()}
+            if not filled:
+                continue
+            trial = Trial.from_row({"score": math.nan} | filled)
             numbers = [trial.trial, trial.round, trial.score, *(trial.columns.get(name, 0) for name in _NUMBERS)]
             if any(isinstance(number, str) for number in numbers):
                 raise TypeError
             trials.append(trial)
-    except (KeyError, TypeError, csv.Error):
+    except (AttributeError, KeyError, TypeError, csv.Error):
         raise InputError(f"{path} is not as nasjax wrote it. Write it again with: nasjax resume {directory}") from None
     return Result(trials, summary.get("stopped", "running"), summary.get("minimize", False))

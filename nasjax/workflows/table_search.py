@@ -10,11 +10,13 @@ from jax import Array
 from nasjax import evaluators
 from nasjax.data.tables import Table, load_table
 from nasjax.errors import InputError
-from nasjax.runs.assembly import absolute, make_searcher, with_searcher_defaults
-from nasjax.runs.config import Config, updated
-from nasjax.runs.loop import with_cost
-from nasjax.runs.result import RESERVED_COLUMNS
+from nasjax.evaluators.evaluator import with_cost
+from nasjax.identity import as_line, identify
 from nasjax.search import Search, compose
+from nasjax.settings.config import Config
+from nasjax.settings.overrides import updated
+from nasjax.storage.result import RESERVED_COLUMNS
+from nasjax.workflows.assembly import absolute, make_searcher, with_searcher_defaults
 
 #: The columns that may hold a cost, with their units.
 _COLUMNS = {
@@ -88,4 +90,4 @@ def assemble(config: Config, table: Table | None = None) -> tuple[Config, Search
 
 def identity(search: Search) -> np.ndarray:
     """What, beside the scores, tells one table from another: its rows, and those within the limits."""
-    return np.array([repr(search.evaluator.space), repr(search.searcher.space)])
+    return np.array([as_line(identify(space)) for space in (search.evaluator.space, search.searcher.space)])

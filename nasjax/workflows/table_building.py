@@ -7,14 +7,13 @@ import jax
 import numpy as np
 
 from nasjax.errors import InputError
-from nasjax.runs.assembly import Assembly
-from nasjax.runs.config import Config
-from nasjax.runs.folder import require_room
-from nasjax.runs.pipeline import open_session
 from nasjax.runs.training import Job, train_each
-from nasjax.runs.writing import Row, write_csv
+from nasjax.settings.config import Config
 from nasjax.spaces import Recurrent, Space
 from nasjax.spaces.space import map_now
+from nasjax.storage.folder import require_room
+from nasjax.storage.writing import Row
+from nasjax.workflows.assembly import Assembly
 
 _BLOCK, _PATIENCE = 1024, 20
 
@@ -66,13 +65,13 @@ def _shard(text: str) -> tuple[int, int]:
 def build(config: Config, out: Path, progress: bool = False) -> list[Row]:
     """Write `table.csv` in `out`, after each cell. Each cell is trained `repeats` times, with seeds common to all."""
     number, shards = _shard(config.shard)
-    parts = Assembly.load(config)
+    parts = Assembly.load(config, out)
     trainer, lanes, repeats = parts.final, config.final.lanes, config.repeats
     cells = _cells(parts)[number - 1 :: shards]
     if not len(cells):
         raise InputError(f"Shard {config.shard} has no cell. Use fewer shards, or a larger budget.")
     require_room(out / "table.csv", len(cells))
-    measure = "val_perplexity" if trainer.task.minimize else "val_accuracy"
+    measure = f"val_{parts.handling.measure}"
     groups = [cells[np.minimum(first + np.arange(lanes), len(cells) - 1)] for first in range(0, len(cells), lanes)]
     keys = repeat_keys(config.seed, repeats)
     jobs = [Job(group, key, parts.final_steps) for group in groups for key in keys]
@@ -98,10 +97,10 @@ def build(config: Config, out: Path, progress: bool = False) -> list[Row]:
             )
         return table
 
-    with open_session(parts.config, parts.data, out, progress) as session:
+    with parts.open(out, progress) as session:
 
         def publish(results: list[list[Row]]) -> None:
-            session.write("table.csv", write_csv, rows(results), ["arch"])
+            session.write_rows("table.csv", rows(results), ["arch"])
 
         results, _ = train_each(session, "table", "Training cells", trainer, jobs, parts.data, publish)
         publish(results)

@@ -1,11 +1,11 @@
-"""From flags to layers of settings."""
+"""From flags to settings."""
 
 import re
 from typing import Any
 
 from nasjax.cli.arguments import Common
 from nasjax.errors import InputError
-from nasjax.runs.folder import read_toml
+from nasjax.storage.configuration import read_toml
 
 _RENAMED = {
     "size": ["input.size"],
@@ -25,7 +25,7 @@ def _seconds(text: str) -> float:
     return float(match[1]) * {"m": 60, "min": 60, "h": 3600}.get(match[2], 1)
 
 
-def layers(arguments: Common, command: str) -> list[dict[str, Any]]:
+def overrides(arguments: Common, command: str) -> list[dict[str, Any]]:
     """The file's settings, then the flags', then those of `--set`."""
     flagged: dict[str, Any] = {"command": command}
     for name, value in vars(arguments).items():

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nasjax.networks.fusion import fence, stored, total
+from nasjax.kernels.fusion import fence, stored, total
 
 _TILE, _SPAN = 4, 6
 

@@ -6,21 +6,26 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from nasjax import e2nas, evaluators, searchers
 from nasjax.data.images import Images
-from nasjax.data.loading import load_images
-from nasjax.data.text import Text, load_text
+from nasjax.data.text import Text
 from nasjax.errors import InputError, require_not_negative, require_positive, unknown
-from nasjax.networks import NASNetNetwork, NB201Network, RecurrentNetwork
-from nasjax.networks.lowering import Lowering
-from nasjax.runs.config import Cell, Config, Training, updated
-from nasjax.spaces import NB201, NASNet, Recurrent, Space, limit
-from nasjax.spaces.recognition import recognise
-from nasjax.training import Classification, LanguageModelling, Recipe
+from nasjax.families import FAMILIES, Family, recognise
+from nasjax.kernels.lowering import Lowering
+from nasjax.runs.session import Session
+from nasjax.settings.config import Cell, Config, TrainingSettings
+from nasjax.settings.overrides import updated
+from nasjax.spaces import Space, limit
+from nasjax.spaces.subsets import Cost
+from nasjax.storage.configuration import holds_run, read_unedited
+from nasjax.training import Recipe
 from nasjax.training.trainer import Trainer
+from nasjax.workflows.domains import DOMAINS, Handling
+from nasjax.workflows.opening import open_session
 
 SEARCHERS: dict[str, Callable[..., searchers.Searcher]] = {
     "bonas-plus": searchers.bonas_plus,
@@ -29,13 +34,15 @@ SEARCHERS: dict[str, Callable[..., searchers.Searcher]] = {
     "evolution": searchers.evolution,
     "random": searchers.random,
 }
-_STRIDED_ABOVE = 20
 COSTS = ("params", "macs")
+_KEPT_FROM_THE_START = ("separate_seeds",)
 
 
 def absolute(source: str | None) -> str | None:
     """A path that holds from any working directory. A name stays as it is."""
-    return str(Path(source).expanduser().resolve()) if source and Path(source).expanduser().exists() else source
+    if not source or not Path(source).expanduser().exists():
+        return source
+    return str(Path(source).expanduser().resolve())
 
 
 def with_searcher_defaults(config: Config) -> Config:
@@ -54,7 +61,7 @@ def with_searcher_defaults(config: Config) -> Config:
     return updated(config, {"proposal": {name: accepted[name].default for name in unset}})
 
 
-def make_searcher(config: Config, space: Space, cost: Any = None, **overrides: Any) -> searchers.Searcher:
+def make_searcher(config: Config, space: Space, cost: Cost | None = None, **overrides: Any) -> searchers.Searcher:
     """With a `cost`, the run reports a front, which `bonas-plus` also searches for."""
     options = {name: value for name, value in vars(config.proposal).items() if value is not None} | overrides
     if cost is not None and config.searcher == "bonas-plus":
@@ -62,35 +69,26 @@ def make_searcher(config: Config, space: Space, cost: Any = None, **overrides: A
     return SEARCHERS[config.searcher](space, batch=config.batch, **options)
 
 
-def make_network(space: Space, sizes: Training, *, classes: int, shape: Any = None, **options: Any) -> Any:
-    """`classes` is the vocabulary of a language model."""
-    if isinstance(space, Recurrent):
-        return RecurrentNetwork(space=space, hidden=sizes.hidden, vocabulary=classes)
-    if not isinstance(space, NASNet | NB201):
-        raise InputError(f"There is no network for the space {type(space).__name__}. Use nasnet, nb201 or recurrent.")
-    kind: Any = NASNetNetwork if isinstance(space, NASNet) else NB201Network
-    return kind(space=space, channels=sizes.channels, cells=sizes.cells, classes=classes, input_shape=shape, **options)
-
-
-def _load(config: Config) -> Images | Text:
-    given, source = config.input, config.data or ""
-    if config.space == "recurrent":
-        return load_text(source, vocabulary=given.vocabulary)
-    if given.size is not None and len(given.size) not in (1, 2):
-        raise InputError(f"The size must be a side, or a height and a width such as 32x48, not {given.size}.")
-    size = (given.size[0], given.size[-1]) if given.size else None
-    return load_images(source, size=size, longest_side=given.longest_side, validation_share=given.validation_share)
+def _family(config: Config) -> Family:
+    if config.space not in FAMILIES:
+        raise unknown("space to train", config.space, FAMILIES)
+    return FAMILIES[config.space]
 
 
 @dataclasses.dataclass
 class Assembly:
-    """The parts of a run on data. Making them checks their settings."""
+    """The parts of a run on data. Making them checks their settings.
+
+    Attributes:
+        stored: The settings of the run that its folder already holds, if any.
+    """
 
     config: Config
     data: Images | Text
+    stored: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def load(cls, config: Config) -> "Assembly":
+    def load(cls, config: Config, out: Path | None = None) -> "Assembly":
         config = updated(
             with_searcher_defaults(config), {"data": absolute(config.data), "e2nas.vae": absolute(config.e2nas.vae)}
         )
@@ -98,18 +96,27 @@ class Assembly:
             raise InputError(
                 "--metric, --minimize and --limit are for a table. On data, use --max-params or --max-macs."
             )
-        return cls(config, _load(config))
+        stored = read_unedited(out) if out is not None and holds_run(out) else {}
+        # The command that began a run still resumes it, under the rules that it began with.
+        config = updated(config, {name: stored[name] for name in _KEPT_FROM_THE_START if name in stored})
+        return cls(config, DOMAINS[_family(config).domain].load(config), stored)
+
+    def open(self, out: Path, progress: bool) -> AbstractContextManager[Session]:
+        return open_session(self.config, self.data, out, progress, self.handling.overview(self.data))
+
+    @property
+    def family(self) -> Family:
+        return _family(self.config)
+
+    @property
+    def handling(self) -> Handling:
+        return DOMAINS[self.family.domain]
 
     @functools.cached_property
     def space(self) -> Space:
-        cell = self.config.cell
-        if self.config.arch is not None and cell == Cell():
+        if self.config.arch is not None and self.config.cell == Cell():
             return recognise([self.config.arch], self.config.space)
-        if self.config.space == "recurrent":
-            return Recurrent(cell.nodes, cell.fewest_nodes, cell.operations or Recurrent.activations)
-        if self.config.space == "nb201":
-            return NB201(cell.operations or NB201.operations)
-        return NASNet(cell.operations or NASNet.operations, cell.separate_reduction)
+        return self.family.make_space(vars(self.config.cell))
 
     @functools.cached_property
     def feasible(self) -> Space:
@@ -120,7 +127,7 @@ class Assembly:
             space = space if most is None else limit(space, self.cost(name), most, name=name)
         return space
 
-    def cost(self, name: str) -> Callable[[Any], Any]:
+    def cost(self, name: str) -> Cost:
         if name not in COSTS:
             raise unknown("cost of a network", name, COSTS)
         network = self.final.task.network
@@ -146,26 +153,13 @@ class Assembly:
         sizes = dataclasses.replace(sizes, validation_size=plan.validation_size or sizes.validation_size)
         return self.trainer(sizes, plan.search_steps)
 
-    def trainer(self, sizes: Training, planned_steps: int | None = None) -> Trainer:
+    def trainer(self, sizes: TrainingSettings, planned_steps: int | None = None) -> Trainer:
         require_positive(epochs=sizes.epochs, steps=sizes.steps, lanes=sizes.lanes)
-        data, given = self.data, self.config.input
-        common: dict[str, Any] = {"batch_size": sizes.batch_size, "validation_size": sizes.validation_size}
-        task: Any
-        if isinstance(data, Text):
-            network = make_network(self.space, sizes, classes=len(data.words))
-            task, count = (
-                LanguageModelling(network, length=given.length, dropout=sizes.dropout, **common),
-                len(data.train),
-            )
-        else:
-            stride = 1 + (min(data.shape[:2]) > _STRIDED_ABOVE) if given.stem_stride is None else given.stem_stride
-            options = {"stem_stride": stride, "auxiliary": sizes.auxiliary_weight > 0}
-            network = make_network(self.space, sizes, classes=len(data.classes), shape=data.shape, **options)
-            common |= {name: getattr(sizes, name) for name in ("cutout", "drop_path", "auxiliary_weight")}
-            task, count = Classification(network, crop=given.crop, flip=given.flip, **common), len(data.train.labels)
-        lengths = [
-            steps for steps in (sizes.steps, sizes.epochs and math.ceil(sizes.epochs * count / task.examples)) if steps
-        ]
+        network = self.family.make_network(self.space, self.handling.sizes(self.data, self.config.input, sizes))
+        task = self.handling.task(network, self.config.input, sizes)
+        lengths = [] if sizes.steps is None else [sizes.steps]
+        if sizes.epochs is not None:
+            lengths.append(math.ceil(sizes.epochs * self.handling.count(self.data.train) / task.examples))
         if not lengths:
             raise InputError("A training needs its steps or its epochs.")
         options = {field.name: getattr(sizes, field.name) for field in dataclasses.fields(Recipe)}

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from jax import lax
 
 from nasjax.errors import require_positive, unknown
-from nasjax.networks import native, tuned
+from nasjax.kernels import plain, tuned
 
 Result = TypeVar("Result")
 PRECISIONS = ("float32", "bfloat16")
@@ -72,7 +72,7 @@ class Context:
 
     @property
     def kernels(self) -> ModuleType:
-        return native if self.lowering.native else tuned
+        return plain if self.lowering.native else tuned
 
     def total(self, tree: Any) -> Any:
         """The sum over the devices that divide the batch."""

@@ -1,12 +1,6 @@
 """Every setting of a run from the command line. `config.toml` holds them under the same names."""
 
 import dataclasses
-import types
-import typing
-from collections.abc import Mapping
-from typing import Any
-
-from nasjax.errors import InputError, unknown
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,7 +29,7 @@ class Input:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Training:
+class TrainingSettings:
     """A network and its recipe. With both `steps` and `epochs`, the shorter holds."""
 
     channels: int = 16
@@ -135,6 +129,8 @@ class Config:
     exact_budget: bool = False
     batch: int = 5
     seed: int = 0
+    #: False in runs begun in format 1, whose later trainings drew on keys of the search.
+    separate_seeds: bool = True
     max_params: float | None = None
     max_macs: float | None = None
     limits: tuple[str, ...] = ()
@@ -149,90 +145,10 @@ class Config:
     checkpoint_seconds: float = 120.0
     cell: Cell = Cell()
     input: Input = Input()
-    search: Training = Training()
-    final: Training = Training()
+    search: TrainingSettings = TrainingSettings()
+    final: TrainingSettings = TrainingSettings()
     sharing: Sharing = Sharing()
     proposal: Proposal = Proposal()
     e2nas: Latent = Latent()
     plan: Plan = Plan()
     device: Device = Device()
-
-
-_CASE_MATTERS = {"data", "table", "metric", "arch", "pareto", "vae", "limits", "operations"}
-#: What a run folder notes beside the settings.
-_RECORDED = ("data_fingerprint", "scorings")
-_WORDING = {int: "a whole number", float: "a number with a decimal point", str: "text", bool: "true or false"}
-#: Setting one of a pair drops an earlier layer's other.
-_ALTERNATIVES = ({"steps", "epochs"}, {"data", "table"})
-
-
-def _names(kind: type, prefix: str = "") -> list[str]:
-    hints = typing.get_type_hints(kind).items()
-    return [
-        full for name, hint in hints for full in (_names(hint, f"{name}.") if _is_section(hint) else [prefix + name])
-    ]
-
-
-def _is_section(hint: Any) -> bool:
-    return dataclasses.is_dataclass(hint)
-
-
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """By dotted names in lower case, with underscores for hyphens."""
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        name = prefix + key.strip().lower().replace("-", "_")
-        entries = flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
-        if twice := flat.keys() & entries.keys():
-            raise InputError(f"The setting {min(twice)} is given twice, spelled in two ways. Keep one.")
-        flat |= entries
-    return flat
-
-
-def _coerce(name: str, value: Any, hint: Any) -> Any:
-    """`value` as the type of its field. Text is read as the command line would."""
-    if isinstance(hint, types.UnionType):
-        unset = value is None or (isinstance(value, str) and value.strip().lower() in ("", "none"))
-        return None if unset else _coerce(name, value, typing.get_args(hint)[0])
-    if typing.get_origin(hint) is tuple:
-        item = typing.get_args(hint)[0]
-        if isinstance(value, str):
-            value = (value.lower().replace("x", ",") if item is int else value).strip("[] ").split(",")
-            value = [part.strip("\"' ") for part in value]
-        return tuple(_coerce(name, part, item) for part in (value if isinstance(value, list | tuple) else [value]))
-    if isinstance(value, str) and hint is str:
-        return value if name.rpartition(".")[2] in _CASE_MATTERS else value.strip().lower()
-    read = value
-    if isinstance(value, str):
-        try:
-            read = {"true": True, "false": False}[value.strip().lower()] if hint is bool else float(value)
-        except (KeyError, ValueError):
-            read = None
-    if hint is bool and isinstance(read, bool):
-        return read
-    if hint in (int, float) and type(read) in (int, float) and (hint is float or (abs(read) < 2**31 and read % 1 == 0)):
-        return hint(read)
-    raise InputError(f"{name} must be {_WORDING[hint]}{' below 2^31' * (hint is int)}, not {value!r}.")
-
-
-def updated(config: Config, settings: Mapping[str, Any]) -> Config:
-    """The configuration with some settings changed. They may be nested, or have dotted names."""
-    flat, known = flatten(settings), _names(Config)
-    flat = {name: value for name, value in flat.items() if name not in _RECORDED}
-    for name in flat:
-        if name not in known:
-            raise unknown("setting", name, known, listed=False)
-    return _updated(config, flat, "")
-
-
-def _updated(old: Any, flat: dict[str, Any], prefix: str) -> Any:
-    changes = {}
-    for name, hint in typing.get_type_hints(type(old)).items():
-        if _is_section(hint):
-            changes[name] = _updated(getattr(old, name), flat, f"{name}.")
-        elif prefix + name in flat:
-            changes[name] = _coerce(prefix + name, flat[prefix + name], hint)
-    for pair in _ALTERNATIVES:
-        if any(changes.get(name) is not None for name in pair):
-            changes = {name: None for name in pair if hasattr(old, name)} | changes
-    return dataclasses.replace(old, **changes)

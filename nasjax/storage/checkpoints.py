@@ -4,12 +4,16 @@ A checkpoint is one pytree of NumPy arrays. `index` is JSON: the format, the rec
 shape of each of the state's arrays, whose bytes follow each other in `state`. It holds nothing about devices.
 """
 
+import contextlib
 import errno
 import json
 import logging
 import math
+import os
+import re
 import shutil
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +23,9 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from nasjax.errors import InputError
-from nasjax.runs.folder import FORMAT, check_format, is_writer
+from nasjax.storage.archives import named_leaves
+from nasjax.storage.folder import is_writer
+from nasjax.storage.formats import CHECKPOINTS, FORMAT, migrate
 
 _KEPT = 3
 _log = logging.getLogger("nasjax")
@@ -27,12 +33,6 @@ _log = logging.getLogger("nasjax")
 
 def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def _named(state: Any) -> dict[str, Any]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(state)
-    }
 
 
 def _orbax() -> Any:
@@ -64,7 +64,7 @@ class Checkpoints:
         """Every process must call it. The state is whole on each, and the first writes it."""
         arrays = {
             name: np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
-            for name, leaf in _named(state).items()
+            for name, leaf in named_leaves(state).items()
         }
         layout = [(name, values.dtype.name, values.shape) for name, values in arrays.items()]
         index = json.dumps({"format": FORMAT, "arrays": layout, "record": record}).encode()
@@ -76,12 +76,8 @@ class Checkpoints:
         number = int(saved[-1].name) + 1 if saved else 0
         if jax.process_count() > 1:
             number = int(multihost_utils.broadcast_one_to_all(np.int32(number)))
-        try:
+        with _plain_failures(self.directory):
             _orbax().save(self.directory / str(number), tree)
-        except ValueError as error:
-            # The storage library reports a full disk as a ValueError.
-            code = errno.ENOSPC if "space" in str(error).lower() else errno.EIO
-            raise OSError(code, f"Could not write a checkpoint ({str(error)[:160]})", str(self.directory)) from error
         for old in saved[: 1 - _KEPT]:
             shutil.rmtree(old, ignore_errors=True)
 
@@ -90,31 +86,59 @@ class Checkpoints:
         saved = self._saved()
         for path in reversed(saved):
             if (loaded := _load(path)) is not None:
-                return _unpack(path, template, *loaded), loaded[0]["record"]
+                return _fitted(path, template, loaded["arrays"]), loaded["record"]
             _log.warning("The checkpoint %s is damaged; going back to the one before.", path)
         if len(saved) > 1:
             raise InputError(f"Every checkpoint in {self.directory} is damaged. Delete that folder to start again.")
         return None
 
 
-def _load(path: Path) -> tuple[dict[str, Any], bytes] | None:
+@contextlib.contextmanager
+def _plain_failures(path: Path) -> Iterator[None]:
+    """Orbax logs a traceback for a failure, and its storage reports the system's errors as a `ValueError`."""
+    logger = logging.getLogger("absl")
+    was_disabled, logger.disabled = logger.disabled, True
     try:
-        tree = _orbax().load(path)
-        index, content = (np.asarray(tree[name]).tobytes() for name in ("index", "state"))
-        intact = zlib.crc32(content, zlib.crc32(index)) == tree["checksum"][0]
-    except Exception:  # Orbax raises many types for a damaged folder.
+        yield
+    except ValueError as error:
+        if found := re.search(r"OS error (\d+)|os_error_code='(\d+)'", str(error)):
+            code = int(found[1] or found[2])
+            raise OSError(code, os.strerror(code), str(path)) from error
+        raise
+    finally:
+        logger.disabled = was_disabled
+
+
+def _is_damage(error: Exception) -> bool:
+    """Whether the files' content is at fault, rather than the machine, the permissions or the installation."""
+    if isinstance(error, OSError):
+        return error.errno in (None, errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
+    return isinstance(error, ValueError | KeyError) and "RESOURCE_EXHAUSTED" not in str(error)
+
+
+def _load(path: Path) -> dict[str, Any] | None:
+    """The `arrays` by name and the `record`, in today's format. None if the checkpoint is damaged."""
+    try:
+        with _plain_failures(path):
+            tree = _orbax().load(path)
+        index_text, content = (np.asarray(tree[name]).tobytes() for name in ("index", "state"))
+        checksum = tree["checksum"][0]
+    except Exception as error:
+        if _is_damage(error):
+            return None
+        raise
+    if zlib.crc32(content, zlib.crc32(index_text)) != checksum:
         return None
-    return (json.loads(index), content) if intact else None
-
-
-def _unpack(path: Path, template: Any, index: dict[str, Any], content: bytes) -> Any:
-    check_format(index["format"], path)
-    arrays: dict[str, Any] = {}
-    offset = 0
+    index = json.loads(index_text)
+    arrays, offset = {}, 0
     for name, dtype, shape in index["arrays"]:
         arrays[name] = np.frombuffer(content, jnp.dtype(dtype), math.prod(shape), offset).reshape(shape).copy()
         offset += arrays[name].nbytes
-    wanted = _named(template)
+    return migrate({"arrays": arrays, "record": index["record"]}, index["format"], CHECKPOINTS, path)
+
+
+def _fitted(path: Path, template: Any, arrays: dict[str, Any]) -> Any:
+    wanted = named_leaves(template)
     if odd := sorted(wanted.keys() ^ arrays.keys()):
         raise InputError(
             f"The checkpoint {path} is of another kind of search: they differ in {odd[0]}. Use another folder."

@@ -7,17 +7,18 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from nasjax.data.text import Text
-from nasjax.runs.assembly import Assembly
 from nasjax.runs.compilation import compiled
-from nasjax.runs.config import Config, updated
 from nasjax.runs.training import Job, start
 from nasjax.runs.windows import Windows
+from nasjax.settings.config import Config
+from nasjax.settings.overrides import updated
+from nasjax.workflows.assembly import Assembly
 
 _CELLS, _SECONDS_A_CELL = 4, 0.4
 #: What compiling and running a surrogate takes, and how much slower a step is in a supernet than alone.
 _SURROGATE_SECONDS, _SHARING_OVERHEAD = 15.0, 1.15
 _VAE_STEP_SECONDS = 0.03
+_PASSES_OF_E2NAS, _PASSES_WITH_COMPANIONS = 4, 3
 _LEAST_SCALE, _LEAST_VALIDATION, _LATENESS = 0.02, 256, 1.15
 
 
@@ -46,6 +47,16 @@ def _agreed(*values: float) -> list[float]:
     return multihost_utils.broadcast_one_to_all(np.array(values, np.float32)).tolist()
 
 
+def _work_of_a_round(config: Config) -> tuple[int, float]:
+    """How many cells are scored, and how many times the search's number of steps is taken."""
+    if config.searcher == "e2nas":
+        return config.budget, 1
+    if config.evaluator == "shared":
+        cells = config.batch + config.sharing.references
+        return cells, 1 + cells * config.sharing.fine_tuning
+    return config.batch, config.batch / config.search.lanes
+
+
 def planned(parts: Assembly, seconds: float, began: float) -> Config:
     """Scale the number of rounds and every training's length, so that the run ends `seconds` after `began`."""
     config, search, final = parts.config, parts.searching, parts.final
@@ -54,18 +65,21 @@ def planned(parts: Assembly, seconds: float, began: float) -> Config:
     arch = np.zeros(len(parts.space.sizes), np.int32)
     ratio = search.task.network.costs(arch).macs / final.task.network.costs(arch).macs
     search_step = step * ratio * search.task.examples / final.task.examples * config.search.lanes
-    if latent or shared:
-        search_step *= _SHARING_OVERHEAD * (4 if latent else 3 if config.sharing.complementation else 1)
-    available = len(parts.data.validation) if isinstance(parts.data, Text) else len(parts.data.validation.labels)
+    if latent:
+        search_step *= _SHARING_OVERHEAD * _PASSES_OF_E2NAS
+    elif shared:
+        search_step *= _SHARING_OVERHEAD * (_PASSES_WITH_COMPANIONS if config.sharing.complementation else 1)
+    available = parts.handling.count(parts.data.validation)
     size = min(config.search.validation_size or available, available)
     scoring = validation * ratio * size / min(config.final.validation_size or available, available)
 
-    cells = config.budget if latent else config.batch + shared * config.sharing.references
-    steps = search.recipe.steps * (1 + (cells * config.sharing.fine_tuning if shared and not latent else 0))
-    a_round = search_step * steps * (1 if shared or latent else cells / config.search.lanes) + cells * scoring
+    cells, trainings = _work_of_a_round(config)
+    a_round = search_step * search.recipe.steps * trainings + cells * scoring
     rounds = 1 if latent else math.ceil(config.budget / config.batch)
-    afterwards = final.recipe.steps * step * (config.train + config.confirm * config.confirm_share)
-    left = seconds - spent - compiling * (1 + latent) - _SURROGATE_SECONDS - (config.confirm + 3) * validation
+    final_trainings = config.confirm * config.confirm_share + (1 if config.train else 0)
+    afterwards = final.recipe.steps * step * final_trainings
+    compilations = 2 if latent else 1
+    left = seconds - spent - compiling * compilations - _SURROGATE_SECONDS - (config.confirm + 3) * validation
     if (latent or config.proposal.encoder == "vae") and config.e2nas.vae is None:
         left -= config.e2nas.vae_steps * _VAE_STEP_SECONDS
     scale = max(left / (rounds * a_round + afterwards), _LEAST_SCALE)

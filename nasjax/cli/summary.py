@@ -1,0 +1,63 @@
+"""What a search or a training prints at its end."""
+
+import math
+
+from nasjax.settings.config import Config
+from nasjax.storage.writing import Row
+
+_EARLY_ENDINGS = {"exhausted": "The space is exhausted", "time limit": "The time limit was reached"}
+_UNITS = {"params": "parameters", "macs": "multiply-adds"}
+_DIVERGED = "The training diverged. Repeat it with `nasjax train` and a lower --set final.rate."
+
+
+def summary_lines(config: Config, summary: Row) -> list[str]:
+    """`summary` is the content of `result.json`."""
+    lines = []
+    if summary.get("stopped") in _EARLY_ENDINGS:
+        lines.append(f"{_EARLY_ENDINGS[summary['stopped']]} after {summary['trials']} trials.")
+    if summary["best"] is None:
+        hint = " Try a lower search.rate." if config.table is None else ""
+        return [*lines, f"All {summary['trials']} trials failed.{hint}"]
+    return [*lines, *_winner(config, summary), *_trained(summary), *_front(config, summary)]
+
+
+def _measure(summary: Row) -> str:
+    return "perplexity" if summary["minimize"] else "accuracy"
+
+
+def _shown(summary: Row, score: float) -> str:
+    return f"{score:.1f}" if summary["minimize"] else f"{score:.2%}"
+
+
+def _winner(config: Config, summary: Row) -> list[str]:
+    best = summary["best"]
+    lines = [f"Best cell: {best['arch']}"]
+    if config.table is not None:
+        lines.append(f"{config.metric}: {best['score']:.10g}")
+    elif config.command == "search":
+        kind = "confirmed by training alone" if best["kind"] == "confirmed" else "an estimate"
+        lines.append(f"Validation {_measure(summary)} in the search: {_shown(summary, best['score'])} ({kind})")
+    known = best | summary
+    if sizes := [f"{known[name]:,} {unit}" for name, unit in _UNITS.items() if name in known]:
+        lines.append(f"Size: {', '.join(sizes)}")
+    return lines
+
+
+def _trained(summary: Row) -> list[str]:
+    lines: list[str] = []
+    for split in ("validation", "test"):
+        score = summary.get(f"{split}_{_measure(summary)}")
+        if score is None:
+            continue
+        if math.isnan(score):
+            return [*lines, _DIVERGED]
+        lines.append(f"{split.title()} {_measure(summary)}: {_shown(summary, score)}")
+    return lines
+
+
+def _front(config: Config, summary: Row) -> list[str]:
+    if "front" not in summary:
+        return []
+    kind = " (estimates, ranked by their losses)" if config.table is None else ""
+    rows = [f"  {row['cost']:<12.8g}{row['score']:<12.6g}{row['arch']}" for row in summary["front"]]
+    return [f"Front of score against {config.pareto}{kind}:", *rows]

@@ -1,0 +1,161 @@
+"""One record for each space that the commands can train. Nothing else in the commands knows a space by name."""
+
+import dataclasses
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nasjax.errors import InputError
+from nasjax.networks import NASNetNetwork, NB201Network, RecurrentNetwork
+from nasjax.networks.network import Network
+from nasjax.spaces import NB201, NASNet, Recurrent, Space, recognition
+from nasjax.spaces.recognition import NOTATIONS, Notation
+
+
+class Domain(enum.StrEnum):
+    """What a family's networks read. `workflows.domains` has the reader and the task of each."""
+
+    IMAGES = "images"
+    TEXT = "text"
+
+
+class Sizes(NamedTuple):
+    """What the settings and the data say about a network. Each family takes what applies to it.
+
+    Attributes:
+        classes: The number of outputs, which for a language model is its vocabulary.
+    """
+
+    channels: int
+    cells: int
+    hidden: int
+    classes: int
+    input_shape: tuple[int, ...] = ()
+    stem_stride: int = 1
+    auxiliary: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Family:
+    """A space with its network.
+
+    Attributes:
+        notation: Its name is the family's.
+        space: The class of the space. The keys of its identity are its arguments, so that a model file can name it.
+        network: Likewise.
+        make_space: From the settings under `cell`.
+        make_network: From a space and `Sizes`.
+        presets: The presets that it has, each with the settings that it adds to those of its domain.
+        published: The sizes that `describe` starts from.
+        facts: What `describe` prints of a network and an architecture, between the notation and the costs.
+    """
+
+    notation: Notation
+    domain: Domain
+    space: Callable[..., Space]
+    network: type[Network]
+    make_space: Callable[[Mapping[str, Any]], Space]
+    make_network: Callable[[Any, Sizes], Network]
+    presets: Mapping[str, Mapping[str, Any]]
+    published: Sizes
+    facts: Callable[[Any, np.ndarray], dict[str, Any]] = lambda network, arch: {}
+
+    @property
+    def name(self) -> str:
+        return self.notation.name
+
+
+def for_both(**settings: Any) -> dict[str, Any]:
+    """The same settings for the trainings of the search and for the final one."""
+    return {f"{section}.{name}": value for section in ("search", "final") for name, value in settings.items()}
+
+
+def _cell_sizes(sizes: Sizes) -> dict[str, Any]:
+    return {name: value for name, value in sizes._asdict().items() if name != "hidden"}
+
+
+def _cell_facts(network: NASNetNetwork | NB201Network, arch: np.ndarray) -> dict[str, Any]:
+    return {"channels": network.channels, "cells": network.cells, "input": "x".join(map(str, network.input_shape))}
+
+
+_NASNET = Family(
+    notation=NOTATIONS["nasnet"],
+    domain=Domain.IMAGES,
+    space=NASNet,
+    network=NASNetNetwork,
+    make_space=lambda cell: NASNet(cell["operations"] or NASNet.operations, cell["separate_reduction"]),
+    make_network=lambda space, sizes: NASNetNetwork(space=space, **_cell_sizes(sizes)),
+    presets={"quick": for_both(cells=1), "small": for_both(cells=2), "paper": for_both(channels=36, cells=20)},
+    published=Sizes(channels=36, cells=20, hidden=0, classes=10),
+    facts=lambda network, arch: {"genotype": network.space.genotype(arch), **_cell_facts(network, arch)},
+)
+
+_NB201 = Family(
+    notation=NOTATIONS["nb201"],
+    domain=Domain.IMAGES,
+    space=NB201,
+    network=NB201Network,
+    make_space=lambda cell: NB201(cell["operations"] or NB201.operations),
+    make_network=lambda space, sizes: NB201Network(space=space, **_cell_sizes(sizes)),
+    presets={"quick": for_both(cells=1), "small": for_both(cells=1), "paper": for_both(channels=16, cells=5)},
+    published=Sizes(channels=16, cells=5, hidden=0, classes=10),
+    facts=_cell_facts,
+)
+
+_LANGUAGE = for_both(method="sgd", rate=20, momentum=0, warmup=0, clip=0.25, weight_decay=1e-7)
+_LSTM_12K = _LANGUAGE | for_both(final_rate=20, hidden=850, batch_size=64, epochs=10)
+_RECURRENT = Family(
+    notation=NOTATIONS["recurrent"],
+    domain=Domain.TEXT,
+    space=Recurrent,
+    network=RecurrentNetwork,
+    make_space=lambda cell: Recurrent(cell["nodes"], cell["fewest_nodes"], cell["operations"] or Recurrent.activations),
+    make_network=lambda space, sizes: RecurrentNetwork(space=space, hidden=sizes.hidden, vocabulary=sizes.classes),
+    presets={
+        "quick": {
+            **_LANGUAGE,
+            **for_both(hidden=64, batch_size=16, dropout=0.1),
+            "input": {"vocabulary": 2000},
+            "search": {"steps": 400, "validation_size": 8000},
+            "final": {"steps": 1500},
+        },
+        "small": {
+            **_LANGUAGE,
+            **for_both(hidden=128, batch_size=20, dropout=0.1),
+            "search": {"steps": 600, "epochs": 20, "validation_size": 8000},
+            "final": {"steps": 3000, "epochs": 20},
+        },
+        "paper": _LSTM_12K,
+        "lstm-12k": {
+            **_LSTM_12K,
+            "budget": 12_000,
+            "cell": {"nodes": 8, "fewest_nodes": 7, "size_shares": [0.75, 0.25]},
+        },
+    },
+    published=Sizes(channels=0, cells=1, hidden=850, classes=10_000),
+    facts=lambda network, arch: {"hidden": network.hidden},
+)
+
+#: Where a preset and the data leave a choice, the first that suits them is taken.
+FAMILIES = {family.name: family for family in (_NASNET, _NB201, _RECURRENT)}
+
+
+def notation_of(text: str) -> str:
+    """The name of the space whose notation this is: a family's, or one that only tables have."""
+    own = (name for name, family in FAMILIES.items() if family.notation.matches(text.strip()))
+    return next(own, None) or recognition.notation_of(text)
+
+
+def recognise(texts: Sequence[str], name: str | None = None) -> Space:
+    """The space that these architectures belong to."""
+    name = name or notation_of(texts[0])
+    return FAMILIES[name].notation.space_of(texts) if name in FAMILIES else recognition.recognise(texts, name)
+
+
+def family_of(network: Network) -> Family:
+    for family in FAMILIES.values():
+        if isinstance(network, family.network):
+            return family
+    raise InputError(f"A {type(network).__name__} cannot be saved: it is of none of {', '.join(FAMILIES)}.")

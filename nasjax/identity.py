@@ -1,0 +1,68 @@
+"""What identifies a run: small versioned records that its objects state, and that its folder keeps.
+
+A record's kind and keys are part of the stored format, whatever the classes and fields come to be called. A new key is
+left out while it has the value that gives the old behaviour.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+Record = dict[str, Any]
+#: The key under which a user's function is identified by what it returns. Format 1 did not have it.
+RESPONSE = "response"
+#: The kind of a record that is only a line of text: a user's own `repr`, or what format 1 kept.
+TEXT = "text"
+#: The kinds whose line is not written like a call.
+_LINES = {
+    TEXT: "{text}",
+    "given": "given",
+    "Listed": "{count} of {base}, sha256 {digest}",
+    "Limited": "{base} with {name} <= {most}",
+}
+
+
+def record(kind: str, /, version: int = 1, **fields: Any) -> Record:
+    return {"kind": kind, "version": version, **fields}
+
+
+def is_record(value: object) -> bool:
+    return isinstance(value, Mapping) and "kind" in value and "version" in value
+
+
+def fields(stated: Record) -> dict[str, Any]:
+    return {name: value for name, value in stated.items() if name not in ("kind", "version")}
+
+
+def identify(thing: Any) -> Record:
+    """The record that its class states. A user's own class, a subclass of ours included, has only its `repr`."""
+    if "_identity" in vars(type(thing)):
+        return thing._identity()
+    return record(TEXT, text=repr(thing))
+
+
+def response(*outputs: Any) -> list[float]:
+    """A few numbers that change when these arrays do. They are compared to a tolerance, since machines round apart."""
+    numbers = []
+    for output in outputs:
+        values = np.nan_to_num(np.asarray(output, np.float64), posinf=0, neginf=0).reshape(-1)
+        weights = 1 + np.sin(np.arange(len(values))) / 2
+        numbers.append(float(f"{np.abs(values) @ weights:.6g}"))
+    return numbers
+
+
+def given(*outputs: Any) -> Record:
+    """A user's function, by what it returned for some fixed arguments."""
+    return record("given") | {RESPONSE: response(*outputs)}
+
+
+def as_line(stated: Any) -> str:
+    """A record as one line. For the records of format 1's objects, it is the line that format 1 kept."""
+    if not is_record(stated):
+        return repr(stated)
+    own = {name: value for name, value in fields(stated).items() if name != RESPONSE}
+    if stated["kind"] in _LINES:
+        parts = {name: as_line(value) if is_record(value) else value for name, value in own.items()}
+        return _LINES[stated["kind"]].format(**parts)
+    return f"{stated['kind']}({', '.join(f'{name}={as_line(value)}' for name, value in own.items())})"

@@ -1,0 +1,218 @@
+"""A trained network with all that inference needs, and its file."""
+
+import dataclasses
+import functools
+import logging
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from nasjax.data import pixels
+from nasjax.data.image_folders import read_images
+from nasjax.data.images import Images, normalise
+from nasjax.data.text import Text
+from nasjax.errors import InputError
+from nasjax.families import FAMILIES, family_of
+from nasjax.identity import fields
+from nasjax.networks import Lowering
+from nasjax.networks.layers import Layer
+from nasjax.networks.network import Parameters
+from nasjax.storage.archives import load_tree, save_tree
+from nasjax.storage.result import read_summary
+
+_BATCH = 32
+_log = logging.getLogger("nasjax")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    """A trained network, with all that inference needs.
+
+    Attributes:
+        network: The network, without any auxiliary head.
+        arch: The architecture, in the space's notation.
+        weights: Each layer's arrays, by its name.
+        statistics: Each batch norm's (..., 2, channels) mean and variance.
+        classes: The names of the logits: the classes in sorted order, or a language model's words.
+        pixels: (channels,) `mean` and `std`, and the (2,) `range` of the source's values that became 0 and 255.
+        validation_score: Accuracy as a fraction, or perplexity.
+        test_score: The same on the test split.
+    """
+
+    network: Any
+    arch: str
+    weights: Parameters
+    statistics: dict[str, Any]
+    classes: tuple[str, ...]
+    pixels: dict[str, Any]
+    validation_score: float
+    test_score: float
+
+    @classmethod
+    def of(
+        cls, network: Any, arch: ArrayLike, weights: Parameters, statistics: Any, data: Images | Text, *scores: float
+    ) -> "Model":
+        """The model of weights that you have trained yourself.
+
+        Args:
+            network: The network that they are for.
+            arch: (length,) the architecture.
+            weights: As `network.init` shapes them.
+            statistics: As `network.apply` returns them.
+            data: What it was trained on, for the names of the classes and the scale of the pixels.
+            scores: The validation score and the test score.
+
+        Returns:
+            The model, without any auxiliary head.
+        """
+        text = network.space.format(arch)
+        if isinstance(data, Text):
+            return cls(network, text, weights, statistics, data.words, {}, *scores)
+        if getattr(network, "auxiliary", False):
+            network = dataclasses.replace(network, auxiliary=False)
+        deployed = {name: layer for name, layer in weights.items() if not name.startswith("auxiliary")}
+        scale = {"mean": np.asarray(data.mean), "std": np.asarray(data.std), "range": np.asarray(data.value_range)}
+        return cls(network, text, deployed, statistics, data.classes, scale, *scores)
+
+    def layers(self) -> tuple[Layer, ...]:
+        """An image model as a static list, which says where each layer's arrays lie in `weights` and `statistics`.
+
+        Returns:
+            The layers in order, from the normalised image to the logits.
+        """
+        self.require_images()
+        return self.network.layers(self.network.space.parse(self.arch))
+
+    def require_images(self) -> None:
+        """Raise `InputError` if this is a language model."""
+        if not self.pixels:
+            raise InputError("This is a language model. Prediction and export are for the image spaces.")
+
+    @functools.cached_property
+    def _classify(self) -> Callable[[np.ndarray], jax.Array]:
+        lowering = Lowering().on(jax.default_backend())
+
+        def classify(weights: Any, statistics: Any, arch: Any, scale: Any, images: Any) -> Any:
+            return self.network.apply(
+                weights, arch, normalise(images, *scale), statistics=statistics, lowering=lowering
+            ).logits
+
+        scale = self.pixels["mean"], self.pixels["std"]
+        fixed = jax.device_put((self.weights, self.statistics, self.network.space.parse(self.arch), scale))
+        return functools.partial(jax.jit(classify), *fixed)
+
+    def prepare(self, images: Any) -> np.ndarray:
+        """Bring images to the network's size and scale.
+
+        Args:
+            images: Image files, one image, or an array like the one that the model learned from. A uint8 array is
+                taken to be on the scale 0 to 255 if the source's values went beyond it.
+
+        Returns:
+            (images, height, width, channels) uint8.
+        """
+        self.require_images()
+        height, width, channels = self.network.input_shape
+        low, high = self.pixels["range"].tolist()
+        if isinstance(images, str | os.PathLike):
+            images = [images]
+        if isinstance(images, Sequence) and images and isinstance(images[0], str | os.PathLike):
+            if channels not in (1, 3):
+                raise InputError(f"This model takes {channels} channels, which image files do not have. Give an array.")
+            deep = None if (low, high) == (0, 255) else (low, high)
+            return read_images(list(map(Path, images)), (height, width), channels, deep)
+        if _is_one_image(np.shape(images), self.network.input_shape):
+            images = np.asarray(images)[None]
+        first = np.ndim(images) == 4 and np.shape(images)[3] != channels == np.shape(images)[1]
+        images = pixels.channels_last(images, "the images", first)
+        if images.shape[3] != channels:
+            raise InputError(f"This model takes images with {channels} channels, but these have shape {images.shape}.")
+        if images.dtype == np.uint8:
+            low, high = 0.0, 255.0
+        elif (low, high) in ((0, 1), (0, 255)) and pixels.value_range(images, "The images") in ((0, 1), (0, 255)):
+            low, high = pixels.value_range(images, "The images")
+        return pixels.resize(pixels.to_bytes(images, (low, high), "The images"), (height, width))
+
+    def logits(self, images: Any) -> np.ndarray:
+        """Run the network.
+
+        Args:
+            images: Anything that `prepare` takes.
+
+        Returns:
+            (images, classes) logits, in the order of `classes`.
+        """
+        images = self.prepare(images)
+        batches = (images[np.arange(first, first + _BATCH) % len(images)] for first in range(0, len(images), _BATCH))
+        return np.concatenate([np.asarray(self._classify(batch)) for batch in batches])[: len(images)]
+
+    def predict(self, images: Any) -> list[str]:
+        """Classify images.
+
+        Args:
+            images: Anything that `prepare` takes.
+
+        Returns:
+            The name of each image's likeliest class.
+        """
+        return [self.classes[index] for index in self.logits(images).argmax(axis=1)]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the file that `load_model` reads.
+
+        Args:
+            path: The `.npz` file.
+        """
+        family = family_of(self.network)
+        # A user's subclass of a space or a network opens as the class that it was derived from.
+        network = family.network._identity(self.network) | {"space": family.space._identity(self.network.space)}  # type: ignore[attr-defined]
+        header = {"kind": family.name, "network": network, "arch": self.arch, "classes": self.classes}
+        header |= {"validation_score": self.validation_score, "test_score": self.test_score}
+        save_tree(Path(path), header, {"weights": self.weights, "statistics": self.statistics, "pixels": self.pixels})
+
+
+def _is_one_image(shape: tuple[int, ...], wanted: tuple[int, int, int]) -> bool:
+    """Three axes may also be a batch of grey images."""
+    if len(shape) != 3:
+        return len(shape) == 2
+    return shape[2] == wanted[2] if wanted[2] > 1 else shape[2] in (1, 3, 4) and shape[1:] != wanted[:2]
+
+
+def load_model(source: str | os.PathLike[str]) -> Model:
+    """Read a trained model.
+
+    Args:
+        source: A `model.npz` file, or a run's folder. A folder gives the model of a later `nasjax train` if it has one.
+
+    Returns:
+        The model.
+    """
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise InputError(f"{source} holds no trained model. It does not exist.")
+    found = [each for each in (path, path / "trained" / "model.npz", path / "model.npz") if each.is_file()]
+    if not found:
+        raise InputError(
+            f"{source} holds no trained model. Finish the run with `nasjax resume {source}`, or use `nasjax train`."
+        )
+    header, tree = load_tree(found[0], FAMILIES, "a model")
+    best = read_summary(path).get("best") if path.is_dir() else None
+    if best and best["arch"] != header["arch"]:
+        _log.warning("%s is of another cell than the run's best. Train that with: nasjax train %s", found[0], source)
+    family, sizes = FAMILIES[header["kind"]], fields(header["network"])
+    network = family.network(**sizes | {"space": family.space(**fields(sizes["space"]))})
+    return Model(
+        network=network,
+        arch=header["arch"],
+        weights=tree["weights"],
+        statistics=tree.get("statistics", {}),
+        classes=tuple(header["classes"]),
+        pixels=tree.get("pixels", {}),
+        validation_score=header["validation_score"],
+        test_score=header["test_score"],
+    )

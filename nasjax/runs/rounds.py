@@ -1,0 +1,33 @@
+"""What the host loop needs from any kind of search."""
+
+from typing import Any, Protocol
+
+
+class Rounds(Protocol):
+    """A search bound to its data and its budget. Its state is a pytree, and its record is JSON.
+
+    Attributes:
+        budget: The number of trials.
+        total: The pieces of work that they take, for the progress bar.
+        minimize: Whether a lower score is better.
+    """
+
+    budget: int
+    total: int
+    minimize: bool
+
+    @property
+    def init(self) -> Any:
+        """A pure function from a key to the first state."""
+
+    def blank_record(self) -> dict[str, Any]:
+        """It has at least the lists `trials` and `references`."""
+
+    def advance(self, state: Any, record: dict[str, Any]) -> Any | None:
+        """The state after a bounded piece of work, or None if nothing is left to try. A round's end adds trials."""
+
+    def done(self, state: Any) -> int:
+        """How many of the `total` pieces lie behind this state."""
+
+    def worth_saving_after_error(self, state: Any) -> bool:
+        """Whether the state that `advance` failed on is still whole, and holds work that no checkpoint has."""

@@ -1,0 +1,133 @@
+"""Named sets of settings, and how they combine with a user's. What is particular to a space is in its family."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from nasjax.errors import InputError, unknown
+from nasjax.families import FAMILIES, Domain, Family, for_both, notation_of
+from nasjax.settings.config import Config, Plan
+from nasjax.settings.overrides import flatten, updated
+
+Settings = Mapping[str, Any]
+_NOTHING: Settings = {}
+
+
+class Preset(NamedTuple):
+    """Settings for every search, for images, for `--evaluator alone` and for `--searcher e2nas`."""
+
+    always: Settings = _NOTHING
+    images: Settings = _NOTHING
+    alone: Settings = _NOTHING
+    e2nas: Settings = _NOTHING
+
+
+PRESETS = {
+    "quick": Preset(
+        always={"budget": 32, "batch": 8, "confirm": 3},
+        images={
+            **for_both(channels=8, batch_size=32),
+            "input": {"longest_side": 32},
+            "search": {"steps": 600, "validation_size": 1024},
+            "final": {"steps": 1200},
+        },
+        # For each cell, at about the cost of sharing weights.
+        alone={"search.steps": 200},
+    ),
+    "small": Preset(
+        always={"budget": 48, "batch": 16, "confirm": 3},
+        images={
+            **for_both(channels=16, batch_size=32),
+            "input": {"longest_side": 32},
+            "search": {"steps": 1500, "epochs": 60, "validation_size": 2048},
+            "final": {"steps": 6000, "epochs": 100},
+        },
+        alone={"search.steps": 400},
+    ),
+    "paper": Preset(
+        always={"budget": 1200, "batch": 100, "searcher": "bonas", "sharing": {"references": 0, "fine_tuning": 0}},
+        images={
+            **for_both(method="sgd", rate=0.025, warmup=0),
+            "input": {"crop": 4, "flip": True, "stem_stride": 1},
+            "search": {"epochs": 100, "batch_size": 128},
+            "final": {"epochs": 600, "batch_size": 96, "cutout": 16, "drop_path": 0.2, "auxiliary_weight": 0.4},
+        },
+        e2nas={
+            "search": {
+                "method": "nesterov",
+                "final_rate": 0.001,
+                "weight_decay": 5e-4,
+                "batch_size": 64,
+                "epochs": 250,
+            },
+            "e2nas.rate": 3e-4,
+        },
+    ),
+    "lstm-12k": Preset(),
+}
+_DEFAULT_DATA = {Domain.IMAGES: "digits", Domain.TEXT: "ptb"}
+_E2NAS_SCORINGS = 10
+
+
+def resolve(*overrides: Settings) -> Config:
+    """The preset that these settings ask for, with each of them on top in turn."""
+    asked = _apply(overrides)
+    if asked.table is not None:
+        if asked.data is not None:
+            raise InputError("Give --data or --table, not both.")
+        return asked
+    if asked.preset is not None and asked.preset not in PRESETS:
+        raise unknown("preset", asked.preset, PRESETS)
+    family = _family(asked)
+    data = asked.data or _DEFAULT_DATA[family.domain]
+    preset = asked.preset or ("quick" if data == "digits" else "small")
+    if preset not in family.presets:
+        raise InputError(f"The preset {preset} is not for the space {family.name}.")
+    budget_given = any("budget" in flatten(each) for each in overrides)
+    defaults = [
+        *_defaults(asked, family, preset, data),
+        {"exact_budget": asked.time_limit is not None and budget_given},
+    ]
+    return _apply([*defaults, *overrides, {"preset": preset, "space": family.name, "data": data}])
+
+
+def _family(asked: Config) -> Family:
+    """The one that is named or written, or else the first that suits the preset and the data."""
+    name = asked.space or (notation_of(asked.arch) if asked.arch else None)
+    if name is not None:
+        if name not in FAMILIES:
+            raise unknown("space to train (others are searched with --table)", name, FAMILIES)
+        return FAMILIES[name]
+    data = asked.data or ""
+    domain = Domain.TEXT if data == "ptb" or data.lower().endswith((".txt", ".txt.gz")) else Domain.IMAGES
+    with_preset = [family for family in FAMILIES.values() if asked.preset in (None, *family.presets)]
+    return next((family for family in with_preset if family.domain == domain), with_preset[0])
+
+
+def _defaults(asked: Config, family: Family, name: str, data: str) -> list[Settings]:
+    preset = PRESETS[name]
+    defaults = [preset.always]
+    if family.domain == Domain.IMAGES:
+        defaults.append(preset.images)
+    defaults.append(family.presets[name])
+    if data == "digits":
+        defaults.append({"input.flip": False})
+    if asked.searcher == "e2nas":
+        defaults += [{"budget": _E2NAS_SCORINGS}, preset.e2nas]
+    elif asked.evaluator == "alone":
+        defaults.append(preset.alone)
+    return defaults
+
+
+def _apply(overrides: Iterable[Settings]) -> Config:
+    config = Config()
+    for settings in overrides:
+        old, config = config, updated(config, settings)
+        # A plan holds only for the settings that it was made from.
+        if config.plan == old.plan and _planned_from(config) != _planned_from(old):
+            config = dataclasses.replace(config, plan=Plan())
+    return config
+
+
+def _planned_from(config: Config) -> tuple[object, ...]:
+    return config.time_limit, config.search, config.final

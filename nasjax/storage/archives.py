@@ -1,0 +1,52 @@
+"""Nested dictionaries of arrays as an `.npz`, with JSON in its array `header`. Nothing is pickled."""
+
+import io
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from nasjax.data.image_files import read_arrays
+from nasjax.errors import InputError
+from nasjax.storage.formats import ARCHIVES, FORMAT, migrate
+from nasjax.storage.writing import write_atomically
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def save_tree(path: Path, header: dict[str, Any], tree: dict[str, Any]) -> None:
+    arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(tree).items()}
+    text = json.dumps({"format": FORMAT, **header}, default=lambda number: number.item())
+    content = io.BytesIO()
+    np.savez_compressed(content, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+    write_atomically(path, content.getvalue())
+
+
+def load_tree(path: Path, kinds: Collection[str], wanted: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The header in today's format, and the tree. `wanted` says in words what any of the `kinds` is."""
+    arrays = read_arrays(path)
+    try:
+        stored = json.loads(arrays.pop("header").tobytes())
+        header = migrate(stored, stored["format"], ARCHIVES, path)
+        kind = header["kind"]
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is not {wanted} saved by nasjax.") from None
+    if kind not in kinds:
+        raise InputError(f"{path} holds a {kind}, not {wanted}.")
+    tree: dict[str, Any] = {}
+    for name, values in arrays.items():
+        *parents, last = name.split("/")
+        node = tree
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        node[last] = values
+    return header, tree

@@ -1,0 +1,88 @@
+"""The version of every stored file, and the migrations that bring an older one up to it.
+
+A migration takes what format n stored and returns what format n + 1 would have. It never changes once released, and
+so uses nothing that may: no class, and no default of a setting.
+"""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from nasjax.errors import InputError
+from nasjax.identity import TEXT, record
+
+FORMAT = 2
+Content = dict[str, Any]
+Migrations = Mapping[int, Callable[[Content], Content]]
+
+
+class NewerFormatError(InputError):
+    """Unlike damage, this has no copy to fall back on."""
+
+
+def migrate(content: Content, version: object, migrations: Migrations, path: Path) -> Content:
+    """`content`, which was stored in format `version`, in today's. A format with no migration changed nothing."""
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path} has the format {version!r}, which no nasjax writes.")
+    if version > FORMAT:
+        raise NewerFormatError(f"{path} has format {version}, but this nasjax reads up to {FORMAT}. Upgrade nasjax.")
+    for older in range(version, FORMAT):
+        if older in migrations:
+            content = migrations[older](content)
+    return content
+
+
+def _lines_to_records(section: Content) -> Content:
+    """Format 1 kept a `repr` of each object, and the word `given` for a user's function."""
+    migrated = dict(section)
+    for name, value in section.items():
+        if isinstance(value, dict):
+            migrated[name] = _lines_to_records(value)
+        elif name in ("space", "task", "within") or value == "given":
+            migrated[name] = record(TEXT, text=value)
+    # It did not identify these functions at all.
+    for flag, function in (("pareto", "cost"), ("companions", "accompanied_by")):
+        if section.get(flag) is True:
+            migrated[function] = record("unknown")
+    return migrated
+
+
+def _settings_1_to_2(settings: Content) -> Content:
+    if "key" in settings:
+        return _lines_to_records(settings)
+    if "data_fingerprint" in settings and "data" in settings:
+        # A run on data goes on with the seeds that it began with.
+        return settings | {"separate_seeds": False}
+    return settings
+
+
+def _archive_1_to_2(header: Content) -> Content:
+    if header["kind"] == "vae":
+        return header | {"space": record(TEXT, text=header["space"])}
+    kind = {"nasnet": "NASNet", "nb201": "NB201", "recurrent": "Recurrent"}[header["kind"]]
+    return {
+        "kind": header["kind"],
+        "network": record(f"{kind}Network", space=record(kind, **header["space"]), **header["network"]),
+        "arch": header["arch"],
+        "classes": header["classes"],
+        "validation_score": header["scores"][0],
+        "test_score": header["scores"][1],
+    }
+
+
+def _checkpoint_1_to_2(checkpoint: Content) -> Content:
+    """Every loop over rounds now has the same record."""
+    stored = checkpoint["record"]
+    if "visited" in stored:
+        return checkpoint | {"record": stored | {"references": []}}
+    return checkpoint
+
+
+#: Of `config.toml`.
+SETTINGS: Migrations = {1: _settings_1_to_2}
+#: Of the header of `model.npz` and of `vae.npz`.
+ARCHIVES: Migrations = {1: _archive_1_to_2}
+#: Of a checkpoint's `arrays`, by name, and its `record`.
+CHECKPOINTS: Migrations = {1: _checkpoint_1_to_2}
+#: Of `result.json`, which only gains keys.
+SUMMARIES: Migrations = {}

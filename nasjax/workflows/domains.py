@@ -1,0 +1,109 @@
+"""For each kind of data: how it is read, and the task that trains a network on it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from nasjax.data.images import Images
+from nasjax.data.loading import load_images
+from nasjax.data.text import Text, load_text
+from nasjax.errors import InputError
+from nasjax.families import Domain, Sizes
+from nasjax.settings.config import Config, Input, TrainingSettings
+from nasjax.training import Classification, LanguageModelling
+from nasjax.training.task import Task
+
+_STRIDED_ABOVE = 20
+_NAMED_CLASSES = 10
+
+
+class Handling(NamedTuple):
+    """What the commands need to know of a domain.
+
+    Attributes:
+        load: Reads the data that a configuration names.
+        sizes: Of a network for this data, under these settings.
+        task: For a network, under these settings.
+        count: The images or tokens in a split.
+        overview: Lines that tell the user what was read.
+        measure: The name of the task's score.
+    """
+
+    load: Callable[[Config], Images | Text]
+    sizes: Callable[[Any, Input, TrainingSettings], Sizes]
+    task: Callable[[Any, Input, TrainingSettings], Task]
+    count: Callable[[Any], int]
+    overview: Callable[[Any], list[str]]
+    measure: str
+
+
+def _load_images(config: Config) -> Images:
+    given = config.input
+    if given.size is not None and len(given.size) not in (1, 2):
+        raise InputError(f"The size must be a side, or a height and a width such as 32x48, not {given.size}.")
+    size = (given.size[0], given.size[-1]) if given.size else None
+    return load_images(
+        config.data or "", size=size, longest_side=given.longest_side, validation_share=given.validation_share
+    )
+
+
+def _image_sizes(data: Images, given: Input, settings: TrainingSettings) -> Sizes:
+    stride = given.stem_stride
+    if stride is None:
+        stride = 2 if min(data.shape[:2]) > _STRIDED_ABOVE else 1
+    auxiliary = settings.auxiliary_weight > 0
+    return Sizes(settings.channels, settings.cells, settings.hidden, len(data.classes), data.shape, stride, auxiliary)
+
+
+def _classification(network: Any, given: Input, settings: TrainingSettings) -> Task:
+    return Classification(
+        network,
+        batch_size=settings.batch_size,
+        crop=given.crop,
+        flip=given.flip,
+        cutout=settings.cutout,
+        drop_path=settings.drop_path,
+        auxiliary_weight=settings.auxiliary_weight,
+        validation_size=settings.validation_size,
+    )
+
+
+def _image_overview(data: Images) -> list[str]:
+    names = ", ".join(data.classes[:_NAMED_CLASSES])
+    if len(data.classes) > _NAMED_CLASSES:
+        names += ", ..."
+    shape = "x".join(map(str, data.shape))
+    return [f"{len(data.train.labels):,} training images of {shape}, {len(data.classes)} classes: {names}"]
+
+
+def _text_sizes(data: Text, given: Input, settings: TrainingSettings) -> Sizes:
+    return Sizes(settings.channels, settings.cells, settings.hidden, len(data.words))
+
+
+def _language_modelling(network: Any, given: Input, settings: TrainingSettings) -> Task:
+    return LanguageModelling(
+        network,
+        batch_size=settings.batch_size,
+        length=given.length,
+        dropout=settings.dropout,
+        validation_size=settings.validation_size,
+    )
+
+
+DOMAINS = {
+    Domain.IMAGES: Handling(
+        load=_load_images,
+        sizes=_image_sizes,
+        task=_classification,
+        count=lambda split: len(split.labels),
+        overview=_image_overview,
+        measure="accuracy",
+    ),
+    Domain.TEXT: Handling(
+        load=lambda config: load_text(config.data or "", vocabulary=config.input.vocabulary),
+        sizes=_text_sizes,
+        task=_language_modelling,
+        count=len,
+        overview=lambda data: [],
+        measure="perplexity",
+    ),
+}
