@@ -19,7 +19,9 @@ def _in_one_step(step: Callable[..., Any], settings: dict[str, Any], minimize: b
     """The state is the (2, batch) scores and costs."""
 
     def finish(state: Array, batch: Batch) -> tuple[Scores, Array]:
-        return Scores(state[0], -state[0] if minimize else state[0], {"cost": state[1]}), state
+        score, cost = state[0], state[1]
+        signal = -score if minimize else score
+        return Scores(score, signal, {"cost": cost}), state
 
     return Evaluator(
         init=lambda key, size: jnp.zeros((2, size)),
@@ -34,7 +36,15 @@ def _in_one_step(step: Callable[..., Any], settings: dict[str, Any], minimize: b
 
 
 def table(source: Table, *, minimize: bool = False) -> Evaluator:
-    """Look scores up. The search's `data` is `source.column(name)`, and it runs under `jit` and `vmap`."""
+    """Look scores up. The search's `data` is `source.column(name)`, and it runs under `jit` and `vmap`.
+
+    Args:
+        source: The table.
+        minimize: Whether a lower score is better.
+
+    Returns:
+        An evaluator for which an architecture that the table lacks is a failed trial.
+    """
     rows = {arch.tobytes(): index for index, arch in enumerate(source.space.rows)}
 
     def step(state: Array, batch: Batch, index: Array, data: Array) -> Array:
@@ -54,10 +64,18 @@ def table(source: Table, *, minimize: bool = False) -> Evaluator:
 def function(
     evaluate: Callable[[np.ndarray], Any], *, minimize: bool = False, catch: tuple[type[Exception], ...] = ()
 ) -> Evaluator:
-    """Call `evaluate(arch)` on the host. It returns a score, or a score and a measured cost.
+    """Call a Python function on the host, once for each architecture.
 
     NaN, None and the exceptions in `catch` make a failed trial. Any other exception stops the run, and
     `run` resumes it from that trial.
+
+    Args:
+        evaluate: From a (length,) NumPy architecture to a score, or to a score and a measured cost.
+        minimize: Whether a lower score is better.
+        catch: The exceptions that mean only that this trial failed.
+
+    Returns:
+        An evaluator that takes one step for each architecture.
     """
 
     def step(state: Array, batch: Batch, index: Array, data: Any) -> np.ndarray:

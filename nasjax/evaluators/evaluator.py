@@ -36,8 +36,10 @@ class Evaluator(NamedTuple):
         step: `step(state, batch, index, data)` does the round's piece of work number `index`.
         steps: `steps(batch_size)` is the number of pieces in a round.
         finish: `finish(state, batch)` gives the round's `Scores` and the state.
+        settings: What it was made from, as plain values. A run is resumed only with the same.
         describe: `describe(arch, data)`, on the host, gives columns that need no evaluation or are more exact.
         window: `window(index)` is the part of streamed data that a piece sees. It is alike for every cell.
+        space: The space that it can score, or None for any.
         minimize: Whether a lower score is better.
         estimates: Whether a score only stands in for that of the architecture trained alone.
         whole_batches: Whether a score depends on the rest of its batch.

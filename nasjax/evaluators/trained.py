@@ -1,7 +1,6 @@
 """Evaluators that train: each cell alone, or a round's cells in one supernet."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +12,7 @@ from nasjax.errors import require_not_negative, require_positive
 from nasjax.evaluators.evaluator import Evaluator, Scores
 from nasjax.identity import given, identify
 from nasjax.kernels.lowering import Lowering
-from nasjax.networks.network import Parameters
+from nasjax.networks.network import Network, Parameters
 from nasjax.searchers.searcher import Batch
 from nasjax.spaces.space import fixed_archs
 from nasjax.training.recipe import Recipe
@@ -22,7 +21,13 @@ from nasjax.training.trainer import Companions, Trainer, Training
 
 
 class AloneState(NamedTuple):
-    """`measured` is the (3, batch) score, validation loss and training loss of the round's cells."""
+    """A round of cells that train alone.
+
+    Attributes:
+        key: Decides the initial weights and the batches, alike for every cell.
+        training: Of the group of cells now in the lanes.
+        measured: (3, batch) score, validation loss and training loss.
+    """
 
     key: Array
     training: Training
@@ -30,10 +35,14 @@ class AloneState(NamedTuple):
 
 
 class SharedState(NamedTuple):
-    """Attributes:
-    references: (references, length) cells that take part in every round.
-    anchors: (references,) their signals in the first round.
-    measured: (3, batch + references) score, validation loss and training loss.
+    """A round of cells that share a supernet.
+
+    Attributes:
+        key: Decides the initial weights and the batches, alike for every round.
+        training: Of the round's supernet.
+        references: (references, length) cells that take part in every round.
+        anchors: (references,) their signals in the first round.
+        measured: (3, batch + references) score, validation loss and training loss.
     """
 
     key: Array
@@ -71,12 +80,13 @@ def round_offset(changes: Array) -> Array:
     return jnp.nan_to_num(mean * jnp.maximum(1 - 4 * squared_error / mean**2, 0), posinf=0, neginf=0)
 
 
-def _evaluator(trainer: Trainer, deployed: Any, settings: dict[str, Any], **parts: Any) -> Evaluator:
+def _evaluator(trainer: Trainer, deployed: Network | None, settings: dict[str, Any], **parts: Any) -> Evaluator:
     task, recipe = trainer.task, trainer.recipe
     settings |= {"task": identify(task), "recipe": recipe.settings, "precision": trainer.lowering.precision}
+    costed = task.network if deployed is None else deployed
     return Evaluator(
         settings=settings,
-        describe=lambda arch, data: (deployed or task.network).costs(np.asarray(arch))._asdict(),
+        describe=lambda arch, data: costed.costs(np.asarray(arch))._asdict(),
         space=task.network.space,
         minimize=task.minimize,
         estimates=True,
@@ -85,17 +95,27 @@ def _evaluator(trainer: Trainer, deployed: Any, settings: dict[str, Any], **part
 
 
 def alone(
-    task: Task, recipe: Recipe, *, lanes: int = 1, lowering: Lowering | None = None, deployed: Any = None
+    task: Task, recipe: Recipe, *, lanes: int = 1, lowering: Lowering | None = None, deployed: Network | None = None
 ) -> Evaluator:
-    """Train each cell from scratch, `lanes` at a time, and score it on the validation split.
+    """Train each cell from scratch, and score it on the validation split.
 
     Every cell gets the same initial draws and the same batches. The searcher is told minus the mean of the
-    validation loss and the late training loss. `deployed` is the network whose costs are recorded.
+    validation loss and the late training loss.
+
+    Args:
+        task: The network, its batches and its score.
+        recipe: For each cell.
+        lanes: How many cells train side by side.
+        lowering: How the network is turned into device code. None follows the platform.
+        deployed: The network whose costs are recorded, if it is not the task's.
+
+    Returns:
+        An evaluator. The search's `data` is the task's: `Images` or `Text`.
     """
     require_positive(lanes=lanes)
     trainer = Trainer(task, recipe, lowering or Lowering())
     count = trainer.steps_per_dispatch(lanes)
-    pieces = -(-recipe.steps // count)
+    pieces = math.ceil(recipe.steps / count)
 
     def init(key: Array, size: int) -> AloneState:
         archs = jnp.zeros((lanes, len(task.network.space.sizes)), jnp.int32)
@@ -105,7 +125,7 @@ def alone(
         rows, archs = _group(batch.archs, index // pieces, lanes)
         wanted = batch.valid[rows].any()
         training = lax.cond(index % pieces == 0, lambda: trainer.start_alone(state.key, archs), lambda: state.training)
-        training = trainer.advance_alone(training, archs, data, count * wanted)
+        training = trainer.advance_alone(training, archs, data, jnp.where(wanted, count, 0))
         measured = lax.cond(
             wanted & (index % pieces == pieces - 1),
             lambda: _measure(trainer, training.state.weights, archs, training.failed, training.losses, data),
@@ -116,10 +136,20 @@ def alone(
     def finish(state: AloneState, batch: Batch) -> tuple[Scores, AloneState]:
         return Scores(state.measured[0], _signal(state.measured), {"loss": state.measured[1]}), state
 
-    parts: dict[str, Any] = {"start": lambda state, batch: state, "steps": lambda size: -(-size // lanes) * pieces}
-    parts["window"] = lambda index: index % pieces
+    def steps(size: int) -> int:
+        groups = math.ceil(size / lanes)
+        return groups * pieces
+
     return _evaluator(
-        trainer, deployed, {"name": "alone", "lanes": lanes}, init=init, step=step, finish=finish, **parts
+        trainer,
+        deployed,
+        {"name": "alone", "lanes": lanes},
+        init=init,
+        start=lambda state, batch: state,
+        step=step,
+        steps=steps,
+        finish=finish,
+        window=lambda index: index % pieces,
     )
 
 
@@ -132,27 +162,34 @@ def shared(
     fine_tuning: float = 0.2,
     companions: Companions | None = None,
     lowering: Lowering | None = None,
-    deployed: Any = None,
+    deployed: Network | None = None,
 ) -> Evaluator:
     """Train one fresh supernet on each round's cells, and score each with batch-norm statistics of its own.
 
     The searcher is told minus the mean of the validation loss and the fine-tuning's loss, less the round's offset.
 
     Args:
+        task: The network, its batches and its score.
         recipe: For the supernet of one round.
         lanes: K, the sub-architectures in one step.
         references: Random cells that take part in every round. The change in their losses gives the offset.
         fine_tuning: Before it is scored, each cell trains a copy of the supernet by itself, for this share of
             the recipe's steps. Zero is BONAS as published.
         companions: Further cells for each step, such as `nasjax.e2nas.complementation(space)`.
+        lowering: How the network is turned into device code. None follows the platform.
         deployed: The network whose costs are recorded, if it is not the task's.
+
+    Returns:
+        An evaluator of whole batches. The search's `data` is the task's: `Images` or `Text`.
     """
     require_positive(lanes=lanes)
     require_not_negative(references=references, fine_tuning=fine_tuning)
     trainer = Trainer(task.sharing(), recipe, lowering or Lowering())
-    network, width = trainer.task.network, lanes * (1 if companions is None else 3)
+    network = trainer.task.network
+    width = lanes if companions is None else 3 * lanes
     count = trainer.steps_per_dispatch(width)
-    pieces, tuning = -(-recipe.steps // count), math.ceil(fine_tuning * recipe.steps)
+    pieces = math.ceil(recipe.steps / count)
+    tuning = math.ceil(fine_tuning * recipe.steps)
     # A cell is fine-tuned by the supernet's own step, which is then compiled only once.
     scored = 1 if fine_tuning else lanes
 
@@ -180,8 +217,11 @@ def shared(
 
         def score() -> SharedState:
             weights = jax.vmap(network.extract, (None, 0))(training.state.weights, group)
-            failed = state.training.failed[rows] | (bool(fine_tuning) & training.failed.any())
-            measured = _measure(trainer, weights, group, failed, training.losses[:1] if tuning else None, data)
+            failed, tuning_losses = state.training.failed[rows], None
+            if fine_tuning:
+                failed |= training.failed.any()
+                tuning_losses = training.losses[:1]
+            measured = _measure(trainer, weights, group, failed, tuning_losses, data)
             return state._replace(measured=state.measured.at[:, rows].set(measured))
 
         return lax.cond(sharing, lambda: state._replace(training=training), score)
@@ -197,19 +237,23 @@ def shared(
         return Scores(own[0], _signal(own) - offset, columns, remeasured), state._replace(anchors=anchors)
 
     def steps(size: int) -> int:
-        return pieces + -(-(size + references) // scored)
+        groups = math.ceil((size + references) / scored)
+        return pieces + groups
 
     settings: dict[str, Any] = {"name": "shared", "lanes": lanes, "references": references, "fine_tuning": fine_tuning}
     settings["companions"] = companions is not None
     if companions is not None:
         previous, chosen = np.split(fixed_archs(network.space), 2)
         settings["accompanied_by"] = given(*jax.jit(companions)(jax.random.key(0), previous, chosen))
-    parts: dict[str, Callable[..., Any]] = {
-        "init": init,
-        "start": start,
-        "step": step,
-        "steps": steps,
-        "finish": finish,
-        "window": lambda index: min(index, pieces),
-    }
-    return _evaluator(trainer, deployed, settings, whole_batches=True, **parts)
+    return _evaluator(
+        trainer,
+        deployed,
+        settings,
+        init=init,
+        start=start,
+        step=step,
+        steps=steps,
+        finish=finish,
+        window=lambda index: min(index, pieces),
+        whole_batches=True,
+    )

@@ -1,6 +1,7 @@
 """Image classification, with batching and augmentation on the device."""
 
 import dataclasses
+import math
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -22,7 +23,13 @@ _CALIBRATION_IMAGES = 512
 
 
 class ImageBatch(NamedTuple):
-    """Normalised (batch, height, width, channels) images, labels, and optional (batch, cells, slots) gates."""
+    """The examples of one update.
+
+    Attributes:
+        images: (batch, height, width, channels) normalised images.
+        labels: (batch,) class indices.
+        gates: (batch, cells, slots) drop-path factors on the slots' outputs. None drops nothing.
+    """
 
     images: Array
     labels: Array
@@ -34,6 +41,8 @@ class Classification:
     """Train a network to classify `Images`.
 
     Attributes:
+        network: The network to train.
+        batch_size: The images in one update.
         crop: Pad by this many pixels and crop at random.
         flip: Mirror half of the images. Turn it off for digits and text.
         cutout: The side of a square that is blanked at random.
@@ -72,30 +81,66 @@ class Classification:
 
     @property
     def minimize(self) -> bool:
+        """False: the score is an accuracy."""
         return False
 
     @property
     def examples(self) -> int:
+        """The images in a batch."""
         return self.batch_size
 
     def sharing(self) -> Self:
+        """The task of this network's supernet.
+
+        Returns:
+            A copy whose network is `network.sharing()`.
+        """
         return dataclasses.replace(self, network=self.network.sharing())
 
     def initial_carry(self) -> tuple[()]:
+        """What one step hands to the next, beside the weights.
+
+        Returns:
+            An empty tuple, since batches of images are independent.
+        """
         return ()
 
     def batch(self, data: Images, key: Array, step: Array, steps: Array) -> ImageBatch:
+        """The training batch of one step.
+
+        Args:
+            data: The images.
+            key: The same for every step. It decides the order of the images and their augmentation.
+            step: () the number of this update, from 0.
+            steps: () updates in all, over which the chance of dropping a slot rises.
+
+        Returns:
+            An augmented batch of the training split.
+        """
         return self.draw(data, data.train, key, step, steps)
 
     def draw(self, data: Images, split: Split, key: Array, step: Array, steps: Array) -> ImageBatch:
-        """An augmented batch of any split."""
+        """An augmented batch of any split.
+
+        Args:
+            data: The images, for their classes and normalisation.
+            split: The examples to draw from.
+            key: The same for every step. It decides the order of the images and their augmentation.
+            step: () the number of this update, from 0.
+            steps: () updates in all, over which the chance of dropping a slot rises.
+
+        Returns:
+            The batch, with gates if there is a `drop_path`.
+        """
         if len(data.classes) != self.network.classes:
             raise InputError(f"The data has {len(data.classes)} classes but the network {self.network.classes}.")
         positions = jnp.asarray(step, jnp.uint32) * self.batch_size + jnp.arange(self.batch_size, dtype=jnp.uint32)
         index = shuffled(key, positions, len(split.labels))
-        images, gates = data.normalise(jnp.asarray(split.images)[index]), None
+        images = data.normalise(jnp.asarray(split.images)[index])
+        # Each image draws five numbers for its augmentation, then one for each slot that may be dropped.
         slots = int(np.prod(self.network.gate_shape)) if self.drop_path else 0
         noise = jax.random.uniform(jax.random.fold_in(key, step), (self.batch_size, 5 + slots))
+        gates = None
         if self.drop_path:
             chance = self.drop_path * (step + 1) / steps
             gates = ((noise[:, 5:] >= chance) / (1 - chance)).reshape(-1, *self.network.gate_shape)
@@ -109,17 +154,28 @@ class Classification:
         if self.flip:
             image = jnp.where(noise[2] < 0.5, image[:, ::-1], image)
         if self.cutout:
-            rows, columns = (
-                jnp.arange(size) - jnp.floor(centre * size) + self.cutout // 2
-                for size, centre in zip(image.shape[:2], noise[3:], strict=True)
-            )
+            height, width = image.shape[:2]
+            rows = jnp.arange(height) - jnp.floor(noise[3] * height) + self.cutout // 2
+            columns = jnp.arange(width) - jnp.floor(noise[4] * width) + self.cutout // 2
             inside = jnp.outer((rows >= 0) & (rows < self.cutout), (columns >= 0) & (columns < self.cutout))
             image = jnp.where(inside[..., None], 0, image)
         return image
 
     def loss(
-        self, weights: Parameters, arch: Array, carry: Any, batch: ImageBatch, context: Context
-    ) -> tuple[Array, Any]:
+        self, weights: Parameters, arch: Array, carry: tuple[()], batch: ImageBatch, context: Context
+    ) -> tuple[Array, tuple[()]]:
+        """The mean cross-entropy over this device's examples, plus the auxiliary head's.
+
+        Args:
+            weights: One architecture's weights.
+            arch: (length,) the architecture.
+            carry: As `initial_carry` gives it.
+            batch: The examples.
+            context: The lowering, and the mesh axis that divides the batch.
+
+        Returns:
+            The () loss, and `carry` unchanged.
+        """
         gates = batch.gates
         if gates is not None:
             gates = jnp.where(self.network._identities(arch)[..., None], 1, jnp.moveaxis(gates, 0, -1))
@@ -133,12 +189,20 @@ class Classification:
 
     @property
     def _calibration_batches(self) -> int:
-        return -(-_CALIBRATION_IMAGES // self.batch_size)
+        return math.ceil(_CALIBRATION_IMAGES / self.batch_size)
 
     def validation_batches(self, data: Images) -> ImageBatch:
-        """Training images to measure the statistics on, then the validation split. Label -1 is not scored."""
+        """Training images to measure the statistics on, then the validation split. Label -1 is not scored.
+
+        Args:
+            data: The images.
+
+        Returns:
+            Images and labels, with (batches, batch_size) as their first axes.
+        """
         calibration = np.arange(self._calibration_batches * self.batch_size) % len(data.train.labels)
-        images, labels = (part[: self.validation_size] for part in data.validation)
+        images = data.validation.images[: self.validation_size]
+        labels = data.validation.labels[: self.validation_size]
         padding = -len(labels) % self.batch_size
         images = jnp.concatenate([jnp.asarray(data.train.images)[calibration], images])
         images = data.normalise(jnp.pad(images, [(0, padding), (0, 0), (0, 0), (0, 0)]))
@@ -146,7 +210,17 @@ class Classification:
         return ImageBatch(images.reshape(-1, self.batch_size, *images.shape[1:]), labels.reshape(-1, self.batch_size))
 
     def validate(self, weights: Parameters, arch: Array, batches: ImageBatch, context: Context) -> Measured:
-        """Measure this architecture's own statistics, then classify with them fixed."""
+        """Measure this architecture's own statistics, then classify with them fixed.
+
+        Args:
+            weights: One architecture's weights.
+            arch: (length,) the architecture.
+            batches: From `validation_batches`.
+            context: The lowering, and the mesh axis that divides the batch.
+
+        Returns:
+            The accuracy (NaN if the loss is not finite), the mean cross-entropy, and the batch-norm statistics.
+        """
         count = self._calibration_batches
 
         def classify(statistics: Any, indexed: tuple[Array, ImageBatch]) -> tuple[Any, Array]:

@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 LANES, DATA = "lanes", "data"
 
 
-def mesh(lanes: int, batch: int, devices: Sequence[Any] | None = None) -> Mesh | None:
+def mesh(lanes: int, batch: int, devices: Sequence[jax.Device] | None = None) -> Mesh | None:
     """Divide sub-architectures first, then the batch. Devices that fit neither repeat the work. None for one."""
     devices = jax.devices() if devices is None else devices
     if len(devices) == 1:

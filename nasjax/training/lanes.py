@@ -32,7 +32,7 @@ class Lanes:
 
     task: Task
     lowering: Lowering = dataclasses.field(default_factory=Lowering)
-    devices: Sequence[Any] | None = None
+    devices: Sequence[jax.Device] | None = None
 
     def initial_carry(self, lanes: int) -> Any:
         return jax.tree.map(lambda one: jnp.broadcast_to(one, (lanes, *one.shape)), self.task.initial_carry())
@@ -71,9 +71,11 @@ class Lanes:
             count = len(jax.tree.leaves(each)[0])
             if count == 1:
                 return jax.tree.map(lambda leaf: leaf[None], lane(jax.tree.map(lambda leaf: leaf[0], each)))
-            if lowering.branch_free and (lowering.chunk or count) >= count:
+            if not lowering.branch_free:
+                return lax.map(lane, each)
+            if lowering.chunk is None or lowering.chunk >= count:
                 return jax.vmap(lane)(each)
-            return lax.map(lane, each, batch_size=lowering.chunk if lowering.branch_free else None)
+            return lax.map(lane, each, batch_size=lowering.chunk)
 
         everywhere = functools.partial(by_platform, self.lowering, local)
         if grid is None:

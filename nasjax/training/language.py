@@ -1,6 +1,7 @@
 """Language modelling by truncated backpropagation through time."""
 
 import dataclasses
+import math
 from typing import NamedTuple, Self
 
 import jax
@@ -17,7 +18,13 @@ from nasjax.training.task import Measured, cross_entropy
 
 
 class TextBatch(NamedTuple):
-    """(batch, length) tokens and those that follow them, and optional (batch, 3, hidden) dropout factors."""
+    """The examples of one update.
+
+    Attributes:
+        tokens: (batch, length) word indices.
+        targets: (batch, length) the token that follows each.
+        masks: (batch, 3, hidden) dropout factors on the input, the hidden state and the output. None drops nothing.
+    """
 
     tokens: Array
     targets: Array
@@ -29,6 +36,8 @@ class LanguageModelling:
     """Predict the next word of `Text`. Each row of a batch reads on from where it stopped, with its hidden state.
 
     Attributes:
+        network: The network to train.
+        batch_size: The rows of a batch, which read the text at evenly spaced places.
         length: The tokens that a gradient goes back through.
         dropout: On the input, the hidden state and the output, with one mask for a whole sequence.
         validation_size: Score on at most this many tokens. None is all.
@@ -57,24 +66,48 @@ class LanguageModelling:
 
     @property
     def minimize(self) -> bool:
+        """True: the score is a perplexity."""
         return True
 
     @property
     def examples(self) -> int:
+        """The tokens in a batch."""
         return self.batch_size * self.length
 
     def sharing(self) -> Self:
+        """The task of this network's supernet.
+
+        Returns:
+            A copy whose network is `network.sharing()`.
+        """
         return dataclasses.replace(self, network=self.network.sharing())
 
     def initial_carry(self) -> Array:
+        """What one step hands to the next, beside the weights.
+
+        Returns:
+            (batch_size, hidden) a hidden state of zeros.
+        """
         return jnp.zeros((self.batch_size, self.network.hidden))
 
     def batch(self, data: Text, key: Array, step: Array, steps: Array) -> TextBatch:
+        """The training batch of one step.
+
+        Args:
+            data: The text.
+            key: The same for every step. It decides the dropout.
+            step: () the number of this update, from 0.
+            steps: () updates in all. Nothing here depends on it.
+
+        Returns:
+            The next `length` tokens of each row, with their targets and dropout masks.
+        """
         if len(data.words) != self.network.vocabulary:
             raise InputError(f"The text has {len(data.words)} words but the network {self.network.vocabulary}.")
         count = len(data.train)
         starts = jnp.arange(self.batch_size) * max(count // self.batch_size, 1)
-        starts += step % -(-count // self.length) * self.length
+        steps_per_epoch = math.ceil(count / self.length)
+        starts += (step % steps_per_epoch) * self.length
         window = jnp.asarray(data.train)[(starts[:, None] + jnp.arange(self.length + 1)[None]) % count]
         draws = jax.random.uniform(jax.random.fold_in(key, step), (self.batch_size, 3, self.network.hidden))
         return TextBatch(window[:, :-1], window[:, 1:], (draws >= self.dropout) / (1 - self.dropout))
@@ -87,19 +120,52 @@ class LanguageModelling:
     def loss(
         self, weights: Parameters, arch: Array, carry: Array, batch: TextBatch, context: Context
     ) -> tuple[Array, Array]:
+        """The mean cross-entropy over this device's tokens.
+
+        Args:
+            weights: One architecture's weights.
+            arch: (length,) the architecture.
+            carry: (batch, hidden) the hidden state before the batch.
+            batch: The examples.
+            context: The lowering, and the mesh axis that divides the batch.
+
+        Returns:
+            The () loss, and the (batch, hidden) hidden state after the batch.
+        """
         losses, hidden = self._losses(weights, arch, carry, batch)
         return losses.mean(), hidden
 
     def validation_batches(self, data: Text) -> TextBatch:
-        """Every token but the first is a target once. Target -1 is not scored."""
-        stream = jnp.asarray(data.validation)[: self.validation_size and self.validation_size + 1]
+        """Every token but the first is a target once. Target -1 is not scored.
+
+        Args:
+            data: The text.
+
+        Returns:
+            Tokens and targets, each (batches, batch_size, length).
+        """
+        stream = jnp.asarray(data.validation)
+        if self.validation_size is not None:
+            stream = stream[: self.validation_size + 1]
         padded = jnp.pad(stream, (0, -(len(stream) - 1) % self.examples), constant_values=-1)
-        tokens, targets = (
-            x.reshape(self.batch_size, -1, self.length).swapaxes(0, 1) for x in (padded[:-1], padded[1:])
-        )
+        rows = (self.batch_size, -1, self.length)
+        tokens = padded[:-1].reshape(rows).swapaxes(0, 1)
+        targets = padded[1:].reshape(rows).swapaxes(0, 1)
         return TextBatch(jnp.maximum(tokens, 0), targets)
 
     def validate(self, weights: Parameters, arch: Array, batches: TextBatch, context: Context) -> Measured:
+        """Read the batches in order, from a hidden state of zeros.
+
+        Args:
+            weights: One architecture's weights.
+            arch: (length,) the architecture.
+            batches: From `validation_batches`.
+            context: The lowering, and the mesh axis that divides the batch.
+
+        Returns:
+            The perplexity, the mean cross-entropy, and no statistics.
+        """
+
         def read(hidden: Array, batch: TextBatch) -> tuple[Array, Array]:
             losses, hidden = self._losses(weights, arch, hidden, batch)
             scored = batch.targets.T >= 0

@@ -25,6 +25,8 @@ class Recipe:
         rate: The highest learning rate.
         final_rate: The learning rate at the end.
         warmup: The share of the steps over which the rate first rises.
+        momentum: Of SGD, or Adam's first decay rate.
+        weight_decay: Added to SGD's gradient as an L2 penalty, and decoupled from Adam's.
         clip: The largest norm of a gradient.
     """
 
@@ -59,7 +61,15 @@ class Recipe:
         }
 
     def optimiser(self, steps: Array | int | None = None) -> optax.GradientTransformation:
-        """`steps` may be traced, so that trainings of any length share one compilation."""
+        """Build the optimiser.
+
+        Args:
+            steps: The length of the schedule, if not the recipe's. It may be traced, so that trainings of any
+                length share one compilation.
+
+        Returns:
+            Clipping, weight decay and the method, on the schedule; or `method` itself if it is an optax optimiser.
+        """
         if not isinstance(self.method, str):
             return self.method
         total = self.steps if steps is None else steps
@@ -71,7 +81,8 @@ class Recipe:
         clip = optax.clip_by_global_norm(self.clip)
         if self.method == "adam":
             return optax.chain(clip, optax.adamw(schedule, b1=self.momentum, weight_decay=self.weight_decay))
-        sgd = optax.sgd(schedule, self.momentum or None, nesterov=self.method == "nesterov")
+        momentum = self.momentum if self.momentum > 0 else None  # With None, optax keeps no velocity.
+        sgd = optax.sgd(schedule, momentum, nesterov=self.method == "nesterov")
         return optax.chain(clip, optax.add_decayed_weights(self.weight_decay), sgd)
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -15,15 +17,26 @@ from nasjax.training.task import Task
 
 
 class TrainState(NamedTuple):
-    """Weights, the optimiser's state, and what each lane carries from one batch to the next."""
+    """What an update changes.
+
+    Attributes:
+        weights: A supernet's, or those of stand-alone networks with the lanes on their first axis.
+        optimiser: The optimiser's state.
+        carry: What each lane carries from one batch to the next, with the lanes on its first axis.
+    """
 
     weights: Parameters
-    optimiser: Any
+    optimiser: optax.OptState
     carry: Any
 
 
 class StepInfo(NamedTuple):
-    """(lanes,) losses, and whether each lane's loss and gradient were finite. Other lanes are left out."""
+    """What an update reports.
+
+    Attributes:
+        losses: (lanes,) each lane's loss on the batch.
+        finite: (lanes,) whether the lane's loss and gradient were finite. Other lanes are left out.
+    """
 
     losses: Array
     finite: Array
@@ -41,13 +54,22 @@ def supernet_step(
     optimiser: optax.GradientTransformation,
     *,
     lowering: Lowering | None = None,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,
 ) -> Step:
     """Update shared weights with the mean gradient of K sub-architectures on one batch.
 
-    `init(key, K)` gives the state. `update(state, archs, batch, shares=None)` takes (K, length)
-    architectures, which are data and so never cause a compilation, and optionally (K,) weights of their
-    losses. Weights that no sub-architecture reads keep their values and their optimiser state.
+    Weights that no sub-architecture reads keep their values and their optimiser state.
+
+    Args:
+        task: The network and its loss.
+        optimiser: Any optax optimiser.
+        lowering: How the network is turned into device code. None follows the platform.
+        devices: Those to divide the lanes and the batch among. None is all.
+
+    Returns:
+        Two pure functions. `init(key, K)` gives the state. `update(state, archs, batch, shares=None)` takes
+        (K, length) architectures, which are data and so never cause a compilation, and optionally (K,) weights
+        of their losses. It gives the next state, and the (K,) `losses` and whether each was `finite`.
     """
     lanes = Lanes(task.sharing(), lowering or Lowering(), devices)
     network = lanes.task.network
@@ -57,6 +79,9 @@ def supernet_step(
         return TrainState(weights, optimiser.init(weights), lanes.initial_carry(count))
 
     def update(state: TrainState, archs: Array, batch: Any, shares: Array | None = None) -> tuple[TrainState, StepInfo]:
+        chex.assert_shape(archs, (None, len(network.space.sizes)))
+        if shares is not None and np.size(shares) > 1:
+            chex.assert_shape(shares, (len(archs),))
         paths, scatter = jax.vjp(lambda weights: jax.vmap(network.extract, (None, 0))(weights, archs), state.weights)
         losses, gradients, carry, finite = lanes.gradients(paths, archs, state.carry, batch)
         shares = jnp.where(finite, 1.0 if shares is None else shares, 0)
@@ -95,11 +120,20 @@ def alone_step(
     optimiser: optax.GradientTransformation,
     *,
     lowering: Lowering | None = None,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,
 ) -> Step:
     """Update K independent networks on one batch.
 
-    `init(weights)` takes weights with K on their first axis; `update(state, archs, batch)` is as above.
+    Args:
+        task: The network and its loss.
+        optimiser: Any optax optimiser.
+        lowering: How the network is turned into device code. None follows the platform.
+        devices: Those to divide the lanes and the batch among. None is all.
+
+    Returns:
+        Two pure functions. `init(weights)` takes weights with K on their first axis and gives the state.
+        `update(state, archs, batch)` takes (K, length) architectures. It gives the next state, and the (K,)
+        `losses` and whether each was `finite`.
     """
     lanes = Lanes(task, lowering or Lowering(), devices)
 
@@ -108,6 +142,8 @@ def alone_step(
         return TrainState(weights, jax.vmap(optimiser.init)(weights), lanes.initial_carry(count))
 
     def update(state: TrainState, archs: Array, batch: Any) -> tuple[TrainState, StepInfo]:
+        chex.assert_shape(archs, (None, len(task.network.space.sizes)))
+        chex.assert_tree_shape_prefix(state.weights, (len(archs),))
         losses, gradients, carry, finite = lanes.gradients(state.weights, archs, state.carry, batch)
         updates, moments = jax.vmap(optimiser.update)(gradients, state.optimiser, state.weights)
         return TrainState(optax.apply_updates(state.weights, updates), moments, carry), StepInfo(losses, finite)

@@ -28,10 +28,12 @@ class Task(Protocol):
     """Every array of a batch and of a carry has the examples on its first axis, so devices can divide it."""
 
     @property
-    def network(self) -> Network: ...
+    def network(self) -> Network:
+        """The network that is trained."""
 
     @property
-    def batch_size(self) -> int: ...
+    def batch_size(self) -> int:
+        """The length of the first axis of a batch."""
 
     @property
     def examples(self) -> int:
@@ -56,7 +58,8 @@ class Task(Protocol):
     def validation_batches(self, data: Any) -> Any:
         """Arrays of shape (batches, examples, ...)."""
 
-    def validate(self, weights: Parameters, arch: Array, batches: Any, context: Context) -> Measured: ...
+    def validate(self, weights: Parameters, arch: Array, batches: Any, context: Context) -> Measured:
+        """Score one architecture on all of `validation_batches`."""
 
 
 @jax.custom_vjp

@@ -28,6 +28,7 @@ CASES = {
     ),
 }
 CPU, ACCELERATOR = Lowering().on("cpu"), Lowering().on("gpu")
+SGD = optax.sgd(1.0)
 
 
 @functools.cache
@@ -106,3 +107,16 @@ def test_the_step_lowers_for_cuda_and_tpu_with_native_convolutions(network):
         assert "stablehlo.convolution" in code and "callback" not in code
         # These two are the choice of the platform, which is a constant.
         assert code.count("stablehlo.case") <= 2
+
+
+def test_a_step_names_a_wrong_shape_and_takes_one_share_for_all():
+    task, batch = CASES["text"]
+    archs, shared, apart = draw(task.network.space, 2), supernet_step(task, SGD), alone_step(task, SGD)
+    state = jax.eval_shape(lambda: shared.init(KEY, 2))
+    jax.eval_shape(shared.update, state, archs, batch, 0.5)
+    for wrong_archs, shares in ((archs[0], None), (archs[:, :-1], None), (archs, np.ones(3))):
+        with pytest.raises(AssertionError, match="shape"):
+            jax.eval_shape(shared.update, state, wrong_archs, batch, shares)
+    state = jax.eval_shape(lambda: apart.init(jax.vmap(task.network.init, (None, 0))(KEY, archs)))
+    with pytest.raises(AssertionError, match="shape"):
+        jax.eval_shape(apart.update, state, archs[:1], batch)
