@@ -41,7 +41,14 @@ class Lowering:
         require_positive(chunk=self.chunk)
 
     def on(self, platform: str) -> "Lowering":
-        """This lowering with its open choices made for `platform`, such as `jax.default_backend()`."""
+        """Make the choices that are left open.
+
+        Args:
+            platform: Such as `jax.default_backend()`.
+
+        Returns:
+            The lowering for that platform.
+        """
         open_choices: dict[str, Any] = {
             name: platform != "cpu" for name in ("branch_free", "native") if getattr(self, name) is None
         }

@@ -5,6 +5,7 @@ import dataclasses
 import math
 from typing import Any, NamedTuple, Self
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -97,9 +98,11 @@ class ImageNetwork(abc.ABC):
     """An image classifier whose cells are chosen by a traced architecture.
 
     Attributes:
+        space: Where its cells come from.
         channels: The width of the first cells. It doubles at each reduction.
         cells: NASNet: in all. NAS-Bench-201: in each of the three stages.
-        input_shape: (height, width, channels).
+        classes: The number of logits.
+        input_shape: The height, width and channels of an image.
         stem_stride: Above 1, shrinks large images before the first cell.
         shared: Use a supernet's kind of batch norm in the cells, which has no scale or offset.
         auxiliary: Add a second head for training. It is not deployed, and not counted in the costs.
@@ -214,6 +217,11 @@ class ImageNetwork(abc.ABC):
         )
 
     def sharing(self) -> Self:
+        """The variant that a supernet holds.
+
+        Returns:
+            This network with `shared` set.
+        """
         return dataclasses.replace(self, shared=True)
 
     def _init_fixed(self, key: Array, slot_shapes: dict[str, Any]) -> Parameters:
@@ -235,7 +243,15 @@ class ImageNetwork(abc.ABC):
         return weights
 
     def init(self, key: Array, arch: Array) -> Parameters:
-        """Fresh weights for one architecture."""
+        """Draw weights for one architecture.
+
+        Args:
+            key: Decides the draw.
+            arch: (length,) the architecture, which may be traced.
+
+        Returns:
+            Each layer's arrays by its name. Their shapes are the same for every architecture.
+        """
         weights = self._init_fixed(key, {stage.name: stage.own_shapes() for stage in self._stages})
         return weights | {
             stage.name: stage.init_own(weights[stage.name], self._contents(arch, stage), not self.shared)
@@ -243,24 +259,53 @@ class ImageNetwork(abc.ABC):
         }
 
     def init_supernet(self, key: Array) -> Parameters:
-        """Fresh weights for every cell position, edge and operation."""
+        """Draw weights for every cell position, edge and operation. The network must be `shared`.
+
+        Args:
+            key: Decides the draw.
+
+        Returns:
+            Each layer's arrays by its name.
+        """
         if not self.shared:
             raise InputError("A supernet's cells have no scale or offset: call init_supernet on network.sharing().")
         weights = self._init_fixed(key, {stage.name: stage.shared_shapes() for stage in self._stages})
         return weights | {stage.name: stage.init_shared(weights[stage.name]) for stage in self._stages}
 
     def extract(self, supernet: Parameters, arch: Array) -> Parameters:
-        """The weights on one architecture's path through a supernet."""
+        """Take the weights on one architecture's path through a supernet.
+
+        Args:
+            supernet: As `init_supernet` gives them.
+            arch: (length,) the architecture.
+
+        Returns:
+            Weights shaped as `init` gives them.
+        """
         return supernet | {
             stage.name: stage.extract(supernet[stage.name], self._contents(arch, stage)) for stage in self._stages
         }
 
     def used(self, arch: Array) -> Parameters:
-        """The masks of the layers that an architecture may leave partly unread."""
+        """Tell which of a supernet's weights an architecture reads.
+
+        Args:
+            arch: (length,) the architecture.
+
+        Returns:
+            For the layers that may be partly unread, booleans that broadcast against their arrays.
+        """
         return {stage.name: stage.used(self._contents(jnp.asarray(arch), stage)) for stage in self._stages}
 
     def costs(self, arch: Any) -> Costs:
-        """Parameters and multiply-adds of the stand-alone network."""
+        """Count the stand-alone network as the papers do, with any layers that do not reach the logits.
+
+        Args:
+            arch: (length,) the architecture, which may be traced.
+
+        Returns:
+            Its `params`, and its `macs` for one image: integers for a NumPy architecture, and float32 for a JAX one.
+        """
         params, macs = (self._features + 1) * self.classes, self._features * self.classes
         for layer in self._fixed.values():
             channels = layer.channels if layer.counted is None else layer.counted
@@ -280,7 +325,11 @@ class ImageNetwork(abc.ABC):
         return jnp.concatenate([identity[each.operation] & ~each.strided for each in contents])
 
     def unmeasured(self) -> Statistics:
-        """Statistics that ask every batch norm to use the batch's own."""
+        """Statistics that ask every batch norm to use the batch's own.
+
+        Returns:
+            Arrays shaped like the `statistics` that `apply` returns.
+        """
         shapes = {name: (*layer.stack, 2, layer.channels) for name, layer in self._fixed.items() if layer.norm}
         shapes |= {stage.name: (stage.cells, stage.slots, stage.units, 2, stage.channels) for stage in self._stages}
         return {name: jnp.full(shape, UNMEASURED, jnp.float32) for name, shape in shapes.items()}
@@ -296,16 +345,25 @@ class ImageNetwork(abc.ABC):
         lowering: Lowering | None = None,
         data_axis: str | None = None,
     ) -> Output:
-        """Classify normalised (batch, height, width, channels) images.
+        """Classify images.
 
         Args:
+            weights: As `init` or `extract` gives them.
+            arch: (length,) the architecture, which may be traced.
+            images: (batch, height, width, channels) normalised.
             statistics: For inference, batch-norm statistics from earlier outputs. None uses the batch's own.
             gates: (cells, slots) or (cells, slots, batch) factors on the slots' outputs.
             lowering: By default, the one that suits the platform.
             data_axis: Inside `shard_map`, the axis over which the batch is divided.
+
+        Returns:
+            The (batch, classes) `logits`, the `statistics` used, and in training the `auxiliary` head's logits.
         """
         if images.shape[1:] != self.input_shape:
             raise InputError(f"This network takes images of shape {self.input_shape}, not {images.shape[1:]}.")
+        chex.assert_shape(jnp.asarray(arch), (len(self.space.sizes),))
+        if gates is not None:
+            chex.assert_shape(gates, (*self.gate_shape, ...))
 
         def forward(lowering: Lowering, weights: Parameters, arch: Array, images: Array, *rest: Any) -> Output:
             run = Pass(weights, arch, rest[0], rest[1], Context(lowering, data_axis))

@@ -6,12 +6,14 @@ shape of each of the state's arrays, whose bytes follow each other in `state`. I
 
 import contextlib
 import errno
+import functools
 import json
 import logging
 import math
 import os
 import re
 import shutil
+import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -96,15 +98,35 @@ class Checkpoints:
 @contextlib.contextmanager
 def _plain_failures(path: Path) -> Iterator[None]:
     """Orbax logs a traceback for a failure, and its storage reports the system's errors as a `ValueError`."""
-    logger = logging.getLogger("absl")
-    was_disabled, logger.disabled = logger.disabled, True
     try:
-        yield
-    except ValueError as error:
+        with _silenced("absl"), _silenced("asyncio"):
+            yield
+    except Exception as error:
+        _forget_abandoned_work()
         if found := re.search(r"OS error (\d+)|os_error_code='(\d+)'", str(error)):
             code = int(found[1] or found[2])
             raise OSError(code, os.strerror(code), str(path)) from error
         raise
+
+
+@functools.cache
+def _forget_abandoned_work() -> None:
+    """After a failure, Orbax's other reads and writes end on their own threads, and each complains that it is late."""
+    report = sys.unraisablehook
+
+    def report_others(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = report_others
+
+
+@contextlib.contextmanager
+def _silenced(name: str) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
     finally:
         logger.disabled = was_disabled
 
@@ -113,7 +135,10 @@ def _is_damage(error: Exception) -> bool:
     """Whether the files' content is at fault, rather than the machine, the permissions or the installation."""
     if isinstance(error, OSError):
         return error.errno in (None, errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
-    return isinstance(error, ValueError | KeyError) and "RESOURCE_EXHAUSTED" not in str(error)
+    # What Orbax raises when its metadata is empty, cut short or of another form.
+    return isinstance(error, ValueError | LookupError | TypeError | AttributeError) and "RESOURCE_EXHAUSTED" not in str(
+        error
+    )
 
 
 def _load(path: Path) -> dict[str, Any] | None:

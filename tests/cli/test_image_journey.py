@@ -81,6 +81,8 @@ def test_the_report_draws_the_winner(run):
         (["--budget", 5], "multiple of the batch"),
         (["--set", "final.method=lion"], "nesterov"),
         (["--space", "nb101"], "--table"),
+        (["--searcher", "bonas-plus", "--set", "proposal.exploration=-1"], "exploration must be zero or more"),
+        (["--searcher", "bonas", "--set", "proposal.encoder=vae", "--set", "proposal.pool=x"], "Unknown pool"),
     ],
 )
 def test_mistakes_come_before_any_work(photos, words, cause, tmp_path):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from jax.extend.core import jaxprs_in_params
 
+from nasjax.costs.counting import count
 from nasjax.networks import Lowering, NASNetNetwork, NB201Network
 from nasjax.spaces import NB201, NASNet
 from tests.helpers import DARTS_V2
@@ -38,16 +39,16 @@ def test_published_nb201_counts():
 
 
 def multiply_adds(jaxpr):
-    count = 0
+    total = 0
     for step in jaxpr.eqns:
         if step.primitive.name == "conv_general_dilated":
-            count += step.outvars[0].aval.size * math.prod(step.invars[1].aval.shape[1:])
+            total += step.outvars[0].aval.size * math.prod(step.invars[1].aval.shape[1:])
         elif step.primitive.name == "dot_general":
             summed = step.params["dimension_numbers"][0][0]
-            count += step.outvars[0].aval.size * math.prod(step.invars[0].aval.shape[axis] for axis in summed)
+            total += step.outvars[0].aval.size * math.prod(step.invars[0].aval.shape[axis] for axis in summed)
         assert step.primitive.name not in ("cond", "while")
-        count += step.params.get("length", 1) * sum(map(multiply_adds, jaxprs_in_params(step.params)))
-    return count
+        total += step.params.get("length", 1) * sum(map(multiply_adds, jaxprs_in_params(step.params)))
+    return total
 
 
 @pytest.mark.parametrize(
@@ -65,3 +66,27 @@ def test_the_branch_free_lowering_has_no_branch_and_bounded_waste(network, most)
     forward = jax.make_jaxpr(lambda *inputs: network.apply(*inputs, lowering=Lowering().on("gpu")).logits)
     done = multiply_adds(forward(weights, archs[0], np.zeros((1, 32, 32, 3), "f")).jaxpr)
     assert 1 < done / np.mean([network.costs(arch).macs for arch in archs]) <= most
+
+
+@pytest.mark.parametrize("cells", [1, 2, 3, 8])
+@pytest.mark.parametrize("shape", [(32, 32, 3), (7, 10, 1)])
+def test_the_costs_are_those_of_the_list_of_layers(cells, shape):
+    sizes = {"channels": 3, "cells": cells, "classes": 5, "input_shape": shape, "stem_stride": 1 + cells % 2}
+    for network in (
+        NASNetNetwork(space=NASNet(separate_reduction=True), **sizes),
+        NB201Network(space=NB201(), **sizes),
+    ):
+        for arch in np.random.default_rng(cells).integers(0, network.space.sizes, (10, len(network.space.sizes))):
+            listed = count(network.layers(arch))
+            all_live = {0, 1} <= set(arch[1:16:2]) & set(arch[17::2]) if len(arch) > 6 else arch.all()
+            if all_live:
+                assert listed == network.costs(arch)
+            else:
+                # The published counts include dead edges, and the layers before an input that no slot reads.
+                assert listed.params <= network.costs(arch).params
+
+
+def test_the_list_of_layers_has_no_dead_edge():
+    network = NB201Network(space=NB201(), channels=4, cells=2, **CIFAR)
+    dead, pruned = np.array([3, 2, 0, 3, 0, 0]), np.array([0, 0, 0, 3, 0, 0])
+    assert network.layers(dead) == network.layers(pruned) and count(network.layers(dead)) == network.costs(pruned)

@@ -1,0 +1,113 @@
+"""Folders written by earlier releases. They are never rewritten."""
+
+import dataclasses
+import json
+import shutil
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import nasjax
+from nasjax.runs import training
+from nasjax.storage.checkpoints import _load
+from nasjax.storage.configuration import read_settings
+from nasjax.storage.formats import FORMAT, migrate
+from nasjax.training import Recipe
+from tests import stored_runs
+from tests.helpers import ROOT, cli, patterns, rows
+
+FOLDERS = sorted((ROOT / "tests" / "fixtures").glob("format-*"))
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def stored(request, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "copy"))
+    yield request.param
+    assert "damaged" not in caplog.text
+
+
+def assert_kept(stored, name, count, file="trials.csv"):
+    """With their timings, which a run that started again would not repeat."""
+    before, after = (path.read_text().splitlines() for path in (stored / name / file, stored.cwd() / name / file))
+    assert len(after) == 1 + count and all(new.startswith(old) for old, new in zip(before, after, strict=False))
+
+
+def test_every_format_has_a_folder():
+    assert [folder.name for folder in FOLDERS] == [f"format-{n + 1}" for n in range(FORMAT)]
+
+
+def test_the_model_gives_its_logits(stored):
+    logits = nasjax.load_model("images").logits(patterns()[0][:6])
+    np.testing.assert_allclose(logits, json.loads((stored / "logits.json").read_text()), atol=1e-4)
+    assert cli("export", "images").out and cli("report", "images").out
+    assert (
+        nasjax.load_model("text").test_score == json.loads((stored / "text/result.json").read_text())["test_perplexity"]
+    )
+
+
+@pytest.mark.parametrize(("name", "budget"), [("images", 6), ("table", 12), ("text", 4), ("e2nas", 3)])
+def test_a_search_goes_on_from_its_checkpoint(stored, name, budget):
+    cli("resume", name, "--budget", budget)
+    assert_kept(stored, name, budget)
+    assert read_settings(stored.cwd() / name)["budget"] == budget
+
+
+def test_a_search_that_stopped_inside_a_round_ends_as_an_unbroken_one(stored):
+    (checkpoint,) = (stored / "stopped/checkpoints/search").iterdir()
+    assert _load(checkpoint)["arrays"]["piece"] > 0
+    cli(*stored_runs.COMMANDS["stopped"], "--out", "stopped")
+    assert_kept(stored, "stopped", 4)
+    resumed, unbroken = rows("stopped/trials.csv"), rows(stored / "images/trials.csv")
+    assert [row["arch"] for row in resumed] == [row["arch"] for row in unbroken]
+    np.testing.assert_allclose(*([float(row["loss"]) for row in run] for run in (resumed, unbroken)), rtol=1e-3)
+
+
+def test_a_table_is_built_on(stored):
+    cli("resume", "built", "--budget", 3)
+    assert_kept(stored, "built", 3, "table.csv")
+
+
+def test_a_comparison_is_repeated_in_its_folder(stored):
+    cli(*stored_runs.COMMANDS["compare"], "--out", "compare")
+    assert_kept(stored, "compare", 24)
+
+
+def test_runs_from_python_go_on(stored):
+    stored_runs.python_run("python-run", 4)
+    assert_kept(stored, "python-run", 4)
+    stored_runs.python_function("python-function", 6)
+    assert_kept(stored, "python-function", 6)
+
+
+def test_a_training_from_python_is_not_repeated(stored, monkeypatch):
+    monkeypatch.setattr(training, "start", None)
+    model = stored_runs.python_train("python-train")
+    np.testing.assert_array_equal(
+        *(each.weights["head"]["kernel"] for each in (model, nasjax.load_model(stored / "python-train")))
+    )
+
+
+def test_another_run_is_still_told_from_a_stored_one(stored):
+    task = dataclasses.replace(stored_runs.task(), flip=True)
+    arch, data = stored_runs.SPACE.sample(jax.random.key(0)), nasjax.data.load_images("images.npz")
+    with pytest.raises(nasjax.InputError, match="flip"):
+        nasjax.train(
+            task, Recipe(steps=4, method=optax.adam(0.01)), arch, data, key=jax.random.key(0), directory="python-train"
+        )
+    with pytest.raises(nasjax.InputError, match="The VAE in e2nas is of NASNet"):
+        nasjax.load_vae("e2nas", nasjax.spaces.NASNet())
+
+
+def test_migrations_run_in_order_from_the_stored_format(monkeypatch, tmp_path):
+    monkeypatch.setattr("nasjax.storage.formats.FORMAT", 5)
+    chain = {number: lambda content, number=number: {"steps": [*content["steps"], number]} for number in (1, 2, 4)}
+    assert migrate({"steps": []}, 2, chain, tmp_path) == {"steps": [2, 4]}
+    for version, cause in ((6, "Upgrade nasjax"), (0, "no nasjax writes"), ("2", "no nasjax writes")):
+        with pytest.raises(nasjax.InputError, match=cause):
+            migrate({}, version, chain, tmp_path)
+
+
+def test_a_run_of_format_1_keeps_its_seeds():
+    assert read_settings(FOLDERS[0] / "images")["separate_seeds"] is False
