@@ -1,0 +1,38 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from nasjax import InputError
+from nasjax.data.files import read_text
+from tests.helpers import ROOT
+
+TEXTS = {
+    "settings": 'budget = 4\ndata = "données"\n',
+    "table": "arch,accuracy\n" + "|none~0|+|none~0|none~1|+|none~0|none~1|none~2|,10\n" * 5,
+    "an encoding's name": "# coding: cp1252\nnaïve\n",
+}
+
+
+def read(folder, content):
+    (folder / "file").write_bytes(content)
+    return read_text(folder / "file", "bytes of text")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("name", TEXTS)
+def test_text_is_read_whatever_its_encoding_and_line_ends(name, encoding, tmp_path):
+    for ending in ("\n", "\r\n", "\r"):
+        assert read(tmp_path, TEXTS[name].replace("\n", ending).encode(encoding)) == TEXTS[name]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_empty_file_is_empty_text(encoding, tmp_path):
+    assert read(tmp_path, "".encode(encoding)) == ""
+
+
+def test_binary_files_are_refused(tmp_path):
+    picture = (ROOT / "docs" / "report.png").read_bytes()
+    for content in (picture, bytes(100), np.random.default_rng(0).bytes(4000), pickle.dumps([1, 2.0])):
+        with pytest.raises(InputError, match="not a text file"):
+            read(tmp_path, content)
