@@ -3,14 +3,17 @@
 import argparse
 import functools
 import json
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import jax
 import torch
 
-from benchmarks import images, recurrent, scaling, surrogate
+from benchmarks import convnets, images, recurrent, scaling, surrogate
+from benchmarks.setups import lowering
 from benchmarks.timing import PEER_DEVICE, Row, matrix_rate
+from nasjax.kernels.lowering import KERNELS, kernels_used
 
 #: Those that report this process's peak memory come first.
 CASES: dict[str, Callable[[], Iterator[Row]]] = {
@@ -20,6 +23,7 @@ CASES: dict[str, Callable[[], Iterator[Row]]] = {
         name: functools.partial(images.step, name)
         for name in ("nasnet-8-cells", "nasnet-5-cells", "nasnet-3-cells", "nb201")
     },
+    **{name: functools.partial(convnets.step, name) for name in ("convnet-plain", "convnet-separable")},
     "vmapped": images.vmapped,
     "round": images.whole_round,
     "alone": images.alone,
@@ -44,6 +48,7 @@ def _line(row: Row) -> str:
         shown("seconds"),
         shown("peer_seconds"),
         speedup,
+        shown("compiled_peer_seconds"),
         shown("floor_seconds"),
         shown("compile_seconds"),
         shown("gigabytes", "peer_gigabytes"),
@@ -57,15 +62,25 @@ def main() -> None:
     parser.add_argument(
         "--json", type=Path, metavar="FILE", help="also write the rows here, with every contender's time"
     )
+    parser.add_argument("--kernels", choices=KERNELS, help="by default the C++ on a CPU")
+    parser.add_argument("--eager", action="store_true", help="leave out torch.compile, which takes minutes to warm up")
     given, rows = parser.parse_args(), []
     if strangers := set(given.cases) - set(CASES):
         parser.error(f"unknown case {min(strangers)}. Choose from: {', '.join(CASES)}")
+    # Through the environment, so that they reach the cases that start a process.
+    if given.kernels:
+        os.environ["NASJAX_BENCHMARK_KERNELS"] = given.kernels
+    if given.eager:
+        os.environ["NASJAX_BENCHMARK_EAGER"] = "1"
     # Compilation is among the things measured.
     jax.config.update("jax_enable_compilation_cache", False)
     devices = f"{jax.device_count()} {jax.devices()[0].device_kind}"
-    print(f"jax {jax.__version__} on {devices}, {2e-9 * matrix_rate():.0f} GFLOP/s.")
+    print(
+        f"jax {jax.__version__} on {devices}, {2e-9 * matrix_rate():.0f} GFLOP/s, kernels {kernels_used(lowering())}."
+    )
     print(f"torch {torch.__version__} on {PEER_DEVICE}, {torch.get_num_threads()} threads.\n")
-    print("| Case | Seconds | PyTorch | Speed-up (range) | Floor | Compile | Peak GB |\n|---|---|---|---|---|---|---|")
+    print("| Case | Seconds | PyTorch | Speed-up (range) | torch.compile | Floor | Compile | Peak GB |")
+    print("|---|---|---|---|---|---|---|---|")
     for name in given.cases or CASES:
         for row in CASES[name]():
             rows.append(row)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from benchmarks import torch_supernet
-from benchmarks.setups import RECIPE, SETUPS, Stepper
-from benchmarks.timing import PEER_DEVICE, Row, interleaved, require_same, row, timed
+from benchmarks.setups import RECIPE, SETUPS, Stepper, lowering
+from benchmarks.timing import PEER_DEVICE, Row, interleaved, require_same, row, timed, with_compiled
 from nasjax import evaluators
 from nasjax.data import from_arrays
 from nasjax.networks import Lowering
@@ -24,9 +24,9 @@ _SMALL = "nasnet-3-cells"
 
 def lowerings() -> dict[str, Lowering]:
     if jax.default_backend() == "cpu":
-        return {"chosen operations": Lowering()}
-    options = {"chosen operations": Lowering(branch_free=False), "branch-free": Lowering()}
-    return options | {"branch-free, keeping intermediates": Lowering(rematerialise=False)}
+        return {"chosen operations": lowering()}
+    options = {"chosen operations": lowering(branch_free=False), "branch-free": lowering()}
+    return options | {"branch-free, keeping intermediates": lowering(rematerialise=False)}
 
 
 @functools.cache
@@ -36,15 +36,12 @@ def check(space: str, shared: bool) -> None:
         channels=8, cells=5 if space == "nasnet" else 2, batch=8, side=16
     )
     network, images = (setup.task().sharing() if shared else setup.task()).network, setup.examples().images
-    peer, lowering = (
-        torch_supernet.Trainer(network, torch.channels_last, PEER_DEVICE),
-        Lowering().on(jax.default_backend()),
-    )
+    peer = torch_supernet.Trainer(network, torch.channels_last, PEER_DEVICE)
 
     @jax.jit
     def ours(arch: Any) -> Any:
         weights = network.init(jax.random.key(0), arch)
-        logits, pull_back = jax.vjp(lambda own: network.apply(own, arch, images, lowering=lowering).logits, weights)
+        logits, pull_back = jax.vjp(lambda own: network.apply(own, arch, images, lowering=lowering()).logits, weights)
         return weights, logits, pull_back(logits)[0]["stem"]["kernel"]
 
     # Drawn by the space, so that no block has one edge's weights twice.
@@ -67,16 +64,21 @@ def peers(network: Any, batch: Any, archs: np.ndarray, afterwards: Any = None) -
 
     made = {name: torch_supernet.Trainer(network, layout, PEER_DEVICE) for name, layout in FORMATS.items()}
     labels = torch.from_numpy(np.array(batch.labels, np.int64)).to(PEER_DEVICE)
-    return {
-        name: functools.partial(work, peer, peer.tensor(np.array(batch.images)), labels) for name, peer in made.items()
-    }
+
+    def contender(peer: torch_supernet.Trainer) -> Any:
+        return functools.partial(work, peer, peer.tensor(np.array(batch.images)), labels)
+
+    eager = {name: contender(peer) for name, peer in made.items()}
+    return eager | with_compiled(
+        lambda: contender(torch_supernet.Trainer(network, torch.channels_last, PEER_DEVICE, True))
+    )
 
 
 def step(name: str, lanes: int = 1, title: str | None = None) -> Iterator[Row]:
     setup = SETUPS[name]
     check(setup.space, True)
     archs = setup.archs(32 if name == _SMALL else 6 * lanes).reshape(-1, lanes, len(setup.task().network.space.sizes))
-    steppers = {label: Stepper(setup, lanes, lowering) for label, lowering in lowerings().items()}
+    steppers = {label: Stepper(setup, lanes, chosen) for label, chosen in lowerings().items()}
     compiling = min(timed(stepper.compile) for stepper in steppers.values())
     contenders = {label: functools.partial(stepper, archs) for label, stepper in steppers.items()}
     times = interleaved(contenders | peers(setup.task().sharing().network, setup.examples(), archs), len(archs))
@@ -99,7 +101,7 @@ def whole_round(cells: int = 8, steps: int = 64, validation: int = 512) -> Itera
     setup = SETUPS[_SMALL]
     check(setup.space, True)
     archs, data = setup.archs(cells), _data(setup.side, validation)
-    evaluator = evaluators.shared(setup.task(), Recipe(steps=steps), references=0, fine_tuning=0)
+    evaluator = evaluators.shared(setup.task(), Recipe(steps=steps), references=0, fine_tuning=0, lowering=lowering())
     start, work, batch = jax.jit(evaluator.start), jax.jit(evaluator.step), Batch(archs, np.ones(cells, bool))  # type: ignore[arg-type]
     first, passes = (
         jax.jit(evaluator.init, static_argnums=1)(jax.random.key(0), cells),
@@ -125,7 +127,7 @@ def alone(steps: int = 32) -> Iterator[Row]:
     setup = SETUPS[_SMALL]
     check(setup.space, False)
     archs, data = setup.archs(1), _data(setup.side, 32)
-    trainer = Trainer(setup.task(), RECIPE, Lowering().on(jax.default_backend()))
+    trainer = Trainer(setup.task(), RECIPE, lowering())
     first, advance = jax.jit(trainer.start_alone)(jax.random.key(0), archs), jax.jit(trainer.advance_alone)
     others = peers(setup.task().network, setup.examples(), np.tile(archs, (steps, 1, 1)))
     yield row(

@@ -1,5 +1,6 @@
 """The networks that the image cases time, and our step on them. It does not import PyTorch."""
 
+import os
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,11 @@ from nasjax.training import Classification, ImageBatch, Recipe, supernet_step
 
 RECIPE = Recipe(steps=10**6)
 _MOST_STEPS = 32
+
+
+def lowering(**options: Any) -> Lowering:
+    """For this platform, with the kernels that `--kernels` names."""
+    return Lowering(kernels=os.environ.get("NASJAX_BENCHMARK_KERNELS"), **options).on(jax.default_backend())
 
 
 class Setup(NamedTuple):
@@ -59,10 +65,8 @@ SETUPS = {
 class Stepper:
     """A supernet. A call takes a step for each of (steps, lanes, length) cells, in one dispatch, as a search does."""
 
-    def __init__(self, setup: Setup, lanes: int = 1, lowering: Lowering | None = None) -> None:
-        step = supernet_step(
-            setup.task(), RECIPE.optimiser(), lowering=(lowering or Lowering()).on(jax.default_backend())
-        )
+    def __init__(self, setup: Setup, lanes: int = 1, chosen: Lowering | None = None) -> None:
+        step = supernet_step(setup.task(), RECIPE.optimiser(), lowering=chosen or lowering())
         self.state, self.batch = jax.jit(step.init, static_argnums=1)(jax.random.key(0), lanes), setup.examples()
         self.archs = setup.archs(_MOST_STEPS * lanes).reshape(_MOST_STEPS, lanes, -1)
 

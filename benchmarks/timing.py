@@ -1,6 +1,7 @@
 """Timing contenders in turns, so that a machine's changing speed affects all alike."""
 
 import functools
+import os
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-TURNS = 3
+TURNS = 7
+COMPILED = "compiled by torch"
 PEER_DEVICE = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
 Row = dict[str, Any]
 
@@ -37,18 +39,23 @@ def matrix_rate() -> float:
     return size**3 / min(timed(lambda: product(x, x)) for _ in range(6))
 
 
+def with_compiled(make: Callable[[], Callable[[], Any]]) -> dict[str, Callable[[], Any]]:
+    """The contender under `torch.compile`, unless `--eager` asks for none."""
+    return {} if os.environ.get("NASJAX_BENCHMARK_EAGER") else {COMPILED: make()}
+
+
 def row(name: str, times: Mapping[str, np.ndarray], macs: float | None = None, **others: Any) -> Row:
-    """Our fastest contender beside the peer's fastest. The peer's names start with `torch`."""
+    """Our fastest contender beside the eager peer's fastest. Its names start with `torch`."""
     medians = {contender: float(np.median(seconds)) for contender, seconds in times.items()}
-    ours, peer = (
-        min((each for each in medians if each.startswith("torch") == side), key=medians.__getitem__)
-        for side in (False, True)
-    )
+    eager = [contender for contender in medians if contender.startswith("torch")]
+    ours = min(medians.keys() - {*eager, COMPILED}, key=medians.__getitem__)
+    peer = min(eager, key=medians.__getitem__)
     ratios = times[peer] / times[ours]
     measured = {
         "name": name,
         "seconds": medians[ours],
         "peer_seconds": medians[peer],
+        "compiled_peer_seconds": medians.get(COMPILED),
         "speedups": [ratios.min(), ratios.max()],
     }
     return measured | {"floor_seconds": macs and macs / matrix_rate(), "contenders": medians, **others}

@@ -182,8 +182,16 @@ class Supernet(nn.Module):
 class Trainer:
     """The same update as nasjax's: the mean gradient of K architectures, clipped, with momentum and decay."""
 
-    def __init__(self, network: ImageNetwork, memory_format: torch.memory_format, device: str) -> None:
+    def __init__(
+        self, network: ImageNetwork, memory_format: torch.memory_format, device: str, compiled: bool = False
+    ) -> None:
         self.model = Supernet(network).to(device, memory_format=memory_format)  # type: ignore[call-overload]
+        if compiled:
+            # Each operation by itself: compiling the whole path would compile every architecture anew.
+            torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1000
+            for name, layer in self.model.layers.items():
+                if any(True for _ in layer.children()):
+                    self.model.layers[name] = torch.compile(layer, dynamic=False)  # type: ignore[assignment]
         self.memory_format, self.device = memory_format, device
         self.optimiser = torch.optim.SGD(
             self.model.parameters(), lr=0.025, momentum=0.9, weight_decay=3e-4, foreach=True

@@ -3,16 +3,20 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, TypeVar
 
 from jax import lax
 
 from nasjax.errors import require_positive, unknown
 from nasjax.kernels import plain, tuned
+from nasjax.kernels.cpp import building
+from nasjax.kernels.cpp.kernels import CppKernels
+from nasjax.kernels.interface import Kernels
+from nasjax.kernels.xla import XlaKernels
 
 Result = TypeVar("Result")
 PRECISIONS = ("float32", "bfloat16")
+KERNELS = ("cpp", "xla")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,6 +31,7 @@ class Lowering:
         rematerialise: Recompute each slot in the backward pass instead of keeping its intermediates.
             The lowering that runs only the chosen operations always does.
         chunk: How many sub-architectures a device vmaps at a time, to bound memory. None is all.
+        kernels: `cpp` (CPU) or `xla`. The C++ kernels are for float32, need a compiler, and give way to `native`.
     """
 
     branch_free: bool | None = None
@@ -34,10 +39,13 @@ class Lowering:
     precision: str = "float32"
     rematerialise: bool = True
     chunk: int | None = None
+    kernels: str | None = None
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
             raise unknown("precision", self.precision, PRECISIONS)
+        if self.kernels not in (None, *KERNELS):
+            raise unknown("kernels", self.kernels, KERNELS)
         require_positive(chunk=self.chunk)
 
     def on(self, platform: str) -> "Lowering":
@@ -52,14 +60,21 @@ class Lowering:
         open_choices: dict[str, Any] = {
             name: platform != "cpu" for name in ("branch_free", "native") if getattr(self, name) is None
         }
-        return dataclasses.replace(self, **open_choices)
+        kernels = (self.kernels or "cpp") if platform == "cpu" else "xla"
+        return dataclasses.replace(self, kernels=kernels, **open_choices)
+
+
+def kernels_used(lowering: Lowering) -> str:
+    """Those that this machine runs for a lowering with no choice left open. The first call may build the C++."""
+    suits = lowering.kernels == "cpp" and not lowering.native and lowering.precision == "float32"
+    return "cpp" if suits and building.lanes() is not None else "xla"
 
 
 def by_platform(lowering: Lowering, function: Callable[..., Result], *arguments: Any) -> Result:
     """Call `function(lowering, *arguments)` with the open choices made when the platform is known."""
     on_cpu, elsewhere = lowering.on("cpu"), lowering.on("gpu")
-    if on_cpu == elsewhere:
-        return function(lowering, *arguments)
+    if on_cpu == elsewhere or lowering == on_cpu:
+        return function(on_cpu, *arguments)
     return lax.platform_dependent(
         *arguments, cpu=functools.partial(function, on_cpu), default=functools.partial(function, elsewhere)
     )
@@ -77,9 +92,11 @@ class Context:
     lowering: Lowering
     data_axis: str | None = None
 
-    @property
-    def kernels(self) -> ModuleType:
-        return plain if self.lowering.native else tuned
+    def kernels(self, batch: int) -> Kernels:
+        """For a pass over this many of the device's examples."""
+        if kernels_used(self.lowering) == "cpp" and (lanes := building.lanes()):
+            return CppKernels(lanes, batch, self.data_axis)
+        return XlaKernels(plain if self.lowering.native else tuned, self.lowering.precision, self.data_axis)
 
     def total(self, tree: Any) -> Any:
         """The sum over the devices that divide the batch."""

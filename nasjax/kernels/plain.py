@@ -1,34 +1,44 @@
-"""The functions of `tuned`, as the convolutions and windows that GPU and TPU libraries implement."""
+"""Filters as XLA's own convolutions and windows, on (channel, row, column, batch) arrays.
+
+They are the reference for every other form, and what GPU and TPU libraries implement.
+"""
 
 import numpy as np
 from jax import Array, lax
 
+from nasjax.kernels.window import Window
+
 _LAYOUT = ("CHWN", "OIHW", "CHWN")
-_POOL_WINDOW = (1, 3, 3, 1)
-_POOL_PADDING = ((0, 0), (1, 1), (1, 1), (0, 0))
 
 
-def depthwise(x: Array, kernel: Array, dilation: int, stride: int) -> Array:
-    reach = kernel.shape[1] // 2 * dilation
+def _convolve(x: Array, kernel: Array, window: Window, groups: int) -> Array:
     return lax.conv_general_dilated(
         x,
-        kernel[:, None],
-        (stride, stride),
-        [(reach, reach)] * 2,
-        rhs_dilation=(dilation, dilation),
+        kernel,
+        (window.stride, window.stride),
+        window.padding(*x.shape[1:3]),
+        rhs_dilation=(window.dilation, window.dilation),
         dimension_numbers=_LAYOUT,
-        feature_group_count=len(x),
+        feature_group_count=groups,
     )
 
 
-def dense(x: Array, kernel: Array, stride: int) -> Array:
-    return lax.conv_general_dilated(x, kernel, (stride, stride), [(1, 1)] * 2, dimension_numbers=_LAYOUT)
+def depthwise(x: Array, kernel: Array, window: Window) -> Array:
+    return _convolve(x, kernel[:, None], window, len(x))
 
 
-def sum_pool(x: Array, stride: int) -> Array:
-    return lax.reduce_window(x, np.array(0, x.dtype), lax.add, _POOL_WINDOW, (1, stride, stride, 1), _POOL_PADDING)
+def dense(x: Array, kernel: Array, window: Window) -> Array:
+    return _convolve(x, kernel, window, 1)
 
 
-def max_pool(x: Array, stride: int) -> Array:
-    lowest = np.array(-np.inf, x.dtype)
-    return lax.reduce_window(x, lowest, lax.max, _POOL_WINDOW, (1, stride, stride, 1), _POOL_PADDING)
+def _pooling(x: Array, window: Window) -> tuple:
+    padding = [(0, 0), *window.padding(*x.shape[1:3]), (0, 0)]
+    return (1, window.height, window.width, 1), (1, window.stride, window.stride, 1), padding
+
+
+def sum_pool(x: Array, window: Window) -> Array:
+    return lax.reduce_window(x, np.array(0, x.dtype), lax.add, *_pooling(x, window))
+
+
+def max_pool(x: Array, window: Window) -> Array:
+    return lax.reduce_window(x, np.array(-np.inf, x.dtype), lax.max, *_pooling(x, window))

@@ -6,6 +6,7 @@ slices of a padded array, vectorised along the batch, with a backward pass of th
 
 import functools
 import itertools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -14,56 +15,62 @@ from jax import Array, lax
 
 from nasjax.kernels import winograd
 from nasjax.kernels.fusion import apart, fence, total
+from nasjax.kernels.window import Window
 
 _LONGEST_UNROLL = 32
 _FEW_CHANNELS = 4
 
 
-def _padded(x: Array, reach: int, fill: float = 0.0) -> Array:
-    edges = (reach, reach, 0)
-    return lax.pad(x, np.array(fill, x.dtype), [(0, 0, 0), edges, edges, (0, 0, 0)])
+def _padded(x: Array, window: Window, fill: float = 0.0) -> Array:
+    rows, columns = ((before, after, 0) for before, after in window.padding(*x.shape[1:3]))
+    return lax.pad(x, np.array(fill, x.dtype), [(0, 0, 0), rows, columns, (0, 0, 0)])
 
 
-def _spread(y: Array, shape: tuple[int, ...], reach: int, stride: int) -> Array:
-    """Put a strided result back on the input's grid, padded."""
-    rows, columns = ((reach, reach + (size - 1) % stride, stride - 1) for size in shape[1:3])
-    return lax.pad(y, np.array(0, y.dtype), [(0, 0, 0), rows, columns, (0, 0, 0)])
+def _spread(y: Array, shape: tuple[int, ...], window: Window) -> Array:
+    """Put a strided result back on the input's grid, padded so that the mirrored window reads it with stride 1."""
+    padding = []
+    for taps, size in zip(window[:2], shape[1:3], strict=True):
+        span = (taps - 1) * window.dilation
+        padding.append((span - span // 2, span // 2 + (size - 1) % window.stride, window.stride - 1))
+    return lax.pad(y, np.array(0, y.dtype), [(0, 0, 0), *padding, (0, 0, 0)])
 
 
-def _taps(padded: Array, size: int, dilation: int, stride: int) -> list[Array]:
+def _offsets(window: Window) -> np.ndarray:
+    """(taps, 2) the row and column of each."""
+    return window.dilation * np.array(list(np.ndindex(window.height, window.width)))
+
+
+def _taps(padded: Array, window: Window) -> list[Array]:
     channels, rows, columns, batch = padded.shape
-    span = (size - 1) * dilation
-    return [
-        lax.slice(padded, (0, i, j, 0), (channels, rows - span + i, columns - span + j, batch), (1, stride, stride, 1))
-        for i, j in itertools.product(range(0, span + 1, dilation), repeat=2)
-    ]
+    offsets, strides = _offsets(window).tolist(), (1, window.stride, window.stride, 1)
+    rows, columns = rows - offsets[-1][0], columns - offsets[-1][1]
+    return [lax.slice(padded, (0, i, j, 0), (channels, rows + i, columns + j, batch), strides) for i, j in offsets]
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _correlate(padded: Array, kernel: Array, dilation: int, stride: int) -> Array:
-    taps = _taps(padded, kernel.shape[1], dilation, stride)
+@functools.partial(jax.jit, static_argnums=2)
+def _correlate(padded: Array, kernel: Array, window: Window) -> Array:
+    taps = _taps(padded, window)
     flat = kernel.reshape(len(kernel), -1, 1, 1)
     return total(lax.mul(tap, lax.slice_in_dim(flat, index, index + 1, axis=1)) for index, tap in enumerate(taps))
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def _kernel_gradient(padded: Array, cotangent: Array, size: int, dilation: int, stride: int) -> Array:
+@functools.partial(jax.jit, static_argnums=2)
+def _kernel_gradient(padded: Array, cotangent: Array, window: Window) -> Array:
     """Sum cotangent times input for each tap.
 
-    A reduction for each tap would read both arrays size**2 times, and XLA does not vectorise a variadic
+    A reduction for each tap would read both arrays once for every tap, and XLA does not vectorise a variadic
     one. So one elementwise loop over (channel, row, tap, batch) sums along a row, unrolled and in cache,
     and only its small result is reduced.
     """
-    channels, rows, columns, batch = cotangent.shape
-    tiles = -(-columns // _LONGEST_UNROLL)
-    unroll = -(-columns // tiles)
+    (channels, rows, columns, batch), stride = cotangent.shape, window.stride
+    tiles = math.ceil(columns / _LONGEST_UNROLL)
+    unroll = math.ceil(columns / tiles)
     spare = tiles * unroll - columns
     cotangent = jnp.pad(cotangent, [(0, 0), (0, 0), (0, spare), (0, 0)]).reshape(channels, rows * tiles, unroll, batch)
     padded = jnp.pad(padded, [(0, 0), (0, 0), (0, spare * stride), (0, 0)])
 
     starts = stride * np.array(list(itertools.product(range(rows), range(0, columns, unroll))))
-    offsets = dilation * np.array(list(itertools.product(range(size), repeat=2)))
-    index = (starts[:, None] + offsets).astype(np.int32)
+    index = (starts[:, None] + _offsets(window)).astype(np.int32)
     numbers = lax.GatherDimensionNumbers(offset_dims=(0, 3), collapsed_slice_dims=(1, 2), start_index_map=(1, 2))
     length = int(index[..., 1].max()) + 1
 
@@ -74,69 +81,73 @@ def _kernel_gradient(padded: Array, cotangent: Array, size: int, dilation: int, 
         return lax.mul(windows, lax.slice_in_dim(cotangent, column, column + 1, axis=2))
 
     partial = fence(total(map(term, range(unroll))))
-    return partial.sum(axis=(1, 3), dtype=jnp.float32).astype(padded.dtype).reshape(channels, size, size)
+    return partial.sum(axis=(1, 3), dtype=jnp.float32).astype(padded.dtype).reshape(channels, *window[:2])
 
 
-def depthwise(x: Array, kernel: Array, dilation: int, stride: int) -> Array:
-    """Filter each channel with its own (size, size) kernel."""
-    size = kernel.shape[1]
-    reach, shape = size // 2 * dilation, x.shape
+def depthwise(x: Array, kernel: Array, window: Window) -> Array:
+    """Filter each channel with its own (height, width) kernel."""
+    shape = x.shape
 
     def forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
-        padded = _padded(x, reach)
-        return apart(lambda: _correlate(padded, kernel, dilation, stride), kernel[0, 0, 0]), (padded, kernel)
+        padded = _padded(x, window)
+        return apart(lambda: _correlate(padded, kernel, window), kernel[0, 0, 0]), (padded, kernel)
 
     def backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
         padded, kernel = saved
-        to_input = _correlate(_spread(cotangent, shape, reach, stride), kernel[:, ::-1, ::-1], dilation, 1)
-        return to_input, _kernel_gradient(padded, cotangent, size, dilation, stride)
+        to_input = _correlate(_spread(cotangent, shape, window), kernel[:, ::-1, ::-1], window._replace(stride=1))
+        return to_input, _kernel_gradient(padded, cotangent, window)
 
     apply = jax.custom_vjp(lambda x, kernel: forward(x, kernel)[0])
     apply.defvjp(forward, backward)
     return apply(x, kernel)
 
 
-def dense(x: Array, kernel: Array, stride: int) -> Array:
-    """An ordinary convolution with an (out, in, 3, 3) kernel."""
-    if stride == 1 and len(x) > _FEW_CHANNELS:
+def dense(x: Array, kernel: Array, window: Window) -> Array:
+    """An ordinary convolution with an (out, in, height, width) kernel."""
+    if window == Window(3, 3) and len(x) > _FEW_CHANNELS:
         return winograd.convolve(x, kernel)
-    patches = jnp.stack(_taps(_padded(x, 1), 3, 1, stride), axis=1)
-    product = kernel.reshape(len(kernel), -1) @ patches.reshape(9 * len(x), -1)
+    patches = jnp.stack(_taps(_padded(x, window), window), axis=1)
+    product = kernel.reshape(len(kernel), -1) @ patches.reshape(math.prod(kernel.shape[1:]), -1)
     return product.reshape(len(kernel), *patches.shape[2:])
 
 
-def sum_pool(x: Array, stride: int) -> Array:
-    """The sum of each 3x3 window."""
+def _spread_taps(y: Array, shape: tuple[int, ...], window: Window) -> list[Array]:
+    """For each tap from the last to the first, the output that reads each input pixel through it."""
+    return _taps(_spread(y, shape, window), window._replace(stride=1))
+
+
+def sum_pool(x: Array, window: Window) -> Array:
+    """The sum of each window."""
     shape = x.shape
 
     def forward(x: Array) -> Array:
-        return total(_taps(_padded(x, 1), 3, 1, stride))
+        return total(_taps(_padded(x, window), window))
 
     def backward(_: None, cotangent: Array) -> tuple[Array]:
-        return (total(_taps(_spread(cotangent, shape, 1, stride), 3, 1, 1)),)
+        return (total(_spread_taps(cotangent, shape, window)),)
 
     apply = jax.custom_vjp(forward)
     apply.defvjp(lambda x: (forward(x), None), backward)
     return apply(x)
 
 
-def max_pool(x: Array, stride: int) -> Array:
-    """The maximum of each 3x3 window. Its gradient goes to the first of equal maxima, as `lax`'s does."""
+def max_pool(x: Array, window: Window) -> Array:
+    """The maximum of each window. Its gradient goes to the first of equal maxima, as `lax`'s does."""
     shape = x.shape
 
     def forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
-        padded = _padded(x, 1, -np.inf)
-        maximum = functools.reduce(lax.max, _taps(padded, 3, 1, stride))
+        padded = _padded(x, window, -np.inf)
+        maximum = functools.reduce(lax.max, _taps(padded, window))
         return maximum, (padded, maximum)
 
     def backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
         padded, maximum = saved
         winner = jnp.zeros_like(maximum)
-        for index, tap in enumerate(reversed(_taps(padded, 3, 1, stride))):
+        for index, tap in enumerate(reversed(_taps(padded, window))):
             winner = lax.select(lax.eq(tap, maximum), lax.full_like(winner, index), winner)
-        winners, cotangents = (_taps(_spread(y, shape, 1, stride), 3, 1, 1) for y in (winner, cotangent))
+        winners, cotangents = _spread_taps(winner, shape, window), _spread_taps(cotangent, shape, window)
         zero = lax.full_like(cotangents[0], 0)
-        return (total(lax.select(winners[index] == index, cotangents[index], zero) for index in range(9)),)
+        return (total(lax.select(winners[index] == index, cotangents[index], zero) for index in range(len(winners))),)
 
     apply = jax.custom_vjp(lambda x: forward(x)[0])
     apply.defvjp(forward, backward)

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nasjax.kernels import operations
 from nasjax.kernels.batch_norm import Moments, batch_norm
+from nasjax.kernels.xla import pointwise, relu
+from nasjax.networks.forward import linear
 from nasjax.networks.network import Parameters
 
 _NARROW, _WIDE = 128, 768
@@ -31,11 +32,9 @@ def apply(weights: Parameters, x: Array, data_axis: str | None) -> Array:
     """(batch, classes) logits from a (channel, row, column, batch) feature map."""
 
     def unit(name: str, x: Array) -> Array:
-        return operations.relu(
-            batch_norm(operations.pointwise(x, weights[name]["kernel"]), weights[name], Moments(), data_axis)[0]
-        )
+        return relu(batch_norm(pointwise(x, weights[name]["kernel"]), weights[name], Moments(), data_axis)[0])
 
-    x = operations.relu(x.astype(jnp.float32))
+    x = relu(x.astype(jnp.float32))
     x = unit("auxiliary_narrow", jnp.einsum("ih,jw,chwb->cijb", _two_windows(x.shape[1]), _two_windows(x.shape[2]), x))
     x = unit("auxiliary_wide", x.reshape(-1, 1, 1, x.shape[-1]))
-    return operations.linear(x[:, 0, 0], weights["auxiliary_head"]).T
+    return linear(x[:, 0, 0], weights["auxiliary_head"])

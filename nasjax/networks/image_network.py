@@ -14,11 +14,12 @@ from jax.typing import ArrayLike
 
 from nasjax.errors import InputError, require_positive, unknown
 from nasjax.identity import Record, identify, record
-from nasjax.kernels import operations
-from nasjax.kernels.batch_norm import UNMEASURED, Moments, batch_norm
+from nasjax.kernels.batch_norm import UNMEASURED, Moments
+from nasjax.kernels.interface import BatchNorm, Features, Filter, Kernels, Weights
 from nasjax.kernels.lowering import Context, Lowering, by_platform
 from nasjax.kernels.window import Window
 from nasjax.networks import auxiliary, cell_layers
+from nasjax.networks.forward import linear
 from nasjax.networks.layers import Layer, LayerList
 from nasjax.networks.network import Costs, Parameters, uniform
 from nasjax.networks.operations import OPERATIONS, Kind, Operation
@@ -64,27 +65,28 @@ class Pass:
     arch: Array
     given: Statistics | None
     gates: Array | None
-    context: Context
+    lowering: Lowering
+    kernels: Kernels
     statistics: Statistics = dataclasses.field(default_factory=dict)
 
     def given_for(self, name: str) -> Array | None:
         return None if self.given is None else self.given[name]
 
-    def normalise(self, name: str, x: Array) -> Array:
-        moments = Moments(self.given_for(name))
-        x, self.statistics[name] = batch_norm(x, self.weights.get(name, {}), moments, self.context.data_axis)
+    def norm(self, name: str) -> BatchNorm:
+        return BatchNorm(self.weights.get(name, {}), Moments(self.given_for(name)))
+
+    def convolve(self, name: str, x: Features, window: Window) -> Features:
+        """A dense convolution and its batch norm."""
+        kernel = self.weights[name]["kernel"]
+        x, self.statistics[name] = self.kernels.filter(Filter.DENSE, x, window, kernel, self.norm(name))
         return x
 
-    def convolve(self, name: str, x: Array, stride: int = 1) -> Array:
-        """A 3x3 convolution and its batch norm."""
-        return self.normalise(name, operations.dense(x, self.weights[name]["kernel"], stride, self.context))
-
-    def slot_weights(self, stage: Stage) -> operations.Weights:
+    def slot_weights(self, stage: Stage) -> Weights:
         gates = {} if self.gates is None else {"gate": self.gates[stage.first : stage.first + stage.cells]}
         return self.weights.get(stage.name, {}) | gates
 
     def slot_instructions(self, stage: Stage, stride: int, normalise_pools: bool, reads: int = -1) -> InstructionSet:
-        slot = Slot(stage.operations, stride, normalise_pools, self.context)
+        slot = Slot(stage.operations, stride, normalise_pools, self.kernels)
         branches = [slot.branch(index) for index in range(len(stage.operations))]
         return InstructionSet(branches, slot.branch_free, (stage.units, 2, stage.channels), reads=reads)
 
@@ -154,7 +156,7 @@ class ImageNetwork(abc.ABC):
         """NumPy arrays for a NumPy architecture, and JAX arrays for a JAX one."""
 
     @abc.abstractmethod
-    def _body(self, run: Pass, x: Array) -> tuple[Array, Array]:
+    def _body(self, run: Pass, x: Features) -> tuple[Features, Features]:
         """From the stem's output to the inputs of the head and of the auxiliary head."""
 
     @abc.abstractmethod
@@ -365,13 +367,22 @@ class ImageNetwork(abc.ABC):
         if gates is not None:
             chex.assert_shape(gates, (*self.gate_shape, ...))
 
-        def forward(lowering: Lowering, weights: Parameters, arch: Array, images: Array, *rest: Any) -> Output:
-            run = Pass(weights, arch, rest[0], rest[1], Context(lowering, data_axis))
-            x = jnp.transpose(images, (3, 1, 2, 0)).astype(lowering.precision)
-            last, middle = self._body(run, run.convolve("stem", x, self.stem_stride))
-            logits = operations.linear(last.astype(jnp.float32).mean(axis=(1, 2)), weights["head"]).T
-            trains_both = self.auxiliary and statistics is None
-            return Output(logits, run.statistics, auxiliary.apply(weights, middle, data_axis) if trains_both else None)
+        def forward(
+            lowering: Lowering,
+            weights: Parameters,
+            arch: Array,
+            images: Array,
+            given: Statistics | None,
+            gates: Array | None,
+        ) -> Output:
+            kernels = Context(lowering, data_axis).kernels(len(images))
+            run = Pass(weights, arch, given, gates, lowering, kernels)
+            stem = run.convolve("stem", kernels.from_images(images), Window(3, 3, self.stem_stride))
+            last, middle = self._body(run, stem)
+            logits = linear(kernels.global_average(last), weights["head"])
+            if not self.auxiliary or given is not None:
+                return Output(logits, run.statistics, None)
+            return Output(logits, run.statistics, auxiliary.apply(weights, kernels.channels_first(middle), data_axis))
 
         return by_platform(lowering or Lowering(), forward, weights, jnp.asarray(arch), images, statistics, gates)
 

@@ -15,8 +15,8 @@ import numpy as np
 from jax import Array
 
 from nasjax.identity import Record
-from nasjax.kernels import operations
-from nasjax.kernels.batch_norm import Moments, batch_norm
+from nasjax.kernels.batch_norm import Moments
+from nasjax.kernels.interface import BatchNorm, Features, Filter, Weights
 from nasjax.kernels.window import Window
 from nasjax.networks import cell_layers, tape
 from nasjax.networks.image_network import Fixed, ImageNetwork, Pass, array_module, halved
@@ -102,7 +102,7 @@ class NASNetNetwork(ImageNetwork):
         source = cells[..., 1]
         return SlotContents(cells[..., 0], source, source + _FIRST_EDGE[None], (source < 2) & reducing[:, None])
 
-    def _body(self, run: Pass, x: Array) -> tuple[Array, Array]:
+    def _body(self, run: Pass, x: Features) -> tuple[Features, Features]:
         older = newer = x
         for stage in self._stages:
             entries = self._stage(run, stage, older, newer)
@@ -129,9 +129,12 @@ class NASNetNetwork(ImageNetwork):
             return cell_layers.factorized_reduce(layers, layers.relu(x), stored)
         return cell_layers.convolve(layers, layers.relu(x), stored, Window())
 
-    def _project(self, run: Pass, name: str, x: Array) -> Array:
-        product = operations.factorized_reduce if self._factorized(name) else operations.pointwise
-        return run.normalise(name, product(operations.relu(x), run.weights[name]["kernel"]))
+    def _project(self, run: Pass, name: str, x: Features) -> Array:
+        x = run.kernels.relu(x)
+        if self._factorized(name):
+            x, run.statistics[name] = run.kernels.factorized_reduce(x, run.weights[name]["kernel"], run.norm(name))
+            return run.kernels.array(x)
+        return run.kernels.array(run.convolve(name, x, Window()))
 
     def _factorized(self, name: str) -> bool:
         """Whether this projection's input comes from before a reduction."""
@@ -149,10 +152,12 @@ class NASNetNetwork(ImageNetwork):
         first = (1 - which) * stage.channels
         return f"{stage.name}_links", (cell - 2 + which, 0), slice(first, first + stage.channels)
 
-    def _stage(self, run: Pass, stage: Stage, older: Array, newer: Array) -> Array:
-        lowering, name = run.context.lowering, stage.name
+    def _stage(self, run: Pass, stage: Stage, older: Features, newer: Features) -> Array:
+        lowering, name = run.lowering, stage.name
         inputs = jnp.stack([self._project(run, f"{name}_input0", older), self._project(run, f"{name}_input1", newer)])
-        entries = jnp.zeros((1 + _ENTRIES * stage.cells, stage.channels, *stage.size, newer.shape[-1]), newer.dtype)
+        entries = jnp.zeros(
+            (1 + _ENTRIES * stage.cells, *inputs.shape[1:-3], *stage.size, inputs.shape[-1]), inputs.dtype
+        )
         if stage.cells > 1:
             entries = entries.at[2].set(self._project(run, f"{name}_second", newer))
 
@@ -185,11 +190,13 @@ class NASNetNetwork(ImageNetwork):
         return entries
 
 
-def _links(run: Pass, stage: Stage) -> tuple[str, tape.InstructionSet, operations.Weights, tape.Instructions]:
-    def link(x: Array, weights: operations.Weights, moments: Moments) -> tuple[Array, Array]:
-        return batch_norm(
-            operations.pointwise(operations.relu(x), weights["kernel"]), weights, moments, run.context.data_axis
+def _links(run: Pass, stage: Stage) -> tuple[str, tape.InstructionSet, Weights, tape.Instructions]:
+    def link(x: Array, weights: Weights, moments: Moments) -> tuple[Array, Array]:
+        kernels = run.kernels
+        y, used = kernels.filter(
+            Filter.DENSE, kernels.relu(x), Window(), weights["kernel"], BatchNorm(weights, moments)
         )
+        return kernels.array(y), used
 
     name, cell = f"{stage.name}_links", jnp.arange(stage.cells)[:, None]
     kind = tape.InstructionSet([link], lambda _, *operands: link(*operands), (2, 2 * stage.channels), width=BLOCKS)

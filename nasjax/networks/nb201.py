@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from nasjax.identity import Record
-from nasjax.kernels import operations
+from nasjax.kernels.interface import Features, Filter
 from nasjax.kernels.window import Window
 from nasjax.networks import cell_layers, tape
 from nasjax.networks.image_network import Fixed, ImageNetwork, Pass, array_module, halved
@@ -73,11 +73,12 @@ class NB201Network(ImageNetwork):
         xp, shape = array_module(arch), (stage.cells, stage.slots)
         return SlotContents(*(xp.broadcast_to(row, shape) for row in (arch, SOURCES, np.arange(stage.slots), False)))
 
-    def _body(self, run: Pass, x: Array) -> tuple[Array, Array]:
+    def _body(self, run: Pass, x: Features) -> tuple[Features, Features]:
         for stage in self._stages:
-            start = self._residual_block(run, stage.name, x) if stage.first else x
+            start = self._residual_block(run, stage.name, x) if stage.first else run.kernels.array(x)
             x = self._stage(run, stage, start)
-        return operations.relu(run.normalise("last", x)), start
+        x, run.statistics["last"] = run.kernels.normalise(x, run.norm("last"))
+        return run.kernels.relu(x), start
 
     def _list_body(self, layers: LayerList, arch: np.ndarray, x: int) -> int:
         for stage in self._stages:
@@ -102,8 +103,12 @@ class NB201Network(ImageNetwork):
         return layers.sum(y, layers.filter(LayerKind.CONVOLUTION, x, channels=stage.channels, kernel=shortcut.kernel()))
 
     def _residual_block(self, run: Pass, name: str, x: Array) -> Array:
-        y = run.convolve(f"{name}_second", operations.relu(run.convolve(f"{name}_strided", operations.relu(x), 2)))
-        return y + operations.pointwise(operations.halving_average(x), run.weights[f"{name}_shortcut"]["kernel"])
+        kernels = run.kernels
+        y = run.convolve(f"{name}_strided", kernels.relu(x), Window(3, 3, 2))
+        y = run.convolve(f"{name}_second", kernels.relu(y), Window(3, 3))
+        shortcut, _ = kernels.filter(Filter.AVERAGE, x, Window(2, 2, 2))
+        shortcut, _ = kernels.filter(Filter.DENSE, shortcut, Window(), run.weights[f"{name}_shortcut"]["kernel"])
+        return kernels.array(y, plus=kernels.array(shortcut))
 
     def _stage(self, run: Pass, stage: Stage, x: Array) -> Array:
         operation, base = self._contents(run.arch, stage).operation, _ENTRIES * np.arange(stage.cells)[:, None]
@@ -111,7 +116,7 @@ class NB201Network(ImageNetwork):
         source, target = jnp.asarray(base + SOURCES), jnp.asarray(base + TARGETS)
         entries, (run.statistics[stage.name],) = tape.run(
             [run.slot_instructions(stage, 1, normalise_pools=False)],
-            run.context.lowering,
+            run.lowering,
             (jnp.zeros((1 + _ENTRIES * stage.cells, *x.shape), x.dtype).at[0].set(x),),
             [run.slot_weights(stage)],
             [tape.Instructions(operation, source, target, active, run.given_for(stage.name))],

@@ -3,16 +3,16 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nasjax.kernels import operations
-from nasjax.kernels.batch_norm import Moments, batch_norm
-from nasjax.kernels.lowering import Context
-from nasjax.kernels.operations import Weights
+from nasjax.kernels.batch_norm import Moments
+from nasjax.kernels.interface import BatchNorm, Features, Filter, Kernels, Weights
+from nasjax.kernels.window import Window
 from nasjax.networks.operations import DEPTHWISE_SIZE, Kind, Operation
 
 
@@ -26,7 +26,7 @@ class Slot:
     operations: tuple[Operation, ...]
     stride: int
     normalise_pools: bool
-    context: Context
+    kernels: Kernels
 
     @property
     def units(self) -> int:
@@ -42,30 +42,36 @@ class Slot:
         """The function of one operation: (input, weights, moments) to (output, statistics)."""
         return functools.partial(self._run, self.operations[index])
 
-    def _run(self, operation: Operation, x: Array, weights: Weights, moments: Moments) -> tuple[Array, Array]:
+    def _run(self, operation: Operation, x: Features, weights: Weights, moments: Moments) -> tuple[Array, Array]:
         statistics = [jnp.zeros((2, len(x)), jnp.float32)] * self.units
         for unit in range(operation.repeats):
             own, own_moments = _unit(weights, moments, unit)
-            x = self._filter(operation, x, own, self.stride if unit == 0 else 1)
-            if unit < self.norms(operation):
-                x, statistics[unit] = batch_norm(x, own, own_moments, self.context.data_axis)
-        return _gated(x, weights), jnp.stack(statistics)
+            norm = BatchNorm(own, own_moments) if unit < self.norms(operation) else None
+            x, used = self._filter(operation, x, own, self.stride if unit == 0 else 1, norm)
+            if norm is not None:
+                statistics[unit] = used
+        return self._gated(self.kernels.array(x), weights), jnp.stack(statistics)
 
-    def _filter(self, operation: Operation, x: Array, weights: Weights, stride: int) -> Array:
-        """One unit, up to its batch norm."""
+    def _gated(self, x: Array, weights: Weights) -> Array:
+        return self.kernels.scale_examples(x, weights["gate"]) if "gate" in weights else x
+
+    def _filter(
+        self, operation: Operation, x: Features, weights: Weights, stride: int, norm: BatchNorm | None = None
+    ) -> tuple[Features, Any]:
+        """One unit, and the statistics of its batch norm."""
+        kernels, window = self.kernels, Window(operation.size, operation.size, stride, operation.dilation)
         if operation.kind == Kind.ZERO:
-            return jnp.zeros_like(operations.subsample(x, stride))
+            return _zeros(x, stride), None
         if operation.is_pool:
-            return operations.pool(x, operation.kind == Kind.MAX_POOL, stride, self.context)
+            kind = Filter.MAXIMUM if operation.kind == Kind.MAX_POOL else Filter.AVERAGE
+            return kernels.filter(kind, x, window, norm=norm)
         if operation.kind == Kind.IDENTITY:
-            return x if stride == 1 else operations.factorized_reduce(operations.relu(x), weights["pointwise"])
-        x = operations.relu(x)
+            return (x, None) if stride == 1 else kernels.factorized_reduce(kernels.relu(x), weights["pointwise"], norm)
+        x = kernels.relu(x)
         if operation.kind == Kind.SEPARABLE:
-            x = operations.depthwise(x, weights["depthwise"], operation.size, operation.dilation, stride, self.context)
-            return operations.pointwise(x, weights["pointwise"])
-        if operation.size == 1:
-            return operations.pointwise(operations.subsample(x, stride), weights["pointwise"])
-        return operations.dense(x, weights["dense"], stride, self.context)
+            x, _ = kernels.filter(Filter.DEPTHWISE, x, window, weights["depthwise"])
+            return kernels.filter(Filter.DENSE, x, Window(), weights["pointwise"], norm)
+        return kernels.filter(Filter.DENSE, x, window, weights["pointwise" if operation.size == 1 else "dense"], norm)
 
     def branch_free(self, choice: Array, x: Array, weights: Weights, moments: Moments) -> tuple[Array, Array]:
         """What `branch(choice)` gives, with the same arithmetic whatever the choice."""
@@ -77,28 +83,27 @@ class Slot:
         for unit in range(self.units):
             own, own_moments = _unit(weights, moments, unit)
             y = self._any_filter(choice, x, own, unit)
-            normalised, used = batch_norm(y, own, own_moments, self.context.data_axis)
+            normalised, used = self.kernels.normalise(y, BatchNorm(own, own_moments))
             has_norm = chosen([unit < self.norms(operation) for operation in self.operations])
             statistics.append(jnp.where(has_norm, used, 0))
-            y = jnp.where(has_norm, normalised, y)
+            y = jnp.where(has_norm, self.kernels.array(normalised), y)
             x = y if unit == 0 else jnp.where(chosen([unit < each.repeats for each in self.operations]), y, x)
-        return _gated(x, weights), jnp.stack(statistics)
+        return self._gated(x, weights), jnp.stack(statistics)
 
     def _any_filter(self, choice: Array, x: Array, weights: Weights, unit: int) -> Array:
         stride = self.stride if unit == 0 else 1
         present = {index: each for index, each in enumerate(self.operations) if unit < each.repeats}
         separable = {index: each for index, each in present.items() if each.kind == Kind.SEPARABLE}
-        y = jnp.zeros_like(operations.subsample(x, stride))
+        kernels, y = self.kernels, _zeros(x, stride)
         if separable:
             # All kernels of one dilation are one convolution, with the taps that the choice lacks zeroed.
             for dilation in sorted({each.dilation for each in separable.values()}):
                 sizes = {index: each.size for index, each in separable.items() if each.dilation == dilation}
                 masks = np.stack([tap_mask(sizes.get(index, 0)) for index in range(len(self.operations))])
                 kernel = weights["depthwise"] * jnp.asarray(masks)[choice][None]
-                y += operations.depthwise(
-                    operations.relu(x), kernel, max(sizes.values()), dilation, stride, self.context
-                )
-            y = operations.pointwise(y, weights["pointwise"])
+                window = Window(max(sizes.values()), max(sizes.values()), stride, dilation)
+                y = kernels.array(kernels.filter(Filter.DEPTHWISE, kernels.relu(x), window, kernel)[0], plus=y)
+            y = kernels.array(kernels.filter(Filter.DENSE, y, Window(), weights["pointwise"])[0])
         dense = {each.size: index for index, each in present.items() if each.kind == Kind.DENSE}
         if len(dense) > 1:
             # A 1x1 kernel is the centre of a 3x3 one.
@@ -108,7 +113,7 @@ class Slot:
             del present[dense[1]]
         for index, operation in present.items():
             if operation.kind not in (Kind.SEPARABLE, Kind.ZERO):
-                y = jnp.where(choice == index, self._filter(operation, x, weights, stride), y)
+                y = jnp.where(choice == index, kernels.array(self._filter(operation, x, weights, stride)[0]), y)
         return y
 
 
@@ -123,6 +128,5 @@ def _unit(weights: Weights, moments: Moments, unit: int) -> tuple[Weights, Momen
     return jax.tree.map(lambda stacked: stacked[unit], (own, moments))
 
 
-def _gated(x: Array, weights: Weights) -> Array:
-    """A gate is one number, or one for each image."""
-    return x * weights["gate"].astype(x.dtype).reshape(1, 1, 1, -1) if "gate" in weights else x
+def _zeros(x: Array, stride: int) -> Array:
+    return jnp.zeros_like(x[..., ::stride, ::stride, :])

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nasjax.kernels.operations import Weights
+from nasjax.kernels.interface import Weights
 from nasjax.networks.network import Costs, look_up
 from nasjax.networks.operations import DEPTHWISE_SIZE, Operation
 from nasjax.networks.slot import tap_mask

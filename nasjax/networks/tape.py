@@ -15,8 +15,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from nasjax.kernels.batch_norm import Moments
+from nasjax.kernels.interface import Weights
 from nasjax.kernels.lowering import Lowering
-from nasjax.kernels.operations import Weights
 
 #: (input, weights, moments) to (output, statistics), with tape entries joined along the channels.
 Branch = Callable[[Array, Weights, Moments], tuple[Array, Array]]

@@ -1,12 +1,12 @@
 """Compiling each function once, in a process and across processes."""
 
 import functools
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
+
+from nasjax.kernels.cpp.building import cache_folder
 
 
 @functools.lru_cache(maxsize=64)
@@ -18,6 +18,5 @@ def compiled(function: Callable[..., Any], donate: bool = False) -> Callable[...
 def use_persistent_cache() -> None:
     """Keep compiled programs on disk, unless JAX is already told where. For programs, not for the library."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "nasjax" / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

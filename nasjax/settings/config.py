@@ -108,6 +108,7 @@ class Device:
     native: bool | None = None
     rematerialise: bool = True
     chunk: int | None = None
+    kernels: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

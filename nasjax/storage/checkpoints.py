@@ -98,11 +98,11 @@ class Checkpoints:
 @contextlib.contextmanager
 def _plain_failures(path: Path) -> Iterator[None]:
     """Orbax logs a traceback for a failure, and its storage reports the system's errors as a `ValueError`."""
+    _forget_abandoned_work()
     try:
         with _silenced("absl"), _silenced("asyncio"):
             yield
-    except Exception as error:
-        _forget_abandoned_work()
+    except ValueError as error:
         if found := re.search(r"OS error (\d+)|os_error_code='(\d+)'", str(error)):
             code = int(found[1] or found[2])
             raise OSError(code, os.strerror(code), str(path)) from error

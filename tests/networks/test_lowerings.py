@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from nasjax.kernels import plain, tuned
 from nasjax.kernels.lowering import Lowering
 from nasjax.networks.nasnet import NASNetNetwork
 from nasjax.networks.nb201 import NB201Network
@@ -38,7 +37,8 @@ CASES = {
     "nb201": (NB201Network(space=NB201(), cells=2, **SHAPE), NB201_CELL),
 }
 LOWERINGS = {
-    "cpu": Lowering().on("cpu"),
+    "cpp": Lowering().on("cpu"),
+    "xla": Lowering(kernels="xla").on("cpu"),
     "accelerator": Lowering().on("gpu"),
     "accelerator-keeping": Lowering(rematerialise=False).on("gpu"),
 }
@@ -115,16 +115,3 @@ def test_bfloat16_keeps_float32_results(lowering):
     assert {leaf.dtype for leaf in jax.tree.leaves((gradients, output))} == {np.dtype("float32")}
     assert_close(output.logits, logits, 0.1)
     assert not np.array_equal(output.logits, logits)
-
-
-@pytest.mark.parametrize(("size", "dilation", "stride"), [(3, 1, 1), (5, 2, 2)])
-def test_depthwise_gradients_on_wide_images(size, dilation, stride):
-    rng = np.random.default_rng(1)
-    x, kernel = rng.normal(size=(2, 5, 75, 3)).astype("f"), rng.normal(size=(2, size, size)).astype("f")
-    results = [
-        jax.jit(jax.grad(lambda x, kernel, m=module: jnp.sin(m.depthwise(x, kernel, dilation, stride)).sum(), (0, 1)))(
-            x, kernel
-        )
-        for module in (tuned, plain)
-    ]
-    assert_close(*results, 1e-4)

@@ -1,0 +1,119 @@
+"""One SGD step of a list of layers, beside the same network in PyTorch."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+import torch
+from torch import nn
+
+from benchmarks.images import FORMATS
+from benchmarks.setups import Setup, lowering
+from benchmarks.timing import PEER_DEVICE, Row, interleaved, require_same, row, timed, with_compiled
+from nasjax.costs.counting import count
+from nasjax.kernels.lowering import Context
+from nasjax.kernels.window import Window
+from nasjax.networks.forward import forward
+from nasjax.networks.layers import Layer, LayerKind, LayerList, Norm, Place, kernel_shape
+from nasjax.training.task import cross_entropy
+
+_BATCH, _SIDE, _CLASSES, _STEPS = 64, 32, 10, 16
+_RATE, _MOMENTUM = 0.01, 0.9
+#: The largest at which the plain network has at most 50,000 parameters.
+_PLAIN_WIDTH = 53
+
+
+def _unit(layers: LayerList, x: int, kind: LayerKind, window: Window, channels: int | None = None) -> int:
+    """A convolution, a batch norm and ReLU."""
+    name = f"layer{x}"
+    norm = Norm(Place((name,)), Place((name, "scale")), Place((name, "offset")))
+    return layers.filter(kind, x, window, channels=channels, kernel=Place((name, "kernel")), norm=norm, rectified=True)
+
+
+def plain() -> tuple[Layer, ...]:
+    """Five 3x3 convolutions, with a pooling after the first and the third."""
+    layers, x, width = LayerList((_SIDE, _SIDE, 3)), 0, _PLAIN_WIDTH
+    for place, channels in enumerate([width // 4, width // 2, width // 2, width, width]):
+        x = _unit(layers, x, LayerKind.CONVOLUTION, Window(3, 3), channels)
+        if place in (0, 2):
+            x = layers.filter(LayerKind.MAX_POOL, x, Window(2, 2, 2))
+    return layers.classify(x, _CLASSES)
+
+
+def separable() -> tuple[Layer, ...]:
+    """A 3x3 stem, then six blocks of a depthwise and a pointwise convolution."""
+    layers = LayerList((_SIDE, _SIDE, 3))
+    x = _unit(layers, 0, LayerKind.CONVOLUTION, Window(3, 3), 32)
+    for channels, stride in ((64, 2), (64, 1), (96, 2), (96, 1), (128, 1), (128, 1)):
+        x = _unit(layers, x, LayerKind.DEPTHWISE, Window(3, 3, stride))
+        x = _unit(layers, x, LayerKind.CONVOLUTION, Window(), channels)
+    return layers.classify(x, _CLASSES)
+
+
+def _twin(layers: Sequence[Layer]) -> tuple[nn.Module, dict[str, Any]]:
+    """The chain in PyTorch, and its initial weights as ours."""
+    modules: list[nn.Module] = []
+    weights = {}
+    for layer in layers[1:-2]:
+        if layer.kind == LayerKind.MAX_POOL:
+            modules.append(nn.MaxPool2d(2))
+            continue
+        inputs, (outputs, each, size, _) = layers[layer.inputs[0]].shape[2], kernel_shape(layer, layers)
+        convolution = nn.Conv2d(
+            inputs, outputs, size, layer.window.stride, size // 2, groups=inputs // each, bias=False
+        )
+        norm = nn.BatchNorm2d(outputs, track_running_stats=False)
+        modules += [convolution, norm, nn.ReLU(inplace=True)]
+        kernel = convolution.weight[:, 0] if layer.kind == LayerKind.DEPTHWISE else convolution.weight
+        weights[layer.weights["kernel"].path[0]] = {"kernel": kernel, "scale": norm.weight, "offset": norm.bias}
+    head = nn.Linear(layers[-2].shape[2], _CLASSES)
+    weights["head"] = {"kernel": head.weight, "offset": head.bias}
+    model = nn.Sequential(*modules, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
+    return model, jax.tree.map(lambda tensor: tensor.detach().numpy().copy(), weights)
+
+
+def _peer(layers: Sequence[Layer], batch: Any, layout: torch.memory_format, compiled: bool) -> Callable[[], None]:
+    model = _twin(layers)[0].to(PEER_DEVICE, memory_format=layout)  # type: ignore[call-overload]
+    optimiser = torch.optim.SGD(model.parameters(), _RATE, _MOMENTUM, foreach=True)
+    images = (
+        torch.tensor(np.array(batch.images), device=PEER_DEVICE).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    )
+    labels = torch.tensor(np.array(batch.labels, np.int64), device=PEER_DEVICE)
+    run = torch.compile(model) if compiled else model
+
+    def work() -> None:
+        for _ in range(_STEPS):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(run(images), labels).backward()
+            optimiser.step()
+
+    return work
+
+
+def step(name: str) -> Iterator[Row]:
+    layers = {"convnet-plain": plain, "convnet-separable": separable}[name]()
+    batch, optimiser = Setup("", 0, 0, _BATCH, _SIDE).examples(), optax.sgd(_RATE, _MOMENTUM)
+    kernels, (twin, weights) = Context(lowering()).kernels(_BATCH), _twin(layers)
+
+    def loss(weights: Any, batch: Any) -> jax.Array:
+        return cross_entropy(forward(layers, weights, batch.images, kernels)[0], batch.labels).mean()
+
+    def train(state: Any, batch: Any) -> Any:
+        def one(_: jax.Array, state: Any) -> Any:
+            updates, moments = optimiser.update(jax.grad(loss)(state[0], batch), state[1])
+            return optax.apply_updates(state[0], updates), moments
+
+        return jax.lax.fori_loop(0, _STEPS, one, state)
+
+    state, loop = jax.device_put((weights, optimiser.init(weights))), jax.jit(train)
+    compiling = timed(lambda: loop.lower(state, batch).compile())
+    logits = jax.jit(lambda weights, images: forward(layers, weights, images, kernels)[0])(weights, batch.images)
+    require_same(name, logits, twin(torch.tensor(np.array(batch.images)).permute(0, 3, 1, 2)))
+
+    peers = {label: _peer(layers, batch, layout, False) for label, layout in FORMATS.items()}
+    peers |= with_compiled(functools.partial(_peer, layers, batch, torch.channels_last, True))
+    times = interleaved({"ours": lambda: loop(state, batch), **peers}, _STEPS)
+    yield row(name, times, 3 * _BATCH * count(layers).macs, compile_seconds=compiling)

@@ -1,0 +1,220 @@
+// What a filter is: y = window(relu(norm(x))) + addend, and the moments of y. Every part but the window is optional.
+//
+// A batch norm is thus measured by the filter before it and applied by the one after, and never costs a pass of its own.
+// Arrays are (channel, block, row, column) vectors. The lanes past the batch's end are zero, and stay so.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "products.h"
+#include "vectors.h"
+
+namespace nasjax {
+
+constexpr float kEpsilon = 1e-5f;
+
+enum Kind { kDense, kDepthwise, kMaximum, kAverage };
+
+// One direction of a window.
+struct Axis {
+  Index size, taps, stride, dilation;
+  // The padding before the first pixel. A negative one skips pixels.
+  Index before;
+  // The taps of the stored kernel, of which the window has the central ones.
+  Index stored;
+
+  Index outputs() const { return Ceiling(size, stride); }
+  // The pixels that so many outputs read.
+  Index reach(Index count) const { return (count - 1) * stride + (taps - 1) * dilation + 1; }
+  // How many of an output's taps fall inside the image.
+  Index inside(Index output) const {
+    Index count = 0;
+    for (Index tap = 0; tap < taps; ++tap) {
+      const Index pixel = output * stride + tap * dilation - before;
+      count += 0 <= pixel && pixel < size;
+    }
+    return count;
+  }
+};
+
+struct Filter {
+  Kind kind;
+  Axis rows, columns;
+  Index inputs, outputs, batch;
+  bool rectify;
+  const Vector* x;
+  const float* kernel;
+  // (2, inputs), and two of (inputs,). Any may be null.
+  const float *statistics, *scale, *offset;
+
+  Index blocks() const { return Ceiling(batch, kLanes); }
+  Index input_plane() const { return rows.size * columns.size; }
+  Index output_plane() const { return rows.outputs() * columns.outputs(); }
+  Index taps() const { return rows.taps * columns.taps; }
+  Index stored_taps() const { return rows.stored * columns.stored; }
+  // A dense filter is one group of channels, and any other has a group for each.
+  Index groups() const { return kind == kDense ? 1 : inputs; }
+  Index group_inputs() const { return kind == kDense ? inputs : 1; }
+  Index group_outputs() const { return kind == kDense ? outputs : 1; }
+  Index weight_count() const { return kind <= kDepthwise ? outputs * group_inputs() * stored_taps() : 0; }
+  Index cycles() const { return outputs * blocks() * output_plane() * (group_inputs() * taps() / 2 + 8); }
+
+  Index StoredTap(Index row, Index column) const {
+    return (row + (rows.stored - rows.taps) / 2) * columns.stored + column + (columns.stored - columns.taps) / 2;
+  }
+
+  // An average reads the same weight, 1, at every tap.
+  const float* Weights(Index group) const {
+    static constexpr float kOne = 1;
+    return kind == kAverage ? &kOne : kernel + group * stored_taps();
+  }
+  Index WeightAt(Index channel, Index row, Index column) const {
+    return kind == kAverage ? 0 : channel * stored_taps() + StoredTap(row, column);
+  }
+
+  // For each output pixel of an average, one over the number of pixels in it. Empty if nothing needs dividing.
+  std::vector<float> Shares() const {
+    std::vector<float> shares;
+    for (Index row = 0; kind == kAverage && taps() > 1 && row < rows.outputs(); ++row) {
+      const Index down = rows.inside(row);
+      for (Index column = 0; column < columns.outputs(); ++column) shares.push_back(1.f / (down * columns.inside(column)));
+    }
+    return shares;
+  }
+};
+
+// The batch norm of one channel of the input, for one block.
+struct Norm {
+  Norm(const Filter& filter, Index channel, Index block) {
+    if (!filter.statistics) return;
+    const Mask real = FirstLanes(filter.batch - block * kLanes);
+    const float scale = filter.scale ? filter.scale[channel] : 1;
+    mean = Splat(filter.statistics[channel]);
+    factor = Select(real, Splat(scale / std::sqrt(filter.statistics[filter.inputs + channel] + kEpsilon)), Vector{});
+    offset = Select(real, Splat(filter.offset ? filter.offset[channel] : 0), Vector{});
+  }
+  Vector operator()(Vector x) const { return (x - mean) * factor + offset; }
+
+  Vector mean{}, factor = Splat(1), offset{};
+};
+
+// A rectangle of an image, which may overhang it, as a thread keeps it in its scratch memory.
+struct Patch {
+  Index rows, columns, first_column;
+
+  // Odd, so that the channels' planes fall in different sets of the cache.
+  Index stride() const { return rows * columns | 1; }
+
+  // Copy `value(pixel)` for the pixels of a height x width image, and `padding` for those outside it.
+  template <typename Value>
+  void Fill(Vector* out, Index first_row, Index height, Index width, float padding, Value value) const {
+    const Index begin = std::clamp<Index>(-first_column, 0, columns);
+    const Index end = std::clamp<Index>(width - first_column, begin, columns);
+    const Index last_row = first_row + rows, count = columns, shift = first_column;
+    const Vector outside = Splat(padding);
+    for (Index row = first_row; row < last_row; ++row, out += count) {
+      Index column = 0;
+      if (0 <= row && row < height) {
+        for (; column < begin; ++column) out[column] = outside;
+        for (; column < end; ++column) out[column] = value(row * width + shift + column);
+      }
+      for (; column < count; ++column) out[column] = outside;
+    }
+  }
+};
+
+// One item of work: a band of output rows, of one block of examples and one group of channels.
+struct Item {
+  Index group, block, first_row, rows;
+  // Numbers the items of a group. Each has sums of its own, which are added in this order.
+  Index part;
+};
+
+// How a filter is cut into items, by its shape alone, and where an item's taps lie in its patch of the input.
+class Bands {
+ public:
+  explicit Bands(const Filter& filter) : filter_(filter), rows_(BandRows(filter)) {
+    const Axis &rows = filter.rows, &columns = filter.columns;
+    patch = {rows.reach(rows_), columns.reach(columns.outputs()), -columns.before};
+    for (Index row = 0; row < rows_; ++row) {
+      for (Index column = 0; column < columns.outputs(); ++column) {
+        pixels.push_back((row * patch.columns + column) * rows.stride);
+      }
+    }
+    for (Index channel = 0; channel < filter.group_inputs(); ++channel) {
+      for (Index row = 0; row < rows.taps; ++row) {
+        for (Index column = 0; column < columns.taps; ++column) {
+          taps.push_back(channel * patch.stride() + (row * patch.columns + column) * rows.dilation);
+          weights.push_back(filter.WeightAt(channel, row, column));
+        }
+      }
+    }
+  }
+
+  Index rows() const { return rows_; }
+  Index parts() const { return filter_.blocks() * Ceiling(filter_.rows.outputs(), rows_); }
+  Index items() const { return filter_.groups() * parts(); }
+
+  Item operator[](Index number) const {
+    const Index part = number % parts(), bands = parts() / filter_.blocks(), first_row = part % bands * rows_;
+    return {number / parts(), part / bands, first_row, std::min(rows_, filter_.rows.outputs() - first_row), part};
+  }
+
+  // The item's patch of relu(norm(x)), for each channel of its group.
+  const Vector* Stage(const Item& item, Scratch& scratch) const {
+    const Filter& f = filter_;
+    Vector* staged = scratch.Reserve<Vector>(f.group_inputs() * patch.stride());
+    const Index first_row = item.first_row * f.rows.stride - f.rows.before;
+    for (Index own = 0; own < f.group_inputs(); ++own) {
+      const Index channel = item.group + own;
+      const Vector* x = f.x + (channel * f.blocks() + item.block) * f.input_plane();
+      const Norm norm(f, channel, item.block);
+      auto fill = [&](auto value) {
+        const float padding = f.kind == kMaximum ? -INFINITY : 0;
+        patch.Fill(staged + own * patch.stride(), first_row, f.rows.size, f.columns.size, padding, value);
+      };
+      if (f.rectify) {
+        fill([=](Index pixel) { return Relu(norm(x[pixel])); });
+      } else {
+        fill([=](Index pixel) { return norm(x[pixel]); });
+      }
+    }
+    return staged;
+  }
+
+  Patch patch;
+  // The offsets in the patch of each output pixel's window and of each tap in a window, and each tap's weight.
+  std::vector<Index> pixels, taps, weights;
+
+ private:
+  // Even bands whose patches fit the second-level cache. A maximum's gradient is scattered, and so takes whole images.
+  static Index BandRows(const Filter& f) {
+    constexpr Index kPatchBytes = 160 * 1024;
+    const Index total = f.rows.outputs(), overlap = f.rows.reach(1) - 1;
+    const Index row_bytes = std::max(f.group_inputs() * f.rows.stride * f.rows.stride, f.group_outputs()) *
+                            f.columns.outputs() * Index{sizeof(Vector)};
+    const Index most = f.kind == kMaximum ? total : std::max<Index>({kPatchBytes / row_bytes, 2 * overlap, 1});
+    return Ceiling(total, Ceiling(total, most));
+  }
+
+  const Filter& filter_;
+  const Index rows_;
+};
+
+// Two sums over an item's part of one channel.
+struct Sums {
+  double first, second;
+};
+
+inline Sums Total(const std::vector<Sums>& sums, Index channel, Index parts) {
+  Sums total{};
+  for (Index part = 0; part < parts; ++part) {
+    total.first += sums[channel * parts + part].first;
+    total.second += sums[channel * parts + part].second;
+  }
+  return total;
+}
+
+}  // namespace nasjax

@@ -1,0 +1,136 @@
+"""The C++ kernels behind the common interface, on (channel, block, row, column, lane) arrays.
+
+A batch norm and a ReLU are put off until the next filter reads their input, and then cost no pass over memory.
+"""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from nasjax.kernels.batch_norm import UNMEASURED
+from nasjax.kernels.cpp.calls import Operands, Settings, run_filter
+from nasjax.kernels.interface import BatchNorm, Filter
+from nasjax.kernels.window import POINT, Window
+
+
+class Deferred(NamedTuple):
+    """Stands for `raw`, normalised if it has `statistics`, and then rectified if that is set."""
+
+    raw: Array
+    statistics: Array | None = None
+    scale: Array | None = None
+    offset: Array | None = None
+    rectified: bool = False
+
+
+def _deferred(x: Array | Deferred) -> Deferred:
+    return x if isinstance(x, Deferred) else Deferred(x)
+
+
+@dataclasses.dataclass(frozen=True)
+class CppKernels:
+    """The `Kernels` for a CPU with a compiler.
+
+    Attributes:
+        lanes: The examples in a block. The last block is filled up with zeros.
+        batch: This device's examples.
+        data_axis: The mesh axis over which the batch is divided, so that statistics span it.
+    """
+
+    lanes: int
+    batch: int
+    data_axis: str | None = None
+
+    def _in_blocks(self, examples: Array) -> Array:
+        """The first axis becomes (blocks, lanes)."""
+        blocks = math.ceil(self.batch / self.lanes)
+        padding = [(0, blocks * self.lanes - self.batch)] + [(0, 0)] * (examples.ndim - 1)
+        return jnp.pad(examples.astype(jnp.float32), padding).reshape(blocks, self.lanes, *examples.shape[1:])
+
+    def from_images(self, images: Array) -> Array:
+        return self._in_blocks(images).transpose(4, 0, 2, 3, 1)
+
+    def channels_first(self, x: Array | Deferred) -> Array:
+        moved = self.array(x).transpose(0, 2, 3, 1, 4)
+        return moved.reshape(*moved.shape[:3], -1)[..., : self.batch]
+
+    def _run(
+        self,
+        kind: Filter,
+        x: Array | Deferred,
+        window: Window,
+        kernel: Array | None = None,
+        *,
+        measure: bool = False,
+        before: tuple[int, int] | None = None,
+        plus: Array | None = None,
+    ) -> tuple[Array, Any]:
+        raw, statistics, scale, offset, rectified = _deferred(x)
+        if before is None:
+            (top, _), (left, _) = window.padding(*raw.shape[2:4])
+            before = top, left
+        if kernel is not None:
+            inputs = len(raw) if kind == Filter.DENSE else 1
+            kernel = kernel.astype(jnp.float32).reshape(
+                len(kernel), inputs, *(kernel.shape[-2:] if kernel.ndim > 2 else (1, 1))
+            )
+        settings = Settings(kind, window, before, rectified, self.batch, measure)
+        return run_filter(settings, Operands(raw, kernel, statistics, scale, offset), plus)
+
+    def array(self, x: Array | Deferred, plus: Array | None = None) -> Array:
+        x = _deferred(x)
+        if x.statistics is None and not x.rectified and plus is None:
+            return x.raw
+        return self._run(Filter.AVERAGE, x, POINT, plus=plus)[0]
+
+    def relu(self, x: Array | Deferred) -> Deferred:
+        return _deferred(x)._replace(rectified=True)
+
+    def _with_norm(self, raw: Array, measured: Any, norm: BatchNorm | None) -> tuple[Deferred, Any]:
+        if norm is None:
+            return Deferred(raw), None
+        if self.data_axis is not None:
+            mean = lax.pmean(measured[0], self.data_axis)
+            measured = jnp.stack([mean, lax.pmean(measured[1] + jnp.square(measured[0] - mean), self.data_axis)])
+        given = norm.moments.given
+        statistics = (
+            measured if given is None else jnp.where(given[1, 0] == UNMEASURED, measured, lax.stop_gradient(given))
+        )
+        parts = statistics, norm.weights.get("scale"), norm.weights.get("offset")
+        return Deferred(raw, *jax.tree.map(lambda part: part.astype(jnp.float32), parts)), statistics
+
+    def normalise(self, x: Array | Deferred, norm: BatchNorm) -> tuple[Deferred, Array]:
+        return self.filter(Filter.AVERAGE, x, POINT, norm=norm)
+
+    def filter(
+        self,
+        kind: Filter,
+        x: Array | Deferred,
+        window: Window,
+        kernel: Array | None = None,
+        norm: BatchNorm | None = None,
+    ) -> tuple[Deferred, Any]:
+        return self._with_norm(*self._run(kind, x, window, kernel, measure=norm is not None), norm)
+
+    def factorized_reduce(self, x: Array | Deferred, kernel: Array, norm: BatchNorm | None) -> tuple[Deferred, Any]:
+        half = len(kernel) // 2
+        halves = [
+            self._run(Filter.DENSE, x, Window(stride=2), part, measure=True, before=(-shift, -shift))
+            for shift, part in enumerate([kernel[:half], kernel[half:]])
+            if len(part)
+        ]
+        raws, moments = zip(*halves, strict=True)
+        return self._with_norm(jnp.concatenate(raws), jnp.concatenate(moments, axis=1), norm)
+
+    def scale_examples(self, x: Array, factors: Array) -> Array:
+        factors = self._in_blocks(jnp.broadcast_to(factors.reshape(-1), (self.batch,)))
+        return x * factors[None, :, None, None]
+
+    def global_average(self, x: Array | Deferred) -> Array:
+        rows, columns = _deferred(x).raw.shape[2:4]
+        means = self._run(Filter.AVERAGE, x, Window(rows, columns, max(rows, columns)), before=(0, 0))[0]
+        return means.reshape(len(means), -1)[:, : self.batch]

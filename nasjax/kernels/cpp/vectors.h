@@ -1,0 +1,68 @@
+// A vector holds one value of each of kLanes examples, so every loop over pixels or channels is fully vectorised.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <vector>
+
+namespace nasjax {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16, kRegisters = 32;
+#elif defined(__AVX__)
+constexpr int kLanes = 8, kRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kLanes = 4, kRegisters = 32;
+#else
+constexpr int kLanes = 4, kRegisters = 16;
+#endif
+
+using Index = std::ptrdiff_t;
+// An array that JAX took from NumPy may be aligned as floats only.
+typedef float Vector __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+typedef int Mask __attribute__((vector_size(4 * kLanes)));
+
+inline Index Ceiling(Index count, Index divisor) { return (count + divisor - 1) / divisor; }
+
+inline Vector Splat(float value) { return value - Vector{}; }
+
+inline Vector Select(Mask condition, Vector yes, Vector no) {
+  return (Vector)((condition & (Mask)yes) | (~condition & (Mask)no));
+}
+
+// NaN stays NaN.
+inline Vector Relu(Vector x) { return Select(x < 0, Vector{}, x); }
+
+// The lanes that hold an example, if `remaining` are left for this block and the later ones.
+inline Mask FirstLanes(Index remaining) {
+  Mask mask;
+  for (int lane = 0; lane < kLanes; ++lane) mask[lane] = lane < remaining ? -1 : 0;
+  return mask;
+}
+
+inline float SumLanes(Vector x) {
+  typedef float Four __attribute__((vector_size(16)));
+  Four parts[kLanes / 4];
+  std::memcpy(parts, &x, sizeof x);
+  for (int part = 1; part < kLanes / 4; ++part) parts[0] += parts[part];
+  return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
+}
+
+// Memory that a thread keeps from call to call, since fresh pages would cost more than the arithmetic.
+class Scratch {
+ public:
+  template <typename T>
+  T* Reserve(Index count) {
+    const size_t lines = Ceiling(count * sizeof(T), sizeof(Line));
+    if (lines > lines_.size()) lines_ = std::vector<Line>(lines);
+    return reinterpret_cast<T*>(lines_.data());
+  }
+
+ private:
+  struct alignas(64) Line {
+    char bytes[64];
+  };
+  std::vector<Line> lines_;
+};
+
+}  // namespace nasjax

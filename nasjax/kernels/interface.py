@@ -1,0 +1,67 @@
+"""What a network asks of the code that computes it. An operation has one meaning, whatever computes it."""
+
+import enum
+from typing import Any, NamedTuple, Protocol
+
+from jax import Array
+
+from nasjax.kernels.batch_norm import Moments
+from nasjax.kernels.window import Window
+
+Weights = dict[str, Array]
+#: An array in the kernels' own layout, or work on one that they have put off. Only they can read it.
+Features = Any
+
+
+class Filter(enum.IntEnum):
+    """What is done with each window. An average does not count padding."""
+
+    DENSE = 0
+    DEPTHWISE = 1
+    MAXIMUM = 2
+    AVERAGE = 3
+
+
+class BatchNorm(NamedTuple):
+    """Its `weights` may hold a (channels,) `scale` and `offset`."""
+
+    weights: Weights
+    moments: Moments = Moments()
+
+
+class Kernels(Protocol):
+    """The operations of one pass over one batch.
+
+    An array's first axis is the channels, and its last three are the rows, the columns and some or all of the batch.
+    An operation with a batch norm also returns the (2, channels) statistics that it used, and otherwise None.
+    """
+
+    def from_images(self, images: Array) -> Array:
+        """From (batch, height, width, channels)."""
+
+    def array(self, x: Features, plus: Array | None = None) -> Array:
+        """With all its work done, and another array added."""
+
+    def channels_first(self, x: Features) -> Array:
+        """As (channels, height, width, batch)."""
+
+    def relu(self, x: Features) -> Features: ...
+
+    def normalise(self, x: Features, norm: BatchNorm) -> tuple[Features, Array]: ...
+
+    def filter(
+        self, kind: Filter, x: Features, window: Window, kernel: Array | None = None, norm: BatchNorm | None = None
+    ) -> tuple[Features, Any]:
+        """A dense kernel is (outputs, inputs, height, width), and a depthwise one (channels, height, width).
+
+        A 1x1 kernel may lack its last two axes. Of a kernel that is larger than the window, the centre is used.
+        """
+
+    def factorized_reduce(self, x: Features, kernel: Array, norm: BatchNorm | None) -> tuple[Features, Any]:
+        """Two half-width 1x1 convolutions of stride 2, the second offset by one pixel, with zeros past the edge."""
+
+    def scale_examples(self, x: Array, factors: Array) -> Array:
+        """By one number, or by one for each example."""
+
+    def global_average(self, x: Features) -> Array:
+        """(channels, batch) float32."""
