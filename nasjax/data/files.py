@@ -9,7 +9,8 @@ import charset_normalizer
 from nasjax.data import limits
 from nasjax.errors import InputError
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+#: With ASCII among them, the library accepts plausible UTF-8 at once, before Windows-1252 can compete with it.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 def read_bytes(path: Path, limit: str) -> bytes:

@@ -26,6 +26,11 @@ def test_text_is_read_whatever_its_encoding_and_line_ends(name, encoding, tmp_pa
         assert read(tmp_path, TEXTS[name].replace("\n", ending).encode(encoding)) == TEXTS[name]
 
 
+def test_symbols_in_utf_8_are_not_taken_for_windows_1252(tmp_path):
+    text = "the cook opens at noon and the place is small\n" * 3 + "checked✅ ℃ µs\n"
+    assert read(tmp_path, text.encode()) == text
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_an_empty_file_is_empty_text(encoding, tmp_path):
     assert read(tmp_path, "".encode(encoding)) == ""
