@@ -3,6 +3,7 @@
 import functools
 import math
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,13 +28,24 @@ def complement(space: Space, key: Array, previous: Array, arch: Array) -> Array:
 
     A NASNet choice is an operation with its input, and a block's two are compared as a set. Where a space has
     too few choices left, the shared one stays.
+
+    Args:
+        space: A `NASNet` or `NB201` space, or a part of one.
+        key: Decides the replacements.
+        previous: (length,) the architecture trained before.
+        arch: (length,) the current one.
+
+    Returns:
+        (length,) the complement.
     """
     members, width = _sets(space)
+    chex.assert_size([previous, arch], [len(space.sizes)] * 2)
     sizes = np.reshape(space.sizes, (-1, members, width))[:, 0]
     operations, options = sizes[0, 0], np.arange(max(map(math.prod, sizes)))
-    old, new = (
-        jnp.reshape(each, (-1, members, width)) @ np.array([1, operations])[:width] for each in (previous, arch)
-    )
+    # Each choice as one number: its operation, plus its input times the number of operations.
+    places = np.array([1, operations])[:width]
+    old = jnp.reshape(previous, (-1, members, width)) @ places
+    new = jnp.reshape(arch, (-1, members, width)) @ places
     taken = (jnp.concatenate([old, new], axis=1)[:, :, None] == options[None, None]).any(axis=1)
     free = ~taken & (options[None] < sizes.prod(axis=1)[:, None])
     spare = jnp.argsort(jnp.where(free, jax.random.uniform(key, free.shape), 2), axis=1)[:, :members]
@@ -43,14 +55,22 @@ def complement(space: Space, key: Array, previous: Array, arch: Array) -> Array:
 
 
 def complementation(space: Space, epsilon: float = 0.5) -> Companions:
-    """For the loss (1 - e) L(cell) + (e / 2) (L(previous) + L(complement)), as `companions` of `evaluators.shared`."""
+    """Train on the loss (1 - e) L(cell) + (e / 2) (L(previous) + L(complement)).
+
+    Args:
+        space: A `NASNet` or `NB201` space, or a part of one.
+        epsilon: e, the weight of the two replayed cells together.
+
+    Returns:
+        The `companions` of `evaluators.shared`: a function from a key and the (K, length) previous and chosen
+        cells to (3 K, length) cells and the (3 K,) weights of their losses.
+    """
     require_fraction(epsilon=epsilon)
     _sets(space)
 
     def companions(key: Array, previous: Array, chosen: Array) -> tuple[Array, Array]:
         others = jax.vmap(functools.partial(complement, space))(jax.random.split(key, len(chosen)), previous, chosen)
-        return jnp.concatenate([chosen, previous, others]), jnp.repeat(
-            jnp.array([1 - epsilon, epsilon / 2, epsilon / 2]), len(chosen)
-        )
+        shares = jnp.repeat(jnp.array([1 - epsilon, epsilon / 2, epsilon / 2]), len(chosen))
+        return jnp.concatenate([chosen, previous, others]), shares
 
     return companions

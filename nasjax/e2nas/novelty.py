@@ -4,15 +4,24 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from nasjax.surrogates.products import matmul
 
 _RIDGE, _LEAST_VARIANCE = 1e-4, 1e-2
 
 
 class Archive(NamedTuple):
-    """A ring of the newest (capacity, size) codes and (capacity,) squared residuals, of all that were `added`."""
+    """A ring of the newest codes.
+
+    Attributes:
+        codes: (capacity, size) points of the latent space.
+        squares: (capacity,) the squared residual of each.
+        added: () how many were ever added.
+    """
 
     codes: Array
     squares: Array
@@ -20,9 +29,27 @@ class Archive(NamedTuple):
 
     @classmethod
     def empty(cls, size: int, capacity: int = 50) -> "Archive":
+        """An archive to start from.
+
+        Args:
+            size: The length of a code.
+            capacity: How many it keeps.
+
+        Returns:
+            An archive with nothing added.
+        """
         return cls(jnp.zeros((capacity, size)), jnp.zeros(capacity), jnp.int32(0))
 
     def add(self, code: Array, square: Array) -> "Archive":
+        """Add a code, in place of the oldest if the ring is full.
+
+        Args:
+            code: (size,) the code.
+            square: () its squared residual, from `novelty`.
+
+        Returns:
+            The new archive.
+        """
         row = self.added % len(self.codes)
         return Archive(self.codes.at[row].set(code), self.squares.at[row].set(square), self.added + 1)
 
@@ -40,28 +67,56 @@ def novelty(
     p_Z is a diagonal Gaussian and p_R a chi with d degrees and scale s, both fitted to the archive. The terms
     in r then sum to r^2 / 2s^2 + (d / 2) log(2 pi s^2), which is finite at r = 0 and absent at d = 0.
 
+    Args:
+        decoder: A smooth function from a (size,) code to (outputs,) probabilities.
+        code: (size,) z.
+        target: (outputs,) the architecture, in the decoder's terms.
+        archive: The recent codes and their squared residuals.
+        freedom: The degrees of freedom of the decoder's output.
+
+    Returns:
+        The () novelty N, and the () squared residual.
+
     Reference: Zhang et al., Differentiable Neural Architecture Search in Equivalent Space with Exploration
     Enhancement, 2020, Lemma 1 and equation 16.
     """
-    jacobian, output = jax.jacfwd(lambda code: (decoder(code),) * 2, has_aux=True)(code)
-    gram = jnp.matmul(jacobian.T, jacobian, precision="highest")
+    chex.assert_rank(code, 1)
+    chex.assert_shape(archive.codes, (None, len(code)))
+
+    def decode(code: Array) -> tuple[Array, Array]:
+        output = decoder(code)
+        return output, output
+
+    jacobian, output = jax.jacfwd(decode, has_aux=True)(code)
+    chex.assert_is_broadcastable(jnp.shape(target), output.shape)
+    gram = matmul(jacobian.T, jacobian)
     factor = jnp.linalg.cholesky(gram + _RIDGE * (1 + jnp.trace(gram) / 100) * jnp.eye(len(code)))
     error = target - output
-    square = jnp.sum((error - jacobian @ jax.scipy.linalg.cho_solve((factor, True), jacobian.T @ error)) ** 2)
+    move = jax.scipy.linalg.cho_solve((factor, True), matmul(jacobian.T, error))
+    square = jnp.sum((error - matmul(jacobian, move)) ** 2)
 
     filled = jnp.arange(len(archive.codes)) < archive.added
     shares = filled / jnp.maximum(filled.sum(), 1)
-    mean = shares @ archive.codes
-    variance = jnp.maximum(shares @ (archive.codes - mean[None]) ** 2, _LEAST_VARIANCE)
+    mean = matmul(shares, archive.codes)
+    variance = jnp.maximum(matmul(shares, (archive.codes - mean[None]) ** 2), _LEAST_VARIANCE)
     value = (
         jnp.log(jnp.diag(factor)).sum() + ((code - mean) ** 2 / variance + jnp.log(2 * math.pi * variance)).sum() / 2
     )
     if (degrees := freedom - len(code)) > 0:
-        scale = jnp.maximum(shares @ archive.squares / degrees, _LEAST_VARIANCE / degrees)
+        scale = jnp.maximum(matmul(shares, archive.squares) / degrees, _LEAST_VARIANCE / degrees)
         value += (square / scale + degrees * jnp.log(2 * math.pi * scale)) / 2
     return value, square
 
 
 def gamma_schedule(step: Array, steps: Array | int, b: float = 10.0) -> Array:
-    """The weight of novelty, 1 - sigmoid((2t / T - 1) b): explore first, then exploit."""
+    """The weight of novelty, 1 - sigmoid((2t / T - 1) b): explore first, then exploit.
+
+    Args:
+        step: (...) t.
+        steps: T, the length of the search.
+        b: The steepness.
+
+    Returns:
+        (...) gamma, which falls from about 1 to about 0.
+    """
     return 1 - jax.nn.sigmoid((2 * step / steps - 1) * b)

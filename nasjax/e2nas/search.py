@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +18,9 @@ from nasjax.e2nas.vae import GraphVAE
 from nasjax.errors import InputError, require_not_negative, require_positive
 from nasjax.identity import identify
 from nasjax.kernels.lowering import Context, Lowering
-from nasjax.networks.network import Parameters
+from nasjax.networks.network import Network, Parameters
 from nasjax.spaces.space import Space
-from nasjax.training.classification import ImageBatch
+from nasjax.training.classification import Classification, ImageBatch
 from nasjax.training.devices import DATA, LANES
 from nasjax.training.lanes import Lanes
 from nasjax.training.recipe import Recipe
@@ -30,10 +30,18 @@ from nasjax.training.trainer import Trainer
 
 
 class LatentState(NamedTuple):
-    """Attributes:
-    code: (size,) z, with the state of its optimiser in `moments`.
-    arch: The cell that the last step trained.
-    previous: The last cell before it that was another.
+    """An E2NAS search between two steps.
+
+    Attributes:
+        key: Decides the batches and the complements.
+        step: () steps made so far.
+        supernet: The shared weights, with their optimiser's state.
+        vae: The VAE's weights, which never change.
+        code: (size,) z.
+        moments: The state of the code's optimiser.
+        archive: The recent codes.
+        arch: (length,) the cell that the last step trained.
+        previous: (length,) the last cell before it that was another.
     """
 
     key: Array
@@ -41,7 +49,7 @@ class LatentState(NamedTuple):
     supernet: TrainState
     vae: Parameters
     code: Array
-    moments: Any
+    moments: optax.OptState
     archive: Archive
     arch: Array
     previous: Array
@@ -59,11 +67,16 @@ class LatentInfo(NamedTuple):
 
 
 class LatentSearch(NamedTuple):
-    """Attributes:
-    init: `init(key)` gives a state.
-    step: `step(state, data)` updates the weights and then the code, and gives the next state and a `LatentInfo`.
-    score: `score(state, data)` measures the current cell on the validation split, with the shared weights.
-    steps: How many steps the schedules span.
+    """Pure functions, and what they were made from. Make one with `latent_search`.
+
+    Attributes:
+        init: `init(key)` gives a state.
+        step: `step(state, data)` updates the weights and then the code, and gives the next state and a `LatentInfo`.
+        score: `score(state, data)` measures the current cell on the validation split, with the shared weights.
+        steps: How many steps the schedules span.
+        steps_per_dispatch: How many steps make a few seconds' work on a CPU.
+        deployed: The network whose costs are recorded.
+        settings: What it was made from, as plain values. A run is resumed only with the same.
     """
 
     init: Callable[[Array], LatentState]
@@ -71,7 +84,7 @@ class LatentSearch(NamedTuple):
     score: Callable[[LatentState, Images], Measured]
     steps: int
     steps_per_dispatch: int
-    deployed: Any
+    deployed: Network
     settings: dict[str, Any]
 
 
@@ -88,31 +101,40 @@ def latent_search(
     temperature: float = 4.0,
     within: Space | None = None,
     lowering: Lowering | None = None,
-    deployed: Any = None,
+    deployed: Network | None = None,
 ) -> LatentSearch:
     """Move the code down (1 - gamma) L_val - gamma N, and train its cell with the previous one and their complement.
 
     Args:
-        gamma: A constant weight of novelty. By default it follows `gamma_schedule` with steepness `b`.
+        task: A `Classification` of a NASNet or NAS-Bench-201 network.
+        recipe: For the supernet. Its steps are those of the search.
+        vae: Of the network's space.
+        vae_weights: From `fit_vae` or `load_vae`.
+        gamma: A constant weight of novelty. By default it follows `gamma_schedule`.
+        b: The steepness of that schedule.
         epsilon: The weight of the two replayed cells together. Zero turns complementation off.
         rate: Of Adam, for the code.
         temperature: Softens the decoder's probabilities, which would otherwise be too sure to have a gradient.
         within: Decode only to this part of the space, such as `limit` gives.
+        lowering: How the network is turned into device code. None follows the platform.
         deployed: The network whose costs are recorded, if it is not the task's.
+
+    Returns:
+        The search, to give to `run` or to step yourself.
     """
     require_positive(rate=rate, temperature=temperature)
     require_not_negative(b=b)
     if gamma is not None and not 0 <= gamma <= 1:
         raise InputError(f"gamma must be from 0 to 1, not {gamma}.")
-    companions, lowering = (
-        complementation(task.network.space, epsilon),
-        (lowering or Lowering()).on(jax.default_backend()),
-    )
+    companions = complementation(task.network.space, epsilon)
+    lowering = (lowering or Lowering()).on(jax.default_backend())
     if vae.space.sizes != task.network.space.sizes:
         raise InputError(f"The VAE is of {vae.space!r}, but the network of {task.network.space!r}.")
-    shared: Any = task.sharing()
-    network, lanes, width = shared.network, Lanes(shared, lowering), 3 if epsilon else 1
-    supernet, mover = supernet_step(shared, recipe.optimiser(), lowering=lowering), optax.adam(rate, 0.5, 0.999)
+    shared = cast(Classification, task.sharing())
+    network, lanes = shared.network, Lanes(shared, lowering)
+    width = 3 if epsilon else 1
+    supernet = supernet_step(shared, recipe.optimiser(), lowering=lowering)
+    mover = optax.adam(rate, 0.5, 0.999)
     # Novelty grows without end away from the archive, where the decoder no longer changes its choices.
     radius = math.sqrt(vae.size)
 
@@ -138,16 +160,14 @@ def latent_search(
         train_key, validation_key, complement_key = jax.random.split(state.key, 3)
         arch = vae.decode(state.vae, state.code, within).arch
         previous = jnp.where((arch != state.arch).any(), state.arch, state.previous)
-        cells = (
-            companions(jax.random.fold_in(complement_key, state.step), previous[None], arch[None])
-            if epsilon
-            else (arch[None], None)
-        )
-        trained, info = supernet.update(
-            state.supernet, cells[0], shared.batch(data, train_key, state.step, recipe.steps), cells[1]
-        )
+        cells, shares = arch[None], None
+        if epsilon:
+            cells, shares = companions(jax.random.fold_in(complement_key, state.step), previous[None], arch[None])
+        steps = jnp.int32(recipe.steps)
+        batch = shared.batch(data, train_key, state.step, steps)
+        trained, info = supernet.update(state.supernet, cells, batch, shares)
 
-        batch = shared.draw(data, data.validation, validation_key, state.step, recipe.steps)._replace(gates=None)
+        batch = shared.draw(data, data.validation, validation_key, state.step, steps)._replace(gates=None)
         path = jax.vmap(network.extract, (None, 0))(trained.weights, arch[None])
         specs = Spec(DATA), Spec(LANES), Spec(LANES)
         (validation_loss,), (to_gates,) = lanes.map(gate_gradient, specs, Spec(LANES), batch, path, arch[None])
@@ -158,7 +178,8 @@ def latent_search(
 
         def through_gates(code: Array) -> Array:
             """Straight through: a gate is 1, with the gradient of the probability of its slot's choices."""
-            return jnp.vdot(to_gates, (probabilities(code) * target).sum(axis=1)[network._slot_positions].prod(axis=-1))
+            chosen = (probabilities(code) * target).sum(axis=1)
+            return jnp.vdot(to_gates, chosen[network._slot_positions].prod(axis=-1), precision="highest")
 
         def unusual(code: Array) -> tuple[Array, Array]:
             return novelty(

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +16,7 @@ from nasjax.errors import InputError, require_positive
 from nasjax.networks.network import Parameters, uniform
 from nasjax.spaces.space import Space, map_now
 from nasjax.spaces.subsets import Listed
+from nasjax.surrogates.products import matmul
 
 _MOST_LATENT, _PROBES = 30, 8
 _IMPOSSIBLE = -1e9
@@ -28,7 +30,7 @@ class Decoded(NamedTuple):
 
 
 def _linear(layer: dict[str, Array], x: Array) -> Array:
-    return x @ layer["kernel"] + layer["offset"]
+    return matmul(x, layer["kernel"]) + layer["offset"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +42,8 @@ class GraphVAE:
     edges, from the last state, and updates the node's state after each.
 
     Attributes:
+        space: The architectures to encode.
+        hidden: The width of a node's state.
         latent: The length of a code. By default two thirds of the `freedom`, and at most 30.
 
     Reference: Zhang et al., D-VAE: A Variational Autoencoder for Directed Acyclic Graphs, 2019.
@@ -61,6 +65,7 @@ class GraphVAE:
 
     @property
     def size(self) -> int:
+        """The length of a code."""
         return self.latent or min(_MOST_LATENT, max(1, 2 * self.freedom // 3))
 
     @functools.cached_property
@@ -79,6 +84,14 @@ class GraphVAE:
         return changed.any(axis=0).argmax(axis=1), outputs if len(outputs) else np.array([-1]), types.shape[1]
 
     def init(self, key: Array) -> Parameters:
+        """Untrained weights.
+
+        Args:
+            key: Decides the draws.
+
+        Returns:
+            Weights shaped as `fit_vae` gives them.
+        """
         _, outputs, nodes = self._layout
         width, sizes = self.hidden, self.space.sizes
         shapes: dict[str, tuple[int, ...]] = {
@@ -108,7 +121,8 @@ class GraphVAE:
 
     def _visit(self, weights: Parameters, side: str, node: Any, kind: Array, incoming: Array) -> tuple[Array, Array]:
         """A node's state, and the message that it sends."""
-        own = jnp.split(jax.nn.one_hot(kind, len(self.space.node_types)) @ weights[f"{side}_type"]["kernel"], 3)
+        one_hot = jax.nn.one_hot(kind, len(self.space.node_types))
+        own = jnp.split(matmul(one_hot, weights[f"{side}_type"]["kernel"]), 3)
         carried = jnp.split(_linear(weights[f"{side}_state"], incoming), 3)
         reset, keep = jax.nn.sigmoid(own[0] + carried[0]), jax.nn.sigmoid(own[1] + carried[1])
         state = keep * incoming + (1 - keep) * jnp.tanh(own[2] + reset * carried[2])
@@ -118,8 +132,18 @@ class GraphVAE:
         return state, jax.nn.sigmoid(gate) * message
 
     def posterior(self, weights: Parameters, arch: Array) -> tuple[Array, Array]:
-        """The mean and log variance of one architecture's code, before it is standardised."""
-        graph, (_, outputs, nodes) = self.space.graph(arch), self._layout
+        """The distribution of one architecture's code, before it is standardised.
+
+        Args:
+            weights: From `fit_vae` or `load_vae`.
+            arch: (length,) the architecture.
+
+        Returns:
+            The (size,) mean and log variance.
+        """
+        chex.assert_size(jnp.asarray(arch), len(self.space.sizes))
+        graph = self.space.graph(arch)
+        _, outputs, nodes = self._layout
 
         def visit(incoming: Array, node: Array) -> tuple[Array, Array]:
             state, message = self._visit(weights, "encoder", node, graph.types[node], incoming[node])
@@ -130,7 +154,15 @@ class GraphVAE:
         return mean, log_variance
 
     def encode(self, weights: Parameters, archs: Array) -> Array:
-        """(architectures, size) codes. `functools.partial(vae.encode, weights)` is an `encoder` for `bonas`."""
+        """Encode architectures. `functools.partial(vae.encode, weights)` is an `encoder` for `bonas`.
+
+        Args:
+            weights: From `fit_vae` or `load_vae`.
+            archs: (n, length) the architectures.
+
+        Returns:
+            (n, size) standardised codes.
+        """
         means = jax.vmap(self.posterior, (None, 0))(weights, archs)[0]
         return (means - weights["standard"]["mean"][None]) / weights["standard"]["spread"][None]
 
@@ -147,7 +179,8 @@ class GraphVAE:
         )
 
         def decide(carry: Any, row: tuple[Any, ...]) -> tuple[Any, Array]:
-            (guide, decided, last, messages), (position, node, possible, given, choice) = carry, row
+            guide, decided, last, messages = carry
+            position, node, possible, given, choice = row
             logits = _linear(choice, jax.nn.gelu(_linear(given, raw) + _linear(weights["last"], last)))
             logits = jnp.where(possible, logits, _IMPOSSIBLE)
             guide, decided = choose(guide, position, decided, logits), decided.at[position].set(True)
@@ -165,14 +198,34 @@ class GraphVAE:
         return Decoded(arch, logits[np.argsort(order)])
 
     def _raw(self, weights: Parameters, code: Array) -> Array:
+        chex.assert_is_broadcastable(jnp.shape(code), (self.size,))
         return code * weights["standard"]["spread"] + weights["standard"]["mean"]
 
     def logits(self, weights: Parameters, code: Array, arch: Array) -> Array:
-        """Those of `Decoded` when the decoder is made to follow `arch`. Smooth in the code."""
+        """The decoder's logits when it is made to follow an architecture. Smooth in the code.
+
+        Args:
+            weights: From `fit_vae` or `load_vae`.
+            code: (size,) a standardised code.
+            arch: (length,) the choices to follow.
+
+        Returns:
+            (length, most choices) logits of each position, given the choices before it.
+        """
+        chex.assert_shape(arch, (len(self.space.sizes),))
         return self._unroll(weights, self._raw(weights, code), lambda guide, *_: guide, arch).logits
 
     def decode(self, weights: Parameters, code: Array, within: Space | None = None) -> Decoded:
-        """The likeliest choice at each position, of those that lead to an architecture that `within` allows."""
+        """The likeliest choice at each position, of those that lead to an architecture that `within` allows.
+
+        Args:
+            weights: From `fit_vae` or `load_vae`.
+            code: (size,) a standardised code.
+            within: A part of the space, such as `limit` gives. None is the whole.
+
+        Returns:
+            The (length,) `arch`, and the (length, most choices) `logits` that it was chosen by.
+        """
         space = within or self.space
         choices = jnp.arange(max(space.sizes))
         if isinstance(space, Listed):

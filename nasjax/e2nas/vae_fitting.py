@@ -1,7 +1,8 @@
 """Training the graph VAE."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -17,7 +18,7 @@ _STANDARDISING = 2048
 
 class Fitting(NamedTuple):
     weights: Parameters
-    optimiser: Any
+    optimiser: optax.OptState
     key: Array
     step: Array
     steps: Array
@@ -33,7 +34,9 @@ def _optimiser(steps: Array) -> optax.GradientTransformation:
 def _draw(vae: GraphVAE, key: Array, count: int, archs: Array | None) -> Array:
     if archs is None:
         return jax.vmap(vae.space.sample)(jax.random.split(key, count))
-    return jnp.asarray(archs)[jax.random.randint(key, (count,), 0, len(archs))]
+    archs = jnp.asarray(archs)
+    chex.assert_shape(archs, (None, len(vae.space.sizes)))
+    return archs[jax.random.randint(key, (count,), 0, len(archs))]
 
 
 def start(vae: GraphVAE, key: Array, steps: Array | int) -> Fitting:
@@ -73,7 +76,17 @@ def finish(vae: GraphVAE, fitting: Fitting, archs: Array | None = None) -> Param
 
 
 def fit_vae(vae: GraphVAE, key: Array, *, steps: int = 1500, archs: Array | None = None) -> Parameters:
-    """Weights trained on `archs`, or on fresh draws from the space."""
+    """Train a VAE to reconstruct architectures. It needs no scores.
+
+    Args:
+        vae: The model.
+        key: Decides the initial weights, the batches and the noise.
+        steps: Updates, each on 64 architectures.
+        archs: (n, length) those to train on. None is fresh draws from the space.
+
+    Returns:
+        The weights, with the mean and spread that standardise the codes.
+    """
     require_positive(steps=steps)
     return jax.jit(lambda key, archs: finish(vae, advance(vae, start(vae, key, steps), steps, archs), archs))(
         key, archs

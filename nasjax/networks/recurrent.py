@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Any, Self
 
+import chex
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -22,6 +23,7 @@ class RecurrentNetwork:
     """With (u, c) = W h_p, a node's state is h_p + sigmoid(c) (f(u) - h_p). The output is the mean of the leaves.
 
     Attributes:
+        space: The cells that it can be built around.
         hidden: The width of the states and of the embeddings.
         vocabulary: How many words there are.
         shared: Normalise the states as a supernet does, since chains of identities and ReLUs explode.
@@ -42,6 +44,11 @@ class RecurrentNetwork:
         return record("RecurrentNetwork", space=identify(self.space), **sizes)
 
     def sharing(self) -> Self:
+        """The variant that a supernet holds.
+
+        Returns:
+            A copy that normalises its states.
+        """
         return dataclasses.replace(self, shared=True)
 
     def _init(self, key: Array, inputs: tuple[int, ...], nodes: tuple[int, ...]) -> Parameters:
@@ -54,10 +61,26 @@ class RecurrentNetwork:
         }
 
     def init(self, key: Array, arch: Array) -> Parameters:
+        """Fresh weights for one architecture.
+
+        Args:
+            key: Decides the draws.
+            arch: (length,) the architecture. All have weights of one shape, and get the same draws.
+
+        Returns:
+            The embedding and the output's offset under `words`, and the kernels under `cell`.
+        """
         return self._init(key, (), (self.space.nodes,))
 
     def init_supernet(self, key: Array) -> Parameters:
-        """A kernel for each node, predecessor and activation."""
+        """Fresh weights for every architecture.
+
+        Args:
+            key: Decides the draws.
+
+        Returns:
+            As `init`, but with a kernel for each node, predecessor and activation.
+        """
         return self._init(
             key, (len(self.space.activations),), (sum(self.space.sizes[1::2]) * len(self.space.activations),)
         )
@@ -68,19 +91,44 @@ class RecurrentNetwork:
         return edges * count + jnp.minimum(arch[::2], count - 1)
 
     def extract(self, supernet: Parameters, arch: Array) -> Parameters:
+        """One architecture's part of a supernet.
+
+        Args:
+            supernet: As `init_supernet` gives it.
+            arch: (length,) the architecture.
+
+        Returns:
+            Weights shaped as `init` gives them.
+        """
         cell = supernet["cell"]
         return supernet | {"cell": {"input": cell["input"][arch[0]], "nodes": cell["nodes"][self._rows(arch)]}}
 
     def used(self, arch: Array) -> Parameters:
+        """Which of a supernet's kernels an architecture reads.
+
+        Args:
+            arch: (length,) the architecture.
+
+        Returns:
+            Booleans that broadcast against the weights under `cell`. Those under `words` are always read.
+        """
         count = len(self.space.activations)
-        read = (jnp.arange(sum(self.space.sizes[1::2]) * count)[:, None] == self._rows(arch)[None]) & (
-            arch[None, ::2] < count
-        )
+        kernels = jnp.arange(sum(self.space.sizes[1::2]) * count)
+        present = arch[::2] < count
+        read = (kernels[:, None] == self._rows(arch)[None]) & present[None]
         return {
             "cell": {"input": (jnp.arange(count) == arch[0])[:, None, None], "nodes": read.any(axis=1)[:, None, None]}
         }
 
     def costs(self, arch: Any) -> Costs:
+        """Count the parameters, and the multiply-adds for one token.
+
+        Args:
+            arch: (length,) the architecture.
+
+        Returns:
+            `params` and `macs`: exact integers for a NumPy architecture, float32 for a JAX one.
+        """
         nodes = (arch[::2] < len(self.space.activations)).sum()
         nodes = nodes.astype(jnp.float32) if isinstance(arch, Array) else int(nodes)
         macs = (1 + nodes) * 2 * self.hidden**2 + self.vocabulary * self.hidden
@@ -95,14 +143,25 @@ class RecurrentNetwork:
     def apply(
         self, weights: Parameters, arch: Array, tokens: Array, hidden: Array, masks: Array | None = None
     ) -> tuple[Array, Array]:
-        """The (time, batch, vocabulary) logits after each of the (time, batch) tokens, and the last hidden state.
+        """Predict the word after each token.
 
-        `masks` are (3, batch, hidden) dropout factors on the input, the hidden state and the output.
+        Args:
+            weights: From `init` or `extract`.
+            arch: (length,) the architecture.
+            tokens: (time, batch) word indices.
+            hidden: (batch, hidden) the state before the first token.
+            masks: (3, batch, hidden) dropout factors on the input, the hidden state and the output. None drops nothing.
+
+        Returns:
+            The (time, batch, vocabulary) logits, and the (batch, hidden) state after the last token.
         """
+        arch = jnp.asarray(arch)
+        chex.assert_shape([arch, tokens, hidden], [(len(self.space.sizes),), (None, None), (None, self.hidden)])
+        chex.assert_is_broadcastable(tokens.shape[1:], hidden.shape[:1])
         on_input, on_hidden, on_output = jnp.ones((3, *hidden.shape)) if masks is None else masks
+        for mask in (on_input, on_hidden, on_output):
+            chex.assert_is_broadcastable(mask.shape, hidden.shape)
         words, cell = weights["words"], weights["cell"]
         driven = (words["embedding"][tokens] * on_input[None]) @ cell["input"]
-        outputs = recurrent_cell.run(
-            self.shared, cell["nodes"], driven, hidden, on_hidden, self._wiring(jnp.asarray(arch))
-        )
+        outputs = recurrent_cell.run(self.shared, cell["nodes"], driven, hidden, on_hidden, self._wiring(arch))
         return (outputs * on_output[None]) @ words["embedding"].T + words["offset"][None, None], outputs[-1]

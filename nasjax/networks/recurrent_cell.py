@@ -32,7 +32,9 @@ def _node(wiring: Wiring, index: int, normalise: bool, read: Array, product: Arr
     linear = jnp.where(wiring.rectify[index] & (update < 0), 0, update)
     activated = jnp.where(squash > 0, squash * jnp.tanh(squash * update) + (1 - squash), linear)
     state = read + (0.5 + 0.5 * jnp.tanh(0.5 * gate)) * (activated - read)
-    return state * lax.rsqrt(jnp.maximum(jnp.square(state).mean(axis=1, keepdims=True), 1)) if normalise else state
+    if normalise:
+        return state * lax.rsqrt(jnp.maximum(jnp.square(state).mean(axis=1, keepdims=True), 1))
+    return state
 
 
 def _forward(
@@ -43,9 +45,15 @@ def _forward(
     def step(hidden: Array, driven: Array) -> tuple[Array, tuple]:
         states, reads, products = [hidden], [], []
         for index, kernel in enumerate(separate):
-            reads.append(lax.select_n(wiring.source[index] - 1, *states[1:]) if index else hidden)
-            products.append(reads[-1] @ kernel if index else (hidden * mask) @ kernel + driven)
-            states.append(_node(wiring, index, normalise, reads[-1], products[-1]))
+            if index == 0:
+                read = hidden
+                product = (hidden * mask) @ kernel + driven
+            else:
+                read = lax.select_n(wiring.source[index] - 1, *states[1:])
+                product = read @ kernel
+            reads.append(read)
+            products.append(product)
+            states.append(_node(wiring, index, normalise, read, product))
         hidden = total(
             jnp.where(share > 0, share * state, 0) for share, state in zip(wiring.share, states[1:], strict=True)
         )
@@ -82,7 +90,10 @@ def _backward(normalise: bool, saved: tuple, cotangents: Array) -> tuple:
             to_state = total([wiring.share[index] * (cotangent + later), *readers])
             node = functools.partial(_node, wiring, index, normalise)
             to_read, to_product = jax.vjp(node, reads[index], products[index])[1](to_state)
-            to_reads[index] = to_read + (to_product @ transposed[index]) * (1 if index else mask)
+            through_product = to_product @ transposed[index]
+            if index == 0:
+                through_product *= mask
+            to_reads[index] = to_read + through_product
             to_products.append(to_product)
         return to_reads[0], to_products[::-1]
 

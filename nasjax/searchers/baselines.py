@@ -14,7 +14,15 @@ _LOCAL_PARENTS = 24
 
 
 def random(space: Space, *, batch: int = 5) -> Searcher:
-    """Uniform draws without repeats."""
+    """Uniform draws without repeats.
+
+    Args:
+        space: The architectures to choose from.
+        batch: How many each `ask` proposes.
+
+    Returns:
+        The searcher.
+    """
     return from_proposal(
         space, batch, lambda key, history: pools.random_batch(space, key, history, batch), {"name": "random"}
     )
@@ -37,7 +45,12 @@ def local(space: Space, *, batch: int = 5, initial: int = 10) -> Searcher:
     """First-improvement local search: untried neighbours of the best trial that still has any.
 
     Args:
+        space: The architectures to choose from.
+        batch: How many each `ask` proposes.
         initial: How many random trials come first.
+
+    Returns:
+        The searcher.
     """
     require_positive(initial=initial)
 
@@ -53,6 +66,15 @@ def local(space: Space, *, batch: int = 5, initial: int = 10) -> Searcher:
 
 def evolution(space: Space, *, batch: int = 5, population: int = 20, tournament: int = 5) -> Searcher:
     """Regularized evolution: each trial is an untried mutation of a tournament's winner among the newest trials.
+
+    Args:
+        space: The architectures to choose from.
+        batch: How many each `ask` proposes.
+        population: How many of the newest trials may be parents. As many random trials come first.
+        tournament: How many of them compete for each child.
+
+    Returns:
+        The searcher.
 
     Reference: Real et al., Regularized Evolution for Image Classifier Architecture Search, 2019.
     """

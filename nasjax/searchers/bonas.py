@@ -41,11 +41,19 @@ def bonas(
     The first round is random.
 
     Args:
-        pool: `evolutionary` or `random`.
+        space: The architectures to choose from.
+        batch: How many each `ask` proposes.
+        pool: How candidates are drawn: `evolutionary` or `random`.
+        pool_size: Candidates in a round.
+        exploration: Standard deviations added to the mean.
         moments: `analytic`, as published, or the accurate `quadrature`.
         encoder: `gcn`, `mlp` or `lstm`; or a fixed function from architectures to embeddings, such as a VAE's.
+        epochs: Of the encoder's training, in each round.
         full_marks: If scores are accuracies, the perfect one: 1 or 100. Other scores have their observed range
             mapped onto [0.05, 0.95].
+
+    Returns:
+        The searcher.
 
     Example:
         >>> from nasjax.spaces import NB201

@@ -17,6 +17,7 @@ from nasjax.spaces.space import Space, fixed_archs, map_now
 from nasjax.surrogates.acquisition import expected_improvement, upper_confidence_bound
 from nasjax.surrogates.features import structural_features
 from nasjax.surrogates.gaussian_process import Process, fit_process, normal_scores, to_scores
+from nasjax.surrogates.products import matmul
 
 _TRAINING_ROWS = 1024
 _SHORTLIST = 256
@@ -37,11 +38,16 @@ def bonas_plus(
     """A Gaussian process on structural features of the graph, with diverse batches of upper confidence bounds.
 
     Args:
+        space: The architectures to choose from.
+        batch: How many each `ask` proposes.
         initial: How many random trials come first.
         pool_size: Candidates in a round. A space of up to twice this size is scored whole.
         exploration: Standard deviations added to the mean.
         pareto: Search for the whole front of score against a cost, by expected gain in hypervolume. Either a
             JAX function of an architecture, or True for the costs that you pass to `tell`.
+
+    Returns:
+        The searcher.
     """
     require_positive(initial=initial, pool_size=pool_size)
     require_not_negative(exploration=exploration)
@@ -126,7 +132,7 @@ def _diverse_batch(
     )
     features, mean = features[shortlist], mean[shortlist]
     projected = process.project(features)
-    covariance = process.covariance(features, features) - projected @ projected.T
+    covariance = process.covariance(features, features) - matmul(projected, projected.T)
 
     def pick(carry: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
         covariance, open_, state = carry

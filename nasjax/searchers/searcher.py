@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,6 +46,14 @@ class History(NamedTuple):
 
 
 class SearcherState(NamedTuple):
+    """All that a searcher knows.
+
+    Attributes:
+        key: Split at each `ask`.
+        round: () how many batches were told.
+        history: The trials so far.
+    """
+
     key: Array
     round: Array
     history: History
@@ -54,7 +63,7 @@ class Batch(NamedTuple):
     """What to evaluate next.
 
     Attributes:
-        archs: (batch, length).
+        archs: (batch, length) the architectures.
         valid: (batch,) false for the rows that fill up a short batch. None is true once the space is exhausted.
         forecast: (batch, 3) the surrogate's 5%, 50% and 95% points for each score, or NaN.
     """
@@ -73,6 +82,9 @@ class Searcher(NamedTuple):
         tell: `tell(state, batch, scores, costs=None)` gives the next state. NaN and infinity are failures.
         reserve: `reserve(state, trials)` makes room for that many trials in all. `ask` and `tell` do it
             themselves, except under `jit`, where a full history leaves no row of a batch valid.
+        space: The architectures that it chooses from.
+        batch: How many rows each `Batch` has.
+        settings: What it was made from, as plain values. A run is resumed only with the same.
     """
 
     init: Callable[[Array], SearcherState]
@@ -93,13 +105,18 @@ def reserve(state: SearcherState, trials: int) -> SearcherState:
     if capacity == scores.shape[-1]:
         return state
     widths = [(0, 0)] * (scores.ndim - 1) + [(0, capacity - scores.shape[-1])]
-    scores, costs = (jnp.pad(values, widths, constant_values=np.float32("nan")) for values in (scores, costs))
+    scores = jnp.pad(scores, widths, constant_values=np.float32("nan"))
+    costs = jnp.pad(costs, widths, constant_values=np.float32("nan"))
     return state._replace(history=History(jnp.pad(archs, [*widths, (0, 0)]), scores, costs, count))
 
 
 def _with_room(state: SearcherState, more: int) -> SearcherState:
     count = state.history.count
     return state if isinstance(count, jax.core.Tracer) else reserve(state, int(count) + more)
+
+
+def _finite_or_nan(values: Array) -> Array:
+    return jnp.where(jnp.isfinite(values), values, jnp.nan)
 
 
 def from_proposal(
@@ -126,34 +143,32 @@ def from_proposal(
         archs, valid, forecast = propose(own, state.history)
         valid &= state.history.count + jnp.arange(batch) < len(state.history.scores)
         forecast = jnp.full((batch, 3), np.float32("nan")) if forecast is None else forecast
-        return Batch(jnp.where(valid[:, None], archs, archs[:1]).astype(jnp.int32), valid, forecast), state._replace(
-            key=key
-        )
+        archs = jnp.where(valid[:, None], archs, archs[:1]).astype(jnp.int32)
+        return Batch(archs, valid, forecast), state._replace(key=key)
 
     @jax.jit
     def record(state: SearcherState, archs: Array, valid: Array, scores: Array, costs: Array) -> SearcherState:
         history = state.history
         rows = jnp.where(valid, history.count + jnp.cumsum(valid) - 1, len(history.scores))
         costs = costs if cost is None else jax.vmap(cost)(archs).astype(jnp.float32)
-        new = jax.vmap(space.canonical)(archs), *(jnp.where(jnp.isfinite(x), x, jnp.nan) for x in (scores, costs))
-        archs, scores, costs = (
-            old.at[rows].set(values, mode="drop") for old, values in zip(history, new, strict=False)
-        )
+        archs = history.archs.at[rows].set(jax.vmap(space.canonical)(archs), mode="drop")
+        scores = history.scores.at[rows].set(_finite_or_nan(scores), mode="drop")
+        costs = history.costs.at[rows].set(_finite_or_nan(costs), mode="drop")
         count = jnp.minimum(history.count + valid.sum(dtype=jnp.int32), len(scores))
         return SearcherState(state.key, state.round + 1, History(archs, scores, costs, count))
 
     def tell(state: SearcherState, batch: Batch, scores: ArrayLike, costs: ArrayLike | None = None) -> SearcherState:
         size = len(batch.valid)
-        scores, costs = (
-            jnp.asarray(x, jnp.float32) for x in (scores, np.full(size, np.nan) if costs is None else costs)
-        )
+        if costs is None:
+            costs = np.full(size, np.nan)
+        scores, costs = jnp.asarray(scores, jnp.float32), jnp.asarray(costs, jnp.float32)
         if scores.shape != (size,) or costs.shape != (size,):
             raise InputError(
                 f"tell needs a score, and a cost if any, for each of the batch's {size} rows, valid or not."
             )
-        return record(
-            _with_room(state, size), jnp.asarray(batch.archs, jnp.int32), jnp.asarray(batch.valid), scores, costs
-        )
+        archs, valid = jnp.asarray(batch.archs, jnp.int32), jnp.asarray(batch.valid)
+        chex.assert_shape([archs, valid], [(size, length), (size,)])
+        return record(_with_room(state, size), archs, valid, scores, costs)
 
     settings = {**settings, "space": identify(space), "batch": batch}
     return Searcher(init, lambda state: ask(_with_room(state, batch)), tell, reserve, space, batch, settings)

@@ -8,6 +8,8 @@ from jax import Array
 from jax.nn import sigmoid
 from jax.scipy.stats import norm
 
+from nasjax.surrogates.products import matmul
+
 _LAMBDA_SQUARED = math.pi / 8
 _ALPHA = 4 - 2 * math.sqrt(2)
 _BETA = -math.log(1 + math.sqrt(2))
@@ -19,6 +21,13 @@ def analytic_moments(mean: Array, variance: Array) -> tuple[Array, Array]:
 
     The variance is a difference of two approximations, so it does not vanish with that of y, and at high
     accuracies it makes the upper bound fall as uncertainty grows. `quadrature_moments` is accurate.
+
+    Args:
+        mean: (...) of y.
+        variance: (...) of y.
+
+    Returns:
+        The (...) mean and variance of sigmoid(y).
     """
     first = sigmoid(mean / jnp.sqrt(1 + _LAMBDA_SQUARED * variance))
     second = sigmoid(_ALPHA * (mean + _BETA) / jnp.sqrt(1 + _LAMBDA_SQUARED * _ALPHA**2 * variance))
@@ -26,21 +35,37 @@ def analytic_moments(mean: Array, variance: Array) -> tuple[Array, Array]:
 
 
 def quadrature_moments(mean: Array, variance: Array) -> tuple[Array, Array]:
-    """The same two moments by Gauss-Hermite quadrature.
+    """The mean and variance of sigmoid(y), for y ~ N(mean, variance), by Gauss-Hermite quadrature.
+
+    Args:
+        mean: (...) of y.
+        variance: (...) of y.
+
+    Returns:
+        The (...) mean and variance of sigmoid(y).
 
     Example:
         >>> [round(float(moment), 4) for moment in quadrature_moments(0.0, 1.0)]
         [0.5, 0.0434]
     """
     mean, variance = jnp.broadcast_arrays(mean, variance)
-    values = sigmoid(mean[..., None] + jnp.tensordot(jnp.sqrt(variance), _NODES, 0))
+    values = sigmoid(mean[..., None] + jnp.tensordot(jnp.sqrt(variance), _NODES, 0, precision="highest"))
     weights = _WEIGHTS / _WEIGHTS.sum()
-    first = values @ weights
-    return first, (values - first[..., None]) ** 2 @ weights
+    first = matmul(values, weights)
+    return first, matmul((values - first[..., None]) ** 2, weights)
 
 
 def upper_confidence_bound(mean: Array, variance: Array, exploration: float = 0.5) -> Array:
-    """The mean plus `exploration` standard deviations."""
+    """The mean plus `exploration` standard deviations.
+
+    Args:
+        mean: (...) of each candidate's score.
+        variance: (...) of each candidate's score.
+        exploration: The standard deviations to add.
+
+    Returns:
+        (...) the bounds.
+    """
     return mean + exploration * jnp.sqrt(variance)
 
 

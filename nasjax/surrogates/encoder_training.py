@@ -3,14 +3,17 @@
 import math
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
+from flax.typing import VariableDict
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from nasjax.spaces.space import Graph
 from nasjax.surrogates.encoders import Encoder
+from nasjax.surrogates.products import matmul
 
 _BATCH = 128
 _EMBEDDING_BATCH = 500
@@ -22,12 +25,33 @@ def weighted_loss(predicted: Array, accuracies: Array, mask: Array) -> Array:
     return jnp.where(mask, errors, 0).sum() / jnp.maximum(mask.sum(), 1)
 
 
+def _check_graphs(graphs: Graph) -> None:
+    chex.assert_rank(graphs.mask, 2)
+    count, nodes = graphs.mask.shape
+    chex.assert_shape([graphs.types, graphs.edges], [(count, nodes), (count, nodes, nodes)])
+
+
 def fit_encoder(
     encoder: Encoder, key: Array, graphs: Graph, accuracies: Array, mask: Array | None = None, *, epochs: int = 100
-) -> Any:
-    """Fresh variables, trained through a linear head and a sigmoid with Adam. Accuracies are in [0, 1]."""
+) -> VariableDict:
+    """Train an encoder from scratch, through a linear head and a sigmoid, with Adam.
+
+    Args:
+        encoder: A `GCN`, `MLP` or `LSTM`.
+        key: Decides the initial weights and the order of the batches.
+        graphs: With a leading axis of n, as `jax.vmap(space.graph)` gives them.
+        accuracies: (n,) in [0, 1].
+        mask: (n,) true for the rows to learn from. None is all.
+        epochs: Passes over those rows.
+
+    Returns:
+        The encoder's variables, for `embed`.
+    """
     mask = jnp.ones(len(accuracies), bool) if mask is None else mask
-    accuracies, size = jnp.where(mask, accuracies, 0), min(_BATCH, len(mask))
+    _check_graphs(graphs)
+    chex.assert_shape([accuracies, mask], (len(graphs.mask),))
+    accuracies = jnp.where(mask, accuracies, 0)
+    size = min(_BATCH, len(mask))
     init_key, head_key, order_key = jax.random.split(key, 3)
     variables = encoder.init(init_key, jax.tree.map(lambda leaf: leaf[:1], graphs))
     head = jax.random.uniform(head_key, (encoder.width,), minval=-1) / math.sqrt(encoder.width)
@@ -41,19 +65,20 @@ def fit_encoder(
     def loss(flat: Array, rows: Array, counted: Array) -> Array:
         params, head, bias = unflatten(flat)
         embeddings, _ = measuring(params, jax.tree.map(lambda leaf: leaf[rows], graphs), counted)
-        return weighted_loss(jax.nn.sigmoid(embeddings @ head + bias), accuracies[rows], counted)
+        return weighted_loss(jax.nn.sigmoid(matmul(embeddings, head) + bias), accuracies[rows], counted)
 
     def epoch(carry: Any, key: Array) -> tuple[Any, None]:
         order = jnp.pad(jnp.argsort(jnp.where(mask, jax.random.uniform(key, mask.shape), 2)), (0, size))
 
         def step(index: Array, carry: Any) -> Any:
+            flat, moments = carry
             positions = index * size + jnp.arange(size)
-            updates, moments = optimiser.update(
-                jax.grad(loss)(carry[0], order[positions], positions < mask.sum()), carry[1]
-            )
-            return carry[0] + updates, moments
+            gradient = jax.grad(loss)(flat, order[positions], positions < mask.sum())
+            updates, moments = optimiser.update(gradient, moments)
+            return flat + updates, moments
 
-        return lax.fori_loop(0, -(-mask.sum() // size), step, carry), None
+        batches = (mask.sum() + size - 1) // size
+        return lax.fori_loop(0, batches, step, carry), None
 
     (flat, _), _ = lax.scan(epoch, (flat, optimiser.init(flat)), jax.random.split(order_key, epochs))
     params = unflatten(flat)[0]
@@ -61,11 +86,21 @@ def fit_encoder(
     return {"params": params, **measuring(params, graphs, mask)[1]}
 
 
-def embed(encoder: Encoder, variables: Any, graphs: Graph) -> Array:
-    """(graphs, width) embeddings."""
+def embed(encoder: Encoder, variables: VariableDict, graphs: Graph) -> Array:
+    """Embed graphs, a few hundred at a time. A graph's embedding does not depend on the others.
+
+    Args:
+        encoder: A `GCN`, `MLP` or `LSTM`.
+        variables: From `fit_encoder`.
+        graphs: With a leading axis of n, as `jax.vmap(space.graph)` gives them.
+
+    Returns:
+        (n, width) embeddings.
+    """
+    _check_graphs(graphs)
     count = len(graphs.mask)
-    pieces = -(-count // _EMBEDDING_BATCH)
-    size = -(-count // pieces)
+    pieces = math.ceil(count / _EMBEDDING_BATCH)
+    size = math.ceil(count / pieces)
     rows = jnp.minimum(jnp.arange(pieces * size), count - 1).reshape(pieces, size)
     embeddings = lax.map(lambda piece: encoder.apply(variables, jax.tree.map(lambda leaf: leaf[piece], graphs)), rows)
     return embeddings.reshape(pieces * size, -1)[:count]

@@ -11,13 +11,27 @@ from nasjax.surrogates.graph_layer import GraphConvolution, propagate
 
 
 class Encoder(nn.Module):
-    """Called on graphs with a leading batch axis. With `counted`, it measures statistics on those graphs."""
+    """Called on graphs with a leading batch axis. With `counted`, it measures statistics on those graphs.
+
+    Attributes:
+        node_types: How many types of node the space has.
+        width: Of each layer, and of the embedding.
+        depth: The number of layers. The LSTM always has one.
+    """
 
     node_types: int
     width: int = 64
     depth: int = 4
 
     def one_hot(self, graphs: Graph) -> Array:
+        """The types of the nodes, as the first layer reads them.
+
+        Args:
+            graphs: With a leading axis of n, as `jax.vmap(space.graph)` gives them.
+
+        Returns:
+            (n, nodes, node_types) one-hot rows, zero for padding.
+        """
         return jax.nn.one_hot(graphs.types, self.node_types) * graphs.mask[..., None]
 
 
@@ -40,15 +54,20 @@ class GCN(Encoder):
         edges = jnp.pad(_real_edges(graphs), [(0, 0), (0, 1), (0, 1)]).at[:, :-1, -1].set(real[:, :-1])
         incoming = edges.swapaxes(1, 2) + jnp.eye(nodes)[None]
         x = jnp.pad(self.one_hot(graphs), [(0, 0), (0, 1), (0, 1)]).at[:, -1, -1].set(1)
-        shares = None if counted is None else (real * counted[:, None]).reshape(-1, 1)
-        shares = None if shares is None else shares / jnp.maximum(shares.sum(), 1)
+        shares = None
+        if counted is not None:
+            shares = (real * counted[:, None]).reshape(-1, 1)
+            shares = shares / jnp.maximum(shares.sum(), 1)
         # Stored, since XLA has no fast product with a transposed operand.
         outgoing = stored(edges + jnp.eye(nodes)[None])
         for layer in range(self.depth):
-            gathered, last = propagate(incoming, outgoing, x), layer == self.depth - 1
+            gathered = propagate(incoming, outgoing, x)
             rows = gathered.reshape(-1, x.shape[-1])
-            x = GraphConvolution(self.width, name=f"layer{layer}")(rows, shares, gathered[:, -1] if last else None)
-            x = x if last else x.reshape(-1, nodes, self.width)
+            convolution = GraphConvolution(self.width, name=f"layer{layer}")
+            if layer < self.depth - 1:
+                x = convolution(rows, shares, only=None).reshape(-1, nodes, self.width)
+            else:
+                x = convolution(rows, shares, only=gathered[:, -1])
         return x
 
 
@@ -59,7 +78,7 @@ class MLP(Encoder):
     def __call__(self, graphs: Graph, counted: Array | None = None) -> Array:
         x = jnp.concatenate([_real_edges(graphs), self.one_hot(graphs)], axis=-1).reshape(len(graphs.mask), -1)
         for _ in range(self.depth):
-            x = nn.relu(nn.Dense(self.width)(x))
+            x = nn.relu(nn.Dense(self.width, precision="highest")(x))
         return x
 
 
@@ -69,7 +88,9 @@ class LSTM(Encoder):
     @nn.compact
     def __call__(self, graphs: Graph, counted: Array | None = None) -> Array:
         x = jnp.concatenate([_real_edges(graphs).swapaxes(1, 2), self.one_hot(graphs)], axis=-1)
-        return jnp.asarray(nn.RNN(nn.OptimizedLSTMCell(self.width))(x))[:, -1]
+        # Flax's cell takes no precision of its own.
+        with jax.default_matmul_precision("highest"):
+            return jnp.asarray(nn.RNN(nn.OptimizedLSTMCell(self.width))(x))[:, -1]
 
 
 ENCODERS = {"gcn": GCN, "mlp": MLP, "lstm": LSTM}

@@ -106,6 +106,13 @@ def structural_features(space: Space) -> Features:
 
     Operations on no path from an input to an output are left out. Features that do not vary over a sample of
     the space, or that repeat another, are dropped.
+
+    Args:
+        space: Any space.
+
+    Returns:
+        `of`, a JAX function from (n, length) architectures to (n, d) standardised features, and `groups`, the
+        (d,) kind of each feature, for `fit_process`.
     """
     rows = space.enumerate()
     if rows is None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +10,8 @@ import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import solve_triangular
+
+from nasjax.surrogates.products import matmul
 
 #: The hyperparameters are fitted on at most this many rows, the first ones.
 _TUNING_ROWS = 384
@@ -43,24 +46,42 @@ class Process(NamedTuple):
     def covariance(self, first: Array, second: Array) -> Array:
         """A Matern 3/2 kernel, a linear one and a constant."""
         first, second = first * self.relevance[None], second * self.relevance[None]
-        products = first @ second.T
+        products = matmul(first, second.T)
         squared = (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1)[None] - 2 * products
         distance = jnp.sqrt(3 * jnp.maximum(squared, 1e-6))
         return self.smooth * (1 + distance) * jnp.exp(-distance) + self.linear * products + 0.5
 
     def project(self, features: Array) -> Array:
         """(features, rows): the posterior covariance is the prior's less the products of these."""
-        return self.covariance(features, self.features) @ (self.whiten * self.mask[None]).T
+        return matmul(self.covariance(features, self.features), (self.whiten * self.mask[None]).T)
 
     def predict(self, features: Array) -> tuple[Array, Array]:
-        """The mean and variance of the true value, without the noise."""
+        """Predict the true value, without the noise.
+
+        Args:
+            features: (n, d) standardised as the training rows were.
+
+        Returns:
+            The (n,) mean and variance.
+        """
+        chex.assert_shape(features, (None, len(self.relevance)))
         projected = self.project(features)
         prior = self.smooth + self.linear * ((features * self.relevance[None]) ** 2).sum(axis=1) + 0.5
-        return projected @ self.residuals, jnp.maximum(prior - (projected**2).sum(axis=1), 1e-6)
+        return matmul(projected, self.residuals), jnp.maximum(prior - (projected**2).sum(axis=1), 1e-6)
 
 
 def normal_scores(scores: Array, mask: Array) -> Array:
-    """The standard normal's quantile at each score's rank. Ties share a rank, and NaN ranks lowest."""
+    """The standard normal's quantile at each score's rank. Ties share a rank, and NaN ranks lowest.
+
+    Args:
+        scores: (n,) on any scale.
+        mask: (n,) true for the rows to rank.
+
+    Returns:
+        (n,) targets of about unit variance, and 0 where `mask` is false.
+    """
+    chex.assert_rank(scores, 1)
+    chex.assert_equal_shape([scores, mask])
     scores = jnp.where(mask, jnp.nan_to_num(scores, nan=-np.finfo(np.float32).max), jnp.inf)
     ordered = jnp.sort(scores)
     rank = (jnp.searchsorted(ordered, scores, "left") + jnp.searchsorted(ordered, scores, "right")) / 2
@@ -83,12 +104,24 @@ def to_scores(targets: Array, scores: Array, mask: Array) -> Array:
 def fit_process(
     features: Array, targets: Array, mask: Array | None = None, groups: np.ndarray | None = None
 ) -> Process:
-    """Fit (n, d) standardised features to targets of about unit variance, over the rows where `mask` is true.
+    """Fit a Gaussian process. The hyperparameters maximise the marginal likelihood times log-normal priors.
 
-    The hyperparameters maximise the marginal likelihood times log-normal priors.
+    Args:
+        features: (n, d) standardised.
+        targets: (n,) of about unit variance, such as `normal_scores` gives.
+        mask: (n,) true for the rows to learn from. None is all.
+        groups: (d,) NumPy integers from 0. The features of a group share a factor of their relevance. None is
+            one group.
+
+    Returns:
+        The process. Its `predict(features)` gives the mean and the variance, and its (d,) `relevance` is the
+        inverse of each feature's length scale.
     """
     mask = jnp.ones(len(targets), bool) if mask is None else mask
+    chex.assert_rank(features, 2)
+    chex.assert_shape([targets, mask], (len(features),))
     groups = np.zeros(features.shape[1], int) if groups is None else groups
+    chex.assert_shape(groups, (features.shape[1],))
     features, targets = jnp.where(mask[:, None], features, 0), jnp.where(mask, targets, 0)
     sizes, zero = np.bincount(groups), jnp.zeros(())
     start, unflatten = ravel_pytree(
@@ -118,12 +151,12 @@ def fit_process(
         flat, moments = carry
         matrix, pull_back = jax.vjp(lambda flat: gram(prior(flat, _TUNING_ROWS)), flat)
         whiten = inverse_factor(matrix)
-        precision = whiten.T @ whiten
-        weights = precision @ targets[:_TUNING_ROWS]
+        precision = matmul(whiten.T, whiten)
+        weights = matmul(precision, targets[:_TUNING_ROWS])
         gradient = pull_back((precision - jnp.outer(weights, weights)) / 2)[0] + flat / widths**2
         updates, moments = optimiser.update(jnp.nan_to_num(gradient), moments)
         return flat + updates, moments
 
     process = prior(lax.fori_loop(0, _STEPS, improve, (start, optimiser.init(start)))[0], len(targets))
     whiten = inverse_factor(gram(process))
-    return process._replace(whiten=whiten, residuals=whiten @ targets)
+    return process._replace(whiten=whiten, residuals=matmul(whiten, targets))

@@ -7,18 +7,19 @@ from jax import Array
 
 from nasjax.kernels.batch_norm import EPSILON
 from nasjax.kernels.fusion import fence
-from nasjax.kernels.operations import relu
+from nasjax.kernels.xla import relu
+from nasjax.surrogates.products import matmul
 
 
 @jax.custom_vjp
 def propagate(incoming: Array, outgoing: Array, x: Array) -> Array:
     """`outgoing` is the transpose of `incoming`."""
-    return incoming @ x
+    return matmul(incoming, x)
 
 
 propagate.defvjp(
-    lambda incoming, outgoing, x: (incoming @ x, outgoing),
-    lambda outgoing, cotangent: (None, None, outgoing @ cotangent),
+    lambda incoming, outgoing, x: (matmul(incoming, x), outgoing),
+    lambda outgoing, cotangent: (None, None, matmul(outgoing, cotangent)),
 )
 
 
@@ -58,7 +59,7 @@ class GraphConvolution(nn.Module):
         offset = self.param("offset", nn.initializers.zeros, (self.width,))
         kept = self.variable("statistics", "moments", jnp.ones, (2, self.width))
         if shares is not None and only is None and rows.shape[1] >= self.width:
-            x = rows @ kernel
+            x = matmul(rows, kernel)
             mean = fence(shares * x).sum(axis=0)
             kept.value = jnp.stack([mean, fence(shares * (x - mean[None]) ** 2).sum(axis=0)])
             return _norm_relu(x, shares, jax.lax.stop_gradient(kept.value), scale, offset)
@@ -66,15 +67,18 @@ class GraphConvolution(nn.Module):
             # With narrow rows, or few wanted, the product's statistics come cheaper from the rows' covariance.
             mean = fence(shares * rows).sum(axis=0)
             spread = _gram(fence((rows - mean[None]) * jnp.sqrt(shares)))
-            kept.value = jnp.stack([mean @ kernel, jnp.maximum((kernel * (spread @ kernel)).sum(axis=0), 0)])
+            product_mean = matmul(mean, kernel)
+            product_variance = jnp.maximum((kernel * matmul(spread, kernel)).sum(axis=0), 0)
+            kept.value = jnp.stack([product_mean, product_variance])
         mean, variance = kept.value
         factor = scale * jax.lax.rsqrt(variance + EPSILON)
-        return relu((rows if only is None else only) @ (kernel * factor[None]) + (offset - mean * factor)[None])
+        wanted = rows if only is None else only
+        return relu(matmul(wanted, kernel * factor[None]) + (offset - mean * factor)[None])
 
 
 @jax.custom_vjp
 def _gram(x: Array) -> Array:
-    return x.T @ x
+    return matmul(x.T, x)
 
 
-_gram.defvjp(lambda x: (x.T @ x, x), lambda x, cotangent: (x @ (cotangent + cotangent.T),))
+_gram.defvjp(lambda x: (matmul(x.T, x), x), lambda x, cotangent: (matmul(x, cotangent + cotangent.T),))

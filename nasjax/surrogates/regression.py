@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from nasjax.surrogates.products import matmul
 
 _ITERATIONS = 100
 _LEAST, _MOST = 1e-6, 1e6
@@ -21,21 +24,31 @@ class Posterior(NamedTuple):
 
 
 def fit_regression(features: Array, targets: Array, mask: Array | None = None) -> Posterior:
-    """Regress (n,) targets on (n, d) features, over the rows where `mask` is true.
+    """Bayesian linear regression, with the precisions that maximise the evidence.
 
     The covariance is S = (aI + b F'F)^-1 and the mean m = b S F'y. With l the eigenvalues of F'F and
     g = sum(b l / (a + b l)), the precisions are the fixed point of a = g / |m|^2, 1 / b = |y - Fm|^2 / (n - g).
 
+    Args:
+        features: (n, d) F.
+        targets: (n,) y.
+        mask: (n,) true for the rows to learn from. None is all.
+
+    Returns:
+        The posterior, for `predict_regression`.
+
     Reference: Bishop, Pattern Recognition and Machine Learning, section 3.5.
     """
     mask = jnp.ones(len(targets), bool) if mask is None else mask
+    chex.assert_rank(features, 2)
+    chex.assert_shape([targets, mask], (len(features),))
     features, targets = jnp.where(mask[:, None], features, 0), jnp.where(mask, targets, 0)
     # The singular values of F keep twice the digits that the eigenvalues of F'F would.
     missing = max(features.shape[1] - len(targets), 0)
     features, targets = jnp.pad(features, [(0, missing), (0, 0)]), jnp.pad(targets, (0, missing))
     left, singular, right = jnp.linalg.svd(features, full_matrices=False)
-    projected, spectrum = left.T @ targets, singular**2
-    unexplained = jnp.sum((targets - left @ projected) ** 2)
+    projected, spectrum = matmul(left.T, targets), singular**2
+    unexplained = jnp.sum((targets - matmul(left, projected)) ** 2)
 
     def update(_: Array, precisions: tuple[Array, Array]) -> tuple[Array, Array]:
         a, b = precisions
@@ -49,14 +62,35 @@ def fit_regression(features: Array, targets: Array, mask: Array | None = None) -
 
     a, b = jax.lax.fori_loop(0, _ITERATIONS, update, (jnp.float32(1), jnp.float32(1)))
     variances = 1 / (a + b * spectrum)
-    return Posterior(right.T @ (b * singular * variances * projected), right.T * jnp.sqrt(variances)[None], a, b)
+    mean = matmul(right.T, b * singular * variances * projected)
+    return Posterior(mean, right.T * jnp.sqrt(variances)[None], a, b)
 
 
 def fit_sigmoid_regression(features: Array, accuracies: Array, mask: Array | None = None) -> Posterior:
-    """The regression of logit(accuracy). Accuracies of exactly 0 or 1 are moved just inside."""
+    """The regression of logit(accuracy). Accuracies of exactly 0 or 1 are moved just inside.
+
+    Args:
+        features: (n, d) such as `embed` gives.
+        accuracies: (n,) in [0, 1].
+        mask: (n,) true for the rows to learn from. None is all.
+
+    Returns:
+        The posterior, for `predict_regression`.
+    """
     return fit_regression(features, jax.scipy.special.logit(jnp.clip(accuracies, _EDGE, 1 - _EDGE)), mask)
 
 
 def predict_regression(posterior: Posterior, features: Array) -> tuple[Array, Array]:
-    """The predictive mean m'f and variance f'Sf + 1/b of each row."""
-    return features @ posterior.mean, jnp.sum((features @ posterior.root) ** 2, axis=-1) + 1 / posterior.noise_precision
+    """Predict a target, with its noise.
+
+    Args:
+        posterior: From `fit_regression` or `fit_sigmoid_regression`.
+        features: (..., d) rows f.
+
+    Returns:
+        The (...) predictive mean m'f and variance f'Sf + 1/b.
+    """
+    chex.assert_shape(features, (..., posterior.root.shape[-2]))
+    mean = matmul(features, posterior.mean)
+    variance = jnp.sum(matmul(features, posterior.root) ** 2, axis=-1) + 1 / posterior.noise_precision
+    return mean, variance
