@@ -15,10 +15,14 @@ _NO_BUDGET = 2**31 - 1
 
 
 class SearchState(NamedTuple):
-    """Attributes:
-    batch: The round's architectures.
-    piece: () pieces of the round's work that are done.
-    budget: () the most trials. A last batch is cut short to meet it.
+    """A search between two steps.
+
+    Attributes:
+        searcher: The searcher's state, with the trials so far.
+        evaluator: The evaluator's state.
+        batch: The round's architectures.
+        piece: () pieces of the round's work that are done.
+        budget: () the most trials. A last batch is cut short to meet it.
     """
 
     searcher: SearcherState
@@ -37,11 +41,16 @@ class Info(NamedTuple):
 
 
 class Search(NamedTuple):
-    """Attributes:
-    init: `init(key, budget=None)` gives a state, with room for `budget` trials.
-    step: `step(state, data)` does a bounded piece of work, and gives the next state and an `Info`.
-    steps_per_round: How many steps make a round.
-    propose, conclude: The parts of `step` that begin and end a round, for a host loop to compile apart.
+    """Pure functions, and what they were made from.
+
+    Attributes:
+        init: `init(key, budget=None)` gives a state, with room for `budget` trials.
+        step: `step(state, data)` does a bounded piece of work, and gives the next state and an `Info`.
+        steps_per_round: How many steps make a round.
+        propose: The part of `step` that begins a round, for a host loop to compile apart.
+        conclude: The part of `step` that ends a round, likewise.
+        searcher: As given to `compose`.
+        evaluator: As given to `compose`.
     """
 
     init: Callable[..., SearchState]
@@ -54,12 +63,19 @@ class Search(NamedTuple):
 
 
 def compose(searcher: Searcher, evaluator: Evaluator) -> Search:
-    """A search whose rounds ask for a batch, evaluate it, and tell the scores."""
+    """A search whose rounds ask for a batch, evaluate it, and tell the scores.
+
+    Args:
+        searcher: Decides what to try next.
+        evaluator: Scores it.
+
+    Returns:
+        The search. Give it to `run`, or call `init(key, budget)` and then `step(state, data)`, which gives the
+        next state and, at the end of a round, its batch and scores.
+    """
     size, steps = searcher.batch, evaluator.steps(searcher.batch)
-    if (space := evaluator.space) is not None and (space.sizes, space.node_types) != (
-        searcher.space.sizes,
-        searcher.space.node_types,
-    ):
+    space = evaluator.space
+    if space is not None and (space.sizes != searcher.space.sizes or space.node_types != searcher.space.node_types):
         raise InputError(f"The searcher's space is {searcher.space!r}, but the evaluator's is {space!r}.")
 
     def init(key: Array, budget: int | None = None) -> SearchState:

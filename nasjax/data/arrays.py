@@ -41,6 +41,9 @@ def from_arrays(
         channels_first: Needed only where the shape leaves it in doubt.
         validation_share: Hold out this share for validation instead.
 
+    Returns:
+        The three splits as bytes, with the class names and the training pixels' statistics.
+
     Example:
         >>> data = from_arrays(np.random.default_rng(0).random((40, 3, 8, 8)), ["cat", "dog"] * 20)
         >>> data.shape, data.classes, len(data.validation.labels)
@@ -68,7 +71,9 @@ def from_arrays(
         splits["validation"] = _take(splits["validation"], rng.permutation(len(indices["validation"])))
     for name in ("test", "validation"):
         if name not in splits:
-            share = (name == "validation" and validation_share) or min(_HELD_OUT, _MOST_HELD_OUT / len(rest))
+            share = min(_HELD_OUT, _MOST_HELD_OUT / len(rest))
+            if name == "validation" and validation_share:
+                share = validation_share
             held = _held_out(source.labels[rest], share, np.bincount(source.labels))
             if not held.any():
                 raise InputError(
@@ -77,12 +82,14 @@ def from_arrays(
             splits[name], rest = _take(source, rest[held]), rest[~held]
     train = _take(source, rest)
     sample = train.images[: max(1, _STATISTICS_BYTES // train.images[0].size)]
-    mean, std = (f(sample, axis=(0, 1, 2), dtype=np.float64).astype(np.float32) for f in (np.mean, np.std))
+    mean = sample.mean(axis=(0, 1, 2), dtype=np.float64).astype(np.float32)
+    std = sample.std(axis=(0, 1, 2), dtype=np.float64).astype(np.float32)
     return Images(train, splits["validation"], splits["test"], mean, np.maximum(std, 1), names, limits_of_values)
 
 
 def _require_one_scale(train: np.ndarray, other: np.ndarray, name: str) -> None:
-    (low, high), (own_low, own_high) = ((float(x[:_PROBED].min()), float(x[:_PROBED].max())) for x in (train, other))
+    low, high = float(train[:_PROBED].min()), float(train[:_PROBED].max())
+    own_low, own_high = float(other[:_PROBED].min()), float(other[:_PROBED].max())
     narrow, wide = sorted((high - low, own_high - own_low))
     if 0 < narrow * _OTHER_SCALE < wide:
         raise InputError(
@@ -135,7 +142,8 @@ def encode_labels(
         names = _flat_labels(classes, "class").astype(str)
         if len(set(names)) < len(names):
             raise InputError("Two classes have the same name.")
-        base = int(flat["train"].min() == 1 and flat["train"].max() == len(names))
+        counted_from_one = flat["train"].min() == 1 and flat["train"].max() == len(names)
+        base = 1 if counted_from_one else 0
         for name, values in flat.items():
             if values.dtype.kind == "U" or values.min() < base or values.max() - base >= len(names):
                 raise InputError(

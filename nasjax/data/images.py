@@ -21,9 +21,11 @@ class Images:
     """A pytree to pass as `data`. Make one with `from_arrays` or `load_images`.
 
     Attributes:
+        train: The `images`, (count, height, width, channels) uint8, and (count,) `labels` that weights learn from.
+        validation: Those that score the candidates.
         test: Read only after the final training. A search is never given it.
         mean: (channels,) of the training pixels, on the scale 0 to 255.
-        std: Likewise.
+        std: (channels,) their standard deviation, and at least 1.
         classes: The names, in the order of the labels.
         value_range: The values of the source that became 0 and 255.
     """
@@ -42,6 +44,14 @@ class Images:
         return self.train.images.shape[1:]
 
     def normalise(self, images: Array) -> Array:
+        """Standardise each channel with the training pixels' statistics.
+
+        Args:
+            images: (count, height, width, channels) on the scale 0 to 255.
+
+        Returns:
+            (count, height, width, channels) float32, as a network reads them.
+        """
         return normalise(images, self.mean, self.std)
 
 

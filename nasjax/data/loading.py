@@ -13,6 +13,12 @@ from nasjax.errors import InputError, require_positive
 EMBEDDED = Path(__file__).parent / "embedded"
 
 
+def _is_cifar(path: Path) -> bool:
+    if path.is_dir():
+        return bool(image_files.cifar_files(path))
+    return path.name.lower().endswith((".tar", ".tar.gz", ".tgz"))
+
+
 def load_images(
     source: str | os.PathLike[str] = "digits",
     *,
@@ -20,11 +26,17 @@ def load_images(
     longest_side: int | None = None,
     validation_share: float | None = None,
 ) -> Images:
-    """Read labelled images, resized to `size` (height, width) or shrunk to `longest_side` if one is given.
+    """Read labelled images.
 
-    `source` is a folder with a subfolder for each class, an `.npz` file, a folder of IDX files, a CIFAR
-    archive, or a name: `digits` (embedded), `cifar10`, `cifar100` or `fashion-mnist` (downloaded).
-    The splits are those of `from_arrays`.
+    Args:
+        source: A folder with a subfolder for each class, an `.npz` file, a folder of IDX files, a CIFAR archive,
+            or a name: `digits` (embedded), `cifar10`, `cifar100` or `fashion-mnist` (downloaded).
+        size: Resize to this (height, width).
+        longest_side: Without a `size`, shrink the images until neither side is longer than this.
+        validation_share: The share to hold out for validation, if the source has no such split.
+
+    Returns:
+        The images, split as by `from_arrays`.
 
     Example:
         >>> load_images("digits").shape
@@ -36,7 +48,7 @@ def load_images(
     path = EMBEDDED / "digits.npz" if source == "digits" and not Path(source).exists() else locate(source)
     if path.is_dir() and image_files.idx_files(path):
         arguments = image_files.read_idx_folder(path)
-    elif image_files.cifar_files(path) if path.is_dir() else path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
+    elif _is_cifar(path):
         arguments = image_files.read_cifar(path)
     elif path.is_dir():
         arguments = image_folders.read_folder(path, size, longest_side)

@@ -27,13 +27,15 @@ _TITLE_LINES = 20
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Table:
-    """Everything is in the order of `space.rows`.
+    """Architectures with their measurements. Everything is in the order of `space.rows`.
 
     Attributes:
+        source: The file or name that it was read from, for messages.
         space: Only the table's rows.
         archs: As the table writes them.
         cells: Each other column's text, by the column's name in lower case.
         lines: Each row's line in the file.
+        delimiter: What separates the fields, which tells a decimal comma from a thousands separator.
     """
 
     source: str
@@ -44,7 +46,14 @@ class Table:
     delimiter: str = ","
 
     def column(self, name: str) -> np.ndarray:
-        """A column as float64, with NaN where it is empty. This is the `data` of a table search."""
+        """Read a column as numbers. This is the `data` of a table search.
+
+        Args:
+            name: The column's, in any letter case.
+
+        Returns:
+            (rows,) float64, with NaN where the column is empty.
+        """
         if _plain(name) not in self.cells:
             raise unknown(f"column of {self.source}", name, self.cells)
         title = f"Column {name!r} of {self.source}"
@@ -54,12 +63,29 @@ class Table:
         return values
 
     def cost(self, name: str) -> Callable[[Array], Array]:
-        """A column as a JAX function of an architecture."""
+        """Make a column a cost, for `limit` or a Pareto search.
+
+        Args:
+            name: The column's, in any letter case.
+
+        Returns:
+            A JAX function from one of the table's (length,) architectures to its () float32 value.
+        """
         values = self.column(name).astype(np.float32)
         return lambda arch: jnp.asarray(values)[self.space.index(arch)]
 
     def within(self, limits: dict[str, float]) -> Space:
-        """The rows in which each named column is at most its limit."""
+        """The rows in which each named column is at most its limit.
+
+        Args:
+            limits: Column name to its highest allowed value.
+
+        Returns:
+            The space of those rows.
+
+        Raises:
+            InputError: If no row is left.
+        """
         kept = np.ones(len(self.archs), bool)
         for name, most in limits.items():
             values = np.where(kept, self.column(name), np.nan)
@@ -122,9 +148,14 @@ def _records(path: Path, source: str) -> tuple[list[str], list[tuple[int, list[s
 
 
 def load_table(source: str | os.PathLike[str], space: Space | str | None = None) -> Table:
-    """Read a CSV or CSV.gz file with an `arch` column, or the embedded table `lstm-small`.
+    """Read a table of architectures and their measurements.
 
-    The space is recognised from the notation, unless you give it or its name.
+    Args:
+        source: A CSV or CSV.gz file with an `arch` column, or the embedded table `lstm-small`.
+        space: The space of the architectures, or its name. None recognises it from the notation.
+
+    Returns:
+        The table.
     """
     path, name = Path(source).expanduser(), str(source)
     if name == "lstm-small" and not path.exists():

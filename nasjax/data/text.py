@@ -23,7 +23,14 @@ _FEWEST_TOKENS = 2
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Text:
-    """A pytree to pass as `data`: three int32 streams of indices into `words`. Make one with `load_text`."""
+    """A pytree to pass as `data`. Make one with `load_text`.
+
+    Attributes:
+        train: (tokens,) int32 indices into `words`, that weights learn from.
+        validation: (tokens,) those that score the candidates.
+        test: (tokens,) read only after the final training. A search is never given it.
+        words: The vocabulary.
+    """
 
     train: Any
     validation: Any
@@ -54,6 +61,9 @@ def load_text(source: str | os.PathLike[str], *, vocabulary: int = 10_000) -> Te
         source: A folder with train, validation and test files, plain or gzipped; `ptb`; or one file, whose
             last tenth is halved into validation and test.
         vocabulary: The most words, with `<unk>`, which stands for all but the commonest in the training text.
+
+    Returns:
+        The three splits as indices, and the words.
     """
     if vocabulary < 2:
         raise InputError(f"vocabulary must be at least 2, not {vocabulary}.")

@@ -11,11 +11,27 @@ from nasjax.spaces.space import Space
 _ENDS, _OPERATION, _BLOCKED = "#fbe3c8", "#dbe9f7", "#f1f1f1"
 
 
+def _colour(space: Space, node_type: str) -> str:
+    if node_type.startswith(("input", "output")):
+        return _ENDS
+    if node_type in space.blocking_types:
+        return _BLOCKED
+    return _OPERATION
+
+
 def draw_cell(space: Space, arch: ArrayLike | str) -> Figure:
-    """Data flows from left to right. A node adds up what reaches it."""
-    types, edges, mask = jax.device_get(
-        jax.jit(space.graph)(jnp.asarray(space.parse(arch) if isinstance(arch, str) else arch))
-    )
+    """Draw an architecture's graph. Data flows from left to right, and a node adds up what reaches it.
+
+    Args:
+        space: Any space.
+        arch: (length,) the architecture, or its text.
+
+    Returns:
+        The figure.
+    """
+    if isinstance(arch, str):
+        arch = space.parse(arch)
+    types, edges, mask = jax.device_get(jax.jit(space.graph)(jnp.asarray(arch)))
     names, edges = [space.node_types[index] for index in types[mask]], edges[np.ix_(mask, mask)]
     depth = np.zeros(len(names), int)
     for node in range(len(names)):
@@ -33,15 +49,14 @@ def draw_cell(space: Space, arch: ArrayLike | str) -> Figure:
     axes.axis("off")
     boxes = []
     for name, x, y in zip(names, depth, height, strict=True):
-        colour = (
-            _ENDS if name.startswith(("input", "output")) else _BLOCKED if name in space.blocking_types else _OPERATION
-        )
-        box = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": "#7b8794"}
+        box = {"boxstyle": "round,pad=0.35", "facecolor": _colour(space, name), "edgecolor": "#7b8794"}
         boxes.append(
             axes.text(x, y, name.replace("/", "\n"), ha="center", va="center", fontsize=9, bbox=box, parse_math=False)
         )
     for source, target in zip(*np.nonzero(edges), strict=True):
-        bend = 0.12 * (depth[target] - depth[source] > 1) * (1 if height[source] < height[target] else -1)
+        bend = 0.0
+        if depth[target] - depth[source] > 1:
+            bend = 0.12 if height[source] < height[target] else -0.12
         arrow = {
             "arrowstyle": "-|>",
             "color": "#7b8794",

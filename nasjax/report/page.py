@@ -41,15 +41,13 @@ def _image(figure: Figure, description: str) -> str:
 
 
 def _text(value: Any) -> str:
-    return escape(
-        ""
-        if value is None
-        else f"{value:,}"
-        if isinstance(value, int)
-        else f"{value:.6g}"
-        if isinstance(value, float)
-        else str(value)
-    )
+    if value is None:
+        return ""
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return escape(str(value))
 
 
 def _table(rows: Sequence[dict[str, Any]], columns: Iterable[str]) -> str:
@@ -83,16 +81,37 @@ def _cells(archs: list[str], settings: dict[str, Any]) -> Iterable[str]:
             yield "<p>This notation is a user's own. Draw it with <code>nasjax.report.draw_cell</code>.</p>"
 
 
+def _score_label(settings: dict[str, Any], result: Result) -> str:
+    if settings.get("metric"):
+        return settings["metric"]
+    if "data" not in settings:
+        return "score"
+    return "validation perplexity" if result.minimize else "validation accuracy"
+
+
+def _plots(result: Result, label: str) -> str:
+    images = []
+    for plot in (plots.plot_best, plots.plot_density, plots.plot_forecasts, plots.plot_costs):
+        summary = (plot.__doc__ or "").partition("\n")[0]
+        images.append(_image(plot(result, label), summary))
+    return f'<div class="plots">{"".join(images)}</div>'
+
+
 def write_report(directory: str | os.PathLike[str]) -> Path:
-    """Write `report.html` in a run's folder, finished or not, and return its path."""
+    """Write one self-contained page of plots, cells and settings.
+
+    Args:
+        directory: The folder of a search or a training, finished or not.
+
+    Returns:
+        The path of `report.html` in that folder.
+    """
     folder = Path(directory).expanduser()
     settings = read_settings(folder)
     if settings.get("command") in ("compare", "table build"):
         raise InputError(f"{directory} is of `nasjax {settings['command']}`. A report is of a search or a training.")
     summary, result = read_summary(folder), load_result(folder)
-    label = settings.get("metric") or (
-        "validation " + ("perplexity" if result.minimize else "accuracy") if "data" in settings else "score"
-    )
+    label = _score_label(settings, result)
     ending = {
         "running": "In progress",
         "budget": "The budget is spent",
@@ -107,19 +126,14 @@ def write_report(directory: str | os.PathLike[str]) -> Path:
             body.append(
                 "<p>The plots show the search's estimates. Only scores marked confirmed come from training alone.</p>"
             )
-        figures = plots.plot_best, plots.plot_density, plots.plot_forecasts, plots.plot_costs
-        body.append(
-            f'<div class="plots">{"".join(_image(plot(result, label), (plot.__doc__ or "")) for plot in figures)}</div>'
-        )
+        body.append(_plots(result, label))
     ranked = [trial.as_row() for trial in result.ranked[:_LISTED]]
     archs = list(dict.fromkeys(row["arch"] for row in [summary.get("best"), *ranked] if row))[:_DRAWN]
-    body += ["<h2>The best cells</h2>", *_cells(archs, settings)] if archs else []
+    if archs:
+        body += ["<h2>The best cells</h2>", *_cells(archs, settings)]
     for title, rows in (("Confirmed by training alone", summary.get("confirmed")), ("The best trials", ranked)):
-        body += (
-            [f"<h2>{title}</h2>", _table(rows, ("trial", "score", "kind", "loss", "params", "cost", "arch"))]
-            if rows
-            else []
-        )
+        if rows:
+            body += [f"<h2>{title}</h2>", _table(rows, ("trial", "score", "kind", "loss", "params", "cost", "arch"))]
     body += [
         "<h2>Configuration</h2>",
         f"<pre>{escape(as_toml(settings))}</pre>",

@@ -35,26 +35,37 @@ def _empty(axes: Axes, reason: str) -> None:
 
 
 def plot_best(result: Result, label: str = "score") -> Figure:
-    """Every trial's score, and the best so far."""
+    """Every trial's score, and the best so far.
+
+    Args:
+        result: From `run` or `load_result`.
+        label: What the axis calls the score.
+
+    Returns:
+        The figure.
+    """
     figure, axes = _axes("Best so far", "trial", label)
     if not (trials := _good(result)):
         _empty(axes, "No trial has succeeded yet")
         return figure
     numbers, scores = np.array([(trial.trial + 1, trial.score) for trial in trials]).T
     axes.scatter(numbers, scores, s=14, color=GREY)
-    axes.step(
-        numbers,
-        (np.minimum if result.minimize else np.maximum).accumulate(scores),
-        where="post",
-        color=BLUE,
-        linewidth=2,
-    )
+    better = np.minimum if result.minimize else np.maximum
+    axes.step(numbers, better.accumulate(scores), where="post", color=BLUE, linewidth=2)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return figure
 
 
 def plot_density(result: Result, label: str = "score") -> Figure:
-    """The distribution of the scores in each of a few periods of the search."""
+    """The distribution of the scores in each of a few periods of the search.
+
+    Args:
+        result: From `run` or `load_result`.
+        label: What the axis calls the score.
+
+    Returns:
+        The figure.
+    """
     figure, axes = _axes("Scores as the search goes on", "trials", label)
     if not (trials := _good(result)):
         _empty(axes, "No trial has succeeded yet")
@@ -72,7 +83,15 @@ def plot_density(result: Result, label: str = "score") -> Figure:
 
 
 def plot_forecasts(result: Result, label: str = "score") -> Figure:
-    """What the surrogate predicted, with its 90% interval, against what it was then told."""
+    """What the surrogate predicted, with its 90% interval, against what it was then told.
+
+    Args:
+        result: From `run` or `load_result`.
+        label: What the axis calls the score.
+
+    Returns:
+        The figure.
+    """
     trials = _good(result, "forecast")
     label = "signal (minus the loss)" if trials and "signal" in trials[0].columns else label
     figure, axes = _axes("Predicted against observed", f"observed {label}", "predicted, with 90% interval")
@@ -80,9 +99,9 @@ def plot_forecasts(result: Result, label: str = "score") -> Figure:
         _empty(axes, "No trial was chosen by a surrogate")
         return figure
     observed = np.array([trial.columns.get("signal", trial.score) for trial in trials])
-    low, middle, high = (
-        np.array([trial.columns[name] for trial in trials]) for name in ("forecast_low", "forecast", "forecast_high")
-    )
+    low = np.array([trial.columns["forecast_low"] for trial in trials])
+    middle = np.array([trial.columns["forecast"] for trial in trials])
+    high = np.array([trial.columns["forecast_high"] for trial in trials])
     axes.vlines(observed, low, high, color=BLUE, alpha=0.25)
     axes.scatter(observed, middle, s=14, color=BLUE)
     axes.axline((observed[0], observed[0]), slope=1, color=GREY, linestyle="--")
@@ -91,14 +110,24 @@ def plot_forecasts(result: Result, label: str = "score") -> Figure:
 
 
 def plot_costs(result: Result, label: str = "score", cost: str | None = None) -> Figure:
-    """Score against a column, by default the searched cost or else the parameters, with the front."""
+    """Score against a column, by default the searched cost or else the parameters, with the front.
+
+    Args:
+        result: From `run` or `load_result`.
+        label: What the axis calls the score.
+        cost: The name of the trials' column to plot against.
+
+    Returns:
+        The figure.
+    """
     cost = cost or next((name for name in ("cost", "params") if _good(result, name)), "cost")
     figure, axes = _axes("Score against cost", {"params": "parameters"}.get(cost, cost), label)
     if not (trials := _good(result, cost)):
         _empty(axes, "The trials have no cost")
         return figure
     sign = -1 if result.minimize else 1
-    costs, scores = np.array(sorted((trial.columns[cost], -sign * trial.score) for trial in trials)).T * [[1], [-sign]]
+    trials.sort(key=lambda trial: (trial.columns[cost], -sign * trial.score))
+    costs, scores = np.array([(trial.columns[cost], trial.score) for trial in trials]).T
     front = sign * scores >= np.maximum.accumulate(sign * scores)
     axes.scatter(costs, scores, s=14, color=GREY)
     axes.step(costs[front], scores[front], where="post", color=ORANGE, marker="o", markersize=4)
@@ -106,13 +135,20 @@ def plot_costs(result: Result, label: str = "score", cost: str | None = None) ->
 
 
 def plot_regret(curves: Mapping[str, np.ndarray]) -> Figure:
-    """The mean of each searcher's (seeds, trials) regrets, with its 95% interval."""
+    """The mean of each searcher's regrets, with its 95% interval.
+
+    Args:
+        curves: Searcher's name to its (seeds, trials) distances from the best score.
+
+    Returns:
+        The figure.
+    """
     figure, axes = _axes("Regret", "trials", "distance from the best")
     for name, regret in curves.items():
-        trials, (mean, low, high) = np.arange(1, regret.shape[1] + 1), mean_interval(regret)
-        axes.fill_between(
-            trials, low, high, alpha=0.2, linewidth=0, color=axes.plot(trials, mean, label=name)[0].get_color()
-        )
+        trials = np.arange(1, regret.shape[1] + 1)
+        mean, low, high = mean_interval(regret)
+        (line,) = axes.plot(trials, mean, label=name)
+        axes.fill_between(trials, low, high, alpha=0.2, linewidth=0, color=line.get_color())
     axes.set_yscale("symlog", linthresh=max(max(np.median(regret[:, 0]) for regret in curves.values()) / 100, 1e-12))
     axes.set_ylim(bottom=0)
     axes.legend(frameon=False)

@@ -18,6 +18,9 @@ from nasjax.spaces.space import Graph, Space
 class Choices(Space):
     """One option for each decision, written with `:` between them.
 
+    Attributes:
+        options: Each decision's options, kept as text. A decision of numbers alone counts as `ordered`.
+
     Example:
         >>> space = Choices([[16, 32], ["relu", "tanh"], [1, 2, 3]])
         >>> space.parse("32:relu:3")
@@ -40,7 +43,14 @@ class Choices(Space):
 
     @classmethod
     def covering(cls, texts: Iterable[str]) -> "Choices":
-        """The smallest space that holds all of these architectures, with numeric options in order."""
+        """The smallest space that holds all of these architectures, with numeric options in order.
+
+        Args:
+            texts: Architectures, each with as many options joined by `:`.
+
+        Returns:
+            The space.
+        """
         rows = [[option.strip() for option in text.split(":")] for text in texts]
         for row in rows:
             if len(row) != len(rows[0]):

@@ -37,7 +37,7 @@ class NASNet(Space):
     An architecture holds (operation, input) for each of a cell's eight slots. States 0 and 1 are the
     cell's inputs, and state 2 + i is block i.
 
-    Args:
+    Attributes:
         operations: The candidates for each slot.
         separate_reduction: Search a reduction cell apart from the normal one, as DARTS does.
 
@@ -70,7 +70,9 @@ class NASNet(Space):
     @property
     def node_types(self) -> tuple[str, ...]:
         normal = ("input_0", "input_1", "output", *self.operations)
-        return normal + (tuple(f"{name}/reduction" for name in normal) if self.separate_reduction else ())
+        if not self.separate_reduction:
+            return normal
+        return normal + tuple(f"{name}/reduction" for name in normal)
 
     def allows(self, arch: Array) -> Array:
         """A block never adds the same operation on the same input twice."""
@@ -89,7 +91,7 @@ class NASNet(Space):
         sources = jnp.asarray(sources)
         codes = sources * count + reordered[..., 0]
         codes = jnp.stack([codes.min(axis=-1), codes.max(axis=-1)], axis=-1).reshape(-1, SLOTS)
-        best = lexicographic_minimum(codes, (sources.reshape(-1, SLOTS) < np.array(_SOURCES)).all(axis=1))
+        best = lexicographic_minimum(codes, (sources.reshape(-1, SLOTS) < np.array(_SOURCES)[None]).all(axis=1))
         return jnp.stack([best % count, best // count], axis=-1).astype(jnp.int32)
 
     def graph(self, arch: Array) -> Graph:
@@ -100,7 +102,7 @@ class NASNet(Space):
         for index, cell in enumerate(jnp.reshape(arch, (-1, SLOTS, 2))):
             first = index * (3 + len(self.operations))
             types.append(first + jnp.concatenate([jnp.array([0, 1]), 3 + cell[:, 0], jnp.array([2])]))
-            edges = jnp.zeros((SLOTS + 3, SLOTS + 3), bool).at[:, 2:-1].set(feeds[:, None] == cell[:, 1])
+            edges = jnp.zeros((SLOTS + 3, SLOTS + 3), bool).at[:, 2:-1].set(feeds[:, None] == cell[None, :, 1])
             blocks.append(edges.at[2:-1, -1].set(True))
         joined = jnp.concatenate(types)
         return Graph(joined, jax.scipy.linalg.block_diag(*blocks), jnp.ones(joined.shape, bool))
@@ -125,7 +127,14 @@ class NASNet(Space):
         return " | ".join(" ".join(f"{name}~{source}" for name, source in cell) for cell in self._pairs(arch))
 
     def genotype(self, arch: ArrayLike) -> str:
-        """The architecture as DARTS writes it."""
+        """The architecture as DARTS writes it.
+
+        Args:
+            arch: (length,) the architecture.
+
+        Returns:
+            `Genotype(normal=[...], ...)`, which `parse` also reads.
+        """
         cells, concat = self._pairs(arch), list(range(2, 2 + BLOCKS))
         return f"Genotype(normal={cells[0]}, normal_concat={concat}, reduce={cells[-1]}, reduce_concat={concat})"
 

@@ -23,6 +23,11 @@ class NB101(Space):
     An architecture holds the upper triangle of the adjacency matrix, then the inner nodes' operations.
     A smaller graph leaves the last inner nodes unconnected.
 
+    Attributes:
+        operations: The candidates for each inner node.
+        nodes: The most nodes, with the input and the output. From 3 to 8.
+        most_edges: The most edges on paths from the input to the output.
+
     Reference: Ying et al., NAS-Bench-101, 2019.
     """
 
@@ -69,7 +74,8 @@ class NB101(Space):
         """The same for isomorphic graphs, once their dead nodes are removed."""
         types, edges, live = self.graph(arch)
         orders = np.array([(0, *inner, self.nodes - 1) for inner in itertools.permutations(range(1, self.nodes - 1))])
-        first, second = (orders[:, side] for side in self._pairs)
+        sources, targets = self._pairs
+        first, second = orders[:, sources], orders[:, targets]
         inner = orders[:, 1:-1]
         forms = jnp.concatenate([edges[first, second], jnp.where(live, types - 2, 0)[inner]], axis=1)
         live_first = (live[inner][:, :-1] >= live[inner][:, 1:]).all(axis=1)

@@ -22,6 +22,9 @@ _MIDDLE_NODES_SWAPPED = np.array([1, 0, 2, 3, 5, 4])
 class NB201(Space):
     """Cells of four nodes, with one operation on each of the six edges. A node sums its edges.
 
+    Attributes:
+        operations: The candidates for each edge.
+
     Example:
         >>> NB201().format([3, 0, 2, 1, 0, 3])
         '|nor_conv_3x3~0|+|none~0|nor_conv_1x1~1|+|skip_connect~0|none~1|nor_conv_3x3~2|'
@@ -67,7 +70,7 @@ class NB201(Space):
         """The input, a node for each edge of the cell, and the output."""
         feeds, reads = np.array([0, *TARGETS, -1]), np.array([-2, *SOURCES, 3])
         types = jnp.concatenate([jnp.array([0]), 2 + jnp.asarray(arch), jnp.array([1])])
-        return Graph(types, jnp.asarray(feeds[:, None] == reads), jnp.ones(len(feeds), bool))
+        return Graph(types, jnp.asarray(feeds[:, None] == reads[None]), jnp.ones(len(feeds), bool))
 
     def parse(self, text: str) -> np.ndarray:
         nodes = [[token.strip() for token in node.strip().strip("|").split("|")] for node in text.split("+")]

@@ -22,9 +22,10 @@ class Recurrent(Space):
     An architecture holds (activation, predecessor) for each node. A node that a smaller cell lacks has the
     activation one past the last.
 
-    Args:
+    Attributes:
         nodes: The most nodes of a cell.
         fewest_nodes: Allow smaller cells, down to this size.
+        activations: The candidates for each node.
 
     Example:
         >>> Recurrent(nodes=3).parse("tanh relu~0 identity~1")
@@ -51,15 +52,28 @@ class Recurrent(Space):
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        count = len(self.activations)
-        return tuple(size for node in range(self.nodes) for size in (count + (node >= self._fewest), max(node, 1)))
+        sizes = []
+        for node in range(self.nodes):
+            activations = len(self.activations)
+            if node >= self._fewest:
+                activations += 1  # The node may be missing.
+            sizes += [activations, max(node, 1)]
+        return tuple(sizes)
 
     @property
     def node_types(self) -> tuple[str, ...]:
         return ("input", "output", *self.activations)
 
     def structure(self, arch: Array) -> tuple[Array, Array, Array]:
-        """Which nodes exist, `reads[u, v]` for node v reading node u, and which nodes no other reads."""
+        """The tree that an architecture describes.
+
+        Args:
+            arch: (length,) the architecture.
+
+        Returns:
+            Booleans: (nodes,) which nodes exist, (nodes, nodes) `reads[u, v]` for node v reading node u, and
+            (nodes,) which nodes no other reads.
+        """
         index = np.arange(self.nodes)
         present = arch[::2] < len(self.activations)
         reads = (arch[None, 1::2] == index[:, None]) & (present & (index > 0))[None]

@@ -53,15 +53,39 @@ class Space(abc.ABC):
 
     @abc.abstractmethod
     def graph(self, arch: Array) -> Graph:
-        """The architecture's graph, with its nodes in topological order."""
+        """The architecture as surrogates and drawings see it.
+
+        Args:
+            arch: (length,) the architecture.
+
+        Returns:
+            Its graph, with the nodes in topological order. Every architecture of a space has as many nodes.
+        """
 
     @abc.abstractmethod
     def parse(self, text: str) -> np.ndarray:
-        """Read the space's notation."""
+        """Read the space's notation.
+
+        Args:
+            text: One architecture.
+
+        Returns:
+            (length,) int32 choices.
+
+        Raises:
+            InputError: If the text is not an architecture of this space.
+        """
 
     @abc.abstractmethod
     def format(self, arch: ArrayLike) -> str:
-        """Write the space's notation."""
+        """Write the space's notation.
+
+        Args:
+            arch: (length,) the architecture.
+
+        Returns:
+            One line that `parse` reads.
+        """
 
     @property
     def ordered(self) -> tuple[int, ...]:
@@ -69,25 +93,61 @@ class Space(abc.ABC):
         return ()
 
     def allows(self, arch: Array) -> Array:
-        """Whether a search may propose this combination of choices."""
+        """Whether a search may propose this combination of choices.
+
+        Args:
+            arch: (length,) the architecture.
+
+        Returns:
+            () a boolean.
+        """
         return jnp.asarray(True)
 
     def canonical(self, arch: Array) -> Array:
-        """One representative for all the architectures that are equivalent to this one."""
+        """One representative for all the architectures that are equivalent to this one.
+
+        Args:
+            arch: (length,) the architecture.
+
+        Returns:
+            (length,) the representative.
+        """
         return arch
 
     def sample(self, key: Array) -> Array:
-        """A uniform draw from the allowed architectures."""
+        """A uniform draw from the allowed architectures.
+
+        Args:
+            key: Decides the draw.
+
+        Returns:
+            (length,) an architecture. If few are allowed, the draws may all miss, so check `allows`.
+        """
         sizes = np.asarray(self.sizes)
         return self._redraw(key, lambda key: jax.random.randint(key, sizes.shape, 0, sizes))
 
     def mutate(self, key: Array, arch: Array) -> Array:
-        """A uniform draw from the allowed `neighbours`."""
+        """A uniform draw from the allowed `neighbours`.
+
+        Args:
+            key: Decides the draw.
+            arch: (length,) the parent.
+
+        Returns:
+            (length,) a neighbour. If few are allowed, the draws may all miss, so check `allows`.
+        """
         neighbours = self.neighbours(arch)
         return self._redraw(key, lambda key: neighbours[jax.random.randint(key, (), 0, len(neighbours))])
 
     def neighbours(self, arch: Array) -> Array:
-        """The architectures that differ from this one in one position, allowed or not."""
+        """The architectures that differ from this one in one position, allowed or not.
+
+        Args:
+            arch: (length,) the architecture.
+
+        Returns:
+            (neighbours, length) as many for every architecture.
+        """
         sizes = np.asarray(self.sizes)
         moves = [(position, step) for position, size in enumerate(self.sizes) for step in range(1, size)]
         shifts = np.zeros((max(len(moves), 1), len(sizes)), np.int32)
@@ -97,7 +157,11 @@ class Space(abc.ABC):
         return jnp.where(moved < sizes[None], moved, moved - sizes[None])
 
     def enumerate(self) -> np.ndarray | None:
-        """Every distinct allowed architecture in dictionary order, or None if there are too many to list."""
+        """List the space.
+
+        Returns:
+            (count, length) every distinct allowed architecture in dictionary order, or None if there are too many.
+        """
         return self._everything
 
     @functools.cached_property

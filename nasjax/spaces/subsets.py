@@ -125,7 +125,10 @@ class Limited(Subset):
 
     def allows(self, arch: Array) -> Array:
         # Above 2**24 float32 rounds whole numbers, so leave a margin that rounding cannot cross.
-        return self._cost(arch) <= self.bound.most * (1 - 2e-6 if self.bound.most > 2**24 else 1)
+        most = self.bound.most
+        if most > 2**24:
+            most *= 1 - 2e-6
+        return self._cost(arch) <= most
 
     def sample(self, key: Array) -> Array:
         """Uniform if plain draws meet the limit. Under a tighter one, changes that lower the cost until it is met."""
@@ -148,8 +151,15 @@ class Limited(Subset):
 def limit(space: Space, cost: Cost, most: float, *, name: str = "cost") -> Space:
     """The part of `space` in which `cost(arch) <= most`. Searchers propose nothing else.
 
-    `cost` takes an architecture. If JAX cannot trace it, it is called on the host with NumPy arrays, and a
-    space too large to list is reduced to a fixed sample of 100,000 architectures.
+    Args:
+        space: Any space, or one that is already limited.
+        cost: From a (length,) architecture to a number. If JAX cannot trace it, it is called on the host with
+            NumPy arrays, and a space too large to list is reduced to a fixed sample of 100,000 architectures.
+        most: The highest cost that is allowed.
+        name: What messages call the cost.
+
+    Returns:
+        A space with the same notation.
 
     Raises:
         InputError: If no architecture meets the limit. It gives the smallest cost found.
