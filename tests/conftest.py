@@ -8,6 +8,8 @@ from hypothesis import settings
 # Set before JAX starts, and inherited by workers and subprocesses: tests are bound by compilation.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+# An operand that silently gains an axis is a mistake more often than not.
+os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
 OWN_CACHE = None if "JAX_COMPILATION_CACHE_DIR" in os.environ else tempfile.mkdtemp(prefix="nasjax-tests-")
 if OWN_CACHE:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = OWN_CACHE

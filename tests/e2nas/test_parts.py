@@ -23,6 +23,7 @@ def linear_novelty(code, target, archive, matrix=MATRIX):
     return e2nas.novelty(lambda z: matrix @ z, code, target, archive, len(matrix))[0]
 
 
+@pytest.mark.optimised
 def test_novelty_is_the_gaussian_density_for_a_linear_decoder():
     codes, squares = RNG.normal(1, [1, 2, 0.5], (60, 3)), 0.3**2 * RNG.chisquare(4, 60)
     recent, code = codes[10:], np.array([0.5, -1, 2])
@@ -88,5 +89,5 @@ def test_every_code_decodes_to_an_allowed_architecture(make):
     vae = e2nas.GraphVAE(make(), hidden=8)
     weights, codes = jax.jit(vae.init)(KEY), 30 * jax.random.normal(KEY, (200, vae.size))
     archs = jax.jit(jax.vmap(lambda code: vae.decode(weights, code).arch))(codes)
-    assert jax.jit(jax.vmap(vae.space.allows))(archs).all() and (archs < np.array(vae.space.sizes)).all()
+    assert jax.jit(jax.vmap(vae.space.allows))(archs).all() and (archs < np.array([vae.space.sizes])).all()
     assert len(np.unique(archs, axis=0)) > 3

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -20,20 +22,24 @@ TASK = LanguageModelling(RecurrentNetwork(space=SPACE, hidden=8, vocabulary=6), 
 RECIPE = Recipe(steps=210, method="adam", rate=0.02)
 
 
+@pytest.mark.optimised
 def test_training_alone_gives_one_score_whatever_the_lanes_and_equals_train():
-    archs = draw(SPACE, 3)
-    one, two = (
-        nasjax.run(
-            nasjax.compose(sequence(SPACE, archs, batch=3), evaluators.alone(TASK, RECIPE, lanes=lanes)),
-            TEXT,
-            key=KEY,
-            budget=3,
+    # With several lanes XLA divides by the schedule's length through its reciprocal, so some learning rates differ
+    # in their last bit. These activations keep the state within [-1, 1]. With ReLUs it explodes at this rate, and
+    # any last bit, from the lanes or not, grows to a part in a thousand.
+    space = Recurrent(3, activations=("tanh", "sigmoid"))
+    task = dataclasses.replace(TASK, network=dataclasses.replace(TASK.network, space=space))
+
+    def search(lanes):
+        searcher = sequence(space, draw(space, 3), batch=3)
+        return nasjax.run(
+            nasjax.compose(searcher, evaluators.alone(task, RECIPE, lanes=lanes)), TEXT, key=KEY, budget=3
         )
-        for lanes in (1, 2)
-    )
-    np.testing.assert_allclose([trial.score for trial in one.trials], [trial.score for trial in two.trials], rtol=1e-2)
+
+    one, two = search(lanes=1), search(lanes=2)
+    np.testing.assert_allclose([trial.score for trial in one.trials], [trial.score for trial in two.trials], rtol=1e-3)
     assert one.best.score == min(trial.score for trial in one.trials) < 1.2
-    model = nasjax.train(TASK, RECIPE, one.best.arch, TEXT, key=jax.random.split(KEY)[1])
+    model = nasjax.train(task, RECIPE, one.best.arch, TEXT, key=jax.random.split(KEY)[1])
     assert model.validation_score == pytest.approx(one.best.score, rel=1e-4)
 
 

@@ -8,6 +8,7 @@ from nasjax.data import load_table
 from tests.helpers import real
 
 
+@pytest.mark.optimised
 def test_a_table_search_runs_under_jit_and_vmap_and_equals_the_host_loop(table_file):
     table = load_table(table_file)
     search, scores = (
@@ -23,8 +24,10 @@ def test_a_table_search_runs_under_jit_and_vmap_and_equals_the_host_loop(table_f
     assert info.batch.valid.sum(axis=(1, 2)).tolist() == [18] * 3
     found = np.where(info.batch.valid, info.scores.score, 0)
     np.testing.assert_allclose(found.max(axis=(1, 2)), scores.max(), rtol=1e-6)
-    trials = nasjax.run(search, scores, key=keys[1], budget=18).trials
-    np.testing.assert_allclose([trial.score for trial in trials[:10]], found[1, :2].reshape(-1), rtol=1e-6)
+    for key, archs, valid, own in zip(keys, info.batch.archs, info.batch.valid, found, strict=True):
+        trials = nasjax.run(search, scores, key=key, budget=18).trials
+        assert [trial.arch for trial in trials] == [table.space.format(arch) for arch in archs[valid]]
+        np.testing.assert_allclose([trial.score for trial in trials], own[valid], rtol=1e-6)
 
 
 def test_pareto_mode_returns_the_true_front_from_measured_costs(table_file):

@@ -33,6 +33,7 @@ def test_the_gcn_ignores_node_order_and_padding(case):
     assert_close(jax.jit(measuring)(variables, shuffled), jax.jit(measuring)(*case), 1e-4)
 
 
+@pytest.mark.optimised
 def test_the_gcn_and_its_gradient_follow_the_equation(case):
     variables, (types, edges, _) = case
     adjacency = np.pad(edges, [(0, 0), (0, 1), (0, 1)]).astype("f")
@@ -43,7 +44,7 @@ def test_the_gcn_and_its_gradient_follow_the_equation(case):
         for layer in range(4):
             x = (adjacency + np.eye(12, dtype="f")).swapaxes(1, 2) @ x @ params[f"layer{layer}"]["kernel"]
             norm = params[f"layer{layer}"]
-            x = jax.nn.relu(jax.nn.standardize(x, (0, 1)) * norm["scale"] + norm["offset"])
+            x = jax.nn.relu(jax.nn.standardize(x, (0, 1)) * norm["scale"][None, None] + norm["offset"][None, None])
         return x[:, -1]
 
     def both(function):

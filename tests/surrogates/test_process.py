@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 from scipy import stats
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
@@ -8,6 +9,7 @@ from nasjax.data import load_table
 from tests.helpers import real
 
 
+@pytest.mark.optimised
 def test_the_posterior_equals_scikit_learns_and_finds_the_relevant_feature():
     x = np.random.default_rng(0).normal(size=(70, 4))
     y = np.sin(2 * x[:, 0])

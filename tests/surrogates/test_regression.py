@@ -5,6 +5,8 @@ from sklearn.linear_model import BayesianRidge
 
 from nasjax import surrogates
 
+pytestmark = pytest.mark.optimised
+
 # The mean and deviation of y, then the true and the analytic mean and deviation of sigmoid(y).
 MOMENTS = np.array(
     [

@@ -77,6 +77,7 @@ def test_unused_weights_do_not_move_and_the_step_is_traced_once(case):
         state = new
 
 
+@pytest.mark.optimised
 def test_a_cell_that_diverges_harms_no_other():
     task, batch = CASES["text"]
     archs = np.array([task.network.space.parse(text) for text in ("tanh tanh~0 tanh~1", "tanh identity~0 identity~1")])
