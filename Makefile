@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow lint
+.PHONY: run test test-slow test-optimised lint docs
 
 run: .venv/installed
 	$(BIN)/nasjax search $(ARGS)
@@ -11,6 +11,13 @@ test: .venv/installed-for-tests
 
 test-slow: .venv/installed-for-tests
 	$(BIN)/pytest -q -n 2 --dist loadfile -m slow
+
+# The other targets compile without optimisation, which is faster but rounds differently from what users get.
+test-optimised: .venv/installed-for-tests
+	XLA_FLAGS= $(BIN)/pytest -q -n 2 --dist loadfile -m optimised
+
+docs: .venv/installed
+	$(BIN)/python -m tools.api_reference build/api.md
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check
