@@ -30,6 +30,7 @@ CASES: dict[str, Callable[[], Iterator[Row]]] = {
     "recurrent": recurrent.step,
     "lstm-12k": recurrent.lstm_12k,
     "gcn": surrogate.gcn,
+    "stalls": surrogate.stalls,
     "table-search": surrogate.table_search,
     "start": scaling.start,
     "depth": scaling.depth,

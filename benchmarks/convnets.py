@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from benchmarks.images import FORMATS
-from benchmarks.setups import Setup, lowering
+from benchmarks.setups import Setup, compiler_options, lowering
 from benchmarks.timing import PEER_DEVICE, Row, interleaved, require_same, row, timed, with_compiled
 from nasjax.costs.counting import count
 from nasjax.kernels.lowering import Context
@@ -108,7 +108,10 @@ def step(name: str) -> Iterator[Row]:
 
         return jax.lax.fori_loop(0, _STEPS, one, state)
 
-    state, loop = jax.device_put((weights, optimiser.init(weights))), jax.jit(train)
+    state, loop = (
+        jax.device_put((weights, optimiser.init(weights))),
+        jax.jit(train, compiler_options=compiler_options(lowering())),
+    )
     compiling = timed(lambda: loop.lower(state, batch).compile())
     logits = jax.jit(lambda weights, images: forward(layers, weights, images, kernels)[0])(weights, batch.images)
     require_same(name, logits, twin(torch.tensor(np.array(batch.images)).permute(0, 3, 1, 2)))

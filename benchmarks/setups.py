@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from nasjax.compiling import quick_options
+from nasjax.kernels.lowering import kernels_used
 from nasjax.networks import Lowering, NASNetNetwork, NB201Network
 from nasjax.spaces import NB201, NASNet
 from nasjax.training import Classification, ImageBatch, Recipe, supernet_step
@@ -17,6 +19,11 @@ _MOST_STEPS = 32
 def lowering(**options: Any) -> Lowering:
     """For this platform, with the kernels that `--kernels` names."""
     return Lowering(kernels=os.environ.get("NASJAX_BENCHMARK_KERNELS"), **options).on(jax.default_backend())
+
+
+def compiler_options(chosen: Lowering) -> dict[str, Any]:
+    """Those that `run` and `train` compile with."""
+    return quick_options() if kernels_used(chosen) == "cpp" else {}
 
 
 class Setup(NamedTuple):
@@ -73,7 +80,8 @@ class Stepper:
         def steps(state: Any, archs: jax.Array, count: jax.Array, batch: ImageBatch) -> Any:
             return jax.lax.fori_loop(0, count, lambda index, state: step.update(state, archs[index], batch)[0], state)
 
-        self.steps: Any = jax.jit(steps, donate_argnums=0)
+        self.options = compiler_options(chosen or lowering())
+        self.steps: Any = jax.jit(steps, donate_argnums=0, compiler_options=self.options)
 
     def compile(self) -> None:
         self.steps = self.steps.lower(self.state, self.archs, np.int32(0), self.batch).compile()

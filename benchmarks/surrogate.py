@@ -3,6 +3,7 @@
 import functools
 import math
 import resource
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -105,6 +106,24 @@ def history() -> Iterator[Row]:
         seconds = np.median(interleaved({"ours": functools.partial(searcher.ask, state)})["ours"])
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         yield {"name": f"history-{trials}", "seconds": float(seconds), "peer_seconds": None, "gigabytes": peak}
+
+
+def stalls() -> Iterator[Row]:
+    """The slowest round of `bonas-plus` on NASNet: at its start, up to 256 trials, and when it is made again."""
+
+    def rounds(count: int) -> list[float]:
+        began, searcher, seconds = time.perf_counter(), searchers.bonas_plus(NASNet()), []
+        state = searcher.init(jax.random.key(0))
+        for _ in range(count):
+            batch, state = searcher.ask(state)
+            state = searcher.tell(state, batch, (np.asarray(batch.archs) == 3).sum(axis=1))
+            seconds.append(time.perf_counter() - began)
+            began = time.perf_counter()
+        return seconds
+
+    (first, *later), again = rounds(51), rounds(2)
+    for name, seconds in {"first": first, "later": max(later), "usual": np.median(later), "again": max(again)}.items():
+        yield {"name": f"stall-{name}", "seconds": float(seconds), "peer_seconds": None}
 
 
 def table_search() -> Iterator[Row]:

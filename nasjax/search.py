@@ -1,5 +1,6 @@
 """The pure loop that joins a searcher to an evaluator."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -78,6 +79,8 @@ def compose(searcher: Searcher, evaluator: Evaluator) -> Search:
     if space is not None and (space.sizes != searcher.space.sizes or space.node_types != searcher.space.node_types):
         raise InputError(f"The searcher's space is {searcher.space!r}, but the evaluator's is {space!r}.")
 
+    propose, conclude = _ends_of_a_round(searcher.ask, searcher.tell, size)
+
     def init(key: Array, budget: int | None = None) -> SearchState:
         searcher_key, evaluator_key = jax.random.split(key)
         batch = Batch(
@@ -86,16 +89,6 @@ def compose(searcher: Searcher, evaluator: Evaluator) -> Search:
         state = searcher.reserve(searcher.init(searcher_key), budget or 0)
         most = jnp.int32(_NO_BUDGET if budget is None else budget)
         return SearchState(state, evaluator.init(evaluator_key, size), batch, jnp.int32(0), most)
-
-    def propose(state: SearcherState, budget: Array) -> tuple[Batch, SearcherState]:
-        batch, asked = searcher.ask(state)
-        return batch._replace(valid=batch.valid & (state.history.count + jnp.arange(size) < budget)), asked
-
-    def conclude(state: SearcherState, batch: Batch, scores: Scores) -> tuple[SearcherState, Info]:
-        signal = jnp.where(jnp.isfinite(scores.score), scores.signal, jnp.nan)
-        told = searcher.tell(state, batch, signal, scores.columns.get("cost"))
-        costs = told.history.costs.at[state.history.count + jnp.arange(size)].get(mode="fill")
-        return told, Info(batch, scores, costs)
 
     def begin(state: SearchState) -> SearchState:
         batch, asked = propose(state.searcher, state.budget)
@@ -119,6 +112,25 @@ def compose(searcher: Searcher, evaluator: Evaluator) -> Search:
         return _choose(steps == 1 or state.piece == steps, end, carry_on, state)
 
     return Search(init, step, steps, propose, conclude, searcher, evaluator)
+
+
+@functools.lru_cache(maxsize=8)
+def _ends_of_a_round(
+    ask: Callable[..., Any], tell: Callable[..., Any], size: int
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The same functions whatever a searcher is composed with, so that they are compiled once."""
+
+    def propose(state: SearcherState, budget: Array) -> tuple[Batch, SearcherState]:
+        batch, asked = ask(state)
+        return batch._replace(valid=batch.valid & (state.history.count + jnp.arange(size) < budget)), asked
+
+    def conclude(state: SearcherState, batch: Batch, scores: Scores) -> tuple[SearcherState, Info]:
+        signal = jnp.where(jnp.isfinite(scores.score), scores.signal, jnp.nan)
+        told = tell(state, batch, signal, scores.columns.get("cost"))
+        costs = told.history.costs.at[state.history.count + jnp.arange(size)].get(mode="fill")
+        return told, Info(batch, scores, costs)
+
+    return propose, conclude
 
 
 def _choose(condition: Any, yes: Callable[..., Any], no: Callable[..., Any], state: SearchState) -> Any:

@@ -4,7 +4,19 @@ from tests.helpers import ROOT
 
 #: A part may import only those before it.
 ORDER = [
-    *("errors", "identity", "seeds", "spaces", "data", "kernels", "networks", "costs", "surrogates", "training"),
+    *(
+        "errors",
+        "identity",
+        "seeds",
+        "compiling",
+        "spaces",
+        "data",
+        "kernels",
+        "networks",
+        "costs",
+        "surrogates",
+        "training",
+    ),
     *("searchers", "evaluators", "e2nas", "search", "families", "storage", "models", "export", "runs", "settings"),
     *("workflows", "report", "cli", "__main__"),
 ]

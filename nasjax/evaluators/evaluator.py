@@ -44,6 +44,7 @@ class Evaluator(NamedTuple):
         estimates: Whether a score only stands in for that of the architecture trained alone.
         whole_batches: Whether a score depends on the rest of its batch.
         on_host: Whether `step` must be called outside `jit`.
+        kernels: Those that do the work of `step`. Around `cpp`, it can be compiled with less effort.
     """
 
     init: Callable[[Array, int], Any]
@@ -59,6 +60,7 @@ class Evaluator(NamedTuple):
     estimates: bool = False
     whole_batches: bool = False
     on_host: bool = False
+    kernels: str = "xla"
 
 
 def with_cost(evaluator: Evaluator, cost: Callable[[Array], Array] | None) -> Evaluator:

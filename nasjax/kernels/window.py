@@ -14,6 +14,11 @@ class Window(NamedTuple):
     stride: int = 1
     dilation: int = 1
 
+    @property
+    def before(self) -> tuple[int, int]:
+        """The padding above and to the left."""
+        return (self.height - 1) * self.dilation // 2, (self.width - 1) * self.dilation // 2
+
     def output_size(self, height: int, width: int) -> tuple[int, int]:
         return -(-height // self.stride), -(-width // self.stride)
 

@@ -15,17 +15,18 @@ from jax.typing import ArrayLike
 from nasjax.errors import InputError, require_positive, unknown
 from nasjax.identity import Record, identify, record
 from nasjax.kernels.batch_norm import UNMEASURED, Moments
+from nasjax.kernels.chain import by_unit
 from nasjax.kernels.interface import BatchNorm, Features, Filter, Kernels, Weights
 from nasjax.kernels.lowering import Context, Lowering, by_platform
 from nasjax.kernels.window import Window
 from nasjax.networks import auxiliary, cell_layers
 from nasjax.networks.forward import linear
+from nasjax.networks.instructions import InstructionSet
 from nasjax.networks.layers import Layer, LayerList
 from nasjax.networks.network import Costs, Parameters, uniform
 from nasjax.networks.operations import OPERATIONS, Kind, Operation
 from nasjax.networks.slot import Slot
 from nasjax.networks.stage import SlotContents, Stage
-from nasjax.networks.tape import InstructionSet
 from nasjax.spaces.space import Space
 
 Statistics = dict[str, Array]
@@ -83,12 +84,13 @@ class Pass:
 
     def slot_weights(self, stage: Stage) -> Weights:
         gates = {} if self.gates is None else {"gate": self.gates[stage.first : stage.first + stage.cells]}
-        return self.weights.get(stage.name, {}) | gates
+        return by_unit(self.weights.get(stage.name, {})) | gates
 
     def slot_instructions(self, stage: Stage, stride: int, normalise_pools: bool, reads: int = -1) -> InstructionSet:
         slot = Slot(stage.operations, stride, normalise_pools, self.kernels)
         branches = [slot.branch(index) for index in range(len(stage.operations))]
-        return InstructionSet(branches, slot.branch_free, (stage.units, 2, stage.channels), reads=reads)
+        chains = list(map(slot.chain, stage.operations))
+        return InstructionSet(branches, chains, slot.branch_free, (stage.units, 2, stage.channels), reads=reads)
 
 
 def halved(size: tuple[int, int], stride: int = 2) -> tuple[int, int]:

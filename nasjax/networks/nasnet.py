@@ -15,11 +15,12 @@ import numpy as np
 from jax import Array
 
 from nasjax.identity import Record
-from nasjax.kernels.batch_norm import Moments
-from nasjax.kernels.interface import BatchNorm, Features, Filter, Weights
+from nasjax.kernels.chain import Link, run_chain
+from nasjax.kernels.interface import Features, Filter, Weights
 from nasjax.kernels.window import Window
 from nasjax.networks import cell_layers, tape
 from nasjax.networks.image_network import Fixed, ImageNetwork, Pass, array_module, halved
+from nasjax.networks.instructions import Instructions, InstructionSet
 from nasjax.networks.layers import LayerList
 from nasjax.networks.stage import SlotContents, Stage
 from nasjax.spaces.nasnet import BLOCKS, SLOTS, NASNet
@@ -167,7 +168,7 @@ class NASNetNetwork(ImageNetwork):
             [np.maximum(base - 4, 0), base + 1],
             base + 1 + contents.source,
         )
-        slots = tape.Instructions(
+        slots = Instructions(
             contents.operation, source, jnp.asarray(base + 3 + _BLOCK), ~contents.strided, run.given_for(name)
         )
         weights = run.slot_weights(stage)
@@ -175,7 +176,7 @@ class NASNetNetwork(ImageNetwork):
         if stage.reduces:
             own, program = jax.tree.map(lambda cells: cells[:1], (weights, slots._replace(active=contents.strided)))
             kind = run.slot_instructions(stage, 2, self.shared, reads=0)
-            entries, (strided,) = tape.run([kind], lowering, (inputs, entries), [own], [program])
+            entries, (strided,) = tape.run([kind], lowering, run.kernels, (inputs, entries), [own], [program])
         else:
             entries = entries.at[:2].set(inputs)
 
@@ -183,28 +184,23 @@ class NASNetNetwork(ImageNetwork):
         if stage.cells > 1:
             parts.append(_links(run, stage))
         names, sets, all_weights, programs = zip(*parts, strict=True)
-        entries, statistics = tape.run(sets, lowering, (entries,), all_weights, programs)
+        entries, statistics = tape.run(sets, lowering, run.kernels, (entries,), all_weights, programs)
         run.statistics.update(zip(names, statistics, strict=True))
         if strided is not None:
             run.statistics[name] = run.statistics[name].at[:1].add(strided)
         return entries
 
 
-def _links(run: Pass, stage: Stage) -> tuple[str, tape.InstructionSet, Weights, tape.Instructions]:
-    def link(x: Array, weights: Weights, moments: Moments) -> tuple[Array, Array]:
-        kernels = run.kernels
-        y, used = kernels.filter(
-            Filter.DENSE, kernels.relu(x), Window(), weights["kernel"], BatchNorm(weights, moments)
-        )
-        return kernels.array(y), used
-
+def _links(run: Pass, stage: Stage) -> tuple[str, InstructionSet, Weights, Instructions]:
+    chain = (Link(Filter.DENSE, kernel="kernel", rectified=True, normalised=True),)
+    link = functools.partial(run_chain, run.kernels, chain, units=1)
     name, cell = f"{stage.name}_links", jnp.arange(stage.cells)[:, None]
-    kind = tape.InstructionSet([link], lambda _, *operands: link(*operands), (2, 2 * stage.channels), width=BLOCKS)
+    kind = InstructionSet([link], [chain], lambda _, *operands: link(*operands), (2, 2 * stage.channels), width=BLOCKS)
     following = jnp.minimum(cell + 1, stage.cells - 1)
-    program = tape.Instructions(
+    program = Instructions(
         0 * cell, _ENTRIES * cell + 3, _ENTRIES * following + 1, following > cell, run.given_for(name)
     )
-    return name, kind, run.weights[name], program
+    return name, kind, {f"{role}/0": array for role, array in run.weights[name].items()}, program
 
 
 def _output(entries: Array, cell: int) -> Array:

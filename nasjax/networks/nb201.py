@@ -13,6 +13,7 @@ from nasjax.kernels.interface import Features, Filter
 from nasjax.kernels.window import Window
 from nasjax.networks import cell_layers, tape
 from nasjax.networks.image_network import Fixed, ImageNetwork, Pass, array_module, halved
+from nasjax.networks.instructions import Instructions
 from nasjax.networks.layers import LayerKind, LayerList
 from nasjax.networks.operations import Kind
 from nasjax.networks.stage import SlotContents, Stage
@@ -117,9 +118,10 @@ class NB201Network(ImageNetwork):
         entries, (run.statistics[stage.name],) = tape.run(
             [run.slot_instructions(stage, 1, normalise_pools=False)],
             run.lowering,
+            run.kernels,
             (jnp.zeros((1 + _ENTRIES * stage.cells, *x.shape), x.dtype).at[0].set(x),),
             [run.slot_weights(stage)],
-            [tape.Instructions(operation, source, target, active, run.given_for(stage.name))],
+            [Instructions(operation, source, target, active, run.given_for(stage.name))],
         )
         return entries[-1]
 

@@ -3,15 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from nasjax.kernels.batch_norm import Moments
-from nasjax.kernels.interface import BatchNorm, Features, Filter, Kernels, Weights
+from nasjax.kernels.chain import Chain, Link, of_unit, run_chain
+from nasjax.kernels.interface import BatchNorm, Filter, Kernels, Weights
 from nasjax.kernels.window import Window
 from nasjax.networks.operations import DEPTHWISE_SIZE, Kind, Operation
 
@@ -20,7 +19,7 @@ from nasjax.networks.operations import DEPTHWISE_SIZE, Kind, Operation
 class Slot:
     """The operations that a slot chooses among, at one stride.
 
-    Its weights and statistics have a leading axis over the units of the longest operation.
+    Its weights are as `by_unit` gives them, and it has statistics for each unit of the longest operation.
     """
 
     operations: tuple[Operation, ...]
@@ -34,46 +33,42 @@ class Slot:
 
     def norms(self, operation: Operation) -> int:
         """How many batch norms the operation has."""
+        return sum(link.normalised for link in self.chain(operation) or ())
+
+    def chain(self, operation: Operation) -> Chain | None:
+        """None if its result is zero."""
+        window = Window(operation.size, operation.size, self.stride, operation.dilation)
+        if operation.kind == Kind.ZERO:
+            return None
         if operation.is_pool:
-            return int(self.normalise_pools)
-        return operation.repeats if operation.kernels(self.stride > 1) else 0
-
-    def branch(self, index: int) -> Callable[[Array, Weights, Moments], tuple[Array, Array]]:
-        """The function of one operation: (input, weights, moments) to (output, statistics)."""
-        return functools.partial(self._run, self.operations[index])
-
-    def _run(self, operation: Operation, x: Features, weights: Weights, moments: Moments) -> tuple[Array, Array]:
-        statistics = [jnp.zeros((2, len(x)), jnp.float32)] * self.units
+            kind = Filter.MAXIMUM if operation.kind == Kind.MAX_POOL else Filter.AVERAGE
+            return (Link(kind, window, normalised=self.normalise_pools),)
+        if operation.kind == Kind.IDENTITY and self.stride == 1:
+            return ()
+        if operation.kind != Kind.SEPARABLE:
+            (kernel,), halves = operation.kernels(strided=True), operation.kind == Kind.IDENTITY
+            return (Link(Filter.DENSE, window, kernel, rectified=True, normalised=True, halves=halves),)
+        links = []
         for unit in range(operation.repeats):
-            own, own_moments = _unit(weights, moments, unit)
-            norm = BatchNorm(own, own_moments) if unit < self.norms(operation) else None
-            x, used = self._filter(operation, x, own, self.stride if unit == 0 else 1, norm)
-            if norm is not None:
-                statistics[unit] = used
-        return self._gated(self.kernels.array(x), weights), jnp.stack(statistics)
+            links.append(Link(Filter.DEPTHWISE, window, "depthwise", unit, rectified=True))
+            links.append(Link(Filter.DENSE, Window(), "pointwise", unit, normalised=True))
+            window = window._replace(stride=1)
+        return tuple(links)
+
+    def branch(self, index: int) -> Callable[[Array, Weights, Moments], tuple[Array, list[Array]]]:
+        """The function of one operation: (input, weights, moments) to (output, statistics)."""
+        return functools.partial(self._run, self.chain(self.operations[index]))
+
+    def _run(self, chain: Chain | None, x: Array, weights: Weights, moments: Moments) -> tuple[Array, list[Array]]:
+        if chain is None:
+            chain, x = (), _zeros(x, self.stride)
+        y, statistics = run_chain(self.kernels, chain, x, weights, moments, self.units)
+        return self._gated(y, weights), statistics
 
     def _gated(self, x: Array, weights: Weights) -> Array:
         return self.kernels.scale_examples(x, weights["gate"]) if "gate" in weights else x
 
-    def _filter(
-        self, operation: Operation, x: Features, weights: Weights, stride: int, norm: BatchNorm | None = None
-    ) -> tuple[Features, Any]:
-        """One unit, and the statistics of its batch norm."""
-        kernels, window = self.kernels, Window(operation.size, operation.size, stride, operation.dilation)
-        if operation.kind == Kind.ZERO:
-            return _zeros(x, stride), None
-        if operation.is_pool:
-            kind = Filter.MAXIMUM if operation.kind == Kind.MAX_POOL else Filter.AVERAGE
-            return kernels.filter(kind, x, window, norm=norm)
-        if operation.kind == Kind.IDENTITY:
-            return (x, None) if stride == 1 else kernels.factorized_reduce(kernels.relu(x), weights["pointwise"], norm)
-        x = kernels.relu(x)
-        if operation.kind == Kind.SEPARABLE:
-            x, _ = kernels.filter(Filter.DEPTHWISE, x, window, weights["depthwise"])
-            return kernels.filter(Filter.DENSE, x, Window(), weights["pointwise"], norm)
-        return kernels.filter(Filter.DENSE, x, window, weights["pointwise" if operation.size == 1 else "dense"], norm)
-
-    def branch_free(self, choice: Array, x: Array, weights: Weights, moments: Moments) -> tuple[Array, Array]:
+    def branch_free(self, choice: Array, x: Array, weights: Weights, moments: Moments) -> tuple[Array, list[Array]]:
         """What `branch(choice)` gives, with the same arithmetic whatever the choice."""
 
         def chosen(values: list[int]) -> Array:
@@ -81,14 +76,14 @@ class Slot:
 
         statistics = []
         for unit in range(self.units):
-            own, own_moments = _unit(weights, moments, unit)
+            own, own_moments = of_unit(weights, moments, unit)
             y = self._any_filter(choice, x, own, unit)
             normalised, used = self.kernels.normalise(y, BatchNorm(own, own_moments))
             has_norm = chosen([unit < self.norms(operation) for operation in self.operations])
             statistics.append(jnp.where(has_norm, used, 0))
             y = jnp.where(has_norm, self.kernels.array(normalised), y)
             x = y if unit == 0 else jnp.where(chosen([unit < each.repeats for each in self.operations]), y, x)
-        return self._gated(x, weights), jnp.stack(statistics)
+        return self._gated(x, weights), statistics
 
     def _any_filter(self, choice: Array, x: Array, weights: Weights, unit: int) -> Array:
         stride = self.stride if unit == 0 else 1
@@ -113,19 +108,21 @@ class Slot:
             del present[dense[1]]
         for index, operation in present.items():
             if operation.kind not in (Kind.SEPARABLE, Kind.ZERO):
-                y = jnp.where(choice == index, kernels.array(self._filter(operation, x, weights, stride)[0]), y)
+                y = jnp.where(choice == index, self._before_norm(operation, x, weights), y)
         return y
+
+    def _before_norm(self, operation: Operation, x: Array, weights: Weights) -> Array:
+        """An operation of one unit, from that unit's weights."""
+        chain = tuple(link._replace(normalised=False) for link in self.chain(operation) or ())
+        return run_chain(self.kernels, chain, x, {f"{name}/0": array for name, array in weights.items()}, Moments(), 0)[
+            0
+        ]
 
 
 def tap_mask(size: int) -> np.ndarray:
     """Which taps of a stored depthwise kernel belong to a kernel of this size."""
     inside = 2 * np.abs(np.arange(DEPTHWISE_SIZE) - DEPTHWISE_SIZE // 2) < size
     return np.outer(inside, inside).astype(np.float32)
-
-
-def _unit(weights: Weights, moments: Moments, unit: int) -> tuple[Weights, Moments]:
-    own = {name: value for name, value in weights.items() if name != "gate"}
-    return jax.tree.map(lambda stacked: stacked[unit], (own, moments))
 
 
 def _zeros(x: Array, stride: int) -> Array:

@@ -74,7 +74,8 @@ class BatchRounds:
         if evaluator.on_host:
             step, data = evaluator.step, self.data
         else:
-            step, data = compiled(evaluator.step, donate=True), self._windows[evaluator.window(index)]
+            step = compiled(evaluator.step, donate=True, quickly=evaluator.kernels == "cpp")
+            data = self._windows[evaluator.window(index)]
         worked = step(state.evaluator, state.batch, np.int32(index), data)
         return state._replace(evaluator=jax.block_until_ready(worked), piece=jnp.int32(index + 1))
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import jax
 
+from nasjax.compiling import quick_jit
 from nasjax.kernels.cpp.building import cache_folder
 
 
 @functools.lru_cache(maxsize=64)
-def compiled(function: Callable[..., Any], donate: bool = False) -> Callable[..., Any]:
-    """`jit`, optionally with the first argument's memory reused for the result."""
-    return jax.jit(function, donate_argnums=(0,) if donate else ())
+def compiled(function: Callable[..., Any], donate: bool = False, quickly: bool = True) -> Callable[..., Any]:
+    """`jit`, optionally with the first argument's memory reused. XLA's own kernels must not be compiled `quickly`."""
+    return (quick_jit if quickly else jax.jit)(function, donate_argnums=(0,) if donate else ())
 
 
 def use_persistent_cache() -> None:

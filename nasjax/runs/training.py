@@ -23,7 +23,7 @@ from nasjax.runs.windows import Windows
 from nasjax.storage.writing import Row, shortest
 from nasjax.training.devices import place
 from nasjax.training.recipe import Recipe
-from nasjax.training.task import Task
+from nasjax.training.task import Measured, Task
 from nasjax.training.trainer import Trainer, Training
 
 
@@ -44,6 +44,14 @@ def start(trainer: Trainer, job: Job) -> Training:
     return place(compiled(trainer.start_alone)(job.key, job.archs)._replace(steps=np.int32(job.steps)))
 
 
+def advancing(trainer: Trainer) -> Callable[..., Training]:
+    return compiled(trainer.advance_alone, donate=True, quickly=trainer.kernels == "cpp")
+
+
+def validating(trainer: Trainer) -> Callable[..., Measured]:
+    return compiled(trainer.validate, quickly=trainer.kernels == "cpp")
+
+
 def train_each(
     session: Session,
     name: str,
@@ -54,7 +62,7 @@ def train_each(
     after_job: Callable[[list[list[Row]]], None] = lambda results: None,
 ) -> tuple[list[list[Row]], Training]:
     """Each job's `score`, `loss` and `seconds` for each of its cells, and the last job's training."""
-    advance, windows = compiled(trainer.advance_alone, donate=True), Windows(data)
+    advance, windows = advancing(trainer), Windows(data)
     count, ends = trainer.steps_per_dispatch(len(jobs[0].archs)), np.cumsum([0, *(job.steps for job in jobs)])
     with session.phase(name, title, int(ends[-1])) as phase:
         training, record = phase.resume(
@@ -77,7 +85,7 @@ def train_each(
                 record["seconds"] += time.monotonic() - began
                 phase.bar.note = f"loss {np.mean(training.losses):.3f}"
                 phase.step(training, record, int(ends[number]) + int(training.step))
-            score, loss, _ = jax.device_get(compiled(trainer.validate)(training.state.weights, job.archs, windows[0]))
+            score, loss, _ = jax.device_get(validating(trainer)(training.state.weights, job.archs, windows[0]))
             measures = np.where(np.asarray(training.failed), np.float32("nan"), [score, loss]).T
             seconds = round(record["seconds"] / len(job.archs), 2)
             record["results"].append(
@@ -98,7 +106,7 @@ def train_final(
 
     def validate(split: Any) -> Any:
         return jax.device_get(
-            compiled(trainer.validate)(weights, job.archs, dataclasses.replace(resident, validation=place(split)))
+            validating(trainer)(weights, job.archs, dataclasses.replace(resident, validation=place(split)))
         )
 
     measured, test = validate(data.validation), math.nan

@@ -1,5 +1,6 @@
 """BONAS's loop with a surrogate that needs far fewer trials."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from nasjax.compiling import quick_jit
 from nasjax.errors import require_not_negative, require_positive
-from nasjax.identity import given
+from nasjax.identity import as_line, given, identify
 from nasjax.searchers import pools
 from nasjax.searchers.bonas import FORECAST_POINTS, after_random_start
 from nasjax.searchers.searcher import Batch, History, Searcher, from_proposal
@@ -20,6 +22,8 @@ from nasjax.surrogates.gaussian_process import Process, fit_process, normal_scor
 from nasjax.surrogates.products import matmul
 
 _TRAINING_ROWS = 1024
+#: One program serves this many trials. While there are few, its process leaves out the rows that are empty.
+_CAPACITY, _FEW_ROWS = 256, 128
 _SHORTLIST = 256
 _COST_LEVELS = 32
 _PARETO_PARENTS = 10
@@ -51,8 +55,26 @@ def bonas_plus(
     """
     require_positive(initial=initial, pool_size=pool_size)
     require_not_negative(exploration=exploration)
+    arguments = space, batch, initial, pool_size, exploration, pareto
+    try:
+        hash(arguments)
+    except TypeError:
+        return _build(*arguments)
+    # A cost function may answer differently from one search to the next.
+    return _build(*arguments) if callable(pareto) else _remembered(as_line(identify(space)), *arguments)
+
+
+@functools.lru_cache(maxsize=8)
+def _remembered(identity: str, *arguments: Any) -> Searcher:
+    """Made again with equal arguments, it is the same searcher, with all that has been compiled for it."""
+    return _build(*arguments)
+
+
+def _build(
+    space: Space, batch: int, initial: int, pool_size: int, exploration: float, pareto: Callable[[Array], Array] | bool
+) -> Searcher:
     features, rows = structural_features(space), space.enumerate()
-    listed = None if rows is None or len(rows) > 2 * pool_size else np.asarray(jax.jit(features.of)(rows))
+    listed = None if rows is None or len(rows) > 2 * pool_size else np.asarray(quick_jit(features.of)(rows))
 
     def informed(key: Array, history: History) -> Batch:
         pool_key, subset_key = jax.random.split(key)
@@ -67,15 +89,15 @@ def bonas_plus(
             tried, untried = jnp.split(features.of(jnp.concatenate([history.archs[chosen], pool.archs])), [len(chosen)])
         else:
             tried, untried = features.of(history.archs[chosen]), jnp.asarray(listed)
-        process = fit_process(tried, targets[chosen], history.filled[chosen], features.groups)
-        mean, variance = process.predict(untried)
+        few = history.count <= _FEW_ROWS
+        process, mean, variance = _fit(tried, targets[chosen], history.filled[chosen], features.groups, untried, few)
 
         if callable(pareto):
             rule = _hypervolume_rule(pool, jax.vmap(pareto)(pool.archs), history.costs, targets, history.succeeded)
         elif pareto:
             known = ~jnp.isnan(history.costs)
             costs = normal_scores(history.costs, known)
-            guessed = fit_process(tried, costs[chosen], known[chosen], features.groups).predict(untried)[0]
+            guessed = _fit(tried, costs[chosen], known[chosen], features.groups, untried, few)[1]
             rule = _hypervolume_rule(pool, guessed, costs, targets, history.succeeded & known)
         else:
             rule = _bound_rule(exploration, history, batch)
@@ -87,8 +109,8 @@ def bonas_plus(
     propose = after_random_start(space, batch, initial, informed)
     if callable(pareto):
         cost = given(map_now(pareto, fixed_archs(space)))
-        return from_proposal(space, batch, propose, settings | {"pareto": True, "cost": cost}, pareto)
-    return from_proposal(space, batch, propose, settings | {"pareto": bool(pareto)})
+        return from_proposal(space, batch, propose, settings | {"pareto": True, "cost": cost}, pareto, _CAPACITY)
+    return from_proposal(space, batch, propose, settings | {"pareto": bool(pareto)}, capacity=_CAPACITY)
 
 
 #: value(candidates, mean, variance, state), update(state, candidate, mean), and the first state.
@@ -120,6 +142,29 @@ def _training_rows(key: Array, targets: Array, filled: Array) -> Array:
     best = lax.top_k(jnp.where(filled, targets, -jnp.inf), count // 2)[1]
     chosen = lax.top_k(jnp.where(filled, jax.random.uniform(subset_key, filled.shape).at[best].add(1), -1), count)[1]
     return chosen[jnp.argsort(jnp.where(filled[chosen], jax.random.uniform(order_key, (count,)), 2))]
+
+
+def _fit(
+    tried: Array, targets: Array, mask: Array, groups: np.ndarray, untried: Array, few: Array
+) -> tuple[Process, Array, Array]:
+    """The process, and its mean and variance for the untried. The rows that hold a trial come first."""
+
+    def on_first(rows: int) -> tuple[Process, Array, Array]:
+        process = fit_process(tried[:rows], targets[:rows], mask[:rows], groups)
+        spare = len(tried) - rows
+        whole = process._replace(
+            features=jnp.pad(process.features, [(0, spare), (0, 0)]),
+            mask=mask,
+            whiten=jnp.pad(process.whiten, (0, spare)),
+            residuals=jnp.pad(process.residuals, (0, spare)),
+        )
+        return whole, *process.predict(untried)
+
+    if len(tried) != _CAPACITY:
+        return on_first(len(tried))
+    # Unlike a `cond`, a loop is skipped under `vmap` too, if no search needs it.
+    first = (few, on_first(_FEW_ROWS))
+    return lax.while_loop(lambda carry: ~carry[0], lambda _: (jnp.asarray(True), on_first(_CAPACITY)), first)[1]
 
 
 def _diverse_batch(

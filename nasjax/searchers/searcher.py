@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from nasjax.compiling import quick_jit
 from nasjax.errors import InputError, require_positive
 from nasjax.identity import identify
 from nasjax.spaces.space import Space
@@ -125,6 +126,7 @@ def from_proposal(
     propose: Callable[[Array, History], Batch],
     settings: dict[str, Any],
     cost: Callable[[Array], Array] | None = None,
+    capacity: int = _FIRST_CAPACITY,
 ) -> Searcher:
     """A searcher from `propose(key, history)`, which gives `batch` rows with the valid ones first."""
     require_positive(batch=batch)
@@ -133,11 +135,11 @@ def from_proposal(
     space.enumerate()
 
     def init(key: Array) -> SearcherState:
-        unknown = jnp.full(_FIRST_CAPACITY, np.float32("nan"))
-        history = History(jnp.zeros((_FIRST_CAPACITY, length), jnp.int32), unknown, unknown.copy(), jnp.int32(0))
+        unknown = jnp.full(capacity, np.float32("nan"))
+        history = History(jnp.zeros((capacity, length), jnp.int32), unknown, unknown.copy(), jnp.int32(0))
         return reserve(SearcherState(key, jnp.int32(0), history), batch)
 
-    @jax.jit
+    @quick_jit
     def ask(state: SearcherState) -> tuple[Batch, SearcherState]:
         key, own = jax.random.split(state.key)
         archs, valid, forecast = propose(own, state.history)
@@ -146,7 +148,7 @@ def from_proposal(
         archs = jnp.where(valid[:, None], archs, archs[:1]).astype(jnp.int32)
         return Batch(archs, valid, forecast), state._replace(key=key)
 
-    @jax.jit
+    @quick_jit
     def record(state: SearcherState, archs: Array, valid: Array, scores: Array, costs: Array) -> SearcherState:
         history = state.history
         rows = jnp.where(valid, history.count + jnp.cumsum(valid) - 1, len(history.scores))

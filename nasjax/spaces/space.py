@@ -13,6 +13,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from nasjax.compiling import quick_options
+
 ENUMERATION_LIMIT = 100_000
 _REDRAWS = 64
 
@@ -178,8 +180,12 @@ class Space(abc.ABC):
         def again(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             return carry[0] + 1, draw(jax.random.fold_in(key, carry[0]))
 
-        first = again((jnp.int32(0), key))
-        return jax.lax.while_loop(lambda carry: ~self.allows(carry[1]) & (carry[0] < _REDRAWS), again, first)[1]
+        def unfinished(carry: tuple[Array, Array]) -> Array:
+            return (carry[0] == 0) | (~self.allows(carry[1]) & (carry[0] < _REDRAWS))
+
+        # The first draw is made inside the loop too, since a draw is slow to compile.
+        blank = jax.eval_shape(draw, key)
+        return jax.lax.while_loop(unfinished, again, (jnp.int32(0), jnp.zeros(blank.shape, blank.dtype)))[1]
 
 
 def lexicographic_minimum(rows: Array, eligible: Array) -> Array:
@@ -191,7 +197,7 @@ def lexicographic_minimum(rows: Array, eligible: Array) -> Array:
 
 def map_now(function: Callable[[Array], Any], archs: np.ndarray) -> Any:
     """A JAX function of each architecture as NumPy arrays, even when called from inside a trace."""
-    compiled = jax.jit(jax.vmap(function)).lower(archs).compile()
+    compiled = jax.jit(jax.vmap(function)).lower(archs).compile(quick_options())
     return jax.device_get(compiled(archs))
 
 

@@ -59,9 +59,21 @@ class Subset(Space):
 class Listed(Subset):
     """Only the given architectures, each distinct from the others, as a table's rows are."""
 
-    def __init__(self, base: Space, archs: ArrayLike) -> None:
+    def __init__(self, base: Space, archs: ArrayLike, equivalence: Space | None = None) -> None:
+        """With an `equivalence`, that space's canonical form holds among the rows."""
         super().__init__(base)
-        self.rows = np.unique(np.asarray(archs, np.int32), axis=0)
+        self.rows, self._equivalence = np.unique(np.asarray(archs, np.int32), axis=0), equivalence
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Listed) or (self.base, self._equivalence) != (other.base, other._equivalence):
+            return False
+        return np.array_equal(self.rows, other.rows)
+
+    def __hash__(self) -> int:
+        return hash(self.rows.tobytes())
+
+    def canonical(self, arch: Array) -> Array:
+        return arch if self._equivalence is None else self._equivalence.canonical(arch)
 
     def _identity(self) -> Record:
         digest = hashlib.sha256(self.rows.tobytes()).hexdigest()[:16]
@@ -141,8 +153,10 @@ class Limited(Subset):
             other = jnp.where(plain | (jnp.arange(len(sizes)) == draw[-1]), draw[:-1], arch)
             return turn + 1, jnp.where(plain | (self._cost(other) <= self._cost(arch)), other, arch)
 
-        first = step((jnp.int32(0), jnp.zeros(len(sizes), jnp.int32)))
-        return lax.while_loop(lambda carry: ~self.allows(carry[1]) & (carry[0] < _DESCENT_STEPS), step, first)[1]
+        def unfinished(carry: tuple[Array, Array]) -> Array:
+            return (carry[0] == 0) | (~self.allows(carry[1]) & (carry[0] < _DESCENT_STEPS))
+
+        return lax.while_loop(unfinished, step, (jnp.int32(0), jnp.zeros(len(sizes), jnp.int32)))[1]
 
     def enumerate(self) -> None:
         return None
@@ -191,9 +205,7 @@ def limit(space: Space, cost: Cost, most: float, *, name: str = "cost") -> Space
 
 def restrict(space: Space, archs: np.ndarray) -> Listed:
     """Some of a space's distinct architectures. Those equivalent to them still count as the same."""
-    listed = Listed(space.base if isinstance(space, Listed) else space, archs)
-    listed.canonical = space.canonical  # type: ignore[method-assign]
-    return listed
+    return Listed(space.base if isinstance(space, Listed) else space, archs, space)
 
 
 def _is_traceable(cost: Cost, length: int) -> bool:

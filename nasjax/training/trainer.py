@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nasjax.kernels.lowering import Lowering
+from nasjax.kernels.lowering import Lowering, kernels_used
 from nasjax.networks.network import Parameters
 from nasjax.training.lanes import Lanes
 from nasjax.training.recipe import Recipe
@@ -51,6 +51,11 @@ class Trainer:
     def __post_init__(self) -> None:
         # With the choices left open, both platforms' code would be traced.
         object.__setattr__(self, "lowering", self.lowering.on(jax.default_backend()))
+
+    @property
+    def kernels(self) -> str:
+        """Those that do the work: `cpp` or `xla`."""
+        return kernels_used(self.lowering) if hasattr(self.task.network, "layers") else "xla"
 
     def steps_per_dispatch(self, lanes: int) -> int:
         """A few seconds' work on a CPU, by count and not by the clock."""

@@ -102,7 +102,8 @@ class Assembly:
         return cls(config, DOMAINS[_family(config).domain].load(config), stored)
 
     def open(self, out: Path, progress: bool) -> AbstractContextManager[Session]:
-        return open_session(self.config, self.data, out, progress, self.handling.overview(self.data))
+        config = updated(self.config, {"device.kernels": self.final.kernels})
+        return open_session(config, self.data, out, progress, self.handling.overview(self.data))
 
     @property
     def family(self) -> Family:

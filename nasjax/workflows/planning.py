@@ -7,8 +7,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from nasjax.runs.compilation import compiled
-from nasjax.runs.training import Job, start
+from nasjax.runs.training import Job, advancing, start, validating
 from nasjax.runs.windows import Windows
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import updated
@@ -25,7 +24,7 @@ _LEAST_SCALE, _LEAST_VALIDATION, _LATENESS = 0.02, 256, 1.15
 def _measure(parts: Assembly) -> tuple[float, float, float]:
     """The seconds to compile the final training, which is needed anyway; for one step; and for one validation."""
     trainer, data, began = parts.final, Windows(parts.data)[0], time.monotonic()
-    advance, validate = compiled(trainer.advance_alone, donate=True), compiled(trainer.validate)
+    advance, validate = advancing(trainer), validating(trainer)
     cells = np.asarray(jax.jit(jax.vmap(parts.feasible.sample))(jax.random.split(jax.random.key(0), _CELLS)))[:, None]
 
     def timed(cell: np.ndarray, steps: int) -> tuple[float, object]:

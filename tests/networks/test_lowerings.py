@@ -6,14 +6,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 
-from nasjax.kernels.lowering import Lowering
+import nasjax
+from nasjax.data import from_arrays
+from nasjax.kernels import plain
+from nasjax.kernels.lowering import Context, Lowering
+from nasjax.kernels.xla import XlaKernels
+from nasjax.networks.forward import forward
 from nasjax.networks.nasnet import NASNetNetwork
 from nasjax.networks.nb201 import NB201Network
 from nasjax.spaces.nasnet import NASNet
 from nasjax.spaces.nb201 import NB201
+from nasjax.training import Classification, Recipe
 from tests import plain_network
-from tests.helpers import assert_close
+from tests.helpers import assert_close, patterns
 
 # Every operation appears, strided and not.
 EVERY_OPERATION = (
@@ -89,6 +96,44 @@ def test_outputs_and_gradients_equal_a_plain_network(case, lowering):
     assert_close(found[0], gradients, 3e-3)
 
 
+@pytest.mark.optimised
+@pytest.mark.parametrize("given", [False, True], ids=["training", "inference"])
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.slow] if case == "nasnet-deep" else []) for case in CASES]
+)
+def test_whole_cells_in_cpp_equal_the_list_of_layers(case, given):
+    """Without gates, the C++ runs the cells by itself. The list runs on XLA's own convolutions."""
+    network = CASES[case][0]
+    (weights, images, _), arch, _ = expected(case)
+    statistics, rng = None, np.random.default_rng(0)
+    if given:
+        statistics = jax.tree.map(lambda leaf: rng.uniform(0.5, 9, leaf.shape).astype("f"), network.unmeasured())
+
+    def listed(weights, images):
+        return loss_and_logits(forward(network.layers(arch), weights, images, XlaKernels(plain), statistics)[0])
+
+    def cells(weights, images, arch):
+        output = network.apply(weights, arch, images, statistics=statistics, lowering=LOWERINGS["cpp"])
+        return loss_and_logits(output.logits)
+
+    gradients, logits = jax.jit(jax.grad(listed, (0, 1), has_aux=True))(weights, images)
+    found = jax.jit(jax.grad(cells, (0, 1), has_aux=True))(weights, images, arch)
+    assert_close(found[1], logits, 1e-4)
+    assert_close(found[0], gradients, 3e-3)
+
+
+@pytest.mark.parametrize("lowering", ["cpp", "xla"])
+@pytest.mark.parametrize("case", ["nasnet-one", "nb201"])
+def test_a_list_of_layers_equals_a_plain_network(case, lowering):
+    network, text = CASES[case]
+    (weights, images, gates), arch, _ = expected(case)
+    kernels, written_out = Context(LOWERINGS[lowering]).kernels(len(images)), getattr(plain_network, case.split("-")[0])
+    logits = jax.jit(lambda weights: forward(network.layers(arch), weights, images, kernels)[0])(weights)
+    assert_close(
+        logits, jax.jit(lambda weights: written_out(network, weights, text, images, 0 * gates + 1))(weights), 1e-4
+    )
+
+
 @pytest.mark.parametrize("case", ["nasnet-one", "nb201"])
 def test_fixed_statistics_make_images_independent(case):
     network = CASES[case][0]
@@ -101,17 +146,32 @@ def test_fixed_statistics_make_images_independent(case):
     assert not np.allclose(apply(others_changed, network.unmeasured()).logits[0], measured.logits[0], atol=1e-2)
 
 
-@pytest.mark.parametrize("lowering", ["cpu", "accelerator"])
-def test_bfloat16_keeps_float32_results(lowering):
-    network = CASES["nb201"][0]
-    (weights, images, gates), arch, (_, logits) = expected("nb201")
-    half = Lowering(precision="bfloat16").on(lowering)
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize("case", ["nasnet-one", "nb201"])
+def test_bfloat16_keeps_float32_results(case, platform):
+    network = CASES[case][0]
+    (weights, images, gates), arch, (gradients, logits) = expected(case)
+    half = Lowering(precision="bfloat16").on(platform)
 
     def loss(weights):
         output = network.apply(weights, arch, images, gates=gates, lowering=half)
-        return output.logits.sum(), output
+        # The float32 loss's own cotangent, so that only the network's rounding is compared.
+        return jnp.vdot(jax.grad(lambda logits: loss_and_logits(logits)[0])(logits), output.logits), output
 
-    gradients, output = jax.jit(jax.grad(loss, has_aux=True))(weights)
-    assert {leaf.dtype for leaf in jax.tree.leaves((gradients, output))} == {np.dtype("float32")}
+    found, output = jax.jit(jax.grad(loss, has_aux=True))(weights)
+    assert {leaf.dtype for leaf in jax.tree.leaves((found, output))} == {np.dtype("float32")}
     assert_close(output.logits, logits, 0.1)
     assert not np.array_equal(output.logits, logits)
+    ours, wanted = ravel_pytree(found)[0], ravel_pytree(gradients[0])[0]
+    assert ours @ wanted > 0.9 * np.linalg.norm(ours) * np.linalg.norm(wanted)
+
+
+def test_a_network_learns_in_bfloat16():
+    data = from_arrays(*patterns())
+    network = NB201Network(space=NB201(["nor_conv_1x1"]), channels=4, cells=1, classes=3, input_shape=data.shape)
+    task, recipe, half = (
+        Classification(network, batch_size=16),
+        Recipe(steps=40, rate=0.1),
+        Lowering(precision="bfloat16"),
+    )
+    assert nasjax.train(task, recipe, np.zeros(6, int), data, key=jax.random.key(0), lowering=half).test_score > 0.9

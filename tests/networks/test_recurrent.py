@@ -32,7 +32,7 @@ def plain(xp, text, weights, tokens, hidden, masks, normalise):
             )
         leaves = [state for index, state in enumerate(states) if str(index) not in [source for _, source in nodes]]
         hidden = sum(leaves) / len(leaves)
-        logits.append((hidden * masks[2]) @ weights["words"]["embedding"].T + weights["words"]["offset"])
+        logits.append((hidden * masks[2]) @ weights["words"]["embedding"].T + weights["words"]["offset"][None])
     return xp.stack(logits), hidden
 
 

@@ -99,3 +99,14 @@ def test_the_history_grows_by_doubling():
     searcher = make("random", "nasnet")
     archs, state = asked(searcher, searcher.init(KEY), varied, 40)
     assert len(state.history.scores) == 256 and np.asarray(state.history.archs[:160]).tolist() == archs
+
+
+def test_bonas_plus_is_compiled_once_for_256_trials_however_often_it_is_made():
+    searcher = make("bonas-plus", "nasnet")
+    asked(searcher, searcher.init(KEY), varied, 1)
+    with jax.no_tracing():
+        again = SEARCHERS["bonas-plus"](NASNet(), batch=4)
+        archs, state = asked(again, again.init(KEY), lambda arch: (arch == 1).sum(), 64)
+    assert len(np.unique(archs, axis=0)) == 256 and np.mean(state.history.scores[192:]) > np.mean(
+        state.history.scores[:16]
+    )

@@ -3,6 +3,7 @@
 
 #include "filter.h"
 #include "threads.h"
+#include "winograd.h"
 
 namespace nasjax {
 
@@ -15,6 +16,7 @@ struct Cotangents {
 // Each is shaped like the filter's array of that name, or null if it is not wanted.
 struct Gradients {
   Vector* x;
+  bool adds_to_x;
   float *kernel, *statistics, *scale, *offset;
 };
 
@@ -31,7 +33,7 @@ class Phases {
   Phases(const Filter& f, Index band_rows) {
     const auto [top, bottom] = Overhang(f.rows);
     const auto [left, right] = Overhang(f.columns);
-    patch = {top + band_rows + bottom, left + f.columns.outputs() + right, -left};
+    patch = {top + band_rows + bottom, left + f.Tiled(f.columns.outputs()) + right, -left};
     rows_above = top;
     for (Index row = 0; row < band_rows; ++row) {
       for (Index column = 0; column < f.columns.outputs(); ++column) {
@@ -86,7 +88,8 @@ class Phases {
     for (Index row = 0; row < band_rows; ++row) {
       for (Index column = 0; first_column + column * f.rows.stride < f.columns.size; ++column) {
         phase.sources.push_back(pixels[row * f.columns.outputs() + column]);
-        phase.targets.push_back((first_row + row * f.rows.stride) * f.columns.size + first_column + column * f.rows.stride);
+        phase.targets.push_back((first_row + row * f.rows.stride) * f.columns.size + first_column +
+                                column * f.rows.stride);
       }
     }
     return phase;
@@ -104,7 +107,8 @@ class Backward {
   }
 
   void Run(Threads threads) {
-    thread_local Scratch for_kernels;
+    thread_local Scratch for_kernels, for_spectrum;
+    if (to_.x && f_.suits_winograd()) winograd_ = std::make_unique<Winograd>(f_, true, for_spectrum);
     const Index count = to_.kernel ? f_.weight_count() : 0, parts = bands_.parts();
     kernels_ = for_kernels.Reserve<float>(parts * count);
     threads.ForEach(bands_.items(), 2 * f_.cycles(), [this](Index number) { Work(bands_[number]); });
@@ -125,21 +129,27 @@ class Backward {
 
  private:
   void Work(const Item& item) {
-    thread_local Scratch for_input, for_output;
-    const Vector* to_y = StageCotangent(item, for_output);
-    if (to_.kernel) KernelGradient(item, bands_.Stage(item, for_input), to_y);
-    if (!to_.x) return;
+    thread_local Scratch for_input, for_output, for_result;
     const Index first_row = item.first_row * f_.rows.stride;
     const Index count = (std::min(first_row + item.rows * f_.rows.stride, f_.rows.size) - first_row) * f_.columns.size;
     const Index channel_stride = f_.blocks() * f_.input_plane();
     const Index start = item.group * channel_stride + item.block * f_.input_plane() + first_row * f_.columns.size;
+    if (to_.x && f_.is_identity() && !from_.moments)
+      return ThroughNorm(item, item.group, start, count, from_.to_y + start);
+
+    const Vector* to_y = StageCotangent(item, for_output);
+    if (to_.kernel) KernelGradient(item, bands_.Stage(item, for_input), to_y);
+    if (!to_.x) return;
+    const bool is_final = !f_.statistics && !f_.rectify && !to_.adds_to_x;
+    const Index stride = is_final ? channel_stride : count | 1;
+    Vector* result = is_final ? to_.x + start : for_result.Reserve<Vector>(f_.group_inputs() * stride);
     if (f_.kind == kMaximum) {
-      MaximumGradient(item, bands_.Stage(item, for_input), to_y, to_.x + start);
+      MaximumGradient(item, bands_.Stage(item, for_input), to_y, result);
     } else {
-      InputGradient(item, to_y, count, to_.x + start);
+      InputGradient(item, to_y, count, result, stride);
     }
-    for (Index own = 0; (f_.statistics || f_.rectify) && own < f_.group_inputs(); ++own) {
-      ThroughNorm(item, item.group + own, start + own * channel_stride, count);
+    for (Index own = 0; !is_final && own < f_.group_inputs(); ++own) {
+      ThroughNorm(item, item.group + own, start + own * channel_stride, count, result + own * stride);
     }
   }
 
@@ -152,6 +162,7 @@ class Backward {
     const Patch& patch = phases_.patch;
     Vector* staged = scratch.Reserve<Vector>(f_.group_outputs() * patch.stride());
     const Mask real = FirstLanes(f_.batch - item.block * kLanes);
+    const Index next = f_.NextPlane() * f_.output_plane();
     for (Index own = 0; own < f_.group_outputs(); ++own) {
       const Index channel = item.group + own;
       const Vector* to_y = from_.to_y + OutputStart(item, channel);
@@ -168,9 +179,11 @@ class Backward {
         const Vector *y = from_.y + OutputStart(item, channel), mean = Splat(from_.moments[channel]);
         const Vector shift = Select(real, Splat(from_.to_moments[channel] / count), Vector{});
         const Vector stretch = Select(real, Splat(2 * from_.to_moments[f_.outputs + channel] / count), Vector{});
-        fill([=](Index pixel) { return to_y[pixel] + (shift + stretch * (y[pixel] - mean)); });
+        fill([=](Index pixel) {
+          return ReadAhead(to_y + pixel, next) + (shift + stretch * (ReadAhead(y + pixel, next) - mean));
+        });
       } else {
-        fill([=](Index pixel) { return to_y[pixel]; });
+        fill([=](Index pixel) { return ReadAhead(to_y + pixel, next); });
       }
     }
     return staged;
@@ -192,8 +205,8 @@ class Backward {
     }
   }
 
-  void InputGradient(const Item& item, const Vector* to_y, Index count, Vector* to_x) const {
-    const Index channel_stride = f_.blocks() * f_.input_plane();
+  void InputGradient(const Item& item, const Vector* to_y, Index count, Vector* to_x, Index channel_stride) const {
+    if (winograd_) return winograd_->Convolve(phases_.patch, to_y, item.rows, f_.columns.size, to_x, channel_stride);
     for (const Phases::Phase& phase : phases_.all) {
       const Index pixels = std::lower_bound(phase.targets.begin(), phase.targets.end(), count) - phase.targets.begin();
       Multiply<float>({f_.Weights(item.group), f_.group_inputs(), f_.stored_taps(), to_y, phase.sources.data(), pixels,
@@ -226,16 +239,17 @@ class Backward {
     image.Fill(to_x, f_.rows.before, patch.rows, patch.columns, 0, [=](Index pixel) { return to_staged[pixel]; });
   }
 
-  // From the gradient of relu(norm(x)) to that of x, in place, with the sums that the norm's own gradients need.
-  void ThroughNorm(const Item& item, Index channel, Index start, Index count) {
+  // From the gradient of relu(norm(x)) to that of x, with the sums that the norm's own gradients need.
+  void ThroughNorm(const Item& item, Index channel, Index start, Index count, const Vector* to_normed) {
     const Norm norm(f_, channel, item.block);
     const Vector *x = f_.x + start, lowest = Splat(f_.rectify ? 0 : NAN);
     Vector *to_x = to_.x + start, sums[2] = {}, products[2] = {};
+    const bool adds = to_.adds_to_x;
     auto visit = [&](Index pixel, int turn) {
-      const Vector passed = Select(norm(x[pixel]) <= lowest, Vector{}, to_x[pixel]);
+      const Vector passed = Select(norm(x[pixel]) <= lowest, Vector{}, to_normed[pixel]);
       sums[turn] += passed;
       products[turn] += passed * (x[pixel] - norm.mean);
-      to_x[pixel] = passed * norm.factor;
+      to_x[pixel] = adds ? to_x[pixel] + passed * norm.factor : passed * norm.factor;
     };
     for (Index pixel = 0; pixel + 1 < count; pixel += 2) visit(pixel, 0), visit(pixel + 1, 1);
     if (count % 2) visit(count - 1, 0);
@@ -254,6 +268,7 @@ class Backward {
   std::vector<Sums> sums_;
   // Each part's gradient of the kernel.
   float* kernels_ = nullptr;
+  std::unique_ptr<Winograd> winograd_;
 };
 
 }  // namespace nasjax

@@ -17,7 +17,7 @@ import jax
 import jaxlib
 
 SOURCES = Path(__file__).parent
-_CALLS = ("nasjax_forward", "nasjax_backward")
+_CALLS = ("nasjax_forward", "nasjax_backward", "nasjax_tape_forward", "nasjax_tape_backward")
 _FLAGS = ("-std=c++17", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC")
 _building = threading.Lock()
 _log = logging.getLogger("nasjax")

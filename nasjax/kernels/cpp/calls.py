@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from nasjax.kernels.interface import Filter
 from nasjax.kernels.window import Window
 
-_ABSENT = np.zeros(0, np.float32)
+ABSENT = np.zeros(0, np.float32)
 
 
 class Settings(NamedTuple):
@@ -55,7 +55,7 @@ def _call(name: str, settings: Settings, shapes: list[tuple[int, ...] | None], *
     numbers = np.array([settings.kind, *settings.window, *settings.before, settings.rectify, settings.batch], np.int32)
     types = [jax.ShapeDtypeStruct(shape or (0,), jnp.float32) for shape in shapes]
     call = jax.ffi.ffi_call(name, types, vmap_method="sequential")
-    results = call(*(_ABSENT if array is None else array for array in arrays), settings=numbers)
+    results = call(*(ABSENT if array is None else array for array in arrays), settings=numbers)
     return [None if shape is None else result for shape, result in zip(shapes, results, strict=True)]
 
 

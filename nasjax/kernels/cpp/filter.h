@@ -1,7 +1,7 @@
 // What a filter is: y = window(relu(norm(x))) + addend, and the moments of y. Every part but the window is optional.
 //
-// A batch norm is thus measured by the filter before it and applied by the one after, and never costs a pass of its own.
-// Arrays are (channel, block, row, column) vectors. The lanes past the batch's end are zero, and stay so.
+// A batch norm is thus measured by the filter before it and applied by the one after, and never costs a pass of its
+// own. Arrays are (channel, block, row, column) vectors. The lanes past the batch's end are zero, and stay so.
 #pragma once
 
 #include <algorithm>
@@ -61,6 +61,23 @@ struct Filter {
   Index weight_count() const { return kind <= kDepthwise ? outputs * group_inputs() * stored_taps() : 0; }
   Index cycles() const { return outputs * blocks() * output_plane() * (group_inputs() * taps() / 2 + 8); }
 
+  // How many planes further on a thread reads next: the next channel, or for a channel alone its next block.
+  Index NextPlane() const { return kind == kDense ? blocks() : 1; }
+
+  bool is_identity() const {
+    return kind == kAverage && taps() == 1 && rows.stride == 1 && !rows.before && !columns.before;
+  }
+  // With few channels or pixels, the transforms would cost more than they save.
+  bool suits_winograd() const {
+    const auto is_plain = [](const Axis& axis) {
+      return axis.taps == 3 && axis.stored == 3 && axis.stride == 1 && axis.dilation == 1 && axis.before == 1 &&
+             axis.size > 2;
+    };
+    return kind == kDense && is_plain(rows) && is_plain(columns) && std::min(inputs, outputs) >= 8 && input_plane() > 16;
+  }
+  // So many rows or columns, made up to whole tiles where there are any.
+  Index Tiled(Index count) const { return suits_winograd() ? 4 * Ceiling(count, 4) : count; }
+
   Index StoredTap(Index row, Index column) const {
     return (row + (rows.stored - rows.taps) / 2) * columns.stored + column + (columns.stored - columns.taps) / 2;
   }
@@ -79,7 +96,8 @@ struct Filter {
     std::vector<float> shares;
     for (Index row = 0; kind == kAverage && taps() > 1 && row < rows.outputs(); ++row) {
       const Index down = rows.inside(row);
-      for (Index column = 0; column < columns.outputs(); ++column) shares.push_back(1.f / (down * columns.inside(column)));
+      for (Index column = 0; column < columns.outputs(); ++column)
+        shares.push_back(1.f / (down * columns.inside(column)));
     }
     return shares;
   }
@@ -137,7 +155,7 @@ class Bands {
  public:
   explicit Bands(const Filter& filter) : filter_(filter), rows_(BandRows(filter)) {
     const Axis &rows = filter.rows, &columns = filter.columns;
-    patch = {rows.reach(rows_), columns.reach(columns.outputs()), -columns.before};
+    patch = {rows.reach(rows_), columns.reach(filter.Tiled(columns.outputs())), -columns.before};
     for (Index row = 0; row < rows_; ++row) {
       for (Index column = 0; column < columns.outputs(); ++column) {
         pixels.push_back((row * patch.columns + column) * rows.stride);
@@ -167,6 +185,7 @@ class Bands {
     const Filter& f = filter_;
     Vector* staged = scratch.Reserve<Vector>(f.group_inputs() * patch.stride());
     const Index first_row = item.first_row * f.rows.stride - f.rows.before;
+    const Index next = f.NextPlane() * f.input_plane();
     for (Index own = 0; own < f.group_inputs(); ++own) {
       const Index channel = item.group + own;
       const Vector* x = f.x + (channel * f.blocks() + item.block) * f.input_plane();
@@ -176,9 +195,9 @@ class Bands {
         patch.Fill(staged + own * patch.stride(), first_row, f.rows.size, f.columns.size, padding, value);
       };
       if (f.rectify) {
-        fill([=](Index pixel) { return Relu(norm(x[pixel])); });
+        fill([=](Index pixel) { return Relu(norm(ReadAhead(x + pixel, next))); });
       } else {
-        fill([=](Index pixel) { return norm(x[pixel]); });
+        fill([=](Index pixel) { return norm(ReadAhead(x + pixel, next)); });
       }
     }
     return staged;
@@ -196,7 +215,7 @@ class Bands {
     const Index row_bytes = std::max(f.group_inputs() * f.rows.stride * f.rows.stride, f.group_outputs()) *
                             f.columns.outputs() * Index{sizeof(Vector)};
     const Index most = f.kind == kMaximum ? total : std::max<Index>({kPatchBytes / row_bytes, 2 * overlap, 1});
-    return Ceiling(total, Ceiling(total, most));
+    return f.Tiled(Ceiling(total, Ceiling(total, most)));
   }
 
   const Filter& filter_;

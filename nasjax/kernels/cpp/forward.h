@@ -3,6 +3,7 @@
 
 #include "filter.h"
 #include "threads.h"
+#include "winograd.h"
 
 namespace nasjax {
 
@@ -37,37 +38,53 @@ inline void Maximum(const Bands& bands, const Vector* staged, Index count, Vecto
   }
 }
 
-// `addend` and the (2, outputs) `moments` may be null.
+// An identity needs no patch.
+inline void Settle(const Filter& f, const Item& item, Index start, Index count, const Vector* addend, Vector* y) {
+  const Norm norm(f, item.group, item.block);
+  const Vector *x = f.x, lowest = Splat(f.rectify ? 0 : NAN);
+  for (Index at = start; at < start + count; ++at) {
+    const Vector value = norm(x[at]);
+    y[at] = Select(value < lowest, Vector{}, value) + (addend ? addend[at] : Vector{});
+  }
+}
+
+// `addend` and the (2, outputs) `moments` may be null. Only an identity takes an addend, which may be `y` itself.
 inline void Forward(Threads threads, const Filter& f, const Vector* addend, Vector* y, float* moments) {
+  thread_local Scratch for_spectrum;
   const Bands bands(f);
+  const auto winograd = f.suits_winograd() ? std::make_unique<Winograd>(f, false, for_spectrum) : nullptr;
   const std::vector<float> shares = f.Shares();
   std::vector<Step> steps;
-  for (size_t tap = 0; tap < bands.taps.size(); ++tap) steps.push_back(StepAt<float>(bands.weights[tap], bands.taps[tap]));
+  for (size_t tap = 0; tap < bands.taps.size(); ++tap)
+    steps.push_back(StepAt<float>(bands.weights[tap], bands.taps[tap]));
   std::vector<Sums> sums(moments ? f.outputs * bands.parts() : 0);
-  const Index channel_stride = f.blocks() * f.output_plane();
+  const Index width = f.columns.outputs(), channel_stride = f.blocks() * f.output_plane();
+
+  const auto apply_window = [&](const Item& item, Vector* out) {
+    thread_local Scratch scratch;
+    const Vector* staged = bands.Stage(item, scratch);
+    const Index count = item.rows * width;
+    if (winograd) return winograd->Convolve(bands.patch, staged, item.rows, width, out, channel_stride);
+    if (f.kind == kMaximum) return Maximum(bands, staged, count, out);
+    Multiply<float>({f.Weights(item.group), f.group_outputs(), f.group_inputs() * f.stored_taps(), staged,
+                     bands.pixels.data(), count, steps.data(), Index(steps.size())},
+                    [=](Index channel, Index pixel, Vector sum) { out[channel * channel_stride + pixel] = sum; });
+    for (Index pixel = 0; !shares.empty() && pixel < count; ++pixel)
+      out[pixel] *= shares[item.first_row * width + pixel];
+  };
 
   threads.ForEach(bands.items(), f.cycles(), [&](Index number) {
-    thread_local Scratch scratch;
     const Item item = bands[number];
-    const Vector* staged = bands.Stage(item, scratch);
-    const Index first_pixel = item.first_row * f.columns.outputs(), count = item.rows * f.columns.outputs();
-    const Index start = item.group * channel_stride + item.block * f.output_plane() + first_pixel;
-    if (f.kind == kMaximum) {
-      Maximum(bands, staged, count, y + start);
+    const Index count = item.rows * width;
+    const Index start = item.group * channel_stride + item.block * f.output_plane() + item.first_row * width;
+    if (f.is_identity()) {
+      Settle(f, item, start, count, addend, y);
     } else {
-      Multiply<float>({f.Weights(item.group), f.group_outputs(), f.group_inputs() * f.stored_taps(), staged,
-                       bands.pixels.data(), count, steps.data(), Index(steps.size())},
-                      [out = y + start, channel_stride](Index channel, Index pixel, Vector sum) {
-                        out[channel * channel_stride + pixel] = sum;
-                      });
+      apply_window(item, y + start);
     }
-    for (Index own = 0; own < f.group_outputs(); ++own) {
-      const Index at = start + own * channel_stride;
-      for (Index pixel = 0; !shares.empty() && pixel < count; ++pixel) y[at + pixel] *= shares[first_pixel + pixel];
-      for (Index pixel = 0; addend && pixel < count; ++pixel) y[at + pixel] += addend[at + pixel];
-      if (moments) {
-        sums[(item.group + own) * bands.parts() + item.part] = Measure(y + at, count, f.batch - item.block * kLanes);
-      }
+    for (Index own = 0; moments && own < f.group_outputs(); ++own) {
+      sums[(item.group + own) * bands.parts() + item.part] =
+          Measure(y + start + own * channel_stride, count, f.batch - item.block * kLanes);
     }
   });
 

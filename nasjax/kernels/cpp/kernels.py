@@ -70,15 +70,12 @@ class CppKernels:
         plus: Array | None = None,
     ) -> tuple[Array, Any]:
         raw, statistics, scale, offset, rectified = _deferred(x)
-        if before is None:
-            (top, _), (left, _) = window.padding(*raw.shape[2:4])
-            before = top, left
         if kernel is not None:
             inputs = len(raw) if kind == Filter.DENSE else 1
             kernel = kernel.astype(jnp.float32).reshape(
                 len(kernel), inputs, *(kernel.shape[-2:] if kernel.ndim > 2 else (1, 1))
             )
-        settings = Settings(kind, window, before, rectified, self.batch, measure)
+        settings = Settings(kind, window, before or window.before, rectified, self.batch, measure)
         return run_filter(settings, Operands(raw, kernel, statistics, scale, offset), plus)
 
     def array(self, x: Array | Deferred, plus: Array | None = None) -> Array:

@@ -56,7 +56,7 @@ void MultiplyInTiles(const Product<Left>& product, Store store) {
         for (int c = 0; c < kColumns; ++c) values[c] = *(const Vector*)(rights[c] + step->right);
 #pragma GCC unroll 16
         for (int r = 0; r < kRows; ++r) {
-          const Left factor = *(const Left*)(lefts[r] + step->left);
+          const Vector factor = InRegister(*(const Left*)(lefts[r] + step->left) - Vector{});
 #pragma GCC unroll 16
           for (int c = 0; c < kColumns; ++c) sums[r][c] += factor * values[c];
         }
@@ -77,6 +77,8 @@ template <typename Left, typename Store>
 void Multiply(const Product<Left>& product, Store store) {
   if (product.rows > 1) {
     MultiplyInTiles<4, kRegisters == 32 ? 6 : 3>(product, store);
+  } else if (product.column_count == 1) {
+    MultiplyInTiles<1, 1>(product, store);
   } else if (product.column_count % 8 == 0) {
     MultiplyInTiles<1, 8>(product, store);
   } else {

@@ -31,7 +31,8 @@ class Threads {
   static constexpr Index kCyclesToWake = 30000, kTurns = 8;
 
   struct Job {
-    Job(Index items, Index chunk, std::function<void(Index)> work) : items(items), chunk(chunk), work(std::move(work)) {}
+    Job(Index items, Index chunk, std::function<void(Index)> work)
+        : items(items), chunk(chunk), work(std::move(work)) {}
 
     void Help() {
       for (Index first; (first = next.fetch_add(chunk)) < items;) {

@@ -20,11 +20,27 @@ constexpr int kLanes = 4, kRegisters = 16;
 using Index = std::ptrdiff_t;
 // An array that JAX took from NumPy may be aligned as floats only.
 typedef float Vector __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+// The same without attributes, which a template's argument would lose.
+typedef float Register __attribute__((vector_size(4 * kLanes)));
 typedef int Mask __attribute__((vector_size(4 * kLanes)));
 
 inline Index Ceiling(Index count, Index divisor) { return (count + divisor - 1) / divisor; }
 
 inline Vector Splat(float value) { return value - Vector{}; }
+
+// Keeps GCC from reading a value from memory again for each of its uses.
+inline Vector InRegister(Vector x) {
+#if defined(__AVX__)
+  asm("" : "+v"(x));
+#endif
+  return x;
+}
+
+// Reads `*at`, and asks for the vector so far ahead. Runs of memory are too short for the CPU to see them coming.
+inline Vector ReadAhead(const Vector* at, Index ahead) {
+  __builtin_prefetch((const char*)at + ahead * sizeof(Vector), 0, 2);
+  return *at;
+}
 
 inline Vector Select(Mask condition, Vector yes, Vector no) {
   return (Vector)((condition & (Mask)yes) | (~condition & (Mask)no));

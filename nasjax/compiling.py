@@ -1,0 +1,36 @@
+"""`jit` for programs that take longer to compile than to run: a searcher's, and the glue between C++ kernels."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+#: On a CPU each about halves the time to compile. XLA's own convolutions need the defaults.
+_QUICK = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
+
+
+@functools.cache
+def quick_options() -> dict[str, Any]:
+    """Those that this platform and this release of XLA accept."""
+    accepted = {}
+    for name, value in _QUICK.items() if jax.default_backend() == "cpu" else ():
+        try:
+            jax.jit(lambda x: x).lower(jax.ShapeDtypeStruct((), jnp.float32)).compile({name: value})
+        except jax.errors.JaxRuntimeError:
+            continue
+        accepted[name] = value
+    return accepted
+
+
+def quick_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """Inside another transformation, which decides how it is compiled, it is a plain `jit`."""
+    inner = jax.jit(function, **options)
+    outermost = functools.cache(lambda: jax.jit(function, compiler_options=quick_options(), **options))
+
+    def call(*arguments: Any) -> Any:
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in [jnp.negative(1), *jax.tree.leaves(arguments)])
+        return inner(*arguments) if traced else outermost()(*arguments)
+
+    return call

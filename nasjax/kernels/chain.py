@@ -1,0 +1,65 @@
+"""An operation as a chain of filters: data that any kernels can run, and that the C++ runs by itself."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nasjax.kernels.batch_norm import Moments
+from nasjax.kernels.interface import BatchNorm, Filter, Kernels, Weights
+from nasjax.kernels.window import POINT, Window
+
+
+class Link(NamedTuple):
+    """ReLU if it is `rectified`, a filter, and a batch norm if it is `normalised`.
+
+    Attributes:
+        kernel: The name of its kernel among its unit's weights, if it has one.
+        unit: Whose weights and statistics it uses.
+        halves: Whether it is a factorized reduce.
+    """
+
+    kind: Filter
+    window: Window = POINT
+    kernel: str | None = None
+    unit: int = 0
+    rectified: bool = False
+    normalised: bool = False
+    halves: bool = False
+
+
+#: One with no link is the identity.
+Chain = tuple[Link, ...]
+
+
+def by_unit(weights: Weights) -> Weights:
+    """(cells, rows, units, ...) weights with each unit's apart, so that no branch has any to slice."""
+    return {f"{name}/{unit}": stack[:, :, unit] for name, stack in weights.items() for unit in range(stack.shape[2])}
+
+
+def of_unit(weights: Weights, moments: Moments, unit: int) -> tuple[Weights, Moments]:
+    """From one instruction's weights as `by_unit` names them, and its (units, 2, channels) moments."""
+    own = {name.removesuffix(f"/{unit}"): value for name, value in weights.items() if name.endswith(f"/{unit}")}
+    return own, jax.tree.map(lambda stacked: stacked.reshape(-1, *stacked.shape[-2:])[unit], moments)
+
+
+def run_chain(
+    kernels: Kernels, chain: Chain, x: Array, weights: Weights, moments: Moments, units: int
+) -> tuple[Array, list[Array]]:
+    """The output, and each unit's statistics: zeros where it has no batch norm."""
+    measured = {}
+    for link in chain:
+        own, own_moments = of_unit(weights, moments, link.unit)
+        norm = BatchNorm(own, own_moments) if link.normalised else None
+        x = kernels.relu(x) if link.rectified else x
+        if link.halves:
+            x, used = kernels.factorized_reduce(x, own[link.kernel or ""], norm)
+        else:
+            x, used = kernels.filter(link.kind, x, link.window, own.get(link.kernel or ""), norm)
+        if link.normalised:
+            measured[link.unit] = used
+    y = kernels.array(x)
+    zeros = jnp.asarray(np.zeros((2, len(y)), np.float32))
+    return y, [measured.get(unit, zeros) for unit in range(units)]

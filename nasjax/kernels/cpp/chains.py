@@ -1,0 +1,83 @@
+"""One cell's instructions as one C++ call, which works on the tape in place and chooses each operation itself."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nasjax.kernels.chain import Chain
+from nasjax.kernels.cpp.calls import ABSENT
+from nasjax.kernels.interface import Weights
+
+
+class CppChains:
+    """Arrays of weights, instructions and statistics have the leading shape (cells, rows), or (rows,) for one cell."""
+
+    def __init__(
+        self, chains: Sequence[Chain | None], weights: Weights, batch: int, channels: int, reads: int, writes: int
+    ) -> None:
+        """An instruction reads so many entries and writes so many, which have `channels` in all."""
+        self._is_zero = np.array([chain is None for chain in chains])
+        self._shapes = {name: array.shape[2:] for name, array in weights.items()}
+        ends = np.cumsum([0, *map(math.prod, self._shapes.values())]).tolist()
+        self._offsets = dict(zip(self._shapes, ends, strict=False))
+        numbers = [batch, reads, writes]
+        for index, chain in enumerate(chains):
+            for link in chain or ():
+                kernel, window = f"{link.kernel}/{link.unit}", link.window
+                stored = self._shapes[kernel][-1] if len(self._shapes.get(kernel, ())) > 2 else window.width
+                scale, offset = (self._offsets.get(f"{role}/{link.unit}", -1) for role in ("scale", "offset"))
+                norm = [scale, offset, link.unit * 2 * channels] if link.normalised else [-1, -1, -1]
+                numbers += [index, link.kind, *window, *window.before, link.rectified]
+                numbers += [stored, self._offsets.get(kernel, -1), *norm, link.halves]
+        self._settings = np.array(numbers, np.int32)
+
+    def instructions(self, choice: Array, source: Array, target: Array, active: Array) -> Array:
+        """(cells, rows, 3), with the choice -1 where nothing is to be done."""
+        choice = jnp.where(active & ~jnp.asarray(self._is_zero)[choice], choice, -1)
+        return jnp.stack([choice, source, target], axis=-1).astype(jnp.int32)
+
+    def joined(self, weights: Weights, leading: tuple[int, ...]) -> Array:
+        """Each instruction's weights as one vector."""
+        parts = [weights[name].reshape(*leading, -1) for name in self._shapes]
+        return jnp.concatenate([jnp.zeros((*leading, 0)), *parts], axis=-1).astype(jnp.float32)
+
+    def apart(self, joined: Array) -> Weights:
+        return {
+            name: joined[..., start : start + math.prod(shape)].reshape(*joined.shape[:-1], *shape)
+            for (name, shape), start in zip(self._shapes.items(), self._offsets.values(), strict=True)
+        }
+
+    def forward(
+        self, instructions: Array, weights: Array, given: Array | None, other: Array | None, tape: Array, measured: int
+    ) -> tuple[Array, Array]:
+        """The tape with the results added, and (rows, measured) statistics. It reads `other`, or else `tape`."""
+        statistics = jax.ShapeDtypeStruct((len(instructions), measured), jnp.float32)
+        return self._call("nasjax_tape_forward", statistics, instructions, weights, given, other, tape)
+
+    def backward(
+        self,
+        instructions: Array,
+        weights: Array,
+        given: Array | None,
+        statistics: Array,
+        read: Array,
+        to_other: Array | None,
+        to_read: Array,
+    ) -> tuple[Array, Array]:
+        """`to_read` with the inputs' gradients added, and the weights'. The results' are in `to_other` or `to_read`."""
+        to_weights = jax.ShapeDtypeStruct(weights.shape, jnp.float32)
+        return self._call(
+            "nasjax_tape_backward", to_weights, instructions, weights, given, statistics, read, to_other, to_read
+        )
+
+    def _call(self, name: str, second: jax.ShapeDtypeStruct, *arrays: Array | None) -> tuple[Array, Array]:
+        """The first result is the last operand, changed in place."""
+        operands = [ABSENT if array is None else array for array in arrays]
+        results = jax.ShapeDtypeStruct(operands[-1].shape, jnp.float32), second
+        call = jax.ffi.ffi_call(name, results, vmap_method="sequential", input_output_aliases={len(operands) - 1: 0})
+        changed, other = call(*operands, settings=self._settings)
+        return changed, other

@@ -1,0 +1,141 @@
+// 3x3 convolutions of stride 1 by Winograd's F(4x4, 3x3), which needs a quarter of the multiplications.
+// Reference: Lavin and Gray, Fast Algorithms for Convolutional Neural Networks, 2016.
+#pragma once
+
+#include <array>
+
+#include "filter.h"
+
+namespace nasjax {
+
+class Winograd {
+ public:
+  // For the input's gradient, the kernel is mirrored, and its inputs and outputs change places.
+  Winograd(const Filter& f, bool backward, Scratch& scratch)
+      : inputs_(backward ? f.outputs : f.inputs),
+        outputs_(backward ? f.inputs : f.outputs),
+        stride_(Ceiling(f.inputs * f.outputs, kLanes) | 1),
+        row_stride_(backward ? 1 : f.inputs),
+        spectrum_(scratch.Reserve<Vector>(kPoints * stride_)) {
+    const Index pairs = f.inputs * f.outputs;
+    for (Index first = 0; first < pairs; first += kLanes) {
+      Vector taps[9] = {};
+      for (Index lane = 0; lane < std::min<Index>(kLanes, pairs - first); ++lane) {
+        for (int tap = 0; tap < 9; ++tap) taps[tap][lane] = f.kernel[(first + lane) * 9 + (backward ? 8 - tap : tap)];
+      }
+      BothWays<3, 6>(OfKernel, taps, 3, 1, [&](int row, int column, Vector value) {
+        spectrum_[(row * 6 + column) * stride_ + first / kLanes] = value;
+      });
+    }
+    for (Index input = 0; input < inputs_; ++input) {
+      steps_.push_back(StepAt<float>(backward ? input * f.inputs : input, input * kTiles));
+    }
+  }
+
+  // `height` rows of each output channel, from a patch that covers whole tiles.
+  void Convolve(const Patch& patch, const Vector* staged, Index height, Index width, Vector* out,
+                Index channel_stride) const {
+    static constexpr Index kInOrder[] = {0, 1, 2, 3};
+    thread_local Scratch scratch;
+    const Index before = inputs_ * kTiles | 1, after = outputs_ * kTiles | 1;
+    Vector *spectra = scratch.Reserve<Vector>(kPoints * (before + after)), *products = spectra + kPoints * before;
+    const Index across = Ceiling(width, 4), tiles = across * Ceiling(height, 4);
+    for (Index first = 0; first < tiles; first += kTiles) {
+      const Index count = std::min(kTiles, tiles - first);
+      for (Index tile = 0; tile < count; ++tile) {
+        const Vector* corner = staged + 4 * ((first + tile) / across * patch.columns + (first + tile) % across);
+        for (Index input = 0; input < inputs_; ++input) {
+          BothWays<6, 6>(OfInput, corner + input * patch.stride(), patch.columns, 1,
+                         [to = spectra + input * kTiles + tile, before](int row, int column, Vector value) {
+                           to[(row * 6 + column) * before] = value;
+                         });
+        }
+      }
+      for (int point = 0; point < kPoints; ++point) {
+        const Product<float> product{(const float*)(spectrum_ + point * stride_),
+                                     outputs_,
+                                     row_stride_,
+                                     spectra + point * before,
+                                     kInOrder,
+                                     count,
+                                     steps_.data(),
+                                     inputs_};
+        MultiplyInTiles<4, kRegisters == 32 ? 4 : 2>(
+            product, [to = products + point * after](Index output, Index tile, Vector sum) {
+              to[output * kTiles + tile] = sum;
+            });
+      }
+      for (Index tile = 0; tile < count; ++tile) {
+        const Index top = (first + tile) / across * 4, left = (first + tile) % across * 4;
+        for (Index output = 0; output < outputs_; ++output) {
+          BothWays<6, 4>(
+              ToOutput, products + output * kTiles + tile, 6 * after, after,
+              [=, to = out + output * channel_stride + top * width + left](int row, int column, Vector value) {
+                if (top + row < height && left + column < width) to[row * width + column] = value;
+              });
+        }
+      }
+    }
+  }
+
+ private:
+  template <int kSize>
+  using Line = std::array<Register, kSize>;
+  static constexpr int kPoints = 36;
+  static constexpr Index kTiles = 4;
+  // Polynomials are evaluated at 0, a, -a, b, -b and infinity. These points round less than the usual 1 and 2.
+  static constexpr float a = 0.625f, b = 1.5f, aa = a * a, bb = b * b;
+
+  __attribute__((always_inline)) static Line<6> OfKernel(const Line<3>& g) {
+    constexpr float at_a = 1 / (2 * aa * (aa - bb)), at_b = 1 / (2 * bb * (bb - aa));
+    const Vector even_a = g[0] + aa * g[2], even_b = g[0] + bb * g[2];
+    return {g[0] * (1 / (aa * bb)),     (even_a + a * g[1]) * at_a, (even_a - a * g[1]) * at_a,
+            (even_b + b * g[1]) * at_b, (even_b - b * g[1]) * at_b, g[2]};
+  }
+
+  __attribute__((always_inline)) static Line<6> OfInput(const Line<6>& d) {
+    const Vector even_a = d[4] - bb * d[2], odd_a = d[3] - bb * d[1], even_b = d[4] - aa * d[2],
+                 odd_b = d[3] - aa * d[1];
+    return {d[4] + aa * bb * d[0] - (aa + bb) * d[2],
+            even_a + a * odd_a,
+            even_a - a * odd_a,
+            even_b + b * odd_b,
+            even_b - b * odd_b,
+            d[5] + aa * bb * d[1] - (aa + bb) * d[3]};
+  }
+
+  __attribute__((always_inline)) static Line<4> ToOutput(const Line<6>& m) {
+    const Vector even_a = m[1] + m[2], odd_a = m[1] - m[2], even_b = m[3] + m[4], odd_b = m[3] - m[4];
+    return {m[0] + even_a + even_b, a * odd_a + b * odd_b, aa * even_a + bb * even_b,
+            m[5] + aa * a * odd_a + bb * b * odd_b};
+  }
+
+  // Transforms the columns of a square, and then its rows.
+  template <int kFrom, int kTo, typename Transform, typename Store>
+  __attribute__((always_inline)) static void BothWays(Transform transform, const Vector* square, Index down,
+                                                      Index across, Store store) {
+    Line<kFrom> rows[kTo];
+#pragma GCC unroll 6
+    for (int column = 0; column < kFrom; ++column) {
+      Line<kFrom> line;
+#pragma GCC unroll 6
+      for (int row = 0; row < kFrom; ++row) line[row] = square[row * down + column * across];
+      const Line<kTo> transformed = transform(line);
+#pragma GCC unroll 6
+      for (int row = 0; row < kTo; ++row) rows[row][column] = transformed[row];
+    }
+#pragma GCC unroll 6
+    for (int row = 0; row < kTo; ++row) {
+      const Line<kTo> transformed = transform(rows[row]);
+#pragma GCC unroll 6
+      for (int column = 0; column < kTo; ++column) store(row, column, transformed[column]);
+    }
+  }
+
+  const Index inputs_, outputs_, stride_, row_stride_;
+  // (36, outputs, inputs) of the forward pass.
+  Vector* const spectrum_;
+  std::vector<Step> steps_;
+};
+
+}  // namespace nasjax
