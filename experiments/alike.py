@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from experiments.records import SETTINGS, remembered
+from nasjax.runs.jobs import Job, train_each
 from nasjax.runs.session import Session
-from nasjax.runs.training import Job, train_each
 from nasjax.settings.presets import resolve
 from nasjax.storage.configuration import read_toml
 from nasjax.workflows.assembly import Assembly

@@ -13,8 +13,8 @@ from experiments import alike
 from experiments.records import TABLES, parser, print_table, remembered
 from experiments.sharing_bench import Bench, signals
 from nasjax.data.tables import load_table
+from nasjax.runs.jobs import Job, train_each
 from nasjax.runs.session import Session
-from nasjax.runs.training import Job, train_each
 from nasjax.searchers.baselines import sequence
 from nasjax.settings.overrides import updated
 from nasjax.workflows.assembly import Assembly

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 #: On a CPU each about halves the time to compile. XLA's own convolutions need the defaults.
-_QUICK = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
+_QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
 
 
 @functools.cache

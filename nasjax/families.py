@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nasjax.errors import InputError
-from nasjax.networks import NASNetNetwork, NB201Network, RecurrentNetwork
+from nasjax.networks import ConvNetwork, NASNetNetwork, NB201Network, RecurrentNetwork
 from nasjax.networks.network import Network
-from nasjax.spaces import NB201, NASNet, Recurrent, Space, recognition
+from nasjax.spaces import NB201, ConvNet, NASNet, Recurrent, Space, recognition
 from nasjax.spaces.recognition import NOTATIONS, Notation
 
 
@@ -32,7 +32,7 @@ class Sizes(NamedTuple):
     cells: int
     hidden: int
     classes: int
-    input_shape: tuple[int, ...] = ()
+    input_shape: tuple[int, int, int] = (32, 32, 3)
     stem_stride: int = 1
     auxiliary: bool = False
 
@@ -50,17 +50,19 @@ class Family:
         presets: The presets that it has, each with the settings that it adds to those of its domain.
         published: The sizes that `describe` starts from.
         facts: What `describe` prints of a network and an architecture, between the notation and the costs.
+        whole_networks: Whether an architecture decides its network's size, so that `workflows.auto` shares out time.
     """
 
     notation: Notation
     domain: Domain
     space: Callable[..., Space]
-    network: type[Network]
+    network: type
     make_space: Callable[[Mapping[str, Any]], Space]
-    make_network: Callable[[Any, Sizes], Network]
+    make_network: Callable[[Any, Sizes], Any]
     presets: Mapping[str, Mapping[str, Any]]
     published: Sizes
     facts: Callable[[Any, np.ndarray], dict[str, Any]] = lambda network, arch: {}
+    whole_networks: bool = False
 
     @property
     def name(self) -> str:
@@ -104,6 +106,20 @@ _NB201 = Family(
     facts=_cell_facts,
 )
 
+_CONVNET = Family(
+    notation=NOTATIONS["convnet"],
+    domain=Domain.IMAGES,
+    space=ConvNet,
+    network=ConvNetwork,
+    make_space=lambda cell: ConvNet(),
+    make_network=lambda space, sizes: ConvNetwork(space=space, classes=sizes.classes, input_shape=sizes.input_shape),
+    presets={"auto": {}},
+    # Images so large that every architecture shrinks them to its own side.
+    published=Sizes(channels=0, cells=0, hidden=0, classes=10, input_shape=(4096, 4096, 3)),
+    facts=lambda network, arch: {"input": "x".join(map(str, network.image_shape(arch)))},
+    whole_networks=True,
+)
+
 _LANGUAGE = for_both(method="sgd", rate=20, momentum=0, warmup=0, clip=0.25, weight_decay=1e-7)
 _LSTM_12K = _LANGUAGE | for_both(final_rate=20, hidden=850, batch_size=64, epochs=10)
 _RECURRENT = Family(
@@ -139,7 +155,7 @@ _RECURRENT = Family(
 )
 
 #: Where a preset and the data leave a choice, the first that suits them is taken.
-FAMILIES = {family.name: family for family in (_NASNET, _NB201, _RECURRENT)}
+FAMILIES = {family.name: family for family in (_NASNET, _NB201, _CONVNET, _RECURRENT)}
 
 
 def notation_of(text: str) -> str:

@@ -23,8 +23,9 @@ _LINES = {
 }
 
 
-def record(kind: str, /, version: int = 1, **fields: Any) -> Record:
-    return {"kind": kind, "version": version, **fields}
+def record(kind: str, /, **fields: Any) -> Record:
+    """Its `version` is 1, unless the fields say otherwise."""
+    return {"kind": kind, "version": 1, **fields}
 
 
 def is_record(value: object) -> bool:

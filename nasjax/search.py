@@ -105,7 +105,7 @@ def compose(searcher: Searcher, evaluator: Evaluator) -> Search:
 
     def step(state: SearchState, data: Any = None) -> tuple[SearchState, Info]:
         if evaluator.on_host and isinstance(state.piece, jax.core.Tracer):
-            raise InputError("A user's function runs on the host: use nasjax.run, or call search.step outside jit.")
+            raise InputError("This evaluator runs on the host: use nasjax.run, or call search.step outside jit.")
         state = _choose(steps == 1 or state.piece == 0, begin, lambda state: state, state)
         worked = evaluator.step(state.evaluator, state.batch, state.piece, data)
         state = state._replace(evaluator=worked, piece=state.piece + 1)

@@ -25,7 +25,7 @@ class Common:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Limits:
     max_params: float | None = None
-    """Try only cells whose deployed network has at most this many parameters."""
+    """Try only networks that have at most this many parameters."""
     max_macs: float | None = None
     """Likewise for multiply-adds."""
 
@@ -36,15 +36,15 @@ class OnData:
     """A folder of class folders, an .npz, an IDX folder, a CIFAR archive or text;
     or digits, cifar10, cifar100, fashion-mnist or ptb."""
     preset: str | None = None
-    """quick (the default on the digits), small (on other data), paper, or lstm-12k."""
+    """auto (the default on your images), quick (on the digits), small (for cells and text), paper, or lstm-12k."""
     size: str | None = None
     """Resize the images, such as 32 or 32x48."""
     channels: int | None = None
-    """The width of an image network."""
+    """The width of a network of cells. It selects the preset small."""
     cells: int | None = None
-    """The depth of an image network."""
+    """Its depth, likewise."""
     flip: bool = False
-    """Mirror training images at random."""
+    """Mirror training images at random. The preset auto otherwise decides from the data."""
     no_flip: bool = False
     """Never mirror them."""
     precision: str | None = None
@@ -64,7 +64,7 @@ class OnTable:
     )
     """Try only the rows within this limit. May be repeated."""
     space: str | None = None
-    """nasnet, nb201 or recurrent. A table's is recognised, and may also be nb101 or choices."""
+    """convnet, nasnet, nb201 or recurrent. A table's is recognised, and may also be nb101 or choices."""
     budget: int | None = None
     """How many distinct architectures to evaluate."""
     batch: int | None = None
@@ -121,7 +121,7 @@ class Compare(Limits, OnTable, Common):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Describe:
-    """Count a cell's parameters and multiply-adds. The sizes default to the published ones."""
+    """Count an architecture's parameters and multiply-adds. The sizes default to the published ones."""
 
     arch: Positional[str]
     """In any space's notation."""
@@ -131,8 +131,8 @@ class Describe:
     """By default 20, or 5 in each stage for nb201."""
     classes: int | None = None
     """By default 10. The vocabulary of a recurrent cell, by default 10,000."""
-    input: str = "32x32x3"
-    """Height, width and channels."""
+    input: str | None = None
+    """Height, width and channels. By default 32x32x3, or a convnet's own side."""
     stem_stride: int = 1
     """The stride of the first convolution."""
     json: bool = False
@@ -141,12 +141,12 @@ class Describe:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Train(OnData, Common):
-    """Train a search's winner again, or any cell, and test it."""
+    """Train a search's winner again, or any architecture, and test it."""
 
     folder: Positional[Path | None] = None
     """A search's folder."""
     arch: str | None = None
-    """A cell, in its space's notation."""
+    """An architecture, in its space's notation."""
     space: str | None = None
     """By default recognised from the notation."""
 
@@ -194,7 +194,7 @@ class TableBuild(Limits, OnData, Common):
     """Train a sample of cells alone, and write table.csv."""
 
     space: str | None = None
-    """nasnet, nb201 or recurrent."""
+    """convnet, nasnet, nb201 or recurrent."""
     budget: int | None = None
     """How many cells."""
     repeats: int | None = None

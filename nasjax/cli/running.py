@@ -18,10 +18,10 @@ from nasjax.cli.summary import summary_lines
 from nasjax.errors import InputError
 from nasjax.runs.compilation import use_persistent_cache
 from nasjax.settings.config import Config
-from nasjax.settings.overrides import updated
+from nasjax.settings.overrides import flatten, updated
 from nasjax.settings.presets import resolve
 from nasjax.storage import folder
-from nasjax.storage.configuration import holds_run, read_settings
+from nasjax.storage.configuration import holds_run, read_settings, read_unedited
 from nasjax.storage.result import read_summary
 from nasjax.workflows import comparison, searching, table_building, training
 
@@ -75,14 +75,24 @@ def _execute(config: Config, out: Path) -> None:
         print("\n".join(lines))
 
 
+def _resolved(given: arguments.Common, command: str) -> Config:
+    """A folder that was begun with another default preset keeps that."""
+    asked = overrides(given, command)
+    config = resolve(*asked)
+    named = any(name in flatten(each) for each in asked for name in ("preset", "space"))
+    if config.preset == "auto" and not named and given.out is not None and holds_run(given.out):
+        return resolve({"preset": read_unedited(given.out).get("preset")}, *asked)
+    return config
+
+
 def search(given: arguments.Search) -> None:
     start_jax()
-    _execute(resolve(*overrides(given, "search")), given.out or _new_folder("search"))
+    _execute(_resolved(given, "search"), given.out or _new_folder("search"))
 
 
 def table_build(given: arguments.TableBuild) -> None:
     start_jax()
-    _execute(resolve(*overrides(given, "table build")), given.out or _new_folder("table"))
+    _execute(_resolved(given, "table build"), given.out or _new_folder("table"))
 
 
 def _stored(directory: Path) -> dict[str, Any]:
@@ -110,7 +120,7 @@ def train(given: arguments.Train) -> None:
             raise InputError(f"{given.folder} searched a table. Say what to train on with --data.")
         kept = ["data", "space"]
         if given.preset is None:
-            kept += ["preset", "seed", "separate_seeds", "precision", "input", "final"]
+            kept += ["preset", "seed", "separate_seeds", "precision", "input", "final", "auto"]
         if given.arch is None:
             kept.append("cell")
         if "table" not in stored:

@@ -31,7 +31,7 @@ def _shown(summary: Row, score: float) -> str:
 
 def _winner(config: Config, summary: Row) -> list[str]:
     best = summary["best"]
-    lines = [f"Best cell: {best['arch']}"]
+    lines = [f"Best {'network' if config.preset == 'auto' else 'cell'}: {best['arch']}"]
     if config.table is not None:
         lines.append(f"{config.metric}: {best['score']:.10g}")
     elif config.command == "search":
@@ -45,6 +45,11 @@ def _winner(config: Config, summary: Row) -> list[str]:
 
 def _trained(summary: Row) -> list[str]:
     lines: list[str] = []
+    if "augmentation" in summary:
+        used = [
+            name if value is True else f"{name} {value}" for name, value in summary["augmentation"].items() if value
+        ]
+        lines.append(f"Augmentation: {', '.join(used) or 'none'}")
     for split in ("validation", "test"):
         score = summary.get(f"{split}_{_measure(summary)}")
         if score is None:

@@ -5,6 +5,7 @@ import re
 import sys
 import tarfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,12 +22,13 @@ from nasjax.workflows import describing
 
 
 def describe(given: arguments.Describe) -> None:
-    if not re.fullmatch(r"\d{1,6}x\d{1,6}x\d{1,6}", given.input.lower()):
-        raise InputError(f"--input reads HEIGHTxWIDTHxCHANNELS, such as 32x32x3, not {given.input!r}.")
-    sizes = {"channels": given.channels, "hidden": given.channels, "cells": given.cells, "classes": given.classes}
-    sizes = {name: value for name, value in sizes.items() if value is not None}
-    shape = tuple(map(int, given.input.lower().split("x")))
-    facts = describing.describe(given.arch, input_shape=shape, stem_stride=given.stem_stride, **sizes)
+    sizes: dict[str, Any] = {"channels": given.channels, "hidden": given.channels, "cells": given.cells}
+    sizes |= {"classes": given.classes, "stem_stride": given.stem_stride}
+    if given.input is not None:
+        if not re.fullmatch(r"\d{1,6}x\d{1,6}x\d{1,6}", given.input.lower()):
+            raise InputError(f"--input reads HEIGHTxWIDTHxCHANNELS, such as 32x32x3, not {given.input!r}.")
+        sizes["input_shape"] = tuple(map(int, given.input.lower().split("x")))
+    facts = describing.describe(given.arch, **{name: value for name, value in sizes.items() if value is not None})
     lines = (f"{key:<10}{value:{',' if isinstance(value, int) else ''}}" for key, value in facts.items())
     print(json.dumps(facts) if given.json else "\n".join(lines))
 

@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+from nasjax.data.pixels import resize
 
 
 class Split(NamedTuple):
@@ -57,3 +60,13 @@ class Images:
 
 def normalise(images: Array, mean: Any, std: Any) -> Array:
     return (images.astype(jnp.float32) - jnp.reshape(mean, (1, 1, 1, -1))) / jnp.reshape(std, (1, 1, 1, -1))
+
+
+def resized(data: Images, shape: tuple[int, ...]) -> Images:
+    """With every split's images at this height and width."""
+    if data.shape[:2] == shape[:2]:
+        return data
+    splits = {name: split for name in ("train", "validation", "test") if (split := getattr(data, name)) is not None}
+    size = shape[0], shape[1]
+    changed: dict[str, Any] = {name: Split(resize(np.asarray(x), size), labels) for name, (x, labels) in splits.items()}
+    return dataclasses.replace(data, **changed)

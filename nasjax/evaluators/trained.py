@@ -1,6 +1,7 @@
 """Evaluators that train: each cell alone, or a round's cells in one supernet."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nasjax.errors import require_not_negative, require_positive
+from nasjax.errors import InputError, require_not_negative, require_positive
 from nasjax.evaluators.evaluator import Evaluator, Scores
+from nasjax.evaluators.true_size import true_size_parts
 from nasjax.identity import given, identify
 from nasjax.kernels.lowering import Lowering
+from nasjax.networks.convnet import ConvNetwork
 from nasjax.networks.network import Network, Parameters
 from nasjax.searchers.searcher import Batch
 from nasjax.spaces.space import fixed_archs
@@ -96,7 +99,14 @@ def _evaluator(trainer: Trainer, deployed: Network | None, settings: dict[str, A
 
 
 def alone(
-    task: Task, recipe: Recipe, *, lanes: int = 1, lowering: Lowering | None = None, deployed: Network | None = None
+    task: Task,
+    recipe: Recipe,
+    *,
+    lanes: int = 1,
+    lowering: Lowering | None = None,
+    deployed: Network | None = None,
+    steps: Callable[[np.ndarray], int] | None = None,
+    survivors: int = 0,
 ) -> Evaluator:
     """Train each cell from scratch, and score it on the validation split.
 
@@ -109,12 +119,26 @@ def alone(
         lanes: How many cells train side by side.
         lowering: How the network is turned into device code. None follows the platform.
         deployed: The network whose costs are recorded, if it is not the task's.
+        steps: For convnets: from an architecture to the length of its training, in place of the recipe's.
+        survivors: For convnets: the state keeps the weights of so many of the best, to go on from.
 
     Returns:
-        An evaluator. The search's `data` is the task's: `Images` or `Text`.
+        An evaluator. The search's `data` is the task's: `Images` or `Text`. For convnets, each of which is compiled
+        at its true size, its `step` runs on the host.
     """
     require_positive(lanes=lanes)
+    require_not_negative(survivors=survivors)
     trainer = Trainer(task, recipe, lowering or Lowering())
+    if isinstance(task.network, ConvNetwork):
+        if lanes > 1:
+            raise InputError("Convnets differ in shape, so they train one at a time: leave lanes at 1.")
+        settings: dict[str, Any] = {"name": "alone", "lanes": lanes, "survivors": survivors}
+        if steps is not None:
+            settings["steps"] = given([steps(arch) for arch in fixed_archs(task.network.space)])
+        parts = true_size_parts(trainer, steps or (lambda arch: recipe.steps), survivors)
+        return _evaluator(trainer, deployed, settings, **parts)
+    if steps is not None or survivors:
+        raise InputError("steps and survivors are for convnets. Cells all train for the recipe's steps.")
     count = trainer.steps_per_dispatch(lanes)
     pieces = math.ceil(recipe.steps / count)
 
@@ -137,7 +161,7 @@ def alone(
     def finish(state: AloneState, batch: Batch) -> tuple[Scores, AloneState]:
         return Scores(state.measured[0], _signal(state.measured), {"loss": state.measured[1]}), state
 
-    def steps(size: int) -> int:
+    def pieces_in_a_round(size: int) -> int:
         groups = math.ceil(size / lanes)
         return groups * pieces
 
@@ -148,7 +172,7 @@ def alone(
         init=init,
         start=lambda state, batch: state,
         step=step,
-        steps=steps,
+        steps=pieces_in_a_round,
         finish=finish,
         window=lambda index: index % pieces,
     )

@@ -97,13 +97,13 @@ class Model:
     def _classify(self) -> Callable[[np.ndarray], jax.Array]:
         lowering = Lowering().on(jax.default_backend())
 
-        def classify(weights: Any, statistics: Any, arch: Any, scale: Any, images: Any) -> Any:
-            return self.network.apply(
-                weights, arch, normalise(images, *scale), statistics=statistics, lowering=lowering
-            ).logits
+        arch = self.network.space.parse(self.arch)
 
-        scale = self.pixels["mean"], self.pixels["std"]
-        fixed = jax.device_put((self.weights, self.statistics, self.network.space.parse(self.arch), scale))
+        def classify(weights: Parameters, statistics: Any, scale: Any, images: jax.Array) -> jax.Array:
+            normalised = normalise(images, *scale)
+            return self.network.apply(weights, arch, normalised, statistics=statistics, lowering=lowering).logits
+
+        fixed = jax.device_put((self.weights, self.statistics, (self.pixels["mean"], self.pixels["std"])))
         return functools.partial(jax.jit(classify), *fixed)
 
     def prepare(self, images: Any) -> np.ndarray:
@@ -203,7 +203,9 @@ def load_model(source: str | os.PathLike[str]) -> Model:
     header, tree = load_tree(found[0], FAMILIES, "a model")
     best = read_summary(path).get("best") if path.is_dir() else None
     if best and best["arch"] != header["arch"]:
-        _log.warning("%s is of another cell than the run's best. Train that with: nasjax train %s", found[0], source)
+        _log.warning(
+            "%s is of another architecture than the run's best. Train that with: nasjax train %s", found[0], source
+        )
     family, sizes = FAMILIES[header["kind"]], fields(header["network"])
     network = family.network(**sizes | {"space": family.space(**fields(sizes["space"]))})
     return Model(

@@ -9,7 +9,7 @@ from jax import Array
 from nasjax.kernels.batch_norm import Moments
 from nasjax.kernels.interface import BatchNorm, Features, Filter, Kernels, Weights
 from nasjax.kernels.xla import shifted
-from nasjax.networks.layers import Layer, LayerKind, Norm
+from nasjax.networks.layers import Layer, LayerKind, Norm, Place
 from nasjax.networks.network import Parameters
 
 _FILTERS = {
@@ -31,14 +31,14 @@ def forward(
     images: Array,
     kernels: Kernels,
     statistics: Mapping[str, Array] | None = None,
-) -> tuple[Array, dict[int, Array]]:
-    """The (batch, outputs) logits, and the (2, channels) statistics that each batch norm used, by its layer's position.
+) -> tuple[Array, list[tuple[Place, Array]]]:
+    """The (batch, outputs) logits, and the (2, channels) statistics that each batch norm used, with their place.
 
     Without `statistics`, each batch norm uses the batch's own.
     """
     values: list[Features] = [kernels.from_images(images)]
-    used = {}
-    for position, layer in enumerate(layers[1:], 1):
+    used = []
+    for layer in layers[1:]:
         own = {role: place.read(weights) for role, place in layer.weights.items()}
         norm = None if layer.norm is None else _batch_norm(layer.norm, weights, statistics)
         inputs = [values[source] for source in layer.inputs]
@@ -47,8 +47,8 @@ def forward(
         else:
             x = _combine(layer, inputs, own, kernels)
             x, measured = (x, None) if norm is None else kernels.normalise(x, norm)
-        if norm is not None:
-            used[position] = measured
+        if layer.norm is not None:
+            used.append((layer.norm.statistics, measured))
         values.append(kernels.relu(x) if layer.rectified else x)
     return values[-1], used
 

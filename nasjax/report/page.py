@@ -130,7 +130,7 @@ def write_report(directory: str | os.PathLike[str]) -> Path:
     ranked = [trial.as_row() for trial in result.ranked[:_LISTED]]
     archs = list(dict.fromkeys(row["arch"] for row in [summary.get("best"), *ranked] if row))[:_DRAWN]
     if archs:
-        body += ["<h2>The best cells</h2>", *_cells(archs, settings)]
+        body += ["<h2>The best architectures</h2>", *_cells(archs, settings)]
     for title, rows in (("Confirmed by training alone", summary.get("confirmed")), ("The best trials", ranked)):
         if rows:
             body += [f"<h2>{title}</h2>", _table(rows, ("trial", "score", "kind", "loss", "params", "cost", "arch"))]

@@ -54,7 +54,7 @@ def run(
     deadline = None if time_limit is None else time.monotonic() + time_limit
     options = {"progress": progress, "checkpoint_seconds": checkpoint_seconds, "deadline": deadline}
     with open_for(directory, settings, key, data, **options) as session:
-        return run_rounds(session, rounds, key)
+        return run_rounds(session, rounds, key)[0]
 
 
 def rounds_of(search: Search | LatentSearch, data: Any, budget: int | None) -> Rounds:
@@ -62,8 +62,8 @@ def rounds_of(search: Search | LatentSearch, data: Any, budget: int | None) -> R
     return BatchRounds(search, data, budget) if isinstance(search, Search) else LatentRounds(search, data, budget)
 
 
-def run_rounds(session: Session, rounds: Rounds, key: Array) -> Result:
-    """Advance until the budget, the space or the time is spent, and publish the trials after each round."""
+def run_rounds(session: Session, rounds: Rounds, key: Array) -> tuple[Result, Any]:
+    """Advance until the budget, the space or the time is spent, publishing after each round. Also gives the state."""
     with session.phase("search", "Searching", rounds.total) as phase:
         state, record = phase.resume(rounds.init, key, record=rounds.blank_record())
         trials, stopped = record["trials"], "budget"
@@ -89,7 +89,7 @@ def run_rounds(session: Session, rounds: Rounds, key: Array) -> Result:
                     f"{len(trials)} trials" if best is None else f"{len(trials)} trials, best {best.score:.5g}"
                 )
             phase.step(state, record, rounds.done(state), milestone=ended)
-    return _publish(session, rounds, record, stopped)
+    return _publish(session, rounds, record, stopped), state
 
 
 def _publish(session: Session, rounds: Rounds, record: dict[str, Any], stopped: str) -> Result:

@@ -95,13 +95,16 @@ class Phase:
     out_of_time: bool = False
     _saved_at: float = dataclasses.field(default_factory=time.monotonic)
 
-    def resume(self, init: Callable[..., Any], *arguments: Any, record: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """The last checkpoint's state and record, or else `init(*arguments)` and `record`."""
+    def restore(self, init: Callable[..., Any], *arguments: Any) -> tuple[Any, dict[str, Any]] | None:
+        """The last checkpoint's state, which is structured like `init(*arguments)`, and its record."""
         restored = None if self.checkpoints is None else self.checkpoints.restore(jax.eval_shape(init, *arguments))
-        state, record = restored or (compiled(init)(*arguments), record)
         # No process may save before every one has restored.
         _agree(0, 0)
-        return place(state), record
+        return None if restored is None else (place(restored[0]), restored[1])
+
+    def resume(self, init: Callable[..., Any], *arguments: Any, record: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """The last checkpoint's state and record, or else `init(*arguments)` and `record`."""
+        return self.restore(init, *arguments) or (place(compiled(init)(*arguments)), record)
 
     def save(self, state: Any, record: dict[str, Any]) -> None:
         if self.checkpoints is not None:
@@ -145,3 +148,9 @@ def _agree(*values: int) -> list[int]:
     if jax.process_count() == 1:
         return list(values)
     return multihost_utils.process_allgather(np.array(values, np.int32)).max(axis=0).tolist()
+
+
+def agreed(*values: float) -> list[float]:
+    """The first process's values, on all, for what is measured by the clock."""
+    own = np.array(values, np.float32)
+    return (own if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(own)).tolist()

@@ -1,12 +1,9 @@
-"""The host loop that trains given cells alone: to confirm them, to fill a table, or to deploy one."""
+"""Training one architecture to the end, and testing it."""
 
 import dataclasses
 import math
 import os
-import time
-import zlib
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,117 +14,67 @@ from nasjax.data.text import Text
 from nasjax.identity import identify
 from nasjax.kernels.lowering import Lowering
 from nasjax.models.model import Model
-from nasjax.runs.compilation import compiled
+from nasjax.networks.network import Parameters
+from nasjax.networks.packed import PackedNetwork
+from nasjax.runs.jobs import Job, digest, for_network, train_each
 from nasjax.runs.session import Session, open_for, typed
 from nasjax.runs.windows import Windows
-from nasjax.storage.writing import Row, shortest
+from nasjax.storage.writing import shortest
 from nasjax.training.devices import place
+from nasjax.training.programs import Programs, programs_for
 from nasjax.training.recipe import Recipe
 from nasjax.training.task import Measured, Task
-from nasjax.training.trainer import Trainer, Training
+from nasjax.training.trainer import Trainer
+
+_MOST_PIECES, _LARGE_PIECE = 8, 2048
 
 
-class Job(NamedTuple):
-    """(lanes, length) cells that train side by side."""
-
-    archs: np.ndarray
-    key: Array
-    steps: int
-
-
-def digest(archs: Any) -> str:
-    """For the name of a phase, so that other cells never resume from its checkpoints."""
-    return f"{zlib.crc32(np.asarray(archs, np.int32).tobytes()):08x}"
-
-
-def start(trainer: Trainer, job: Job) -> Training:
-    return place(compiled(trainer.start_alone)(job.key, job.archs)._replace(steps=np.int32(job.steps)))
-
-
-def advancing(trainer: Trainer) -> Callable[..., Training]:
-    return compiled(trainer.advance_alone, donate=True, quickly=trainer.kernels == "cpp")
-
-
-def validating(trainer: Trainer) -> Callable[..., Measured]:
-    return compiled(trainer.validate, quickly=trainer.kernels == "cpp")
-
-
-def train_each(
-    session: Session,
-    name: str,
-    title: str,
-    trainer: Trainer,
-    jobs: Sequence[Job],
-    data: Any,
-    after_job: Callable[[list[list[Row]]], None] = lambda results: None,
-) -> tuple[list[list[Row]], Training]:
-    """Each job's `score`, `loss` and `seconds` for each of its cells, and the last job's training."""
-    advance, windows = advancing(trainer), Windows(data)
-    count, ends = trainer.steps_per_dispatch(len(jobs[0].archs)), np.cumsum([0, *(job.steps for job in jobs)])
-    with session.phase(name, title, int(ends[-1])) as phase:
-        training, record = phase.resume(
-            trainer.start_alone, jobs[0].key, jobs[0].archs, record={"results": [], "started": []}
-        )
-        # A larger budget changes the cells of a last job that was filled up.
-        same = [started == digest(job.archs) for started, job in zip(record["started"], jobs, strict=False)]
-        kept = [*same, False].index(False)
-        record |= {name: record[name][:kept] for name in ("results", "started")}
-        for number in range(len(record["results"]), len(jobs)):
-            job = jobs[number]
-            if len(record["started"]) == number:
-                training, record["seconds"] = start(trainer, job), 0.0
-                record["started"].append(digest(job.archs))
-            # No update: any compilation happens here, and is not counted as the cell's time.
-            training = jax.block_until_ready(advance(training, job.archs, windows[0], np.int32(0)))
-            while (step := int(training.step)) < job.steps and not np.all(training.failed):
-                began = time.monotonic()
-                training = jax.block_until_ready(advance(training, job.archs, windows[step // count], np.int32(count)))
-                record["seconds"] += time.monotonic() - began
-                phase.bar.note = f"loss {np.mean(training.losses):.3f}"
-                phase.step(training, record, int(ends[number]) + int(training.step))
-            score, loss, _ = jax.device_get(validating(trainer)(training.state.weights, job.archs, windows[0]))
-            measures = np.where(np.asarray(training.failed), np.float32("nan"), [score, loss]).T
-            seconds = round(record["seconds"] / len(job.archs), 2)
-            record["results"].append(
-                [{"score": shortest(one), "loss": shortest(other), "seconds": seconds} for one, other in measures]
-            )
-            after_job(record["results"])
-            phase.step(training, record, int(ends[number + 1]), milestone=True)
-    return record["results"], training
-
-
-def train_final(
-    session: Session, trainer: Trainer, arch: np.ndarray, data: Images | Text, key: Array, steps: int
-) -> Model:
-    """Train one cell, then read the test split."""
-    job = Job(np.asarray(arch, np.int32)[None], key, steps)
+def train_final(session: Session, trainer: Trainer, job: Job, data: Images | Text) -> tuple[Model, int]:
+    """Train one architecture, then read the test split. Also gives the steps that it took."""
+    (arch,), programs = job.archs, programs_for(trainer, job.archs)
+    data = for_network(data, programs.trainer)
     results, training = train_each(session, f"final-{digest(arch)}", "Training", trainer, [job], data)
-    weights, resident = training.state.weights, Windows(data)[0]
+    tested = _Tested(programs, training.state.weights, job.archs, Windows(data)[0])
+    trained = training.state.weights, tested.on(data.validation).statistics
+    weights, statistics = jax.tree.map(lambda leaf: np.asarray(leaf)[0], trained)
+    network = programs.trainer.task.network
+    if isinstance(network, PackedNetwork):
+        network, weights, statistics = network.network, network.unpack(weights), network.unpack_statistics(statistics)
+    test = tested.perplexity(data) if isinstance(data, Text) else tested.accuracy(data)
+    return Model.of(network, arch, weights, statistics, data, results[0][0]["score"], test), int(training.step)
 
-    def validate(split: Any) -> Any:
-        return jax.device_get(
-            validating(trainer)(weights, job.archs, dataclasses.replace(resident, validation=place(split)))
-        )
 
-    measured, test = validate(data.validation), math.nan
-    if isinstance(data, Text):
-        whole = dataclasses.replace(trainer, task=dataclasses.replace(trainer.task, validation_size=None))  # type: ignore[type-var]
-        test = shortest(
-            jax.jit(whole.validate)(
-                weights, job.archs, dataclasses.replace(resident, validation=place(data.test))
-            ).score[0]
-        )
-    elif data.test is not None:
-        # In pieces shaped like the validation split, whose compiled function then serves.
+@dataclasses.dataclass
+class _Tested:
+    """Trained weights, and the data on the devices, from which their statistics are measured."""
+
+    programs: Programs
+    weights: Parameters
+    archs: np.ndarray
+    resident: Any
+
+    def on(self, split: Any, programs: Programs | None = None) -> Measured:
+        seen = dataclasses.replace(self.resident, validation=place(split))
+        return jax.device_get((programs or self.programs).validate(self.weights, self.archs, seen))
+
+    def perplexity(self, data: Text) -> float:
+        trainer = self.programs.trainer
+        task = dataclasses.replace(trainer.task, validation_size=None)  # type: ignore[type-var]
+        return shortest(self.on(data.test, Programs(dataclasses.replace(trainer, task=task))).score[0])
+
+    def accuracy(self, data: Images) -> float:
+        if data.test is None:
+            return math.nan
+        # In pieces shaped like the validation split, whose compiled function then serves, unless that makes many.
         room, total = len(data.validation.labels), len(data.test.labels)
-        size, correct = min(room, getattr(trainer.task, "validation_size", None) or room), 0.0
+        if total > _MOST_PIECES * room:
+            room = max(room, min(total, _LARGE_PIECE))
+        size, correct = min(room, getattr(self.programs.trainer.task, "validation_size", None) or room), 0.0
         for first in range(0, total, size):
             rows = first + np.arange(room)
             piece = Split(data.test.images[rows % total], np.where(rows < total, data.test.labels[rows % total], -1))
-            correct += np.rint(validate(piece).score[0] * min(size, total - first))
-        test = float(correct) / total
-    weights, statistics = jax.tree.map(lambda leaf: np.asarray(leaf)[0], (weights, measured.statistics))
-    return Model.of(trainer.task.network, arch, weights, statistics, data, results[0][0]["score"], test)
+            correct += float(np.rint(self.on(piece).score[0] * min(size, total - first)))
+        return correct / total
 
 
 def train(
@@ -165,6 +112,6 @@ def train(
         "precision": trainer.lowering.precision,
     }
     with open_for(directory, settings, typed(key), data, progress=progress) as session:
-        model = train_final(session, trainer, cell, data, typed(key), recipe.steps)
+        model, _ = train_final(session, trainer, Job(np.asarray(cell, np.int32)[None], typed(key), recipe.steps), data)
         session.write("model.npz", model.save)
     return model

@@ -101,7 +101,7 @@ def _build(
             rule = _hypervolume_rule(pool, guessed, costs, targets, history.succeeded & known)
         else:
             rule = _bound_rule(exploration, history, batch)
-        index, valid = _diverse_batch(process, pool, untried, mean, variance, rule, batch)
+        index, valid = diverse_batch(process, pool, untried, mean, variance, rule, batch)
         points = mean[index, None] + jnp.sqrt(variance[index, None] + process.noise) * FORECAST_POINTS[None]
         return Batch(pool.archs[index], valid, to_scores(points, history.scores, history.filled))
 
@@ -167,7 +167,7 @@ def _fit(
     return lax.while_loop(lambda carry: ~carry[0], lambda _: (jnp.asarray(True), on_first(_CAPACITY)), first)[1]
 
 
-def _diverse_batch(
+def diverse_batch(
     process: Process, pool: pools.Pool, features: Array, mean: Array, variance: Array, rule: Rule, batch: int
 ) -> tuple[Array, Array]:
     """Pick one at a time, each time lowering the variances as if the pick had been measured."""

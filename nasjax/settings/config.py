@@ -23,6 +23,7 @@ class Input:
     stem_stride: int | None = None
     validation_share: float | None = None
     flip: bool = False
+    turn: bool = False
     crop: int = 0
     vocabulary: int = 10_000
     length: int = 35
@@ -49,6 +50,7 @@ class TrainingSettings:
     cutout: int = 0
     drop_path: float = 0.0
     auxiliary_weight: float = 0.0
+    label_smoothing: float = 0.0
     dropout: float = 0.4
     validation_size: int | None = None
 
@@ -91,6 +93,25 @@ class Latent:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Auto:
+    """A search of whole networks.
+
+    Attributes:
+        seconds: The work without a time limit, in about the seconds that it takes on two cores.
+        search_share: Of the training time, for the trials. The winner gets what this and the next leave.
+        halving_share: For successive halving among the best `confirm`.
+        choose: Which of the `input` settings `crop`, `flip` and `turn` are left to the data.
+        train_on_validation: Whether the winner also trains on three quarters of the validation split.
+    """
+
+    seconds: float = 300.0
+    search_share: float = 0.12
+    halving_share: float = 0.14
+    choose: tuple[str, ...] = ()
+    train_on_validation: bool = True
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Plan:
     """What a time limit was turned into. It overrides the settings that it scales."""
 
@@ -98,6 +119,7 @@ class Plan:
     validation_size: int | None = None
     final_steps: int | None = None
     search_seconds: float | None = None
+    work_seconds: float | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -151,5 +173,6 @@ class Config:
     sharing: Sharing = Sharing()
     proposal: Proposal = Proposal()
     e2nas: Latent = Latent()
+    auto: Auto = Auto()
     plan: Plan = Plan()
     device: Device = Device()

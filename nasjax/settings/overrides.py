@@ -71,7 +71,7 @@ def _parts(value: Any, item: type) -> list[Any]:
         return list(value) if isinstance(value, list | tuple) else [value]
     if item is int:
         value = value.lower().replace("x", ",")
-    return [part.strip("\"' ") for part in value.strip("[] ").split(",")]
+    return [part.strip("\"' ") for part in value.strip("[] ").split(",")] if value.strip("[] ") else []
 
 
 def _read(text: str, hint: type) -> bool | float | None:

@@ -14,15 +14,26 @@ _NOTHING: Settings = {}
 
 
 class Preset(NamedTuple):
-    """Settings for every search, for images, for `--evaluator alone` and for `--searcher e2nas`."""
+    """Settings for every search, for images, for `--evaluator alone`, and for two of the searchers."""
 
     always: Settings = _NOTHING
     images: Settings = _NOTHING
     alone: Settings = _NOTHING
     e2nas: Settings = _NOTHING
+    bonas_plus: Settings = _NOTHING
 
 
 PRESETS = {
+    "auto": Preset(
+        always={"budget": 12, "batch": 4, "confirm": 4, "evaluator": "alone"},
+        images={
+            **for_both(method="muon", rate=0.04, label_smoothing=0.1),
+            "input": {"longest_side": 128},
+            "search": {"validation_size": 2048},
+            "auto": {"choose": ["crop", "flip", "turn"]},
+        },
+        bonas_plus={"proposal.exploration": 1.0},
+    ),
     "quick": Preset(
         always={"budget": 32, "batch": 8, "confirm": 3},
         images={
@@ -67,6 +78,11 @@ PRESETS = {
 }
 _DEFAULT_DATA = {Domain.IMAGES: "digits", Domain.TEXT: "ptb"}
 _E2NAS_SCORINGS = 10
+#: Settings, and beginnings of settings, that mean something for cells alone.
+_FOR_CELLS = (
+    *("evaluator", "cell.", "sharing.", "e2nas.", "input.stem_stride", "device.branch_free"),
+    *for_both(channels=0, cells=0, lanes=0, drop_path=0, auxiliary_weight=0),
+)
 
 
 def resolve(*overrides: Settings) -> Config:
@@ -78,12 +94,13 @@ def resolve(*overrides: Settings) -> Config:
         return asked
     if asked.preset is not None and asked.preset not in PRESETS:
         raise unknown("preset", asked.preset, PRESETS)
-    family = _family(asked)
+    names = [name for each in overrides for name in flatten(each)]
+    family = _family(asked, _wants_cells(asked, names))
     data = asked.data or _DEFAULT_DATA[family.domain]
-    preset = asked.preset or ("quick" if data == "digits" else "small")
+    preset = asked.preset or _default_preset(family, data)
     if preset not in family.presets:
         raise InputError(f"The preset {preset} is not for the space {family.name}.")
-    budget_given = any("budget" in flatten(each) for each in overrides)
+    budget_given = "budget" in names
     defaults = [
         *_defaults(asked, family, preset, data),
         {"exact_budget": asked.time_limit is not None and budget_given},
@@ -91,7 +108,18 @@ def resolve(*overrides: Settings) -> Config:
     return _apply([*defaults, *overrides, {"preset": preset, "space": family.name, "data": data}])
 
 
-def _family(asked: Config) -> Family:
+def _wants_cells(asked: Config, names: list[str]) -> bool:
+    needs_vae = asked.searcher == "e2nas" or asked.proposal.encoder == "vae"
+    return needs_vae or asked.data in (None, "digits") or any(name.startswith(_FOR_CELLS) for name in names)
+
+
+def _default_preset(family: Family, data: str) -> str:
+    if family.whole_networks:
+        return "auto"
+    return "quick" if data == "digits" else "small"
+
+
+def _family(asked: Config, wants_cells: bool) -> Family:
     """The one that is named or written, or else the first that suits the preset and the data."""
     name = asked.space or (notation_of(asked.arch) if asked.arch else None)
     if name is not None:
@@ -101,7 +129,8 @@ def _family(asked: Config) -> Family:
     data = asked.data or ""
     domain = Domain.TEXT if data == "ptb" or data.lower().endswith((".txt", ".txt.gz")) else Domain.IMAGES
     with_preset = [family for family in FAMILIES.values() if asked.preset in (None, *family.presets)]
-    return next((family for family in with_preset if family.domain == domain), with_preset[0])
+    suitable = [family for family in with_preset if family.domain == domain] or with_preset
+    return next((family for family in suitable if family.whole_networks != wants_cells), suitable[0])
 
 
 def _defaults(asked: Config, family: Family, name: str, data: str) -> list[Settings]:
@@ -116,6 +145,8 @@ def _defaults(asked: Config, family: Family, name: str, data: str) -> list[Setti
         defaults += [{"budget": _E2NAS_SCORINGS}, preset.e2nas]
     elif asked.evaluator == "alone":
         defaults.append(preset.alone)
+    if asked.searcher == "bonas-plus":
+        defaults.append(preset.bonas_plus)
     return defaults
 
 
@@ -123,6 +154,10 @@ def _apply(overrides: Iterable[Settings]) -> Config:
     config = Config()
     for settings in overrides:
         old, config = config, updated(config, settings)
+        if "auto.choose" not in (given := flatten(settings)):
+            # An augmentation that is turned on or off is not left to the data.
+            left = tuple(name for name in config.auto.choose if f"input.{name}" not in given)
+            config = dataclasses.replace(config, auto=dataclasses.replace(config.auto, choose=left))
         # A plan holds only for the settings that it was made from.
         if config.plan == old.plan and _planned_from(config) != _planned_from(old):
             config = dataclasses.replace(config, plan=Plan())
@@ -130,4 +165,4 @@ def _apply(overrides: Iterable[Settings]) -> Config:
 
 
 def _planned_from(config: Config) -> tuple[object, ...]:
-    return config.time_limit, config.search, config.final
+    return config.time_limit, config.search, config.final, config.auto

@@ -137,20 +137,12 @@ def fit_process(
         amplitudes = jnp.exp(logs.smooth), jnp.exp(logs.linear + _LINEAR), jnp.exp(logs.noise + _NOISE) + _LEAST_NOISE
         return Process(jnp.sqrt(weights), *amplitudes, features[:rows], mask[:rows], zero, zero)
 
-    def gram(process: Process) -> Array:
-        both = process.mask[:, None] & process.mask[None]
-        covariance = jnp.where(both, process.covariance(process.features, process.features), 0)
-        return covariance + jnp.diag(jnp.where(process.mask, process.noise, 1))
-
-    def inverse_factor(matrix: Array) -> Array:
-        return solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix)), lower=True)
-
     optimiser = optax.adam(_RATE, b1=0.7, b2=0.9)
 
     def improve(_: Array, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
         flat, moments = carry
-        matrix, pull_back = jax.vjp(lambda flat: gram(prior(flat, _TUNING_ROWS)), flat)
-        whiten = inverse_factor(matrix)
+        matrix, pull_back = jax.vjp(lambda flat: _gram(prior(flat, _TUNING_ROWS)), flat)
+        whiten = _inverse_factor(matrix)
         precision = matmul(whiten.T, whiten)
         weights = matmul(precision, targets[:_TUNING_ROWS])
         gradient = pull_back((precision - jnp.outer(weights, weights)) / 2)[0] + flat / widths**2
@@ -158,5 +150,28 @@ def fit_process(
         return flat + updates, moments
 
     process = prior(lax.fori_loop(0, _STEPS, improve, (start, optimiser.init(start)))[0], len(targets))
-    whiten = inverse_factor(gram(process))
+    return _conditioned(process, targets)
+
+
+def process_with(
+    features: Array, targets: Array, mask: Array, relevance: np.ndarray, *, linear: float, noise: float
+) -> Process:
+    """A process with these hyperparameters, for when there are too few rows to fit any."""
+    one, features = jnp.ones(()), jnp.where(mask[:, None], features, 0)
+    process = Process(jnp.asarray(relevance), one, linear * one, noise * one, features, mask, one, one)
+    return _conditioned(process, jnp.where(mask, targets, 0))
+
+
+def _conditioned(process: Process, targets: Array) -> Process:
+    whiten = _inverse_factor(_gram(process))
     return process._replace(whiten=whiten, residuals=matmul(whiten, targets))
+
+
+def _gram(process: Process) -> Array:
+    both = process.mask[:, None] & process.mask[None]
+    covariance = jnp.where(both, process.covariance(process.features, process.features), 0)
+    return covariance + jnp.diag(jnp.where(process.mask, process.noise, 1))
+
+
+def _inverse_factor(matrix: Array) -> Array:
+    return solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix)), lower=True)

@@ -14,7 +14,6 @@ from nasjax.errors import InputError, require_fraction, require_not_negative, re
 from nasjax.identity import Record, identify, record
 from nasjax.kernels.batch_norm import UNMEASURED
 from nasjax.kernels.lowering import Context
-from nasjax.networks.image_network import ImageNetwork
 from nasjax.networks.network import Parameters
 from nasjax.training.shuffle import shuffled
 from nasjax.training.task import Measured, cross_entropy
@@ -41,7 +40,7 @@ class Classification:
     """Train a network to classify `Images`.
 
     Attributes:
-        network: The network to train.
+        network: The image network to train.
         batch_size: The images in one update.
         crop: Pad by this many pixels and crop at random.
         flip: Mirror half of the images. Turn it off for digits and text.
@@ -49,9 +48,11 @@ class Classification:
         drop_path: The chance of dropping a slot for an image, reached at the last step.
         auxiliary_weight: Of the auxiliary head's loss, if the network has one.
         validation_size: Score on at most this many images. None is all.
+        turn: Turn images by a random number of quarter turns, or of half turns if they are not square.
+        label_smoothing: The share of each training label that is spread over all classes.
     """
 
-    network: ImageNetwork
+    network: Any
     _: dataclasses.KW_ONLY
     batch_size: int = 64
     crop: int = 0
@@ -60,13 +61,16 @@ class Classification:
     drop_path: float = 0.0
     auxiliary_weight: float = 0.4
     validation_size: int | None = None
+    turn: bool = False
+    label_smoothing: float = 0.0
 
     def __post_init__(self) -> None:
         require_positive(batch_size=self.batch_size, validation_size=self.validation_size)
         require_not_negative(crop=self.crop, cutout=self.cutout, auxiliary_weight=self.auxiliary_weight)
-        require_fraction(drop_path=self.drop_path)
+        require_fraction(drop_path=self.drop_path, label_smoothing=self.label_smoothing)
 
     def _identity(self) -> Record:
+        newer = {"turn": self.turn, "label_smoothing": self.label_smoothing}
         return record(
             "Classification",
             network=identify(self.network),
@@ -77,6 +81,7 @@ class Classification:
             drop_path=self.drop_path,
             auxiliary_weight=self.auxiliary_weight,
             validation_size=self.validation_size,
+            **{name: value for name, value in newer.items() if value},
         )
 
     @property
@@ -153,6 +158,12 @@ class Classification:
             image = lax.dynamic_slice(padded, (top, left, 0), image.shape)
         if self.flip:
             image = jnp.where(noise[2] < 0.5, image[:, ::-1], image)
+        if self.turn:
+            # The lower digits of the mirror's draw, which do not depend on its side of a half.
+            quarters = (8 * noise[2]).astype(jnp.int32)
+            image = jnp.where(quarters & 2 > 0, jnp.rot90(image, 2), image)
+            if image.shape[0] == image.shape[1]:
+                image = jnp.where(quarters & 1 > 0, jnp.rot90(image), image)
         if self.cutout:
             height, width = image.shape[:2]
             rows = jnp.arange(height) - jnp.floor(noise[3] * height) + self.cutout // 2
@@ -183,6 +194,8 @@ class Classification:
             weights, arch, batch.images, gates=gates, lowering=context.lowering, data_axis=context.data_axis
         )
         loss = cross_entropy(output.logits, batch.labels).mean()
+        if self.label_smoothing:
+            loss += self.label_smoothing * (-jax.nn.log_softmax(output.logits).mean() - loss)
         if output.auxiliary is not None:
             loss += self.auxiliary_weight * cross_entropy(output.auxiliary, batch.labels).mean()
         return loss, carry

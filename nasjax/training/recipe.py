@@ -10,8 +10,11 @@ from jax import Array
 
 from nasjax.errors import require_fraction, require_not_negative, require_positive, unknown
 from nasjax.identity import Record, given
+from nasjax.training.muon import FindMatrices, find_matrices, muon
 
-METHODS = ("sgd", "nesterov", "adam")
+METHODS = ("sgd", "nesterov", "adam", "muon")
+#: Muon's rate is for so many steps. Longer trainings want a lower one.
+_MUON_STEPS, _MUON_POWER = 1000, 0.3
 _MOST_PROBING_STEPS, _PROBED_PERIODS = 100_000, 4
 
 
@@ -21,7 +24,8 @@ class Recipe:
 
     Attributes:
         steps: Updates in all.
-        method: `sgd`, `nesterov` or `adam`; or any optax optimiser, in which case only `steps` applies.
+        method: `sgd`, `nesterov`, `adam` or `muon`; or any optax optimiser, in which case only `steps` applies.
+            Muon's schedule is linear, its `rate` is for 1,000 steps, and it needs no `weight_decay` or `clip`.
         rate: The highest learning rate.
         final_rate: The learning rate at the end.
         warmup: The share of the steps over which the rate first rises.
@@ -70,9 +74,20 @@ class Recipe:
         Returns:
             Clipping, weight decay and the method, on the schedule; or `method` itself if it is an optax optimiser.
         """
+        return self._optimiser(steps, find_matrices, "xla")
+
+    def _optimiser(self, steps: Array | int | None, find: FindMatrices, kernels: str) -> optax.GradientTransformation:
         if not isinstance(self.method, str):
             return self.method
         total = self.steps if steps is None else steps
+
+        def linear(step: Array) -> Array:
+            peak = self.rate * jnp.minimum(_MUON_STEPS / total, 10) ** _MUON_POWER
+            falling = self.final_rate + (peak - self.final_rate) * (1 - step / total)
+            return falling * jnp.minimum(1, (step + 1) / (self.warmup * total + 1))
+
+        if self.method == "muon":
+            return muon(linear, self.momentum, find, kernels)
 
         def schedule(step: Array) -> Array:
             cosine = self.final_rate + (self.rate - self.final_rate) * (1 + jnp.cos(jnp.pi * step / total)) / 2

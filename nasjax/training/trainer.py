@@ -7,11 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
 
 from nasjax.kernels.lowering import Lowering, kernels_used
+from nasjax.networks.convnet import ConvNetwork
 from nasjax.networks.network import Parameters
+from nasjax.networks.packed import PackedNetwork
 from nasjax.training.lanes import Lanes
+from nasjax.training.muon import find_matrices
 from nasjax.training.recipe import Recipe
 from nasjax.training.shuffle import shuffled
 from nasjax.training.steps import StepInfo, TrainState, alone_step, supernet_step
@@ -20,6 +24,8 @@ from nasjax.training.task import Measured, Task
 #: (key, previous cells, chosen cells) to three times as many cells to train on, the chosen first, and their shares.
 Companions = Callable[[Array, Array, Array], tuple[Array, Array]]
 _MACS_PER_DISPATCH, _MOST_PER_DISPATCH = 1e10, 200
+#: A convnet's multiply-adds take so many times less time than a cell's.
+_AT_TRUE_SIZE = 3
 
 
 class Training(NamedTuple):
@@ -57,11 +63,29 @@ class Trainer:
         """Those that do the work: `cpp` or `xla`."""
         return kernels_used(self.lowering) if hasattr(self.task.network, "layers") else "xla"
 
+    @property
+    def has_one_arch(self) -> bool:
+        """Whether its network is one architecture at its true size."""
+        return isinstance(self.task.network, PackedNetwork)
+
+    def at_true_size(self, arch: np.ndarray) -> "Trainer":
+        """The trainer of this architecture alone, if shapes follow the architecture. Otherwise itself."""
+        if not isinstance(self.task.network, ConvNetwork):
+            return self
+        task = dataclasses.replace(self.task, network=self.task.network._at_true_size(arch))  # type: ignore[type-var]
+        return dataclasses.replace(self, task=task)
+
+    def _optimiser(self, steps: Array) -> optax.GradientTransformation:
+        network = self.task.network
+        find = network.matrices if isinstance(network, PackedNetwork) else find_matrices
+        return self.recipe._optimiser(steps, find, self.kernels)
+
     def steps_per_dispatch(self, lanes: int) -> int:
         """A few seconds' work on a CPU, by count and not by the clock."""
         network = self.task.network
         macs = network.costs(np.zeros(len(network.space.sizes), np.int32)).macs * self.task.examples * lanes
-        return int(np.clip(_MACS_PER_DISPATCH // macs, 1, _MOST_PER_DISPATCH))
+        most = _MACS_PER_DISPATCH * (_AT_TRUE_SIZE if self.has_one_arch else 1)
+        return int(np.clip(most // macs, 1, _MOST_PER_DISPATCH))
 
     def start_alone(self, key: Array, archs: Array, weights: Parameters | None = None) -> Training:
         """All cells get the same draws and the same batches, so that they differ by their architecture alone."""
@@ -87,7 +111,7 @@ class Trainer:
 
     def advance_alone(self, training: Training, archs: Array, data: Any, count: Array | int) -> Training:
         """Up to `count` more updates of every cell."""
-        update = alone_step(self.task, self.recipe.optimiser(training.steps), lowering=self.lowering).update
+        update = alone_step(self.task, self._optimiser(training.steps), lowering=self.lowering).update
 
         def one(training: Training, batch: Any) -> tuple[TrainState, StepInfo, Array]:
             return *update(training.state, archs, batch), jnp.arange(len(archs))
@@ -104,7 +128,7 @@ class Trainer:
         companions: Companions | None = None,
     ) -> Training:
         """Up to `count` more updates of the supernet, each on `lanes` cells. Cells take turns equally often."""
-        update = supernet_step(self.task, self.recipe.optimiser(training.steps), lowering=self.lowering).update
+        update = supernet_step(self.task, self._optimiser(training.steps), lowering=self.lowering).update
         archs = jnp.asarray(archs)
 
         def cells(step: Array) -> Array:

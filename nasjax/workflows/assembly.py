@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nasjax import e2nas, evaluators, searchers
 from nasjax.data.images import Images
 from nasjax.data.text import Text
@@ -67,6 +69,16 @@ def make_searcher(config: Config, space: Space, cost: Cost | None = None, **over
     if cost is not None and config.searcher == "bonas-plus":
         options["pareto"] = cost
     return SEARCHERS[config.searcher](space, batch=config.batch, **options)
+
+
+def length_of(sizes: TrainingSettings, steps_an_epoch: float) -> int:
+    """With both steps and epochs, the shorter holds."""
+    lengths = [] if sizes.steps is None else [sizes.steps]
+    if sizes.epochs is not None:
+        lengths.append(math.ceil(sizes.epochs * steps_an_epoch))
+    if not lengths:
+        raise InputError("A training needs its steps or its epochs.")
+    return min(lengths)
 
 
 def _family(config: Config) -> Family:
@@ -142,6 +154,24 @@ class Assembly:
     def final_steps(self) -> int:
         return self.config.plan.final_steps or self.final.recipe.steps
 
+    def steps_for(self, arch: np.ndarray) -> int:
+        """The length of this architecture's final training."""
+        return self.final_steps
+
+    def trainer_for(self, arch: np.ndarray) -> Trainer:
+        return self.final
+
+    @property
+    def final_data(self) -> Images | Text:
+        return self.data
+
+    def with_augmentation(self, session: Session, arch: np.ndarray) -> "Assembly":
+        """Cells have the augmentation that the settings give."""
+        return self
+
+    def searcher(self, cost: Cost | None, **options: Any) -> searchers.Searcher:
+        return make_searcher(self.config, self.feasible, cost, **options)
+
     def following(self, planned: Config) -> "Assembly":
         """With a plan. It keeps this assembly's final trainer, and so what is compiled for it."""
         other = copy.copy(self)
@@ -158,13 +188,9 @@ class Assembly:
         require_positive(epochs=sizes.epochs, steps=sizes.steps, lanes=sizes.lanes)
         network = self.family.make_network(self.space, self.handling.sizes(self.data, self.config.input, sizes))
         task = self.handling.task(network, self.config.input, sizes)
-        lengths = [] if sizes.steps is None else [sizes.steps]
-        if sizes.epochs is not None:
-            lengths.append(math.ceil(sizes.epochs * self.handling.count(self.data.train) / task.examples))
-        if not lengths:
-            raise InputError("A training needs its steps or its epochs.")
+        length = length_of(sizes, self.handling.count(self.data.train) / task.examples)
         options = {field.name: getattr(sizes, field.name) for field in dataclasses.fields(Recipe)}
-        recipe = Recipe(**options | {"steps": planned_steps or min(lengths)})
+        recipe = Recipe(**options | {"steps": planned_steps or length})
         return Trainer(task, recipe, Lowering(precision=self.config.precision, **vars(self.config.device)))
 
     def evaluator(self) -> evaluators.Evaluator:

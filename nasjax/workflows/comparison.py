@@ -73,7 +73,7 @@ def compare(
             found = []
             with Bar(name, seeds, progress) as bar:
                 for seed in range(config.seed, config.seed + seeds):
-                    result = run_rounds(Session(), rounds_of(search, scores, length), jax.random.key(seed))
+                    result, _ = run_rounds(Session(), rounds_of(search, scores, length), jax.random.key(seed))
                     trials += [trial.as_row() | {"searcher": name, "seed": seed} for trial in result.trials]
                     found.append(regrets([trial.score for trial in result.trials], feasible, length, config.minimize))
                     bar.update(len(found))

@@ -60,6 +60,8 @@ def _classification(network: Any, given: Input, settings: TrainingSettings) -> T
         batch_size=settings.batch_size,
         crop=given.crop,
         flip=given.flip,
+        turn=given.turn,
+        label_smoothing=settings.label_smoothing,
         cutout=settings.cutout,
         drop_path=settings.drop_path,
         auxiliary_weight=settings.auxiliary_weight,

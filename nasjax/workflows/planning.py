@@ -5,12 +5,12 @@ import time
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
-from nasjax.runs.training import Job, advancing, start, validating
+from nasjax.runs.session import agreed
 from nasjax.runs.windows import Windows
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import updated
+from nasjax.training.programs import programs_for
 from nasjax.workflows.assembly import Assembly
 
 _CELLS, _SECONDS_A_CELL = 4, 0.4
@@ -24,11 +24,12 @@ _LEAST_SCALE, _LEAST_VALIDATION, _LATENESS = 0.02, 256, 1.15
 def _measure(parts: Assembly) -> tuple[float, float, float]:
     """The seconds to compile the final training, which is needed anyway; for one step; and for one validation."""
     trainer, data, began = parts.final, Windows(parts.data)[0], time.monotonic()
-    advance, validate = advancing(trainer), validating(trainer)
     cells = np.asarray(jax.jit(jax.vmap(parts.feasible.sample))(jax.random.split(jax.random.key(0), _CELLS)))[:, None]
+    programs = programs_for(trainer, cells[0])
+    advance, validate = programs.advance, programs.validate
 
     def timed(cell: np.ndarray, steps: int) -> tuple[float, object]:
-        training, began = jax.block_until_ready(start(trainer, Job(cell, jax.random.key(0), steps))), time.monotonic()
+        training, began = jax.block_until_ready(programs.start(jax.random.key(0), cell, steps)), time.monotonic()
         training = jax.block_until_ready(advance(training, cell, data, np.int32(steps)))
         return (time.monotonic() - began) / steps, training.state.weights
 
@@ -37,13 +38,8 @@ def _measure(parts: Assembly) -> tuple[float, float, float]:
     warm = time.monotonic()
     jax.block_until_ready(validate(weights, cells[0], data))
     validation = time.monotonic() - warm
-    steps = int(_agreed(math.ceil(_SECONDS_A_CELL / timed(cells[0], 1)[0]))[0])
+    steps = int(agreed(math.ceil(_SECONDS_A_CELL / timed(cells[0], 1)[0]))[0])
     return warm - began - validation, float(np.mean([timed(cell, steps)[0] for cell in cells])), validation
-
-
-def _agreed(*values: float) -> list[float]:
-    """The first process's values, on all."""
-    return multihost_utils.broadcast_one_to_all(np.array(values, np.float32)).tolist()
 
 
 def _work_of_a_round(config: Config) -> tuple[int, float]:
@@ -59,7 +55,7 @@ def _work_of_a_round(config: Config) -> tuple[int, float]:
 def planned(parts: Assembly, seconds: float, began: float) -> Config:
     """Scale the number of rounds and every training's length, so that the run ends `seconds` after `began`."""
     config, search, final = parts.config, parts.searching, parts.final
-    compiling, step, validation, spent = _agreed(*_measure(parts), time.monotonic() - began)
+    compiling, step, validation, spent = agreed(*_measure(parts), time.monotonic() - began)
     latent, shared = config.searcher == "e2nas", config.evaluator == "shared"
     arch = np.zeros(len(parts.space.sizes), np.int32)
     ratio = search.task.network.costs(arch).macs / final.task.network.costs(arch).macs

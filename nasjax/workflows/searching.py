@@ -14,10 +14,10 @@ from nasjax.errors import require_positive
 from nasjax.evaluators.evaluator import with_cost
 from nasjax.models.vae import load_vae
 from nasjax.networks.network import Parameters
+from nasjax.runs.jobs import Job, digest, train_each
 from nasjax.runs.loop import rounds_of, run_rounds
 from nasjax.runs.rounds import Rounds
 from nasjax.runs.session import Session
-from nasjax.runs.training import Job, digest, train_each
 from nasjax.runs.vae_training import obtain_vae
 from nasjax.search import compose
 from nasjax.settings.config import Config, Plan
@@ -25,8 +25,9 @@ from nasjax.settings.overrides import updated
 from nasjax.storage.folder import require_room
 from nasjax.storage.result import Result, Trial, read_summary
 from nasjax.storage.writing import Row, write_csv, write_json
-from nasjax.workflows import planning, table_search
-from nasjax.workflows.assembly import Assembly, make_searcher
+from nasjax.workflows import halving, planning, table_search
+from nasjax.workflows.assembly import Assembly
+from nasjax.workflows.auto import AutoAssembly, assemble
 from nasjax.workflows.opening import key_for, open_session
 from nasjax.workflows.training import deploy
 
@@ -36,7 +37,7 @@ def search(config: Config, out: Path, progress: bool = False, began: float | Non
     began = time.monotonic() if began is None else began
     if config.table is not None:
         return _search_table(config, out, progress, began)
-    return _search_data(Assembly.load(config, out), out, progress, began)
+    return _search_data(assemble(config, out), out, progress, began)
 
 
 def _after(began: float, seconds: float | None) -> float | None:
@@ -49,15 +50,13 @@ def _search_table(config: Config, out: Path, progress: bool, began: float) -> Ro
     require_room(out / "trials.csv", config.budget)
     with open_session(config, (scores, table_search.identity(composed)), out, progress) as session:
         session.deadline = _after(began, config.time_limit)
-        return run_rounds(session, rounds, jax.random.key(config.seed)).summary()
+        return run_rounds(session, rounds, jax.random.key(config.seed))[0].summary()
 
 
 def _search_data(parts: Assembly, out: Path, progress: bool, began: float) -> Row:
-    rounds = _checked_rounds(parts, out)
     if parts.config.time_limit is not None and parts.config.plan == Plan():
-        parts = parts.following(_planned(parts, parts.config.time_limit, began))
-        rounds = _checked_rounds(parts, out)
-    config = parts.config
+        parts = parts.following(_planned(parts, out, parts.config.time_limit, began))
+    config, rounds = parts.config, _checked_rounds(parts, out)
     require_room(out / "trials.csv", config.budget)
     expired = _has_expired(parts, out)
     with parts.open(out, progress) as session:
@@ -65,18 +64,27 @@ def _search_data(parts: Assembly, out: Path, progress: bool, began: float) -> Ro
         if _needs_vae(config):
             trained = obtain_vae(timed, parts.space, key_for(config, "vae"), config.e2nas.vae_steps, config.e2nas.vae)
             rounds = _rounds(parts, trained)
-        result = run_rounds(timed, rounds, jax.random.key(config.seed))
-        summary = result.summary() | _confirm(session, parts, result)
+        result, state = run_rounds(timed, rounds, jax.random.key(config.seed))
+        if isinstance(parts, AutoAssembly):
+            parts, confirmed = halving.confirm(session, parts, result, state.evaluator.survivors)
+        else:
+            confirmed = _confirm(session, parts, result)
+        summary = result.summary() | _with_winner(session, result, confirmed)
         session.write("result.json", write_json, summary)
         if config.train and summary["best"]:
-            summary |= deploy(session, parts, summary["best"]["arch"])
+            winner = summary["best"]["arch"]
+            ends_at = parts.ends_at(parts.space.parse(winner), began) if isinstance(parts, AutoAssembly) else None
+            summary |= deploy(session, parts, winner, ends_at)
             session.write("result.json", write_json, summary)
     return summary
 
 
-def _planned(parts: Assembly, seconds: float, began: float) -> Config:
+def _planned(parts: Assembly, out: Path, seconds: float, began: float) -> Config:
     """A folder that was planned before keeps its plan."""
+    if not parts.stored and isinstance(parts, AutoAssembly):
+        return parts.planned(seconds, began)
     if not parts.stored:
+        _checked_rounds(parts, out)
         return planning.planned(parts, seconds, began)
     kept = ["plan"] if parts.config.exact_budget else ["plan", "budget"]
     return updated(parts.config, {name: parts.stored[name] for name in kept if name in parts.stored})
@@ -113,7 +121,7 @@ def _rounds(parts: Assembly, trained: tuple[e2nas.GraphVAE, Parameters] | None) 
             return rounds_of(_latent_search(parts, vae, weights), parts.data, config.budget)
         options["encoder"] = functools.partial(vae.encode, weights)
     cost = parts.cost(config.pareto) if config.pareto else None
-    composed = compose(make_searcher(config, parts.feasible, cost, **options), with_cost(parts.evaluator(), cost))
+    composed = compose(parts.searcher(cost, **options), with_cost(parts.evaluator(), cost))
     return rounds_of(composed, parts.data, config.budget)
 
 
@@ -134,29 +142,45 @@ def _latent_search(parts: Assembly, vae: e2nas.GraphVAE, weights: Parameters) ->
     )
 
 
-def _confirm(session: Session, parts: Assembly, result: Result) -> Row:
-    """Train the best few alone, all with one seed, and choose by their validation scores."""
-    config = parts.config
+def _first_of_each(result: Result) -> dict[str, Trial]:
+    """Each architecture's best trial, best first. E2NAS may score one twice."""
     best: dict[str, Trial] = {}
     for trial in result.ranked:
         best.setdefault(trial.arch, trial)
-    finalists = list(best.values())[: config.confirm]
+    return best
+
+
+def _confirm(session: Session, parts: Assembly, result: Result) -> list[Row]:
+    """Train the best few cells alone, all with one seed."""
+    config = parts.config
+    finalists = list(_first_of_each(result).values())[: config.confirm]
     if not finalists:
-        return {}
+        return []
     archs = np.array([parts.space.parse(trial.arch) for trial in finalists])
     key, steps = key_for(config, "confirm"), math.ceil(config.confirm_share * parts.final_steps)
     jobs = [Job(arch[None], key, steps) for arch in archs]
     results, _ = train_each(session, f"confirm-{digest(archs)}", "Confirming", parts.final, jobs, parts.data)
-    rows = [
+    return [
         {"kind": "confirmed", "trial": trial.trial, "arch": trial.arch, **row}
         for trial, (row,) in zip(finalists, results, strict=True)
     ]
-    session.write("remeasured.csv", write_csv, result.references + rows)
-    sign = 1 if result.minimize else -1
-    finite = [row for row in rows if math.isfinite(row["score"])]
+
+
+def _with_winner(session: Session, result: Result, confirmed: list[Row]) -> Row:
+    """What the confirming trainings add to `result.json`."""
+    if not confirmed:
+        return {}
+    session.write("remeasured.csv", write_csv, result.references + confirmed)
+    finite = [row for row in confirmed if math.isfinite(row["score"])]
     if not finite:
-        return {"confirmed": rows}
-    winner = min(finite, key=lambda row: (sign * row["score"], row["loss"]))
-    estimated = best[winner["arch"]]
+        return {"confirmed": confirmed}
+
+    def place(row: Row) -> tuple[float, ...]:
+        if "rung" in row:
+            return -row["rung"], row["loss"]
+        return row["score"] if result.minimize else -row["score"], row["loss"]
+
+    winner = min(finite, key=place)
+    estimated = _first_of_each(result)[winner["arch"]]
     costs = {name: estimated.columns[name] for name in ("params", "macs")}
-    return {"best": winner | costs | {"estimate": estimated.score}, "confirmed": rows}
+    return {"best": winner | costs | {"estimate": estimated.score}, "confirmed": confirmed}

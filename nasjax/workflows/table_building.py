@@ -7,13 +7,14 @@ import jax
 import numpy as np
 
 from nasjax.errors import InputError
-from nasjax.runs.training import Job, train_each
+from nasjax.runs.jobs import Job, train_each
 from nasjax.settings.config import Config
 from nasjax.spaces import Recurrent, Space
 from nasjax.spaces.space import map_now
 from nasjax.storage.folder import require_room
 from nasjax.storage.writing import Row
 from nasjax.workflows.assembly import Assembly
+from nasjax.workflows.auto import assemble
 
 _BLOCK, _PATIENCE = 1024, 20
 
@@ -65,16 +66,17 @@ def _shard(text: str) -> tuple[int, int]:
 def build(config: Config, out: Path, progress: bool = False) -> list[Row]:
     """Write `table.csv` in `out`, after each cell. Each cell is trained `repeats` times, with seeds common to all."""
     number, shards = _shard(config.shard)
-    parts = Assembly.load(config, out)
+    parts = assemble(config, out)
     trainer, lanes, repeats = parts.final, config.final.lanes, config.repeats
-    cells = _cells(parts)[number - 1 :: shards]
+    every = _cells(parts)
+    cells = every[number - 1 :: shards]
     if not len(cells):
         raise InputError(f"Shard {config.shard} has no cell. Use fewer shards, or a larger budget.")
     require_room(out / "table.csv", len(cells))
     measure = f"val_{parts.handling.measure}"
     groups = [cells[np.minimum(first + np.arange(lanes), len(cells) - 1)] for first in range(0, len(cells), lanes)]
     keys = repeat_keys(config.seed, repeats)
-    jobs = [Job(group, key, parts.final_steps) for group in groups for key in keys]
+    jobs = [Job(group, key, parts.steps_for(group[0])) for group in groups for key in keys]
 
     def rows(results: list[list[Row]]) -> list[Row]:
         table = []
@@ -102,6 +104,8 @@ def build(config: Config, out: Path, progress: bool = False) -> list[Row]:
         def publish(results: list[list[Row]]) -> None:
             session.write_rows("table.csv", rows(results), ["arch"])
 
-        results, _ = train_each(session, "table", "Training cells", trainer, jobs, parts.data, publish)
+        # Every shard chooses the augmentation with the same architecture.
+        augmented = parts.with_augmentation(session, every[0]).trainer_for(every[0])
+        results, _ = train_each(session, "table", "Training", augmented, jobs, parts.data, publish)
         publish(results)
     return rows(results)

@@ -10,11 +10,11 @@ import optax
 import pytest
 
 import nasjax
-from nasjax.runs import training
 from nasjax.storage.checkpoints import _load
 from nasjax.storage.configuration import read_settings
 from nasjax.storage.formats import FORMAT, migrate
 from nasjax.training import Recipe
+from nasjax.training.programs import Programs
 from tests import stored_runs
 from tests.helpers import ROOT, cli, patterns, rows
 
@@ -82,7 +82,7 @@ def test_runs_from_python_go_on(stored):
 
 
 def test_a_training_from_python_is_not_repeated(stored, monkeypatch):
-    monkeypatch.setattr(training, "start", None)
+    monkeypatch.setattr(Programs, "start", None)
     model = stored_runs.python_train("python-train")
     np.testing.assert_array_equal(
         *(each.weights["head"]["kernel"] for each in (model, nasjax.load_model(stored / "python-train")))

@@ -17,7 +17,7 @@ import jax
 import jaxlib
 
 SOURCES = Path(__file__).parent
-_CALLS = ("nasjax_forward", "nasjax_backward", "nasjax_tape_forward", "nasjax_tape_backward")
+_CALLS = ("forward", "backward", "tape_forward", "tape_backward", "split", "join", "muon")
 _FLAGS = ("-std=c++17", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC")
 _building = threading.Lock()
 _log = logging.getLogger("nasjax")
@@ -82,7 +82,7 @@ def _registered_lanes() -> int | None:
     except OSError as error:
         cause = "no C++ compiler was found" if isinstance(error, FileNotFoundError) else str(error)
     else:
-        for name in _CALLS:
+        for name in (f"nasjax_{call}" for call in _CALLS):
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
         return library.nasjax_lanes()
     _log.warning("Training is slower without the C++ kernels: %s. Install g++ or clang++, or set CXX.", cause)

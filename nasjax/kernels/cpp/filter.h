@@ -73,7 +73,8 @@ struct Filter {
       return axis.taps == 3 && axis.stored == 3 && axis.stride == 1 && axis.dilation == 1 && axis.before == 1 &&
              axis.size > 2;
     };
-    return kind == kDense && is_plain(rows) && is_plain(columns) && std::min(inputs, outputs) >= 8 && input_plane() > 16;
+    return kind == kDense && is_plain(rows) && is_plain(columns) && std::min(inputs, outputs) >= 8 &&
+           input_plane() > 16;
   }
   // So many rows or columns, made up to whole tiles where there are any.
   Index Tiled(Index count) const { return suits_winograd() ? 4 * Ceiling(count, 4) : count; }

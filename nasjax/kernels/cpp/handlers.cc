@@ -4,6 +4,7 @@
 #include "checks.h"
 #include "forward.h"
 #include "tape_calls.h"
+#include "vector_calls.h"
 
 namespace nasjax {
 namespace {
@@ -105,6 +106,19 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(nasjax_tape_forward, TapeForward, BindTape().Ret<A
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(nasjax_tape_backward, TapeBackward,
                               BindTape().Arg<Array>().Arg<Array>().Ret<Array>().Ret<Array>());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(nasjax_split, Split, ffi::Ffi::Bind().Arg<Array>().RemainingRets());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(nasjax_join, Join, ffi::Ffi::Bind().RemainingArgs().Ret<Array>());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(nasjax_muon, Muon,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Attr<Numbers>("settings")
+                                  .Arg<Array>()
+                                  .Arg<Array>()
+                                  .Arg<Array>()
+                                  .Ret<Array>());
 
 extern "C" int nasjax_lanes() { return kLanes; }
 

@@ -1,0 +1,129 @@
+"""One architecture at its true size, with its weights in two vectors.
+
+The optimiser and the checkpoints then see the same few arrays for every architecture, and only the layers' own
+kernels are compiled anew for each.
+"""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nasjax.kernels import packing
+from nasjax.kernels.batch_norm import UNMEASURED
+from nasjax.kernels.lowering import Context, Lowering, kernels_used
+from nasjax.kernels.muon import Matrices
+from nasjax.networks.forward import forward
+from nasjax.networks.image_network import Output, Statistics
+from nasjax.networks.layers import Layer, LayerKind, kernel_shape
+from nasjax.networks.network import Costs, Parameters
+from nasjax.spaces.space import Space
+
+#: The shape of each array in a vector, by its layer's name and its own.
+Layout = dict[tuple[str, ...], tuple[int, ...]]
+
+
+@dataclasses.dataclass(frozen=True)
+class PackedNetwork:
+    """A `Network` that ignores the architectures that it is given.
+
+    Attributes:
+        network: Its `layers` keep each array whole, under a layer's name.
+    """
+
+    network: Any
+    arch: tuple[int, ...]
+
+    @property
+    def space(self) -> Space:
+        return self.network.space
+
+    @property
+    def classes(self) -> int:
+        return self.network.classes
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        return self.network.input_shape
+
+    def costs(self, arch: Any) -> Costs:
+        return self.network.costs(np.array(self.arch))
+
+    def layers(self, arch: Any = None) -> tuple[Layer, ...]:
+        return self.network.layers(np.array(self.arch))
+
+    @functools.cached_property
+    def _layouts(self) -> dict[str, Layout]:
+        layers = self.layers()
+        layouts: dict[str, Layout] = {"kernels": {}, "others": {}, "statistics": {}}
+        for layer in layers:
+            channels = layer.shape[2]
+            if layer.kind == LayerKind.LINEAR:
+                layouts["others"][layer.weights["kernel"].path] = kernel_shape(layer, layers)[:2]
+                layouts["others"][layer.weights["offset"].path] = (channels,)
+            elif layer.weights:
+                shape = kernel_shape(layer, layers)
+                stored = (channels, *shape[2:]) if layer.kind == LayerKind.DEPTHWISE else shape
+                layouts["kernels"][layer.weights["kernel"].path] = stored
+            if layer.norm is not None:
+                layouts["statistics"][layer.norm.statistics.path] = (2, channels)
+                layouts["others"] |= {place.path: (channels,) for place in layer.norm[1:] if place is not None}
+        return layouts
+
+    def matrices(self, layer: str, name: str, shape: tuple[int, ...]) -> Matrices | None:
+        """For Muon."""
+        if name != "kernels":
+            return None
+        return tuple((1, each[0], math.prod(each[1:])) for each in self._layouts["kernels"].values())
+
+    def init(self, key: Array, arch: Any) -> Parameters:
+        """Kernels are uniform within one over the root of their fan-in. The head starts at zero."""
+        shapes = self._layouts["kernels"].values()
+        bounds = np.concatenate([np.full(math.prod(each), math.prod(each[1:]) ** -0.5, np.float32) for each in shapes])
+        others = [
+            np.full(math.prod(shape), path[-1] == "scale", np.float32)
+            for path, shape in self._layouts["others"].items()
+        ]
+        kernels = bounds * jax.random.uniform(key, bounds.shape, jnp.float32, minval=-1)
+        return {"packed": {"kernels": kernels, "others": jnp.asarray(np.concatenate(others))}}
+
+    def unmeasured(self) -> Statistics:
+        count = sum(map(math.prod, self._layouts["statistics"].values()))
+        return {"packed": jnp.full(count, UNMEASURED, jnp.float32)}
+
+    def _apart(self, name: str, vector: Array, kernels: str) -> dict[tuple[str, ...], Array]:
+        layout = self._layouts[name]
+        return dict(zip(layout, packing.split(vector, tuple(layout.values()), kernels), strict=True))
+
+    def unpack(self, weights: Parameters, kernels: str = "xla") -> Parameters:
+        """As the network itself has them."""
+        unpacked: Parameters = {}
+        for name, vector in weights["packed"].items():
+            for (layer, role), array in self._apart(name, vector, kernels).items():
+                unpacked.setdefault(layer, {})[role] = array
+        return unpacked
+
+    def unpack_statistics(self, statistics: Statistics, kernels: str = "xla") -> Statistics:
+        return {layer: array for (layer,), array in self._apart("statistics", statistics["packed"], kernels).items()}
+
+    def apply(
+        self,
+        weights: Parameters,
+        arch: Any,
+        images: Array,
+        *,
+        statistics: Statistics | None = None,
+        gates: None = None,
+        lowering: Lowering,
+        data_axis: str | None = None,
+    ) -> Output:
+        """The lowering has no choice left open."""
+        used, kernels = kernels_used(lowering), Context(lowering, data_axis).kernels(len(images))
+        given = None if statistics is None else self.unpack_statistics(statistics, used)
+        logits, measured = forward(self.layers(), self.unpack(weights, used), images, kernels, given)
+        return Output(logits, {"packed": packing.join([moments for _, moments in measured], used)}, None)

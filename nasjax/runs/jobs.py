@@ -1,0 +1,120 @@
+"""The host loop that trains given architectures alone: to confirm them, to fill a table, or to deploy one."""
+
+import functools
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from nasjax.data.images import Images, resized
+from nasjax.networks.network import Parameters
+from nasjax.runs.session import Session, agreed
+from nasjax.runs.windows import Windows
+from nasjax.storage.writing import Row, shortest
+from nasjax.training.devices import place
+from nasjax.training.programs import programs_for
+from nasjax.training.trainer import Trainer, Training
+
+#: A training with an end in time counts the steps that it has left at these shares of the way, and nowhere else.
+_LEGS = (0.02, 0.25, 0.55, 0.8)
+
+
+class Job(NamedTuple):
+    """One training.
+
+    Attributes:
+        archs: (lanes, length) architectures that train side by side.
+        weights: To go on from, with the lanes on their first axis.
+        ends_at: When it should end, on the clock of `time.monotonic`. `steps` is then a first guess.
+    """
+
+    archs: np.ndarray
+    key: Array
+    steps: int
+    weights: Parameters | None = None
+    ends_at: float | None = None
+
+
+def digest(archs: Any) -> str:
+    """For the name of a phase, so that other architectures never resume from its checkpoints."""
+    return f"{zlib.crc32(np.asarray(archs, np.int32).tobytes()):08x}"
+
+
+def for_network(data: Any, trainer: Trainer) -> Any:
+    """Images at the resolution of the trainer's network."""
+    return resized(data, trainer.task.network.input_shape) if trainer.has_one_arch else data  # type: ignore[attr-defined]
+
+
+def train_each(
+    session: Session,
+    name: str,
+    title: str,
+    trainer: Trainer,
+    jobs: Sequence[Job],
+    data: Images | Any,
+    after_job: Callable[[list[list[Row]]], None] = lambda results: None,
+) -> tuple[list[list[Row]], Training]:
+    """Each job's `score`, `loss` and `seconds` for each of its architectures, and the last job's training."""
+
+    @functools.lru_cache(maxsize=1)
+    def windows_of(shape: tuple[int, ...] | None) -> Windows:
+        return Windows(data if shape is None else resized(data, shape))
+
+    ends = np.cumsum([0, *(job.steps for job in jobs)]).tolist()
+    with session.phase(name, title, ends[-1]) as phase:
+        first = programs_for(trainer, jobs[0].archs).trainer
+        blank: tuple[Any, Row] = None, {"results": [], "started": []}
+        training, record = phase.restore(first.start_alone, jobs[0].key, jobs[0].archs) or blank
+        # A larger budget changes the cells of a last job that was filled up.
+        same = [started == digest(job.archs) for started, job in zip(record["started"], jobs, strict=False)]
+        kept = [*same, False].index(False)
+        record |= {name: record[name][:kept] for name in ("results", "started")}
+        for number in range(len(record["results"]), len(jobs)):
+            job = jobs[number]
+            programs = programs_for(trainer, job.archs)
+            own = programs.trainer
+            windows = windows_of(own.task.network.input_shape if own.has_one_arch else None)  # type: ignore[attr-defined]
+            if len(record["started"]) == number:
+                training, record["seconds"] = programs.start(job.key, job.archs, job.steps, job.weights), 0.0
+                record["started"].append(digest(job.archs))
+            # No update: any compilation happens here, and is not counted as the architecture's time.
+            training = jax.block_until_ready(programs.advance(training, job.archs, windows[0], np.int32(0)))
+            count, pacer = own.steps_per_dispatch(len(job.archs)), _Pacer(job.ends_at, int(training.step))
+            while (step := int(training.step)) < training.steps and not np.all(training.failed):
+                began = time.monotonic()
+                training = programs.advance(training, job.archs, windows[step // count], np.int32(count))
+                training = pacer.paced(jax.block_until_ready(training))
+                record["seconds"] += time.monotonic() - began
+                phase.bar.note = f"loss {np.mean(training.losses):.3f}"
+                phase.step(training, record, ends[number] + int(training.step) * job.steps // int(training.steps))
+            score, loss, _ = jax.device_get(programs.validate(training.state.weights, job.archs, windows[0]))
+            measures = np.where(np.asarray(training.failed), np.float32("nan"), [score, loss]).T
+            seconds = round(record["seconds"] / len(job.archs), 2)
+            record["results"].append(
+                [{"score": shortest(one), "loss": shortest(other), "seconds": seconds} for one, other in measures]
+            )
+            after_job(record["results"])
+            phase.step(training, record, ends[number + 1], milestone=True)
+    return record["results"], training
+
+
+class _Pacer:
+    """Fits a training's length to its end in time. The length is part of its state, so a checkpoint keeps it."""
+
+    def __init__(self, ends_at: float | None, step: int) -> None:
+        self._ends_at, self._legs = ends_at, [] if ends_at is None else list(_LEGS)
+        self._since = time.monotonic(), step
+
+    def paced(self, training: Training) -> Training:
+        step, now = int(training.step), time.monotonic()
+        if self._ends_at is None or not self._legs or step < self._legs[0] * int(training.steps):
+            return training
+        del self._legs[0]
+        speed = (step - self._since[1]) / (now - self._since[0])
+        self._since = now, step
+        (left,) = agreed(max(speed * (self._ends_at - now), step / 8))
+        return training._replace(steps=place(np.int32(step + max(left, 1))))

@@ -1,0 +1,45 @@
+"""The compiled functions that train given architectures alone."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from nasjax.compiling import quick_jit
+from nasjax.networks.network import Parameters
+from nasjax.training.devices import place
+from nasjax.training.trainer import Trainer, Training
+
+#: Enough for the finalists of a search. Older programs are dropped, so memory does not grow with the candidates.
+_KEPT = 6
+
+
+class Programs:
+    """`advance` and `validate` are the trainer's. `advance` reuses the memory of the training that it is given."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        jit: Callable[..., Any] = quick_jit if trainer.kernels == "cpp" else jax.jit
+        self.trainer, self._start = trainer, quick_jit(trainer.start_alone)
+        self.advance, self.validate = jit(trainer.advance_alone, donate_argnums=0), jit(trainer.validate)
+
+    def start(self, key: Array, archs: np.ndarray, steps: int, weights: Parameters | None = None) -> Training:
+        """A training of `steps` updates, from fresh weights or from these."""
+        return place(self._start(key, archs, weights)._replace(steps=np.int32(steps)))
+
+
+@functools.lru_cache(maxsize=_KEPT)
+def _programs(trainer: Trainer) -> Programs:
+    return Programs(trainer)
+
+
+def programs_for(trainer: Trainer, archs: np.ndarray) -> Programs:
+    """For (lanes, length) architectures. Cells all share one set, and each convnet has its own."""
+    own = trainer.at_true_size(archs[0])
+    try:
+        hash(own)
+    except TypeError:
+        return Programs(own)
+    return _programs(own)

@@ -1,0 +1,66 @@
+"""Choosing the augmentation from the data: a transformation is used if a network that never saw it is not misled."""
+
+import dataclasses
+from collections.abc import Callable, Collection
+
+import jax
+import numpy as np
+
+from nasjax.data.images import Images, Split, resized
+from nasjax.errors import unknown
+from nasjax.networks.network import Parameters
+from nasjax.training.devices import place
+from nasjax.training.programs import Programs
+
+_PROBED = 1024
+#: The share of its accuracy above chance that the network must keep, and the least that makes the test tell anything.
+_KEPT, _LEAST_LEAD = 0.88, 0.1
+#: A shift is at most this share of the shorter side.
+SHIFT = 1 / 12
+
+
+def _shifted(images: np.ndarray) -> np.ndarray:
+    reach = round(SHIFT * min(images.shape[1:3]) / 2)
+    padded = np.pad(images, [(0, 0), (reach, 0), (reach, 0), (0, 0)], mode="edge")
+    return padded[:, : images.shape[1], : images.shape[2]]
+
+
+def _turned(images: np.ndarray) -> np.ndarray:
+    """By a half, and every other image by a quarter if they are square."""
+    turned = np.rot90(images, 2, (1, 2)).copy()
+    if images.shape[1] == images.shape[2]:
+        turned[::2] = np.rot90(images[::2], 1, (1, 2))
+    return turned
+
+
+#: By the setting under `input` that each turns on.
+TRANSFORMATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "crop": _shifted,
+    "flip": lambda images: images[:, :, ::-1],
+    "turn": _turned,
+}
+
+
+def check_names(names: Collection[str]) -> None:
+    for name in set(names) - set(TRANSFORMATIONS):
+        raise unknown("augmentation", name, TRANSFORMATIONS)
+
+
+def harmless(
+    programs: Programs, weights: Parameters, arch: np.ndarray, data: Images, names: Collection[str]
+) -> list[str]:
+    """Those of the named transformations that keep the classes, going by these weights on the validation split."""
+    few = [Split(*(part[:_PROBED] for part in split)) for split in (data.train, data.validation)]
+    own = dataclasses.replace(data, train=few[0], validation=few[1], test=None)
+    own = resized(own, programs.trainer.task.network.input_shape)  # type: ignore[attr-defined]
+    images, labels = own.validation
+    chance = np.bincount(labels).max() / len(labels)
+
+    def lead(changed: np.ndarray) -> float:
+        seen = place(dataclasses.replace(own, validation=Split(np.ascontiguousarray(changed), labels)))
+        return float(jax.device_get(programs.validate(weights, arch[None], seen).score)[0]) - chance
+
+    before = lead(images)
+    if not before > _LEAST_LEAD * (1 - chance):
+        return [name for name in names if name == "crop"]
+    return [name for name in names if lead(TRANSFORMATIONS[name](images)) >= _KEPT * before]

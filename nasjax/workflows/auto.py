@@ -1,0 +1,254 @@
+"""The parts of a run on whole networks, where time is what is shared out.
+
+Lengths of training are counted in the seconds of `ConvNetwork._step_seconds`, which is a formula. A time limit only
+decides how many of those there are.
+"""
+
+import dataclasses
+import functools
+import math
+import time
+import zlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from nasjax import evaluators, searchers
+from nasjax.data.images import Images, Split, resized
+from nasjax.errors import InputError, require_fraction, require_positive
+from nasjax.families import FAMILIES
+from nasjax.networks import ConvNetwork
+from nasjax.runs.jobs import Job, digest, train_each
+from nasjax.runs.session import Session, agreed
+from nasjax.searchers.guided import guided
+from nasjax.settings.config import Config, TrainingSettings
+from nasjax.settings.overrides import updated
+from nasjax.spaces import ConvNet, Space
+from nasjax.spaces.filled import Filled, Limit
+from nasjax.spaces.subsets import Cost
+from nasjax.training.devices import place
+from nasjax.training.programs import programs_for
+from nasjax.training.trainer import Trainer
+from nasjax.workflows import augmentation, convnet_guide
+from nasjax.workflows.assembly import COSTS, Assembly, length_of, make_searcher
+from nasjax.workflows.opening import key_for
+
+#: At the default amount of work, a network must be quick enough for so many epochs, within these many steps.
+_WANTED_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 60, 2000, 5000
+_DEFAULT_SECONDS, _USUAL_STEP_SECONDS = 300.0, 0.03
+#: Without a time limit, tiny data does not get minutes of the same few batches.
+_MOST_EPOCHS = 1000
+#: The share of a run that is not training: starting, compiling and validating.
+_OVERHEAD = 0.15
+#: One validation example in so many is never trained on.
+_HELD_BACK = 4
+_CUTOUT_FROM_EPOCHS, _CUTOUT = 40, 0.3
+_TIMED_STEPS, _SEARCH_ENDS_BY, _ENDING_SECONDS = 8, 0.5, 3.0
+#: A table's row trains for this part of a run's time.
+_ROWS_IN_A_RUN = 25
+
+
+@dataclasses.dataclass
+class AutoAssembly(Assembly):
+    """The parts of a run on whole networks.
+
+    Attributes:
+        chosen: The names of the augmentations that the data was found to allow.
+    """
+
+    data: Images
+    chosen: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        config, auto = self.config, self.config.auto
+        require_positive(seconds=auto.seconds, search_share=auto.search_share)
+        require_fraction(halving_share=auto.halving_share, shares_together=auto.search_share + auto.halving_share)
+        augmentation.check_names(auto.choose)
+        if config.searcher == "e2nas" or config.proposal.encoder == "vae" or config.evaluator != "alone":
+            raise InputError("Convnets have no supernet, so each is trained alone. For cells, use --preset small.")
+        if config.search.lanes > 1 or config.final.lanes > 1 or config.final.drop_path or config.final.auxiliary_weight:
+            raise InputError("lanes, drop_path and auxiliary_weight are for cells. Use --preset small.")
+
+    @functools.cached_property
+    def space(self) -> Space:
+        if self.config.arch is not None:
+            return self.family.notation.space_of([self.config.arch])
+        fixed = self.config.input.size is not None
+        return ConvNet((max(self.data.shape[:2]),) if fixed else convnet_guide.sides_for(self.data.shape))
+
+    @functools.cached_property
+    def network(self) -> ConvNetwork:
+        return ConvNetwork(space=self.space, classes=len(self.data.classes), input_shape=self.data.shape)  # type: ignore[arg-type]
+
+    @property
+    def _work(self) -> float:
+        """The seconds of training that the run has in all."""
+        return self.config.plan.work_seconds or self.config.auto.seconds * (1 - _OVERHEAD)
+
+    @property
+    def _final_seconds(self) -> float:
+        auto = self.config.auto
+        return self._work * (1 - auto.search_share - auto.halving_share)
+
+    @functools.cached_property
+    def feasible(self) -> Filled:
+        """As wide as the user's limits allow, and quick enough to be trained well in the time."""
+        config, batch = self.config, self.config.final.batch_size
+        require_positive(max_params=config.max_params, max_macs=config.max_macs)
+        limits = [
+            Limit(name, self.cost(name), most)
+            for name, most in zip(COSTS, (config.max_params, config.max_macs), strict=True)
+            if most is not None
+        ]
+        wanted = np.clip(_WANTED_EPOCHS * len(self.data.train.labels) / batch, _FEWEST_STEPS, _MOST_STEPS)
+        slowest = self._final_seconds / (wanted * math.sqrt(self._work / _DEFAULT_SECONDS))
+        step_seconds = functools.partial(self.network._step_seconds, batch=batch)
+        least = step_seconds(Filled(self.network.space, limits).smallest)
+        limits.append(Limit("seconds", step_seconds, float(max(slowest, 3 * least))))
+        return Filled(self.network.space, limits, any_size=config.pareto is not None)
+
+    def following(self, planned: Config) -> "AutoAssembly":
+        return dataclasses.replace(self, config=planned)
+
+    def steps_in(self, seconds: float, arch: np.ndarray, section: TrainingSettings, examples: int) -> int:
+        """The section's own length if it has one, and else what fits in the seconds."""
+        if section.steps is not None or section.epochs is not None:
+            return length_of(section, examples / section.batch_size)
+        steps = seconds / self.network._step_seconds(arch, section.batch_size)
+        if self.config.time_limit is None:
+            steps = min(steps, _MOST_EPOCHS * examples / section.batch_size * seconds / self._work)
+        return max(math.ceil(steps), 1)
+
+    def trial_steps(self, arch: np.ndarray, seconds: float) -> int:
+        """Between equal steps, which would favour slow networks, and equal time, which would favour quick ones."""
+        usual = min(self.feasible.limits[-1].most, _USUAL_STEP_SECONDS)
+        slowness = self.network._step_seconds(arch, self.config.search.batch_size) / usual
+        return self.steps_in(seconds * math.sqrt(slowness), arch, self.config.search, len(self.data.train.labels))
+
+    @property
+    def trial_seconds(self) -> float:
+        """It does not follow the budget, so that raising that changes no earlier trial."""
+        return self._work * self.config.auto.search_share / _trials_for(self._work, self.config.batch)
+
+    def steps_for(self, arch: np.ndarray) -> int:
+        seconds = {"train": self._work, "table build": self._work / _ROWS_IN_A_RUN}.get(
+            self.config.command, self._final_seconds
+        )
+        return self.steps_in(seconds, arch, self.config.final, len(self.final_data.train.labels))
+
+    @property
+    def halving_seconds(self) -> float:
+        return self._work * self.config.auto.halving_share
+
+    def ends_at(self, arch: np.ndarray, began: float) -> float | None:
+        """When the winner's training must end to keep the time limit. A resumed run keeps the steps that it has."""
+        config = self.config
+        if config.time_limit is None or self.stored or config.final.steps or config.final.epochs:
+            return None
+        afterwards = sum(len(split.labels) for split in (self.data.validation, self.data.test) if split is not None)
+        return began + config.time_limit - _ENDING_SECONDS - self.network._step_seconds(arch, afterwards) / 2
+
+    def trainer(self, sizes: TrainingSettings, planned_steps: int | None = None) -> Trainer:
+        """The recipe's length is a placeholder: each job has its own."""
+        if sizes.steps is None and sizes.epochs is None:
+            sizes = dataclasses.replace(sizes, steps=1)
+        trainer = super().trainer(sizes)
+        switches = {name: True for name in self.chosen if name != "crop"}
+        return dataclasses.replace(trainer, task=dataclasses.replace(trainer.task, **switches))  # type: ignore[type-var]
+
+    def trainer_for(self, arch: np.ndarray, sizes: TrainingSettings | None = None) -> Trainer:
+        """With the augmentation that depends on the resolution and on the length of the training."""
+        trainer, side = self.trainer(sizes or self.config.final), min(self.network.image_shape(arch)[:2])
+        changes = {}
+        if "crop" in self.chosen:
+            changes["crop"] = round(augmentation.SHIFT * side)
+            if sizes is None and not self.config.final.cutout and self._epochs(arch) > _CUTOUT_FROM_EPOCHS:
+                changes["cutout"] = round(_CUTOUT * side)
+        return dataclasses.replace(trainer, task=dataclasses.replace(trainer.task, **changes))  # type: ignore[type-var]
+
+    def _epochs(self, arch: np.ndarray) -> float:
+        return self.steps_for(arch) * self.config.final.batch_size / len(self.final_data.train.labels)
+
+    def augmentation(self, arch: np.ndarray) -> dict[str, Any]:
+        """What the final training uses, by the names of its settings."""
+        task = self.trainer_for(arch).task
+        return {name: getattr(task, name) for name in ("crop", "flip", "turn", "cutout")}
+
+    @functools.cached_property
+    def final_data(self) -> Images:
+        """The validation examples join the training ones, but for a slice that is chosen by their content alone."""
+        if not self.config.auto.train_on_validation or self.config.command == "table build":
+            return self.data
+        train, validation = self.data.train, self.data.validation
+        held = np.array([zlib.crc32(image.tobytes()) % _HELD_BACK == 0 for image in validation.images])
+        if not held.any():
+            return self.data
+        joined = Split(*(np.concatenate([own, other[~held]]) for own, other in zip(train, validation, strict=True)))
+        return dataclasses.replace(self.data, train=joined, validation=Split(*(part[held] for part in validation)))
+
+    def evaluator(self) -> evaluators.Evaluator:
+        trainer = self.trainer(self.config.search)
+        return evaluators.alone(
+            trainer.task,
+            trainer.recipe,
+            lowering=trainer.lowering,
+            steps=lambda arch: self.trial_steps(arch, self.trial_seconds),
+            survivors=max(self.config.confirm, 1),
+        )
+
+    def searcher(self, cost: Cost | None, **options: Any) -> searchers.Searcher:
+        config = self.config
+        if config.searcher != "bonas-plus" or cost is not None:
+            return make_searcher(config, self.feasible, cost, **options)
+        guide = convnet_guide.guide_for(self.feasible, self.network)
+        return guided(self.feasible, guide, batch=config.batch, exploration=config.proposal.exploration or 0.0)
+
+    def with_augmentation(self, session: Session, arch: np.ndarray, weights: Any = None) -> "AutoAssembly":
+        """Chosen with weights that were trained without it: these, or else those of a short training."""
+        names, trainer = self.config.auto.choose, self.trainer(self.config.search)
+        if names and weights is None:
+            job = Job(arch[None], key_for(self.config, "augmentation"), self.trial_steps(arch, self.trial_seconds))
+            _, training = train_each(session, f"probe-{digest(arch)}", "Probing", trainer, [job], self.data)
+            weights = training.state.weights
+        found = (
+            augmentation.harmless(programs_for(trainer, arch[None]), weights, arch, self.data, names) if names else []
+        )
+        other = dataclasses.replace(self, chosen=tuple(found))
+        other.feasible = self.feasible
+        return other
+
+    def planned(self, seconds: float, began: float) -> Config:
+        """Time one network, to learn how this machine compares with the formula."""
+        arch = convnet_guide.favourites(self.feasible)[:1]
+        programs, started = programs_for(self.trainer(self.config.search), arch), time.monotonic()
+        few = Split(*(part[: 4 * self.config.search.batch_size] for part in self.data.train))
+        data = dataclasses.replace(self.data, train=few, validation=few, test=None)
+        data = place(resized(data, self.network.image_shape(arch[0])))
+        training = programs.start(jax.random.key(0), arch, _TIMED_STEPS + 1)
+        training = jax.block_until_ready(programs.advance(training, arch, data, np.int32(1)))
+        warm = time.monotonic()
+        jax.block_until_ready(programs.advance(training, arch, data, np.int32(_TIMED_STEPS)))
+        now = time.monotonic()
+        compiling, step, left = agreed(1.5 * (warm - started), (now - warm) / _TIMED_STEPS, seconds - (now - began))
+        speed = float(self.network._step_seconds(arch[0], self.config.search.batch_size)) / step
+        work = max(left * speed * (1 - _OVERHEAD / 2), 1.0)
+        # Where compiling is slow, few candidates are worth it.
+        affordable = max(int(_OVERHEAD * left / compiling), 1)
+        budget = min(_trials_for(work, self.config.batch), affordable)
+        plan = {"work_seconds": round(work, 1), "search_seconds": round(_SEARCH_ENDS_BY * seconds, 1)}
+        return updated(
+            self.config, {"plan": plan, "budget": self.config.budget if self.config.exact_budget else budget}
+        )
+
+
+def assemble(config: Config, out: Path) -> Assembly:
+    """The parts of any run on data."""
+    whole_networks = config.space in FAMILIES and FAMILIES[config.space].whole_networks
+    return (AutoAssembly if whole_networks else Assembly).load(config, out)
+
+
+def _trials_for(work: float, batch: int) -> int:
+    """Twelve in five minutes. More time goes half to more trials, and half to longer ones."""
+    return batch * max(round(12 * math.sqrt(work / (_DEFAULT_SECONDS * (1 - _OVERHEAD))) / batch), 1)
