@@ -23,6 +23,7 @@ lint: .venv/installed-for-tests
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(CXX) -std=c++17 -fsyntax-only -Wall -Wextra -Werror -isystem "$$($(BIN)/python -c 'import jax; print(jax.ffi.include_dir())')" nasjax/kernels/cpp/*.cc
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

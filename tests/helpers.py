@@ -28,6 +28,8 @@ TINY = [
     *("--set", "cell.operations=dil_conv_3x3,skip_connect"),
     *("--set", "search.steps=6", "--set", "final.steps=40", "--set", "search.validation_size=64"),
 ]
+#: The same for whole networks.
+BRIEF = ["--budget", 3, "--batch", 2, "--confirm", 2, "--set", "search.steps=12", "--set", "final.steps=40"]
 
 
 def real(name):

@@ -15,7 +15,7 @@ import optax
 import nasjax
 from nasjax.models.vae import save_vae
 from nasjax.training import Classification, Recipe
-from tests.helpers import TINY, cli, finish, patterns, start, table_text
+from tests.helpers import BRIEF, TINY, cli, finish, patterns, start, table_text
 
 TEXT = [
     *("--data", "book.txt", "--space", "recurrent", "--preset", "quick", "--set", "input.length=5"),
@@ -27,6 +27,7 @@ COMMANDS = {
     "images": ["search", "--data", "images.npz", *TINY],
     "table": ["search", *TABLE, "--searcher", "evolution", "--budget", 8],
     "text": ["search", *TEXT, "--searcher", "random", "--budget", 2, "--batch", 2, "--confirm", 1],
+    "auto": ["search", "--data", "images.npz", *BRIEF, "--max-params", 600],
     "built": ["table", "build", *TEXT, "--budget", 2],
     "compare": ["compare", *TABLE, "--searchers", "local,random", "--seeds", 2, "--budget", 6, "--max-params", 5000],
     "e2nas": [

@@ -4,7 +4,7 @@ import shlex
 import pytest
 from PIL import Image
 
-from tests.helpers import ROOT, TINY, cli, patterns
+from tests.helpers import BRIEF, ROOT, cli, patterns
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -24,7 +24,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             continue
         for program, *words in map(shlex.split, code.splitlines()):
             assert program == "nasjax"
-            assert cli(*words, *(TINY if words[0] == "search" and "--data" in words else [])).out
+            assert cli(*words, *(BRIEF if words[0] == "search" and "--data" in words else [])).out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

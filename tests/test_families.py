@@ -96,4 +96,4 @@ def test_every_command_works_with_a_new_family(tmp_path, monkeypatch):
     assert model.arch == "toy:relu:coarse" and model.test_score > 0.9
     session = onnxruntime.InferenceSession(cli("export", run).out.strip())
     np.testing.assert_allclose(session.run(None, {"images": images})[0], model.logits(images), atol=1e-4)
-    assert 'alt="Cell 1"' in nasjax.report.write_report(run).read_text() and cli("report", run).out
+    assert 'alt="Architecture 1"' in nasjax.report.write_report(run).read_text() and cli("report", run).out

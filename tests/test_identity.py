@@ -8,9 +8,9 @@ import pytest
 import nasjax
 from nasjax import evaluators, searchers, seeds
 from nasjax.identity import identify
-from nasjax.networks import NASNetNetwork, NB201Network, RecurrentNetwork
+from nasjax.networks import ConvNetwork, NASNetNetwork, NB201Network, RecurrentNetwork
 from nasjax.settings.config import Config
-from nasjax.spaces import NB101, NB201, Choices, NASNet, Recurrent, limit
+from nasjax.spaces import NB101, NB201, Choices, ConvNet, NASNet, Recurrent, limit
 from nasjax.storage.configuration import differences
 from nasjax.training import Classification, LanguageModelling, Recipe
 from nasjax.workflows.opening import key_for
@@ -19,7 +19,15 @@ SIZES = {"channels": 2, "cells": 1, "classes": 3, "input_shape": (5, 6, 1)}
 TASK = Classification(NASNetNetwork(space=NASNet(), **SIZES))
 WORDS = RecurrentNetwork(space=Recurrent(), hidden=2, vocabulary=5)
 STATED = [
-    *(NASNet(), NB101(), NB201(), Recurrent(), Choices(["ab"])),
+    *(
+        NASNet(),
+        NB101(),
+        NB201(),
+        Recurrent(),
+        Choices(["ab"]),
+        ConvNet(),
+        ConvNetwork(space=ConvNet(), classes=2, input_shape=(4, 4, 1)),
+    ),
     *(TASK, TASK.network, NB201Network(space=NB201(), **SIZES), WORDS, LanguageModelling(WORDS)),
 ]
 

@@ -9,7 +9,7 @@ import charset_normalizer
 from nasjax.data import limits
 from nasjax.errors import InputError
 
-#: With ASCII among them, the library accepts plausible UTF-8 at once, before Windows-1252 can compete with it.
+#: With ASCII among them, the library accepts plausible UTF-8 at once.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
@@ -37,9 +37,13 @@ def read_text(path: Path, limit: str) -> str:
     """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, or else Windows-1252. Lines end in LF."""
     content = read_bytes(path, limit)
     # With the default threshold, a table of NAS-Bench-201 strings has too much punctuation to pass for text.
-    match = charset_normalizer.from_bytes(
-        content, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False
-    ).best()
+    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False)
+    # Its own order goes by which text looks most like a language, which a table of symbols does not.
+    match = min(
+        matches,
+        key=lambda m: ("\0" in str(m), not m.bom, m.encoding not in ("ascii", "utf_8"), m.encoding != "cp1252"),
+        default=None,
+    )
     if match is None or "\0" in str(match):
         raise InputError(f"{path} is not a text file. Save it as UTF-8 text.")
     return str(match).replace("\r\n", "\n").replace("\r", "\n")

@@ -134,7 +134,7 @@ def alone(
             raise InputError("Convnets differ in shape, so they train one at a time: leave lanes at 1.")
         settings: dict[str, Any] = {"name": "alone", "lanes": lanes, "survivors": survivors}
         if steps is not None:
-            settings["steps"] = given([steps(arch) for arch in fixed_archs(task.network.space)])
+            settings["steps"] = given([steps(np.array(task.network.space.sizes) // part) for part in (2, 3)])
         parts = true_size_parts(trainer, steps or (lambda arch: recipe.steps), survivors)
         return _evaluator(trainer, deployed, settings, **parts)
     if steps is not None or survivors:

@@ -1,6 +1,9 @@
 """The network of a `ConvNet` architecture. Its shapes follow the architecture, so each is compiled by itself."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 import jax
@@ -154,7 +157,14 @@ class ConvNetwork:
         return batch * an_image + _LAYER * work.layers + _STEP
 
     def _work(self, arch: Any) -> Work:
-        xp, kind = (jnp, jnp.float32) if isinstance(arch, jax.Array) else (np, np.float64)
+        return self._traced_work(arch) if isinstance(arch, Array) else self._count(np, np.float64, arch)
+
+    @functools.cached_property
+    def _traced_work(self) -> Callable[[Array], Work]:
+        """Traced once, however many limits and features read it."""
+        return jax.jit(functools.partial(self._count, jnp, jnp.float32))
+
+    def _count(self, xp: ModuleType, kind: type, arch: Any) -> Work:
         shapes = xp.asarray([fitted(self.input_shape[:2], side) for side in self.space.sides], kind)
         height, width = shapes[xp.asarray(arch)[0]]
         counts = convnet_blocks.count(xp, self.space._design(arch), height, width, self.input_shape[2], self.classes)

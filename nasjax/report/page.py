@@ -76,7 +76,7 @@ def _cells(archs: list[str], settings: dict[str, Any]) -> Iterable[str]:
     for place, arch in enumerate(archs, 1):
         yield f"<p>{place}. <code>{escape(arch)}</code></p>"
         try:
-            yield _image(draw_cell(recognise([arch], settings.get("space")), arch), f"Cell {place}")
+            yield _image(draw_cell(recognise([arch], settings.get("space")), arch), f"Architecture {place}")
         except InputError:
             yield "<p>This notation is a user's own. Draw it with <code>nasjax.report.draw_cell</code>.</p>"
 

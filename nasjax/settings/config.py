@@ -120,6 +120,7 @@ class Plan:
     final_steps: int | None = None
     search_seconds: float | None = None
     work_seconds: float | None = None
+    finalists: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,10 +12,9 @@ from jax import Array, lax
 from nasjax.errors import InputError
 from nasjax.identity import Record, identify, record, response
 from nasjax.spaces.convnet import ConvNet
-from nasjax.spaces.space import map_now
 from nasjax.spaces.subsets import Cost, Subset
 
-_HALVINGS, _MOST_FACTOR, _DRAWN = 10, 64.0, 256
+_HALVINGS, _MOST_FACTOR = 10, 64.0
 
 
 class Limit(NamedTuple):
@@ -96,8 +95,3 @@ class Filled(Subset):
 
     def enumerate(self) -> None:
         return None
-
-    @functools.cached_property
-    def drawn(self) -> np.ndarray:
-        """A fixed sample."""
-        return map_now(lambda seed: self.sample(jax.random.key(seed)), np.arange(_DRAWN))

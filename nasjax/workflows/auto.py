@@ -82,6 +82,10 @@ class AutoAssembly(Assembly):
     def network(self) -> ConvNetwork:
         return ConvNetwork(space=self.space, classes=len(self.data.classes), input_shape=self.data.shape)  # type: ignore[arg-type]
 
+    def cost(self, name: str) -> Cost:
+        super().cost(name)
+        return lambda arch: getattr(self.network.costs(arch), name)
+
     @property
     def _work(self) -> float:
         """The seconds of training that the run has in all."""
@@ -104,6 +108,9 @@ class AutoAssembly(Assembly):
         ]
         wanted = np.clip(_WANTED_EPOCHS * len(self.data.train.labels) / batch, _FEWEST_STEPS, _MOST_STEPS)
         slowest = self._final_seconds / (wanted * math.sqrt(self._work / _DEFAULT_SECONDS))
+        if limits:
+            # The user's limit is the one to fill, unless that leaves far too few steps.
+            slowest *= 1.5
         step_seconds = functools.partial(self.network._step_seconds, batch=batch)
         least = step_seconds(Filled(self.network.space, limits).smallest)
         limits.append(Limit("seconds", step_seconds, float(max(slowest, 3 * least))))
@@ -137,6 +144,10 @@ class AutoAssembly(Assembly):
             self.config.command, self._final_seconds
         )
         return self.steps_in(seconds, arch, self.config.final, len(self.final_data.train.labels))
+
+    @property
+    def finalists(self) -> int:
+        return self.config.confirm if self.config.plan.finalists is None else self.config.plan.finalists
 
     @property
     def halving_seconds(self) -> float:
@@ -195,14 +206,14 @@ class AutoAssembly(Assembly):
             trainer.recipe,
             lowering=trainer.lowering,
             steps=lambda arch: self.trial_steps(arch, self.trial_seconds),
-            survivors=max(self.config.confirm, 1),
+            survivors=max(self.finalists, 1),
         )
 
     def searcher(self, cost: Cost | None, **options: Any) -> searchers.Searcher:
         config = self.config
         if config.searcher != "bonas-plus" or cost is not None:
             return make_searcher(config, self.feasible, cost, **options)
-        guide = convnet_guide.guide_for(self.feasible, self.network)
+        guide = convnet_guide.guide_for(self.feasible, self.network, config.seed)
         return guided(self.feasible, guide, batch=config.batch, exploration=config.proposal.exploration or 0.0)
 
     def with_augmentation(self, session: Session, arch: np.ndarray, weights: Any = None) -> "AutoAssembly":
@@ -221,7 +232,7 @@ class AutoAssembly(Assembly):
 
     def planned(self, seconds: float, began: float) -> Config:
         """Time one network, to learn how this machine compares with the formula."""
-        arch = convnet_guide.favourites(self.feasible)[:1]
+        arch = convnet_guide.first_template(self.network.space)[None]
         programs, started = programs_for(self.trainer(self.config.search), arch), time.monotonic()
         few = Split(*(part[: 4 * self.config.search.batch_size] for part in self.data.train))
         data = dataclasses.replace(self.data, train=few, validation=few, test=None)
@@ -238,6 +249,7 @@ class AutoAssembly(Assembly):
         affordable = max(int(_OVERHEAD * left / compiling), 1)
         budget = min(_trials_for(work, self.config.batch), affordable)
         plan = {"work_seconds": round(work, 1), "search_seconds": round(_SEARCH_ENDS_BY * seconds, 1)}
+        plan["finalists"] = min(self.config.confirm, affordable // 3)
         return updated(
             self.config, {"plan": plan, "budget": self.config.budget if self.config.exact_budget else budget}
         )

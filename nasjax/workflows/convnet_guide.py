@@ -1,4 +1,4 @@
-"""What is known of convnets before a search. `python -m experiments.convnet_prior` fits the prior."""
+"""What is known of convnets before a search: some good ones, and what tends to make one better."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,12 +12,13 @@ from nasjax.spaces.space import map_now
 
 #: For images of about 32 pixels, best first. Their widths are scaled to the limits.
 TEMPLATES = (
-    "stem 24 | 2x separable3 48 stride | 3x separable3 72 stride | 1x separable3 96 stride",
-    "stem 16 | 1x plain3 32 pool | 2x separable3 64 | 2x separable3 96 pool",
-    "stem 16 | 2x plain3 28 pool | 1x residual3 40 pool",
-    "stem 24 stride | 2x separable3 48 | 2x inverted3 32 stride | 1x separable3 96",
+    "stem 16 | 1x plain3 32 pool | 2x separable3 80 pool | 1x separable3 112 pool",
+    "stem 16 | 2x separable5 32 pool | 2x separable5 44 pool",
+    "stem 16 | 1x plain3 32 pool | 1x plain3 48 pool | 1x plain3 68 pool",
+    "stem 20 | 1x residual3 32 pool | 2x separable5 96 pool | 1x separable3 144 pool",
 )
-_USUAL_SIDE, _SMALLEST_SIDE = 32, 14
+_USUAL_SIDE, _SMALLEST_SIDE, _POOL = 32, 14, 3000
+#: What each feature is expected to add to a score, before any trial. Set by hand from short trainings.
 PRIOR = {
     "params": 0.04,
     "macs": 0.0,
@@ -32,9 +33,9 @@ PRIOR = {
     "residual": 0.0,
     "separable": 0.02,
     "inverted": 0.0,
-    "large kernels": -0.02,
-    "pools": 0.0,
-    "stem strides": 0.0,
+    "large kernels": 0.0,
+    "pools": 0.04,
+    "stem strides": -0.02,
 }
 
 
@@ -84,15 +85,42 @@ def _fitted_to(space: ConvNet, template: str, side: int) -> np.ndarray:
     return space.parse(" | ".join([f"{side}px", stem, *stages]))
 
 
-def favourites(space: Filled) -> np.ndarray:
-    """The templates, as wide as the limits allow. On large images the first few also cover the resolutions."""
-    sides = space.base.sides
-    usual = min(sides, key=lambda side: abs(np.log(side / _USUAL_SIDE)))
-    larger = [side for side in (sides[-1], sides[len(sides) // 2]) if side > usual]
+def _templates(space: ConvNet) -> np.ndarray:
+    """On large images the first few also cover the resolutions."""
+    usual = min(space.sides, key=lambda side: abs(np.log(side / _USUAL_SIDE)))
+    larger = [side for side in (space.sides[-1], space.sides[len(space.sides) // 2]) if side > usual]
     wanted = [(TEMPLATES[0], side) for side in (usual, *larger)] + [(template, usual) for template in TEMPLATES[1:]]
-    return map_now(space.fill, np.array([_fitted_to(space.base, *each) for each in wanted]))
+    return np.array([_fitted_to(space, *each) for each in wanted])
 
 
-def guide_for(space: Filled, network: ConvNetwork) -> Guide:
-    prior = np.array(list(PRIOR.values()), np.float32)
-    return Guide(favourites(space), space.drawn, lambda arch: describe(network, arch), prior)
+def first_template(space: ConvNet) -> np.ndarray:
+    return _templates(space)[0]
+
+
+def _variants(space: ConvNet, templates: np.ndarray, seed: int) -> np.ndarray:
+    """Templates with from one to many of their choices changed. A width moves by a few places."""
+    rng, sizes = np.random.default_rng(seed), np.array(space.sizes)
+    archs = templates[rng.integers(len(templates), size=_POOL)]
+    # A stage that is left out stands ready as a copy of the one before.
+    for first in range(8, len(sizes), 5):
+        absent = archs[:, first] == 0
+        archs[absent, first + 1 : first + 4] = archs[absent, first - 4 : first - 1]
+    others = rng.integers(sizes, size=archs.shape)
+    widths = space._width_positions
+    others[:, widths] = np.clip(archs[:, widths] + rng.integers(-5, 6, (_POOL, len(widths))), 0, len(space.widths) - 1)
+    return np.where(rng.random(archs.shape) < rng.uniform(0.05, 0.4, (_POOL, 1)), others, archs).astype(np.int32)
+
+
+def guide_for(space: Filled, network: ConvNetwork, seed: int = 0) -> Guide:
+    """The templates, then their variants, each as wide as the limits allow."""
+
+    def prepare(arch: Array) -> tuple[Array, Array, Array]:
+        filled = space.fill(arch)
+        return filled, describe(network, filled), space.allows(filled)
+
+    templates = _templates(space.base)
+    archs, features, allowed = map_now(
+        prepare, np.concatenate([templates, _variants(space.base, templates, seed), space.smallest[None]])
+    )
+    distinct = np.sort(np.unique(archs[allowed], axis=0, return_index=True)[1])
+    return Guide(archs[allowed][distinct], features[allowed][distinct], np.array(list(PRIOR.values()), np.float32))

@@ -10,6 +10,8 @@ from tests.helpers import ROOT
 TEXTS = {
     "settings": 'budget = 4\ndata = "données"\n',
     "table": "arch,accuracy\n" + "|none~0|+|none~0|none~1|+|none~0|none~1|none~2|,10\n" * 5,
+    "a line of symbols": 'a="Größe ±5°"\n',
+    "one letter": "é,1\n",
     "an encoding's name": "# coding: cp1252\nnaïve\n",
 }
 

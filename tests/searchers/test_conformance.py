@@ -8,7 +8,7 @@ import pytest
 
 import nasjax
 from nasjax import evaluators, searchers
-from nasjax.spaces import NB101, NB201, Choices, NASNet, Recurrent
+from nasjax.spaces import NB101, NB201, Choices, ConvNet, NASNet, Recurrent
 from nasjax.spaces.subsets import Listed
 from tests.helpers import documented, draw
 
@@ -24,6 +24,7 @@ SPACES = {
     "nasnet": NASNet,
     "nb201": NB201,
     "nb101": NB101,
+    "convnet": ConvNet,
     "recurrent": lambda: Recurrent(8, 7),
     "sample": lambda: Listed(NASNet(), draw(NASNet(), 100)),
     "own": lambda: documented("docs/custom-space.md", "Chain")(),

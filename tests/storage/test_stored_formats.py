@@ -47,8 +47,10 @@ def test_the_model_gives_its_logits(stored):
     )
 
 
-@pytest.mark.parametrize(("name", "budget"), [("images", 6), ("table", 12), ("text", 4), ("e2nas", 3)])
+@pytest.mark.parametrize(("name", "budget"), [("images", 6), ("table", 12), ("text", 4), ("e2nas", 3), ("auto", 3)])
 def test_a_search_goes_on_from_its_checkpoint(stored, name, budget):
+    if not (stored / name).exists():
+        pytest.skip("this format had no such run")
     cli("resume", name, "--budget", budget)
     assert_kept(stored, name, budget)
     assert read_settings(stored.cwd() / name)["budget"] == budget
