@@ -63,7 +63,11 @@ class ConvNetwork:
         return record("ConvNetwork", space=identify(self.space), classes=self.classes, input_shape=self.input_shape)
 
     def sharing(self) -> NoReturn:
-        """Raise `InputError`, since networks of different shapes share no weights."""
+        """Networks of different shapes share no weights.
+
+        Returns:
+            Nothing, since it always raises `InputError`.
+        """
         raise InputError("Convnets have no supernet. Train each alone, with the evaluator `alone`.")
 
     def image_shape(self, arch: ArrayLike) -> Shape:

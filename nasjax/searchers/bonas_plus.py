@@ -149,7 +149,7 @@ def _fit(
 ) -> tuple[Process, Array, Array]:
     """The process, and its mean and variance for the untried. The rows that hold a trial come first."""
 
-    def on_first(rows: int) -> tuple[Process, Array, Array]:
+    def on_first(rows: int, tried: Array, targets: Array, mask: Array, untried: Array) -> tuple[Process, Array, Array]:
         process = fit_process(tried[:rows], targets[:rows], mask[:rows], groups)
         spare = len(tried) - rows
         whole = process._replace(
@@ -160,11 +160,15 @@ def _fit(
         )
         return whole, *process.predict(untried)
 
-    if len(tried) != _CAPACITY:
-        return on_first(len(tried))
-    # Unlike a `cond`, a loop is skipped under `vmap` too, if no search needs it.
-    first = (few, on_first(_FEW_ROWS))
-    return lax.while_loop(lambda carry: ~carry[0], lambda _: (jnp.asarray(True), on_first(_CAPACITY)), first)[1]
+    @jax.jit
+    def fit(few: Array, *arrays: Array) -> tuple[Process, Array, Array]:
+        if len(tried) != _CAPACITY:
+            return on_first(len(tried), *arrays)
+        return lax.cond(few, functools.partial(on_first, _FEW_ROWS), functools.partial(on_first, _CAPACITY), *arrays)
+
+    # On a CPU, a batch of Cholesky factorisations waits for XLA's threads, so two batches at once can deadlock.
+    in_turn = jax.custom_batching.sequential_vmap(fit) if jax.default_backend() == "cpu" else fit
+    return in_turn(few, tried, targets, mask, untried)
 
 
 def diverse_batch(

@@ -107,24 +107,17 @@ def test_a_folder_of_an_earlier_default_keeps_its_preset(tmp_path, monkeypatch):
     assert "holds another run" in error and "preset" not in error
 
 
+def search_briefly(folder, images, labels, seconds):
+    flags = ["--set", f"auto.seconds={seconds}", "--budget", 4, "--confirm", 0]
+    cli("search", "--data", saved(folder, images, labels), *flags, "--out", folder / "run")
+
+
 @pytest.mark.slow
 def test_mirror_images_are_told_apart(tmp_path):
     rng, labels = np.random.default_rng(0), np.arange(400) % 2
     images = rng.integers(0, 120, (400, 16, 16, 1)) + 130 * np.eye(16)[None, :, :, None]
     images[labels == 1] = images[labels == 1, :, ::-1]
-    cli(
-        "search",
-        "--data",
-        saved(tmp_path, images, labels),
-        "--set",
-        "auto.seconds=20",
-        "--budget",
-        4,
-        "--confirm",
-        0,
-        "--out",
-        tmp_path / "run",
-    )
+    search_briefly(tmp_path, images, labels, seconds=20)
     result = result_of(tmp_path / "run")
     assert result["test_accuracy"] > 0.95 and not result["augmentation"]["flip"] and not result["augmentation"]["turn"]
 
@@ -134,36 +127,14 @@ def test_fine_detail_of_large_images_is_kept(tmp_path):
     rng, labels = np.random.default_rng(0), np.arange(300) % 2
     stripes = np.stack(np.indices((128, 128)) % 2)[labels]
     images = (rng.integers(0, 150, (300, 128, 128)) + 40 * stripes)[..., None]
-    cli(
-        "search",
-        "--data",
-        saved(tmp_path, images, labels),
-        "--set",
-        "auto.seconds=40",
-        "--budget",
-        4,
-        "--confirm",
-        0,
-        "--out",
-        tmp_path / "run",
-    )
+    search_briefly(tmp_path, images, labels, seconds=40)
     assert result_of(tmp_path / "run")["test_accuracy"] > 0.95
 
 
 @pytest.mark.slow
 def test_killed_ten_times_it_gives_the_same_trials_and_model(run, images, tmp_path):
-    words = [
-        "search",
-        "--data",
-        images,
-        *BRIEF,
-        "--max-params",
-        3000,
-        "--set",
-        "checkpoint_seconds=0",
-        "--out",
-        tmp_path,
-    ]
+    words = ["search", "--data", images, *BRIEF, "--max-params", 3000, "--out", tmp_path]
+    words += ["--set", "checkpoint_seconds=0"]
 
     def checkpoints():
         return {path for path in tmp_path.glob("checkpoints/*/*") if path.name.isdecimal()}
@@ -185,19 +156,8 @@ def test_killed_ten_times_it_gives_the_same_trials_and_model(run, images, tmp_pa
 
 @pytest.mark.slow
 def test_without_the_cpp_kernels_and_with_a_time_limit(images, tmp_path):
-    cli(
-        "search",
-        "--data",
-        images,
-        "--max-params",
-        1000,
-        "--set",
-        "device.kernels=xla",
-        "--time-limit",
-        40,
-        "--out",
-        tmp_path,
-    )
+    flags = ["--max-params", 1000, "--set", "device.kernels=xla", "--time-limit", 40]
+    cli("search", "--data", images, *flags, "--out", tmp_path)
     steps = result_of(tmp_path)["steps"]
     cli("resume", tmp_path)
     assert result_of(tmp_path)["steps"] == steps and result_of(tmp_path)["test_accuracy"] > 0.9
@@ -205,39 +165,11 @@ def test_without_the_cpp_kernels_and_with_a_time_limit(images, tmp_path):
 
 @pytest.mark.slow
 def test_a_table_and_a_front(images, tmp_path):
-    cli(
-        "table",
-        "build",
-        "--data",
-        images,
-        "--max-macs",
-        50_000,
-        "--budget",
-        2,
-        "--set",
-        "final.steps=5",
-        "--set",
-        "auto.choose=",
-        "--out",
-        tmp_path / "table",
-    )
+    flags = ["--max-macs", 50_000, "--budget", 2, "--set", "final.steps=5", "--set", "auto.choose="]
+    cli("table", "build", "--data", images, *flags, "--out", tmp_path / "table")
     table = nasjax.data.load_table(tmp_path / "table" / "table.csv")
     assert isinstance(table.space.base, nasjax.spaces.ConvNet) and 40_000 < table.column("macs").max() <= 50_000
-    cli(
-        "search",
-        "--data",
-        images,
-        *BRIEF,
-        "--pareto",
-        "params",
-        "--confirm",
-        0,
-        "--no-train",
-        "--set",
-        "proposal.initial=2",
-        "--set",
-        "proposal.pool_size=100",
-        "--out",
-        tmp_path / "front",
-    )
+    flags = ["--pareto", "params", "--confirm", 0, "--no-train"]
+    flags += ["--set", "proposal.initial=2", "--set", "proposal.pool_size=100"]
+    cli("search", "--data", images, *BRIEF, *flags, "--out", tmp_path / "front")
     assert len(result_of(tmp_path / "front")["front"]) >= 1

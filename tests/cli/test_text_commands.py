@@ -51,6 +51,7 @@ def test_a_search_minimises_perplexity_and_resumes_bit_for_bit(options, tmp_path
     assert "language model" in cli("export", tmp_path / "alone", code=2).err
 
 
+@pytest.mark.slow
 def test_a_time_limit_becomes_step_counts_that_repeat_the_run(options, tmp_path):
     timed = [*SEARCH, *options, "--time-limit", "1s", "--out", tmp_path / "a"]
     assert "time limit was reached after 3 trials" in cli(*timed).out

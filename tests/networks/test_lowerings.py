@@ -166,6 +166,7 @@ def test_bfloat16_keeps_float32_results(case, platform):
     assert ours @ wanted > 0.9 * np.linalg.norm(ours) * np.linalg.norm(wanted)
 
 
+@pytest.mark.slow
 def test_a_network_learns_in_bfloat16():
     data = from_arrays(*patterns())
     network = NB201Network(space=NB201(["nor_conv_1x1"]), channels=4, cells=1, classes=3, input_shape=data.shape)

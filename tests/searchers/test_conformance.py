@@ -102,6 +102,7 @@ def test_the_history_grows_by_doubling():
     assert len(state.history.scores) == 256 and np.asarray(state.history.archs[:160]).tolist() == archs
 
 
+@pytest.mark.slow
 def test_bonas_plus_is_compiled_once_for_256_trials_however_often_it_is_made():
     searcher = make("bonas-plus", "nasnet")
     asked(searcher, searcher.init(KEY), varied, 1)
