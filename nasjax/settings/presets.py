@@ -32,7 +32,7 @@ PRESETS = {
             "search": {"validation_size": 2048},
             "auto": {"choose": ["crop", "flip", "turn"]},
         },
-        bonas_plus={"proposal.exploration": 1.0},
+        bonas_plus={"proposal.exploration": 0.5},
     ),
     "quick": Preset(
         always={"budget": 32, "batch": 8, "confirm": 3},

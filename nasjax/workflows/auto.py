@@ -27,6 +27,7 @@ from nasjax.settings.config import Config, TrainingSettings
 from nasjax.settings.overrides import updated
 from nasjax.spaces import ConvNet, Space
 from nasjax.spaces.filled import Filled, Limit
+from nasjax.spaces.space import map_now
 from nasjax.spaces.subsets import Cost
 from nasjax.training.devices import place
 from nasjax.training.programs import programs_for
@@ -37,7 +38,7 @@ from nasjax.workflows.opening import key_for
 
 #: At the default amount of work, a network must be quick enough for so many epochs, within these many steps.
 _WANTED_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 60, 2000, 5000
-_DEFAULT_SECONDS, _USUAL_STEP_SECONDS = 300.0, 0.03
+_DEFAULT_SECONDS = 300.0
 #: Without a time limit, tiny data does not get minutes of the same few batches.
 _MOST_EPOCHS = 1000
 #: The share of a run that is not training: starting, compiling and validating.
@@ -128,11 +129,23 @@ class AutoAssembly(Assembly):
             steps = min(steps, _MOST_EPOCHS * examples / section.batch_size * seconds / self._work)
         return max(math.ceil(steps), 1)
 
+    @functools.cached_property
+    def usual_step_seconds(self) -> float:
+        """Of the first template, at the size that the limits give it."""
+        if self.config.arch is not None:
+            arch = self.space.parse(self.config.arch)
+        else:
+            (arch,) = map_now(self.feasible.fill, convnet_guide.first_template(self.network.space)[None])
+        return float(self.network._step_seconds(arch, self.config.search.batch_size))
+
     def trial_steps(self, arch: np.ndarray, seconds: float) -> int:
-        """Between equal steps, which would favour slow networks, and equal time, which would favour quick ones."""
-        usual = min(self.feasible.limits[-1].most, _USUAL_STEP_SECONDS)
-        slowness = self.network._step_seconds(arch, self.config.search.batch_size) / usual
-        return self.steps_in(seconds * math.sqrt(slowness), arch, self.config.search, len(self.data.train.labels))
+        """Equal steps for all if the winner can train for long. Otherwise speed counts, and quick networks get more."""
+        search, examples = self.config.search, len(self.data.train.labels)
+        if search.steps is None and search.epochs is None:
+            epochs = self._final_seconds / self.usual_step_seconds * search.batch_size / examples
+            slowness = self.network._step_seconds(arch, search.batch_size) / self.usual_step_seconds
+            seconds *= slowness ** ((1 + min(epochs / _WANTED_EPOCHS, 1)) / 2)
+        return self.steps_in(seconds, arch, search, examples)
 
     @property
     def trial_seconds(self) -> float:
@@ -227,7 +240,7 @@ class AutoAssembly(Assembly):
             augmentation.harmless(programs_for(trainer, arch[None]), weights, arch, self.data, names) if names else []
         )
         other = dataclasses.replace(self, chosen=tuple(found))
-        other.feasible = self.feasible
+        other.feasible, other.usual_step_seconds = self.feasible, self.usual_step_seconds
         return other
 
     def planned(self, seconds: float, began: float) -> Config:

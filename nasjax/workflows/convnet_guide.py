@@ -17,21 +17,21 @@ TEMPLATES = (
     "stem 16 | 1x plain3 32 pool | 1x plain3 48 pool | 1x plain3 68 pool",
     "stem 20 | 1x residual3 32 pool | 2x separable5 96 pool | 1x separable3 144 pool",
 )
-_USUAL_SIDE, _SMALLEST_SIDE, _POOL = 32, 14, 3000
+_USUAL_SIDE, _SMALLEST_SIDE, _POOL, _KEPT = 32, 14, 3000, 800
 #: What each feature is expected to add to a score, before any trial. Set by hand from short trainings.
 PRIOR = {
     "params": 0.04,
     "macs": 0.0,
-    "side": 0.0,
-    "features": 0.03,
-    "stem": 0.02,
+    "side": 0.02,
+    "features": 0.02,
+    "stem": 0.005,
     "depth": 0.0,
-    "depth squared": -0.03,
+    "depth squared": -0.015,
     "last side": 0.0,
     "last side squared": -0.03,
     "plain": 0.0,
     "residual": 0.0,
-    "separable": 0.02,
+    "separable": 0.0,
     "inverted": 0.0,
     "large kernels": 0.0,
     "pools": 0.04,
@@ -122,5 +122,8 @@ def guide_for(space: Filled, network: ConvNetwork, seed: int = 0) -> Guide:
     archs, features, allowed = map_now(
         prepare, np.concatenate([templates, _variants(space.base, templates, seed), space.smallest[None]])
     )
-    distinct = np.sort(np.unique(archs[allowed], axis=0, return_index=True)[1])
-    return Guide(archs[allowed][distinct], features[allowed][distinct], np.array(list(PRIOR.values()), np.float32))
+    distinct = np.flatnonzero(allowed)[np.unique(archs[allowed], axis=0, return_index=True)[1]]
+    # A dozen trials cannot afford the outliers, which an upper confidence bound would try first.
+    distance = np.linalg.norm(features[distinct, None] - features[None, : len(templates)], axis=2).min(axis=1)
+    kept = np.sort(distinct[np.argsort(distance, kind="stable")[:_KEPT]])
+    return Guide(archs[kept], features[kept], np.array(list(PRIOR.values()), np.float32))
