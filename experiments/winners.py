@@ -20,7 +20,7 @@ DARTS_V2 = (
     " skip_connect~2 max_pool_3x3~1"
 )
 METHODS: dict[str, dict[str, Any]] = {
-    "nasjax's defaults": {},
+    "the default search of cells": {},
     "random search, each cell alone": {"searcher": "random", "evaluator": "alone", "search.steps": 400},
 }
 _RANDOM_CELLS = 15
