@@ -10,10 +10,11 @@ from pathlib import Path
 import jax
 import torch
 
-from benchmarks import convnets, images, recurrent, scaling, surrogate
+from benchmarks import convnets, images, masked, recurrent, scaling, surrogate
 from benchmarks.setups import lowering
 from benchmarks.timing import PEER_DEVICE, Row, matrix_rate
-from nasjax.kernels.lowering import KERNELS, kernels_used
+from nasjax.cli.starting import ask_for_repeatable_sums, share_the_gpu
+from nasjax.kernels.lowering import KERNELS, PRECISIONS, kernels_used
 
 #: Those that report this process's peak memory come first.
 CASES: dict[str, Callable[[], Iterator[Row]]] = {
@@ -25,6 +26,7 @@ CASES: dict[str, Callable[[], Iterator[Row]]] = {
     },
     **{name: functools.partial(convnets.step, name) for name in ("convnet-plain", "convnet-separable")},
     "vmapped": images.vmapped,
+    "masked": masked.step,
     "round": images.whole_round,
     "alone": images.alone,
     "recurrent": recurrent.step,
@@ -64,6 +66,7 @@ def main() -> None:
         "--json", type=Path, metavar="FILE", help="also write the rows here, with every contender's time"
     )
     parser.add_argument("--kernels", choices=KERNELS, help="by default the C++ on a CPU")
+    parser.add_argument("--precision", choices=PRECISIONS, help="of the image networks' activations, on both sides")
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile, which takes minutes to warm up")
     given, rows = parser.parse_args(), []
     if strangers := set(given.cases) - set(CASES):
@@ -71,10 +74,17 @@ def main() -> None:
     # Through the environment, so that they reach the cases that start a process.
     if given.kernels:
         os.environ["NASJAX_BENCHMARK_KERNELS"] = given.kernels
+    if given.precision:
+        os.environ["NASJAX_BENCHMARK_PRECISION"] = given.precision
     if given.eager:
         os.environ["NASJAX_BENCHMARK_EAGER"] = "1"
+    # As the command line runs, and with room on the GPU for the peer.
+    ask_for_repeatable_sums()
+    share_the_gpu()
     # Compilation is among the things measured.
     jax.config.update("jax_enable_compilation_cache", False)
+    if (jax.default_backend() == "gpu") != (PEER_DEVICE == "cuda"):
+        parser.error("only one of JAX and PyTorch sees the GPU. Install both for CUDA, or set JAX_PLATFORMS=cpu.")
     devices = f"{jax.device_count()} {jax.devices()[0].device_kind}"
     print(
         f"jax {jax.__version__} on {devices}, {2e-9 * matrix_rate():.0f} GFLOP/s, kernels {kernels_used(lowering())}."

@@ -12,7 +12,7 @@ from torch import nn
 
 from benchmarks.images import FORMATS
 from benchmarks.setups import Setup, compiler_options, lowering
-from benchmarks.timing import PEER_DEVICE, Row, interleaved, require_same, row, timed, with_compiled
+from benchmarks.timing import PEER_DEVICE, Row, interleaved, peer_precision, require_same, row, timed, with_compiled
 from nasjax.costs.counting import count
 from nasjax.kernels.lowering import Context
 from nasjax.kernels.window import Window
@@ -87,7 +87,9 @@ def _peer(layers: Sequence[Layer], batch: Any, layout: torch.memory_format, comp
     def work() -> None:
         for _ in range(_STEPS):
             optimiser.zero_grad()
-            nn.functional.cross_entropy(run(images), labels).backward()
+            with peer_precision():
+                loss = nn.functional.cross_entropy(run(images), labels)
+            loss.backward()
             optimiser.step()
 
     return work
@@ -113,7 +115,8 @@ def step(name: str) -> Iterator[Row]:
         jax.jit(train, compiler_options=compiler_options(lowering())),
     )
     compiling = timed(lambda: loop.lower(state, batch).compile())
-    logits = jax.jit(lambda weights, images: forward(layers, weights, images, kernels)[0])(weights, batch.images)
+    exact = Context(lowering(precision="float32")).kernels(_BATCH)
+    logits = jax.jit(lambda weights, images: forward(layers, weights, images, exact)[0])(weights, batch.images)
     require_same(name, logits, twin(torch.tensor(np.array(batch.images)).permute(0, 3, 1, 2)))
 
     peers = {label: _peer(layers, batch, layout, False) for label, layout in FORMATS.items()}

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import torch
 
 from benchmarks import torch_supernet
 from benchmarks.setups import RECIPE, SETUPS, Stepper, lowering
-from benchmarks.timing import PEER_DEVICE, Row, interleaved, require_same, row, timed, with_compiled
+from benchmarks.timing import PEER_DEVICE, Row, interleaved, peer_precision, require_same, row, timed, with_compiled
 from nasjax import evaluators
 from nasjax.data import from_arrays
 from nasjax.networks import Lowering
@@ -36,12 +37,12 @@ def check(space: str, shared: bool) -> None:
         channels=8, cells=5 if space == "nasnet" else 2, batch=8, side=16
     )
     network, images = (setup.task().sharing() if shared else setup.task()).network, setup.examples().images
-    peer = torch_supernet.Trainer(network, torch.channels_last, PEER_DEVICE)
+    peer, exact = torch_supernet.Trainer(network, torch.channels_last, PEER_DEVICE), lowering(precision="float32")
 
     @jax.jit
     def ours(arch: Any) -> Any:
         weights = network.init(jax.random.key(0), arch)
-        logits, pull_back = jax.vjp(lambda own: network.apply(own, arch, images, lowering=lowering()).logits, weights)
+        logits, pull_back = jax.vjp(lambda own: network.apply(own, arch, images, lowering=exact).logits, weights)
         return weights, logits, pull_back(logits)[0]["stem"]["kernel"]
 
     # Drawn by the space, so that no block has one edge's weights twice.
@@ -79,7 +80,8 @@ def step(name: str, lanes: int = 1, title: str | None = None) -> Iterator[Row]:
     check(setup.space, True)
     archs = setup.archs(32 if name == _SMALL else 6 * lanes).reshape(-1, lanes, len(setup.task().network.space.sizes))
     steppers = {label: Stepper(setup, lanes, chosen) for label, chosen in lowerings().items()}
-    compiling = min(timed(stepper.compile) for stepper in steppers.values())
+    with ThreadPoolExecutor() as pool:
+        compiling = min(pool.map(timed, [stepper.compile for stepper in steppers.values()]))
     contenders = {label: functools.partial(stepper, archs) for label, stepper in steppers.items()}
     times = interleaved(contenders | peers(setup.task().sharing().network, setup.examples(), archs), len(archs))
     yield row(title or name, times, lanes * setup.macs(np.concatenate(archs)), compile_seconds=compiling)
@@ -90,7 +92,7 @@ def vmapped() -> Iterator[Row]:
         yield from step(_SMALL, lanes, f"vmapped-{lanes}")
 
 
-def _data(side: int, validation: int) -> Any:
+def random_images(side: int, validation: int) -> Any:
     images = np.random.default_rng(0).integers(0, 256, (2000, side, side, 3), np.uint8)
     labels = np.arange(len(images)) % 10
     return jax.device_put(from_arrays(images, labels, validation=(images[:validation], labels[:validation])))
@@ -100,7 +102,7 @@ def whole_round(cells: int = 8, steps: int = 64, validation: int = 512) -> Itera
     """Train a supernet on a round's cells, then calibrate and score each. The peer is given its batches."""
     setup = SETUPS[_SMALL]
     check(setup.space, True)
-    archs, data = setup.archs(cells), _data(setup.side, validation)
+    archs, data = setup.archs(cells), random_images(setup.side, validation)
     evaluator = evaluators.shared(setup.task(), Recipe(steps=steps), references=0, fine_tuning=0, lowering=lowering())
     start, work, batch = jax.jit(evaluator.start), jax.jit(evaluator.step), Batch(archs, np.ones(cells, bool))  # type: ignore[arg-type]
     first, passes = (
@@ -116,7 +118,8 @@ def whole_round(cells: int = 8, steps: int = 64, validation: int = 512) -> Itera
     @torch.no_grad()
     def score(peer: torch_supernet.Trainer, images: torch.Tensor, labels: torch.Tensor) -> None:
         for arch in np.repeat(archs, passes, axis=0):
-            torch.nn.functional.cross_entropy(peer.model(images, arch), labels)
+            with peer_precision():
+                torch.nn.functional.cross_entropy(peer.model(images, arch), labels)
 
     order = np.resize(archs, (steps, 1, archs.shape[1]))
     times = interleaved({"ours": ours} | peers(setup.task().sharing().network, setup.examples(), order, score))
@@ -126,7 +129,7 @@ def whole_round(cells: int = 8, steps: int = 64, validation: int = 512) -> Itera
 def alone(steps: int = 32) -> Iterator[Row]:
     setup = SETUPS[_SMALL]
     check(setup.space, False)
-    archs, data = setup.archs(1), _data(setup.side, 32)
+    archs, data = setup.archs(1), random_images(setup.side, 32)
     trainer = Trainer(setup.task(), RECIPE, lowering())
     first, advance = jax.jit(trainer.start_alone)(jax.random.key(0), archs), jax.jit(trainer.advance_alone)
     others = peers(setup.task().network, setup.examples(), np.tile(archs, (steps, 1, 1)))

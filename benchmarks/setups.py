@@ -17,8 +17,10 @@ _MOST_STEPS = 32
 
 
 def lowering(**options: Any) -> Lowering:
-    """For this platform, with the kernels that `--kernels` names."""
-    return Lowering(kernels=os.environ.get("NASJAX_BENCHMARK_KERNELS"), **options).on(jax.default_backend())
+    """For this platform, with what `--kernels` and `--precision` name."""
+    asked = {name: os.environ.get(f"NASJAX_BENCHMARK_{name.upper()}") for name in ("kernels", "precision")}
+    options = {name: value for name, value in asked.items() if value} | options
+    return Lowering(**options).on(jax.default_backend())
 
 
 def compiler_options(chosen: Lowering) -> dict[str, Any]:

@@ -13,8 +13,16 @@ import torch
 
 TURNS = 7
 COMPILED = "compiled by torch"
-PEER_DEVICE = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
+PEER_DEVICE = "cuda" if torch.cuda.is_available() and os.environ.get("JAX_PLATFORMS") != "cpu" else "cpu"
 Row = dict[str, Any]
+# JAX multiplies float32 as TF32 on a GPU, and both sides may time their kernels before they choose.
+torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.benchmark = True
+
+
+def peer_precision() -> torch.autocast:
+    """Around the peer's forward pass: activations in bfloat16, if ours are."""
+    halved = os.environ.get("NASJAX_BENCHMARK_PRECISION") == "bfloat16"
+    return torch.autocast(PEER_DEVICE, torch.bfloat16, enabled=halved)
 
 
 def timed(function: Callable[[], Any]) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from benchmarks.timing import peer_precision
 from nasjax.networks.image_network import ImageNetwork
 from nasjax.networks.nasnet import NASNetNetwork
 from nasjax.networks.operations import OPERATIONS, Kind
@@ -204,7 +205,8 @@ class Trainer:
     def update(self, archs: np.ndarray, images: Tensor, labels: Tensor) -> Tensor:
         self.optimiser.zero_grad()
         for arch in archs:
-            loss = nn.functional.cross_entropy(self.model(images, arch), labels) / len(archs)
+            with peer_precision():
+                loss = nn.functional.cross_entropy(self.model(images, arch), labels) / len(archs)
             loss.backward()
         nn.utils.clip_grad_norm_(self.parameters, 5, foreach=True)
         self.optimiser.step()

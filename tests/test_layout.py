@@ -18,7 +18,7 @@ ORDER = [
         "training",
     ),
     *("searchers", "evaluators", "e2nas", "search", "families", "storage", "models", "export", "runs", "settings"),
-    *("workflows", "report", "cli", "__main__"),
+    *("workflows", "report", "doctor", "cli", "__main__"),
 ]
 
 

@@ -180,6 +180,11 @@ class Report:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Doctor:
+    """Check this machine: its devices, and whether they compute the right numbers."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TableImport:
     """Convert the official NATS-Bench archive or NAS-Bench-101 TFRecord to a table."""
 

@@ -33,6 +33,7 @@ COMMANDS = {
     "predict": Command(arguments.Predict, "nasjax.cli.using:predict"),
     "export": Command(arguments.Export, "nasjax.cli.using:export"),
     "report": Command(arguments.Report, "nasjax.cli.using:report"),
+    "doctor": Command(arguments.Doctor, "nasjax.cli.doctor:doctor"),
     "table import": Command(arguments.TableImport, "nasjax.cli.using:table_import"),
     "table build": Command(arguments.TableBuild, "nasjax.cli.running:table_build"),
 }

@@ -1,7 +1,6 @@
 """The commands that search or train."""
 
 import contextlib
-import os
 import shlex
 import sys
 import time
@@ -14,6 +13,7 @@ import jax
 from nasjax.cli import arguments
 from nasjax.cli.commands import BEGAN
 from nasjax.cli.flags import overrides
+from nasjax.cli.starting import start_jax
 from nasjax.cli.summary import summary_lines
 from nasjax.errors import InputError
 from nasjax.runs.compilation import use_persistent_cache
@@ -26,25 +26,6 @@ from nasjax.storage.result import read_summary
 from nasjax.workflows import comparison, searching, table_building, training
 
 _COMPARED, _SEEDS = ["bonas-plus", "local", "evolution", "random"], 20
-
-
-def start_jax() -> None:
-    """With NASJAX_PROCESSES set, join a cluster: the one that JAX detects if it is `auto`."""
-    use_persistent_cache()
-    count = os.environ.get("NASJAX_PROCESSES")
-    if count is None or jax.distributed.is_initialized():
-        return
-    if count == "auto":
-        jax.distributed.initialize()
-        return
-    address, number = os.environ.get("NASJAX_COORDINATOR", ""), os.environ.get("NASJAX_PROCESS", "")
-    if not (count.isdecimal() and number.isdecimal() and int(number) < int(count) and ":" in address):
-        raise InputError(
-            "A cluster needs NASJAX_PROCESSES (a count), NASJAX_PROCESS (from 0) and NASJAX_COORDINATOR (host:port)."
-        )
-    jax.distributed.initialize(
-        address, int(count), int(number), cluster_detection_method="deactivate", coordinator_bind_address=address
-    )
 
 
 @contextlib.contextmanager
@@ -76,13 +57,15 @@ def _execute(config: Config, out: Path) -> None:
 
 
 def _resolved(given: arguments.Common, command: str) -> Config:
-    """A folder that was begun with another default preset keeps that."""
+    """A folder that was begun with another default preset, or on another platform, keeps those defaults."""
     asked = overrides(given, command)
-    config = resolve(*asked)
+    if given.out is None or not holds_run(given.out):
+        return resolve(*asked, accelerated=jax.default_backend() != "cpu")
+    stored = read_unedited(given.out)
     named = any(name in flatten(each) for each in asked for name in ("preset", "space"))
-    if config.preset == "auto" and not named and given.out is not None and holds_run(given.out):
-        return resolve({"preset": read_unedited(given.out).get("preset")}, *asked)
-    return config
+    if not named and resolve(*asked).preset == "auto":
+        asked.insert(0, {"preset": stored.get("preset")})
+    return resolve(*asked, accelerated="lanes" in stored.get("plan", {}))
 
 
 def search(given: arguments.Search) -> None:

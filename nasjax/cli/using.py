@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nasjax.cli import arguments
+from nasjax.cli.starting import share_the_gpu, stay_on_the_cpu
 from nasjax.data import image_files, image_folders
 from nasjax.data.nats_archive import read_nats
 from nasjax.data.nb101_records import read_nb101
@@ -22,6 +23,7 @@ from nasjax.workflows import describing
 
 
 def describe(given: arguments.Describe) -> None:
+    stay_on_the_cpu()
     sizes: dict[str, Any] = {"channels": given.channels, "hidden": given.channels, "cells": given.cells}
     sizes |= {"classes": given.classes, "stem_stride": given.stem_stride}
     if given.input is not None:
@@ -46,6 +48,7 @@ def _named_images(model: Model, path: Path) -> tuple[list[str], np.ndarray]:
 
 
 def predict(given: arguments.Predict) -> None:
+    share_the_gpu()
     use_persistent_cache()
     model, rows = load_model(given.folder), []
     if not given.images:
@@ -59,6 +62,7 @@ def predict(given: arguments.Predict) -> None:
 
 
 def export(given: arguments.Export) -> None:
+    stay_on_the_cpu()
     model = load_model(given.folder)
     out = given.out or (given.folder if given.folder.is_dir() else given.folder.parent) / "model.onnx"
     if out.suffix.lower() != ".onnx" and out.exists():
@@ -71,10 +75,12 @@ def export(given: arguments.Export) -> None:
 def report(given: arguments.Report) -> None:
     from nasjax.report import write_report
 
+    stay_on_the_cpu()
     print(write_report(given.folder))
 
 
 def table_import(given: arguments.TableImport) -> None:
+    stay_on_the_cpu()
     if not given.source.exists():
         raise InputError(f"{given.source} does not exist.")
     if not given.out.name.lower().endswith((".csv", ".csv.gz")):

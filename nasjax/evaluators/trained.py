@@ -1,5 +1,6 @@
 """Evaluators that train: each cell alone, or a round's cells in one supernet."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,11 +11,12 @@ import numpy as np
 from jax import Array, lax
 
 from nasjax.errors import InputError, require_not_negative, require_positive
+from nasjax.evaluators.convnets import convnet_parts
 from nasjax.evaluators.evaluator import Evaluator, Scores
-from nasjax.evaluators.true_size import true_size_parts
 from nasjax.identity import given, identify
 from nasjax.kernels.lowering import Lowering
 from nasjax.networks.convnet import ConvNetwork
+from nasjax.networks.masked import MaskedNetwork
 from nasjax.networks.network import Network, Parameters
 from nasjax.searchers.searcher import Batch
 from nasjax.spaces.space import fixed_archs
@@ -107,6 +109,7 @@ def alone(
     deployed: Network | None = None,
     steps: Callable[[np.ndarray], int] | None = None,
     survivors: int = 0,
+    dispatch: int | None = None,
 ) -> Evaluator:
     """Train each cell from scratch, and score it on the validation split.
 
@@ -116,30 +119,31 @@ def alone(
     Args:
         task: The network, its batches and its score.
         recipe: For each cell.
-        lanes: How many cells train side by side.
+        lanes: How many train side by side. Convnets then run in their masked form.
         lowering: How the network is turned into device code. None follows the platform.
         deployed: The network whose costs are recorded, if it is not the task's.
         steps: For convnets: from an architecture to the length of its training, in place of the recipe's.
         survivors: For convnets: the state keeps the weights of so many of the best, to go on from.
+        dispatch: For cells: the steps in one piece of work. By default a few seconds' on a CPU.
 
     Returns:
-        An evaluator. The search's `data` is the task's: `Images` or `Text`. For convnets, each of which is compiled
-        at its true size, its `step` runs on the host.
+        An evaluator. The search's `data` is the task's: `Images` or `Text`. For convnets, which are compiled
+        one by one or a resolution at a time, its `step` runs on the host.
     """
-    require_positive(lanes=lanes)
+    require_positive(lanes=lanes, dispatch=dispatch)
     require_not_negative(survivors=survivors)
+    if isinstance(task.network, ConvNetwork) and lanes > 1:
+        task = dataclasses.replace(task, network=task.network.masked())  # type: ignore[type-var]
     trainer = Trainer(task, recipe, lowering or Lowering())
-    if isinstance(task.network, ConvNetwork):
-        if lanes > 1:
-            raise InputError("Convnets differ in shape, so they train one at a time: leave lanes at 1.")
+    if isinstance(task.network, ConvNetwork | MaskedNetwork):
         settings: dict[str, Any] = {"name": "alone", "lanes": lanes, "survivors": survivors}
         if steps is not None:
             settings["steps"] = given([steps(np.array(task.network.space.sizes) // part) for part in (2, 3)])
-        parts = true_size_parts(trainer, steps or (lambda arch: recipe.steps), survivors)
+        parts = convnet_parts(trainer, steps or (lambda arch: recipe.steps), lanes, survivors)
         return _evaluator(trainer, deployed, settings, **parts)
     if steps is not None or survivors:
         raise InputError("steps and survivors are for convnets. Cells all train for the recipe's steps.")
-    count = trainer.steps_per_dispatch(lanes)
+    count = dispatch or trainer.steps_per_dispatch(lanes)
     pieces = math.ceil(recipe.steps / count)
 
     def init(key: Array, size: int) -> AloneState:
@@ -168,7 +172,7 @@ def alone(
     return _evaluator(
         trainer,
         deployed,
-        {"name": "alone", "lanes": lanes},
+        {"name": "alone", "lanes": lanes, "dispatch": dispatch},
         init=init,
         start=lambda state, batch: state,
         step=step,
@@ -188,6 +192,7 @@ def shared(
     companions: Companions | None = None,
     lowering: Lowering | None = None,
     deployed: Network | None = None,
+    dispatch: int | None = None,
 ) -> Evaluator:
     """Train one fresh supernet on each round's cells, and score each with batch-norm statistics of its own.
 
@@ -203,19 +208,19 @@ def shared(
         companions: Further cells for each step, such as `nasjax.e2nas.complementation(space)`.
         lowering: How the network is turned into device code. None follows the platform.
         deployed: The network whose costs are recorded, if it is not the task's.
+        dispatch: The steps in one piece of work. By default a few seconds' on a CPU.
 
     Returns:
         An evaluator of whole batches. The search's `data` is the task's: `Images` or `Text`.
     """
-    require_positive(lanes=lanes)
+    require_positive(lanes=lanes, dispatch=dispatch)
     require_not_negative(references=references, fine_tuning=fine_tuning)
     trainer = Trainer(task.sharing(), recipe, lowering or Lowering())
     network = trainer.task.network
     width = lanes if companions is None else 3 * lanes
-    count = trainer.steps_per_dispatch(width)
+    count = dispatch or trainer.steps_per_dispatch(width)
     pieces = math.ceil(recipe.steps / count)
     tuning = math.ceil(fine_tuning * recipe.steps)
-    # A cell is fine-tuned by the supernet's own step, which is then compiled only once.
     scored = 1 if fine_tuning else lanes
 
     def init(key: Array, size: int) -> SharedState:
@@ -230,26 +235,48 @@ def shared(
         """Every round starts from the same weights and sees the same batches, which keeps its offset small."""
         return state._replace(training=trainer.start_shared(state.key, len(batch.archs) + references, width))
 
-    def step(state: SharedState, batch: Batch, index: Array, data: Any) -> SharedState:
-        archs = jnp.concatenate([batch.archs, state.references[:references]])
-        rows, group = _group(archs, jnp.maximum(index - pieces, 0), scored)
-        sharing = index < pieces
-        training = state.training
-        if fine_tuning:
-            training = lax.cond(sharing, lambda: training, lambda: trainer.again(training, tuning))
-        cells = jnp.where(sharing, archs, group[:1])
-        training = trainer.advance_shared(training, cells, data, jnp.where(sharing, count, tuning), lanes, companions)
+    def cells_of(state: SharedState, batch: Batch) -> Array:
+        return jnp.concatenate([batch.archs, state.references[:references]])
+
+    def recorded(state: SharedState, rows: Array, group: Array, tuned: Training | None, weights: Any, data: Any) -> Any:
+        failed, losses = state.training.failed[rows], None
+        if tuned is not None:
+            failed, losses = failed | tuned.failed, tuned.losses
+        measured = _measure(trainer, weights, group, failed, losses, data)
+        return state._replace(measured=state.measured.at[:, rows].set(measured))
+
+    def step_in_one_lane(state: SharedState, batch: Batch, index: Array, data: Any) -> SharedState:
+        """A cell is fine-tuned by the supernet's own step, which is then compiled only once."""
+        archs, sharing = cells_of(state, batch), index < pieces
+        rows, group = _group(archs, jnp.maximum(index - pieces, 0), 1)
+        training = lax.cond(sharing, lambda: state.training, lambda: trainer.again(state.training, tuning))
+        cells = jnp.where(sharing, archs, group)
+        training = trainer.advance_shared(training, cells, data, jnp.where(sharing, count, tuning), 1, companions)
 
         def score() -> SharedState:
             weights = jax.vmap(network.extract, (None, 0))(training.state.weights, group)
-            failed, tuning_losses = state.training.failed[rows], None
-            if fine_tuning:
-                failed |= training.failed.any()
-                tuning_losses = training.losses[:1]
-            measured = _measure(trainer, weights, group, failed, tuning_losses, data)
-            return state._replace(measured=state.measured.at[:, rows].set(measured))
+            tuned = training._replace(failed=training.failed.any(), losses=training.losses[:1])
+            return recorded(state, rows, group, tuned, weights, data)
 
         return lax.cond(sharing, lambda: state._replace(training=training), score)
+
+    def step_in_groups(state: SharedState, batch: Batch, index: Array, data: Any) -> SharedState:
+        """The cells are fine-tuned and scored side by side."""
+        archs, place = cells_of(state, batch), jnp.maximum(index - pieces, 0)
+        rows, group = _group(archs, place * scored // lanes, lanes)
+
+        def share() -> SharedState:
+            training = trainer.advance_shared(state.training, archs, data, count, lanes, companions)
+            return state._replace(training=training)
+
+        def score() -> SharedState:
+            own = trainer.apart(state.training, group, tuning)
+            tuned = trainer.advance_alone(own, group, data, tuning) if fine_tuning else None
+            return recorded(state, rows, group, tuned, (tuned or own).state.weights, data)
+
+        # With fine-tuning each cell counts as a piece, as stored runs have it. A group's work falls on its last.
+        is_last = (place + 1) * scored > rows[-1]
+        return lax.switch(jnp.where(index < pieces, 0, 1 + is_last), [share, lambda: state, score])
 
     def finish(state: SharedState, batch: Batch) -> tuple[Scores, SharedState]:
         own, fixed = jnp.split(state.measured, [len(batch.archs)], axis=1)
@@ -266,7 +293,7 @@ def shared(
         return pieces + groups
 
     settings: dict[str, Any] = {"name": "shared", "lanes": lanes, "references": references, "fine_tuning": fine_tuning}
-    settings["companions"] = companions is not None
+    settings |= {"companions": companions is not None, "dispatch": dispatch}
     if companions is not None:
         previous, chosen = np.split(fixed_archs(network.space), 2)
         settings["accompanied_by"] = given(*jax.jit(companions)(jax.random.key(0), previous, chosen))
@@ -276,7 +303,7 @@ def shared(
         settings,
         init=init,
         start=start,
-        step=step,
+        step=step_in_one_lane if fine_tuning and lanes == 1 else step_in_groups,
         steps=steps,
         finish=finish,
         window=lambda index: min(index, pieces),

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from nasjax.networks import convnet_blocks
 from nasjax.networks.forward import forward
 from nasjax.networks.image_network import Output, Statistics
 from nasjax.networks.layers import Layer, Shape
+from nasjax.networks.masked import MaskedNetwork, masked_for
 from nasjax.networks.network import Costs, Parameters
 from nasjax.networks.packed import PackedNetwork
 from nasjax.spaces.convnet import ConvNet
@@ -27,6 +28,7 @@ from nasjax.spaces.convnet import ConvNet
 #: Seconds for each image, forward and backward, on two cores with the C++ kernels: for a multiply-add, for one that
 #: Winograd's method takes, and for a value that is read or written. Then for each layer and for each step.
 _MAC, _WINOGRAD_MAC, _VALUE, _LAYER, _STEP = 45e-12, 33e-12, 0.67e-9, 1e-4, 5e-4
+_MOST_MASKED_WEIGHTS = 200_000_000
 
 
 class Work(NamedTuple):
@@ -62,13 +64,39 @@ class ConvNetwork:
     def _identity(self) -> Record:
         return record("ConvNetwork", space=identify(self.space), classes=self.classes, input_shape=self.input_shape)
 
-    def sharing(self) -> NoReturn:
-        """Networks of different shapes share no weights.
+    def masked(self, archs: ArrayLike | None = None) -> MaskedNetwork:
+        """The same networks with the architecture as data, so that they compile once and run side by side.
+
+        It works in a frame that has room for the deepest and widest of them at each resolution. It is meant for
+        accelerators: on a CPU the true size is many times faster.
+
+        Args:
+            archs: (n, length) architectures that the frame must hold. None is all of the space, which wants few
+                and small `widths`.
 
         Returns:
-            Nothing, since it always raises `InputError`.
+            A network for `Classification`, `alone_step` and `supernet_step`, whose `space` is what fits the frame.
+            Its `at_true_size(weights, arch)` gives weights for this network. Except in `evaluators.alone`, which
+            compiles once for each, the architectures must all have one side.
         """
-        raise InputError("Convnets have no supernet. Train each alone, with the evaluator `alone`.")
+        archs = self.space._extremes() if archs is None else np.asarray(archs)
+        if archs.ndim != 2 or not len(archs) or archs.shape[1] != len(self.space.sizes):
+            raise InputError(f"archs must have the shape (n, {len(self.space.sizes)}), not {archs.shape}.")
+        masked = masked_for(self, archs)
+        if masked.weight_count > _MOST_MASKED_WEIGHTS:
+            raise InputError(
+                f"A frame for all these convnets has {masked.weight_count:,} weights, and {_MOST_MASKED_WEIGHTS:,} is"
+                " the most. Give the space smaller widths, or use network.masked(archs)."
+            )
+        return masked
+
+    def sharing(self) -> MaskedNetwork:
+        """The variant that a supernet holds.
+
+        Returns:
+            `masked()`. The space must have one side.
+        """
+        return self.masked().sharing()
 
     def image_shape(self, arch: ArrayLike) -> Shape:
         """The images that an architecture takes: the data's, shrunk in proportion to its side.

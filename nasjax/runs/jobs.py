@@ -46,7 +46,7 @@ def digest(archs: Any) -> str:
 
 def for_network(data: Any, trainer: Trainer) -> Any:
     """Images at the resolution of the trainer's network."""
-    return resized(data, trainer.task.network.input_shape) if trainer.has_one_arch else data  # type: ignore[attr-defined]
+    return data if trainer.image_shape is None else resized(data, trainer.image_shape)
 
 
 def train_each(
@@ -76,23 +76,24 @@ def train_each(
         for number in range(len(record["results"]), len(jobs)):
             job = jobs[number]
             programs = programs_for(trainer, job.archs)
-            own = programs.trainer
-            windows = windows_of(own.task.network.input_shape if own.has_one_arch else None)  # type: ignore[attr-defined]
+            windows, archs = windows_of(programs.trainer.image_shape), place(job.archs)
             if len(record["started"]) == number:
                 training, record["seconds"] = programs.start(job.key, job.archs, job.steps, job.weights), 0.0
                 record["started"].append(digest(job.archs))
             # No update: any compilation happens here, and is not counted as the architecture's time.
-            training = jax.block_until_ready(programs.advance(training, job.archs, windows[0], np.int32(0)))
-            count, pacer = own.steps_per_dispatch(len(job.archs)), _Pacer(job.ends_at, int(training.step))
-            while (step := int(training.step)) < training.steps and not np.all(training.failed):
+            training = programs.advance(training, archs, windows[0], place(np.int32(0)))
+            count, seen = programs.trainer.steps_per_dispatch(len(job.archs), jax.default_backend()), _seen(training)
+            pacer = _Pacer(job.ends_at, int(seen.step))
+            while seen.step < seen.steps and not seen.failed.all():
                 began = time.monotonic()
-                training = programs.advance(training, job.archs, windows[step // count], np.int32(count))
-                training = pacer.paced(jax.block_until_ready(training))
+                training = programs.advance(training, archs, windows[int(seen.step) // count], place(np.int32(count)))
+                training = pacer.paced(training)
+                seen = _seen(training)
                 record["seconds"] += time.monotonic() - began
-                phase.bar.note = f"loss {np.mean(training.losses):.3f}"
-                phase.step(training, record, ends[number] + int(training.step) * job.steps // int(training.steps))
-            score, loss, _ = jax.device_get(programs.validate(training.state.weights, job.archs, windows[0]))
-            measures = np.where(np.asarray(training.failed), np.float32("nan"), [score, loss]).T
+                phase.bar.note = f"loss {seen.losses.mean():.3f}"
+                phase.step(training, record, ends[number] + int(seen.step) * job.steps // int(seen.steps))
+            score, loss, _ = jax.device_get(programs.validate(training.state.weights, archs, windows[0]))
+            measures = np.where(seen.failed, np.float32("nan"), [score, loss]).T
             seconds = round(record["seconds"] / len(job.archs), 2)
             record["results"].append(
                 [{"score": shortest(one), "loss": shortest(other), "seconds": seconds} for one, other in measures]
@@ -100,6 +101,11 @@ def train_each(
             after_job(record["results"])
             phase.step(training, record, ends[number + 1], milestone=True)
     return record["results"], training
+
+
+def _seen(training: Training) -> Any:
+    """Its counters on the host, once a dispatch. The weights stay where they are."""
+    return jax.device_get(training._replace(state=None, key=None))  # type: ignore[arg-type]
 
 
 class _Pacer:
@@ -110,8 +116,9 @@ class _Pacer:
         self._since = time.monotonic(), step
 
     def paced(self, training: Training) -> Training:
-        step, now = int(training.step), time.monotonic()
-        if self._ends_at is None or not self._legs or step < self._legs[0] * int(training.steps):
+        seen = _seen(training)
+        step, now = int(seen.step), time.monotonic()
+        if self._ends_at is None or not self._legs or step < self._legs[0] * seen.steps:
             return training
         del self._legs[0]
         speed = (step - self._since[1]) / (now - self._since[0])

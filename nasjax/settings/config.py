@@ -113,7 +113,12 @@ class Auto:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Plan:
-    """What a time limit was turned into. It overrides the settings that it scales."""
+    """What a time limit and an accelerator were turned into. It overrides the settings that it scales.
+
+    Attributes:
+        lanes: Of the search, or of a table's training. Until there is a `dispatch`, the most that may be chosen.
+        dispatch: The steps in one piece of a search's work.
+    """
 
     search_steps: int | None = None
     validation_size: int | None = None
@@ -121,6 +126,8 @@ class Plan:
     search_seconds: float | None = None
     work_seconds: float | None = None
     finalists: int | None = None
+    lanes: int | None = None
+    dispatch: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -14,13 +14,19 @@ _NOTHING: Settings = {}
 
 
 class Preset(NamedTuple):
-    """Settings for every search, for images, for `--evaluator alone`, and for two of the searchers."""
+    """Settings for every search, for images, for `--evaluator alone`, for two of the searchers, and for accelerators.
+
+    Attributes:
+        lanes: The most that an accelerator trains side by side, unless the user says how many.
+    """
 
     always: Settings = _NOTHING
     images: Settings = _NOTHING
     alone: Settings = _NOTHING
     e2nas: Settings = _NOTHING
     bonas_plus: Settings = _NOTHING
+    accelerator: Settings = _NOTHING
+    lanes: int = 16
 
 
 PRESETS = {
@@ -33,6 +39,7 @@ PRESETS = {
             "auto": {"choose": ["crop", "flip", "turn"]},
         },
         bonas_plus={"proposal.exploration": 0.5},
+        accelerator={"budget": 48, "batch": 16},
     ),
     "quick": Preset(
         always={"budget": 32, "batch": 8, "confirm": 3},
@@ -73,6 +80,8 @@ PRESETS = {
             },
             "e2nas.rate": 3e-4,
         },
+        # As published. At this size one cell fills a device.
+        lanes=1,
     ),
     "lstm-12k": Preset(),
 }
@@ -85,8 +94,8 @@ _FOR_CELLS = (
 )
 
 
-def resolve(*overrides: Settings) -> Config:
-    """The preset that these settings ask for, with each of them on top in turn."""
+def resolve(*overrides: Settings, accelerated: bool = False) -> Config:
+    """The preset that these settings ask for, on a CPU or an accelerator, with each of them on top in turn."""
     asked = _apply(overrides)
     if asked.table is not None:
         if asked.data is not None:
@@ -105,7 +114,20 @@ def resolve(*overrides: Settings) -> Config:
         *_defaults(asked, family, preset, data),
         {"exact_budget": asked.time_limit is not None and budget_given},
     ]
-    return _apply([*defaults, *overrides, {"preset": preset, "space": family.name, "data": data}])
+    accelerated = (
+        accelerated or (family.whole_networks and bool(asked.device.branch_free))
+    ) and asked.command != "train"
+    if accelerated and asked.command == "search":
+        defaults.append(PRESETS[preset].accelerator)
+    config = _apply([*defaults, *overrides, {"preset": preset, "space": family.name, "data": data}])
+    if not accelerated or config.plan != Plan():
+        return config
+    section = "search" if config.command == "search" else "final"
+    lanes = getattr(config, section).lanes if f"{section}.lanes" in names else None
+    # With a dispatch of 0 the lanes stand, and only the steps are still to be chosen.
+    return updated(
+        config, {"plan": {"lanes": PRESETS[preset].lanes} if lanes is None else {"lanes": lanes, "dispatch": 0}}
+    )
 
 
 def _wants_cells(asked: Config, names: list[str]) -> bool:

@@ -1,6 +1,7 @@
 """The space of whole convolutional networks."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -160,6 +161,19 @@ class ConvNet(Space):
 
     def _widened(self, arch: Array, factor: Array) -> Array:
         return self._with_widths(arch, factor * jnp.asarray(self.widths)[arch[self._width_positions]])
+
+    def _extremes(self) -> np.ndarray:
+        """The deepest and widest architectures of each block, with every way to reduce the resolution."""
+        widest, archs = len(self.widths) - 1, []
+        choices = itertools.product(
+            range(len(self.sides)), range(2), range(len(BLOCKS)), range(2), *[range(len(REDUCTIONS))] * STAGES
+        )
+        for side, strides, block, alternating, *reductions in choices:
+            # A change of width gives a residual block a third convolution.
+            widths = [max(widest - alternating * (number % 2), 0) for number in range(STAGES + 1)]
+            stages = [(MOST_BLOCKS, block, len(KERNELS) - 1, *own) for own in zip(widths[1:], reductions, strict=True)]
+            archs.append([side, widths[0], strides, *itertools.chain(*stages)])
+        return np.array(archs, np.int32)
 
     def neighbours(self, arch: Array) -> Array:
         """One choice changed, and a width by three places. A stage that is left out changes as a copy of the last."""

@@ -29,7 +29,7 @@ def find_matrices(layer: str, name: str, shape: tuple[int, ...]) -> Matrices | N
     """The convolutions of an image network. A cell network's arrays stack many."""
     if layer.endswith("head") or name not in ("kernel", "pointwise", "depthwise", "dense"):
         return None
-    if name == "depthwise" or len(shape) == 3:
+    if name == "depthwise" or (name == "kernel" and len(shape) == 3):
         rows, columns = shape[-3], shape[-2] * shape[-1]
     elif name == "dense" or (name == "kernel" and len(shape) == 4 and shape[2] == shape[3]):
         rows, columns = shape[-4], math.prod(shape[-3:])

@@ -27,7 +27,7 @@ class Programs:
 
     def start(self, key: Array, archs: np.ndarray, steps: int, weights: Parameters | None = None) -> Training:
         """A training of `steps` updates, from fresh weights or from these."""
-        return place(self._start(key, archs, weights)._replace(steps=np.int32(steps)))
+        return place(self._start(*place((key, archs, weights)))._replace(steps=np.int32(steps)))
 
 
 @functools.lru_cache(maxsize=_KEPT)
@@ -36,8 +36,8 @@ def _programs(trainer: Trainer) -> Programs:
 
 
 def programs_for(trainer: Trainer, archs: np.ndarray) -> Programs:
-    """For (lanes, length) architectures. Cells all share one set, and each convnet has its own."""
-    own = trainer.at_true_size(archs[0])
+    """For (lanes, length) architectures. Cells share one set, and so do masked convnets of one side."""
+    own = trainer.for_arch(archs[0])
     try:
         hash(own)
     except TypeError:

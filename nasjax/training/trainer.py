@@ -1,6 +1,8 @@
 """Many steps in one dispatch, for cells that share a supernet or train alone."""
 
 import dataclasses
+import functools
+import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,8 +14,11 @@ from jax import Array, lax
 
 from nasjax.kernels.lowering import Lowering, kernels_used
 from nasjax.networks.convnet import ConvNetwork
+from nasjax.networks.layers import Shape
+from nasjax.networks.masked import MaskedNetwork
 from nasjax.networks.network import Parameters
 from nasjax.networks.packed import PackedNetwork
+from nasjax.networks.recurrent import RecurrentNetwork
 from nasjax.training.lanes import Lanes
 from nasjax.training.muon import find_matrices
 from nasjax.training.recipe import Recipe
@@ -26,6 +31,12 @@ Companions = Callable[[Array, Array, Array], tuple[Array, Array]]
 _MACS_PER_DISPATCH, _MOST_PER_DISPATCH = 1e10, 200
 #: A convnet's multiply-adds take so many times less time than a cell's.
 _AT_TRUE_SIZE = 3
+_ACCELERATOR_MACS, _FEWEST_ON_ACCELERATOR = 1e12, 8
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    logging.getLogger("nasjax").warning(message)
 
 
 class Training(NamedTuple):
@@ -57,6 +68,8 @@ class Trainer:
     def __post_init__(self) -> None:
         # With the choices left open, both platforms' code would be traced.
         object.__setattr__(self, "lowering", self.lowering.on(jax.default_backend()))
+        if self.lowering.precision != "float32" and isinstance(self.task.network, RecurrentNetwork):
+            _say_once(f"Recurrent cells compute in float32: the precision {self.lowering.precision} has no effect.")
 
     @property
     def kernels(self) -> str:
@@ -64,27 +77,34 @@ class Trainer:
         return kernels_used(self.lowering) if hasattr(self.task.network, "layers") else "xla"
 
     @property
-    def has_one_arch(self) -> bool:
-        """Whether its network is one architecture at its true size."""
-        return isinstance(self.task.network, PackedNetwork)
+    def image_shape(self) -> Shape | None:
+        """What a convnet wants the images resized to. None for a network that takes the data as it is."""
+        network = self.task.network
+        return network.input_shape if isinstance(network, PackedNetwork | MaskedNetwork) else None
 
-    def at_true_size(self, arch: np.ndarray) -> "Trainer":
-        """The trainer of this architecture alone, if shapes follow the architecture. Otherwise itself."""
-        if not isinstance(self.task.network, ConvNetwork):
+    def for_arch(self, arch: np.ndarray) -> "Trainer":
+        """The trainer of a convnet at its true size, or of the masked ones of its side. For a cell, itself."""
+        network: Any = self.task.network
+        if isinstance(network, ConvNetwork):
+            network = network._at_true_size(arch)
+        elif isinstance(network, MaskedNetwork):
+            network = dataclasses.replace(network, side=int(arch[0]))
+        else:
             return self
-        task = dataclasses.replace(self.task, network=self.task.network._at_true_size(arch))  # type: ignore[type-var]
-        return dataclasses.replace(self, task=task)
+        return dataclasses.replace(self, task=dataclasses.replace(self.task, network=network))  # type: ignore[type-var]
 
     def _optimiser(self, steps: Array) -> optax.GradientTransformation:
         network = self.task.network
         find = network.matrices if isinstance(network, PackedNetwork) else find_matrices
         return self.recipe._optimiser(steps, find, self.kernels)
 
-    def steps_per_dispatch(self, lanes: int) -> int:
-        """A few seconds' work on a CPU, by count and not by the clock."""
+    def steps_per_dispatch(self, lanes: int, platform: str = "cpu") -> int:
+        """A few seconds' work at most, by count and not by the clock."""
         network = self.task.network
         macs = network.costs(np.zeros(len(network.space.sizes), np.int32)).macs * self.task.examples * lanes
-        most = _MACS_PER_DISPATCH * (_AT_TRUE_SIZE if self.has_one_arch else 1)
+        if platform != "cpu":
+            return int(np.clip(_ACCELERATOR_MACS // macs, _FEWEST_ON_ACCELERATOR, _MOST_PER_DISPATCH))
+        most = _MACS_PER_DISPATCH * (_AT_TRUE_SIZE if isinstance(network, PackedNetwork) else 1)
         return int(np.clip(most // macs, 1, _MOST_PER_DISPATCH))
 
     def start_alone(self, key: Array, archs: Array, weights: Parameters | None = None) -> Training:
@@ -102,6 +122,11 @@ class Trainer:
         state = training.state._replace(optimiser=self.recipe.optimiser().init(training.state.weights))
         fresh = self._start(training.key, state, len(training.failed), len(training.losses))
         return fresh._replace(steps=jnp.int32(steps))
+
+    def apart(self, training: Training, archs: Array, steps: int) -> Training:
+        """As `again`, but each architecture goes on alone from its own part of the supernet."""
+        weights = jax.vmap(self.task.network.extract, (None, 0))(training.state.weights, archs)
+        return self.start_alone(training.key, archs, weights)._replace(steps=jnp.int32(steps))
 
     def _start(self, key: Array, state: TrainState, cells: int, lanes: int) -> Training:
         steps = jnp.int32(self.recipe.steps)

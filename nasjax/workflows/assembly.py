@@ -26,6 +26,7 @@ from nasjax.spaces.subsets import Cost
 from nasjax.storage.configuration import holds_run, read_unedited
 from nasjax.training import Recipe
 from nasjax.training.trainer import Trainer
+from nasjax.workflows.device_plan import lanes_that_fit
 from nasjax.workflows.domains import DOMAINS, Handling
 from nasjax.workflows.opening import open_session
 
@@ -111,6 +112,8 @@ class Assembly:
         stored = read_unedited(out) if out is not None and holds_run(out) else {}
         # The command that began a run still resumes it, under the rules that it began with.
         config = updated(config, {name: stored[name] for name in _KEPT_FROM_THE_START if name in stored})
+        if config.plan.lanes is not None and "plan" in stored:
+            config = updated(config, {"plan": {name: stored["plan"].get(name) for name in ("lanes", "dispatch")}})
         return cls(config, DOMAINS[_family(config).domain].load(config), stored)
 
     def open(self, out: Path, progress: bool) -> AbstractContextManager[Session]:
@@ -172,6 +175,38 @@ class Assembly:
     def searcher(self, cost: Cost | None, **options: Any) -> searchers.Searcher:
         return make_searcher(self.config, self.feasible, cost, **options)
 
+    @property
+    def lanes(self) -> int:
+        """Of the search, or of a table's training."""
+        config = self.config
+        return config.plan.lanes or (config.search if config.command == "search" else config.final).lanes
+
+    def fitted_to_devices(self) -> "Assembly":
+        """With the lanes and the dispatch of an accelerator's plan chosen, unless they were before."""
+        config, plan = self.config, self.config.plan
+        if plan.lanes is None or plan.dispatch:
+            return self
+        require_positive(lanes=plan.lanes)
+        trainer, lanes = self.searching if config.command == "search" else self.final, plan.lanes
+        if plan.dispatch is None:
+            lanes = lanes_that_fit(trainer, self.data, min(lanes, self._most_lanes))
+        return self._with_plan({"lanes": lanes, "dispatch": trainer.steps_per_dispatch(lanes, "accelerator")})
+
+    @property
+    def _most_lanes(self) -> int:
+        """There is no use for more lanes than networks."""
+        if self.config.command == "search":
+            return 1 if self.config.searcher == "e2nas" else self.config.batch
+        return 1 if self.family.whole_networks else self.config.budget
+
+    def _with_plan(self, plan: dict[str, Any]) -> "Assembly":
+        other = copy.copy(self)
+        other.config = updated(self.config, {"plan": plan})
+        return other
+
+    def before_search(self, session: Session) -> "Assembly":
+        return self
+
     def following(self, planned: Config) -> "Assembly":
         """With a plan. It keeps this assembly's final trainer, and so what is compiled for it."""
         other = copy.copy(self)
@@ -196,7 +231,8 @@ class Assembly:
     def evaluator(self) -> evaluators.Evaluator:
         config, trainer = self.config, self.searching
         options: dict[str, Any] = {
-            "lanes": config.search.lanes,
+            "lanes": self.lanes,
+            "dispatch": config.plan.dispatch,
             "lowering": trainer.lowering,
             "deployed": self.final.task.network,
         }

@@ -4,12 +4,12 @@ Lengths of training are counted in the seconds of `ConvNetwork._step_seconds`, w
 decides how many of those there are.
 """
 
+import copy
 import dataclasses
 import functools
 import math
 import time
 import zlib
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,11 +18,10 @@ import numpy as np
 from nasjax import evaluators, searchers
 from nasjax.data.images import Images, Split, resized
 from nasjax.errors import InputError, require_fraction, require_positive
-from nasjax.families import FAMILIES
 from nasjax.networks import ConvNetwork
 from nasjax.runs.jobs import Job, digest, train_each
 from nasjax.runs.session import Session, agreed
-from nasjax.searchers.guided import guided
+from nasjax.searchers.guided import Guide, guided
 from nasjax.settings.config import Config, TrainingSettings
 from nasjax.settings.overrides import updated
 from nasjax.spaces import ConvNet, Space
@@ -38,7 +37,7 @@ from nasjax.workflows.opening import key_for
 
 #: At the default amount of work, a network must be quick enough for so many epochs, within these many steps.
 _WANTED_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 60, 2000, 5000
-_DEFAULT_SECONDS = 300.0
+_DEFAULT_SECONDS, _CANDIDATES = 300.0, 800
 #: Without a time limit, tiny data does not get minutes of the same few batches.
 _MOST_EPOCHS = 1000
 #: The share of a run that is not training: starting, compiling and validating.
@@ -68,9 +67,9 @@ class AutoAssembly(Assembly):
         require_fraction(halving_share=auto.halving_share, shares_together=auto.search_share + auto.halving_share)
         augmentation.check_names(auto.choose)
         if config.searcher == "e2nas" or config.proposal.encoder == "vae" or config.evaluator != "alone":
-            raise InputError("Convnets have no supernet, so each is trained alone. For cells, use --preset small.")
-        if config.search.lanes > 1 or config.final.lanes > 1 or config.final.drop_path or config.final.auxiliary_weight:
-            raise InputError("lanes, drop_path and auxiliary_weight are for cells. Use --preset small.")
+            raise InputError("The preset auto trains each convnet alone. For a supernet of cells, use --preset small.")
+        if config.final.lanes > 1 or config.final.drop_path or config.final.auxiliary_weight:
+            raise InputError("final.lanes, drop_path and auxiliary_weight are for cells. Use --preset small.")
 
     @functools.cached_property
     def space(self) -> Space:
@@ -129,21 +128,42 @@ class AutoAssembly(Assembly):
             steps = min(steps, _MOST_EPOCHS * examples / section.batch_size * seconds / self._work)
         return max(math.ceil(steps), 1)
 
-    @functools.cached_property
-    def usual_step_seconds(self) -> float:
-        """Of the first template, at the size that the limits give it."""
-        if self.config.arch is not None:
-            arch = self.space.parse(self.config.arch)
-        else:
-            (arch,) = map_now(self.feasible.fill, convnet_guide.first_template(self.network.space)[None])
-        return float(self.network._step_seconds(arch, self.config.search.batch_size))
+    @property
+    def is_guided(self) -> bool:
+        return self.config.command == "search" and self.config.searcher == "bonas-plus" and not self.config.pareto
 
-    def trial_steps(self, arch: np.ndarray, seconds: float) -> int:
+    @property
+    def candidates(self) -> int:
+        """How many the guide offers."""
+        return _CANDIDATES
+
+    @functools.cached_property
+    def guide(self) -> Guide:
+        return convnet_guide.guide_for(self.feasible, self.network, self.config.seed, self.candidates)
+
+    @functools.cached_property
+    def usual_arch(self) -> np.ndarray:
+        """The first template, at the size that the limits give it."""
+        if self.config.arch is not None:
+            return self.space.parse(self.config.arch)
+        if self.is_guided:
+            return self.guide.archs[0]
+        return map_now(self.feasible.fill, convnet_guide.first_template(self.network.space)[None])[0]
+
+    def trial_steps(self, arch: np.ndarray) -> int:
+        return self._compared_steps(arch, self.trial_seconds)
+
+    def rung_steps(self, arch: np.ndarray, rung: int, rungs: int, entrants: int) -> int:
+        """Each rung of the halving has the same time."""
+        return self._compared_steps(arch, self._work * self.config.auto.halving_share / rungs / entrants)
+
+    def _compared_steps(self, arch: np.ndarray, seconds: float) -> int:
         """Equal steps for all if the winner can train for long. Otherwise speed counts, and quick networks get more."""
         search, examples = self.config.search, len(self.data.train.labels)
         if search.steps is None and search.epochs is None:
-            epochs = self._final_seconds / self.usual_step_seconds * search.batch_size / examples
-            slowness = self.network._step_seconds(arch, search.batch_size) / self.usual_step_seconds
+            usual = float(self.network._step_seconds(self.usual_arch, search.batch_size))
+            epochs = self._final_seconds / usual * search.batch_size / examples
+            slowness = self.network._step_seconds(arch, search.batch_size) / usual
             seconds *= slowness ** ((1 + min(epochs / _WANTED_EPOCHS, 1)) / 2)
         return self.steps_in(seconds, arch, search, examples)
 
@@ -161,10 +181,6 @@ class AutoAssembly(Assembly):
     @property
     def finalists(self) -> int:
         return self.config.confirm if self.config.plan.finalists is None else self.config.plan.finalists
-
-    @property
-    def halving_seconds(self) -> float:
-        return self._work * self.config.auto.halving_share
 
     def ends_at(self, arch: np.ndarray, began: float) -> float | None:
         """When the winner's training must end to keep the time limit. A resumed run keeps the steps that it has."""
@@ -212,66 +228,75 @@ class AutoAssembly(Assembly):
         joined = Split(*(np.concatenate([own, other[~held]]) for own, other in zip(train, validation, strict=True)))
         return dataclasses.replace(self.data, train=joined, validation=Split(*(part[held] for part in validation)))
 
+    @property
+    def searching(self) -> Trainer:
+        return self.trainer(self.config.search)
+
+    def rung_trainer(self, arch: np.ndarray) -> Trainer:
+        return self.trainer_for(arch, self.config.search)
+
     def evaluator(self) -> evaluators.Evaluator:
-        trainer = self.trainer(self.config.search)
+        trainer = self.searching
         return evaluators.alone(
             trainer.task,
             trainer.recipe,
+            lanes=self.lanes,
             lowering=trainer.lowering,
-            steps=lambda arch: self.trial_steps(arch, self.trial_seconds),
+            steps=self.trial_steps,
             survivors=max(self.finalists, 1),
         )
 
     def searcher(self, cost: Cost | None, **options: Any) -> searchers.Searcher:
         config = self.config
-        if config.searcher != "bonas-plus" or cost is not None:
+        if not self.is_guided:
             return make_searcher(config, self.feasible, cost, **options)
-        guide = convnet_guide.guide_for(self.feasible, self.network, config.seed)
-        return guided(self.feasible, guide, batch=config.batch, exploration=config.proposal.exploration or 0.0)
+        return guided(self.feasible, self.guide, batch=config.batch, exploration=config.proposal.exploration or 0.0)
 
-    def with_augmentation(self, session: Session, arch: np.ndarray, weights: Any = None) -> "AutoAssembly":
-        """Chosen with weights that were trained without it: these, or else those of a short training."""
-        names, trainer = self.config.auto.choose, self.trainer(self.config.search)
-        if names and weights is None:
-            job = Job(arch[None], key_for(self.config, "augmentation"), self.trial_steps(arch, self.trial_seconds))
-            _, training = train_each(session, f"probe-{digest(arch)}", "Probing", trainer, [job], self.data)
-            weights = training.state.weights
-        found = (
-            augmentation.harmless(programs_for(trainer, arch[None]), weights, arch, self.data, names) if names else []
-        )
-        other = dataclasses.replace(self, chosen=tuple(found))
-        other.feasible, other.usual_step_seconds = self.feasible, self.usual_step_seconds
+    def with_augmentation(self, session: Session, arch: np.ndarray) -> "AutoAssembly":
+        """Chosen with the weights of a short training."""
+        if not self.config.auto.choose:
+            return self
+        job = Job(arch[None], key_for(self.config, "augmentation"), self._compared_steps(arch, self.trial_seconds))
+        trainer = self.trainer(self.config.search)
+        _, training = train_each(session, f"probe-{digest(arch)}", "Probing", trainer, [job], self.data)
+        return self._augmented(arch, training.state.weights)
+
+    def after_search(self, session: Session, arch: np.ndarray, weights: Any) -> "AutoAssembly":
+        """With the augmentation that the best trial's weights allow."""
+        return self._augmented(arch, weights) if self.config.auto.choose else self
+
+    def _augmented(self, arch: np.ndarray, weights: Any) -> "AutoAssembly":
+        programs, other = programs_for(self.trainer(self.config.search), arch[None]), copy.copy(self)
+        other.chosen = tuple(augmentation.harmless(programs, weights, arch, self.data, self.config.auto.choose))
         return other
+
+    def time_steps(self, trainer: Trainer, archs: np.ndarray) -> list[float]:
+        """The seconds that it takes to compile a training, and those of one step."""
+        programs, started = programs_for(trainer, archs), time.monotonic()
+        few = Split(*(part[: 4 * self.config.search.batch_size] for part in self.data.train))
+        data = dataclasses.replace(self.data, train=few, validation=few, test=None)
+        data = place(resized(data, self.network.image_shape(archs[0])))
+        training = programs.start(jax.random.key(0), archs, _TIMED_STEPS + 1)
+        training = jax.block_until_ready(programs.advance(training, archs, data, np.int32(1)))
+        warm = time.monotonic()
+        jax.block_until_ready(programs.advance(training, archs, data, np.int32(_TIMED_STEPS)))
+        return agreed(warm - started, (time.monotonic() - warm) / _TIMED_STEPS)
 
     def planned(self, seconds: float, began: float) -> Config:
         """Time one network, to learn how this machine compares with the formula."""
-        arch = convnet_guide.first_template(self.network.space)[None]
-        programs, started = programs_for(self.trainer(self.config.search), arch), time.monotonic()
-        few = Split(*(part[: 4 * self.config.search.batch_size] for part in self.data.train))
-        data = dataclasses.replace(self.data, train=few, validation=few, test=None)
-        data = place(resized(data, self.network.image_shape(arch[0])))
-        training = programs.start(jax.random.key(0), arch, _TIMED_STEPS + 1)
-        training = jax.block_until_ready(programs.advance(training, arch, data, np.int32(1)))
-        warm = time.monotonic()
-        jax.block_until_ready(programs.advance(training, arch, data, np.int32(_TIMED_STEPS)))
-        now = time.monotonic()
-        compiling, step, left = agreed(1.5 * (warm - started), (now - warm) / _TIMED_STEPS, seconds - (now - began))
-        speed = float(self.network._step_seconds(arch[0], self.config.search.batch_size)) / step
+        arch = convnet_guide.first_template(self.network.space)
+        compiling, step = self.time_steps(self.trainer(self.config.search), arch[None])
+        (left,) = agreed(seconds - (time.monotonic() - began))
+        speed = float(self.network._step_seconds(arch, self.config.search.batch_size)) / step
         work = max(left * speed * (1 - _OVERHEAD / 2), 1.0)
-        # Where compiling is slow, few candidates are worth it.
-        affordable = max(int(_OVERHEAD * left / compiling), 1)
+        # Where compiling is slow, few candidates are worth it. Their validation is compiled too.
+        affordable = max(int(_OVERHEAD * left / (1.5 * compiling)), 1)
         budget = min(_trials_for(work, self.config.batch), affordable)
         plan = {"work_seconds": round(work, 1), "search_seconds": round(_SEARCH_ENDS_BY * seconds, 1)}
         plan["finalists"] = min(self.config.confirm, affordable // 3)
         return updated(
             self.config, {"plan": plan, "budget": self.config.budget if self.config.exact_budget else budget}
         )
-
-
-def assemble(config: Config, out: Path) -> Assembly:
-    """The parts of any run on data."""
-    whole_networks = config.space in FAMILIES and FAMILIES[config.space].whole_networks
-    return (AutoAssembly if whole_networks else Assembly).load(config, out)
 
 
 def _trials_for(work: float, batch: int) -> int:

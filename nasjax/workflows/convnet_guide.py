@@ -17,7 +17,7 @@ TEMPLATES = (
     "stem 16 | 1x plain3 32 pool | 1x plain3 48 pool | 1x plain3 68 pool",
     "stem 20 | 1x residual3 32 pool | 2x separable5 96 pool | 1x separable3 144 pool",
 )
-_USUAL_SIDE, _SMALLEST_SIDE, _POOL, _KEPT = 32, 14, 3000, 800
+_USUAL_SIDE, _SMALLEST_SIDE, _POOL = 32, 14, 3000
 #: What each feature is expected to add to a score, before any trial. Set by hand from short trainings.
 PRIOR = {
     "params": 0.04,
@@ -111,7 +111,7 @@ def _variants(space: ConvNet, templates: np.ndarray, seed: int) -> np.ndarray:
     return np.where(rng.random(archs.shape) < rng.uniform(0.05, 0.4, (_POOL, 1)), others, archs).astype(np.int32)
 
 
-def guide_for(space: Filled, network: ConvNetwork, seed: int = 0) -> Guide:
+def guide_for(space: Filled, network: ConvNetwork, seed: int, count: int) -> Guide:
     """The templates, then their variants, each as wide as the limits allow."""
 
     def prepare(arch: Array) -> tuple[Array, Array, Array]:
@@ -125,5 +125,5 @@ def guide_for(space: Filled, network: ConvNetwork, seed: int = 0) -> Guide:
     distinct = np.flatnonzero(allowed)[np.unique(archs[allowed], axis=0, return_index=True)[1]]
     # A dozen trials cannot afford the outliers, which an upper confidence bound would try first.
     distance = np.linalg.norm(features[distinct, None] - features[None, : len(templates)], axis=2).min(axis=1)
-    kept = np.sort(distinct[np.argsort(distance, kind="stable")[:_KEPT]])
+    kept = np.sort(distinct[np.argsort(distance, kind="stable")[:count]])
     return Guide(archs[kept], features[kept], np.array(list(PRIOR.values()), np.float32))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from nasjax.evaluators.true_size import Survivor
+from nasjax.evaluators.convnets import Survivor, by_resolution, lane_of
+from nasjax.networks.network import Parameters
 from nasjax.runs.jobs import Job, digest, train_each
 from nasjax.runs.session import Session
 from nasjax.storage.result import Result
@@ -24,7 +25,7 @@ def confirm(
     survivors = [each for each in survivors if np.isfinite(each.signal) and parts.space.format(each.arch) in told]
     if not survivors:
         return parts, []
-    parts = parts.with_augmentation(session, np.asarray(survivors[0].arch), survivors[0].weights)
+    parts = parts.after_search(session, np.asarray(survivors[0].arch), survivors[0].weights)
     session.say(f"Augmentation chosen from the data: {', '.join(parts.chosen) or 'none'}")
     if result.stopped == "time limit":
         return parts, []
@@ -32,27 +33,30 @@ def confirm(
 
 
 def _halve(session: Session, parts: AutoAssembly, result: Result, survivors: Sequence[Survivor]) -> list[Row]:
-    """A row for each training. Each rung has the same time, and keeps the half with the lowest validation loss."""
+    """A row for each training. Each rung keeps the half with the lowest validation loss."""
     numbers = {trial.arch: trial.trial for trial in result.trials}
-    field = [(np.asarray(each.arch), each.weights) for each in survivors]
-    contest, rungs = digest([arch for arch, _ in field]), math.ceil(math.log2(len(field)))
+    archs, weights = np.array([each.arch for each in survivors]), [each.weights for each in survivors]
+    contest, rungs = digest(archs), math.ceil(math.log2(len(archs)))
     rows: list[Row] = []
     for rung in range(1, rungs + 1):
         # All see the same batches, which are not those of the rung before.
-        key, seconds = (
-            jax.random.fold_in(key_for(parts.config, "confirm"), rung),
-            parts.halving_seconds / rungs / len(field),
-        )
-        entrants = []
-        for place, (arch, weights) in enumerate(field, 1):
-            job = Job(arch[None], key, parts.trial_steps(arch, seconds), weights)
-            trainer, title = parts.trainer_for(arch, parts.config.search), f"Rung {rung}, {place} of {len(field)}"
-            ((row,),), training = train_each(
-                session, f"rung-{contest}-{rung}-{place}", title, trainer, [job], parts.data
-            )
-            text = parts.space.format(arch)
-            rows.append({"kind": "confirmed", "trial": numbers[text], "rung": rung, "arch": text, **row})
-            entrants.append((np.nan_to_num(row["loss"], nan=np.inf), arch, training.state.weights))
-        entrants.sort(key=lambda entrant: entrant[0])
-        field = [(arch, weights) for _, arch, weights in entrants[: math.ceil(len(field) / 2)]]
+        key, groups = jax.random.fold_in(key_for(parts.config, "confirm"), rung), by_resolution(archs, parts.lanes)
+        measured = {}
+        for number, group in enumerate(groups, 1):
+            first, joined = archs[group[0]], _side_by_side([weights[place] for place in group])
+            job = Job(archs[group], key, parts.rung_steps(first, rung, rungs, len(archs)), joined)
+            name, title = f"rung-{contest}-{rung}-{number}", f"Rung {rung}, {number} of {len(groups)}"
+            (results,), training = train_each(session, name, title, parts.rung_trainer(first), [job], parts.data)
+            trained = jax.device_get(training.state.weights)
+            for place, lane in zip(*np.unique(group, return_index=True), strict=True):
+                measured[place], weights[place] = results[lane], lane_of(trained, lane)
+        for place, text in enumerate(map(parts.space.format, archs)):
+            rows.append({"kind": "confirmed", "trial": numbers[text], "rung": rung, "arch": text, **measured[place]})
+        kept = np.argsort([measured[place]["loss"] for place in range(len(archs))], kind="stable")
+        kept = kept[: math.ceil(len(archs) / 2)]
+        archs, weights = archs[kept], [weights[place] for place in kept]
     return rows
+
+
+def _side_by_side(weights: Sequence[Parameters]) -> Parameters:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *jax.device_get(weights))

@@ -42,14 +42,14 @@ def _measure(parts: Assembly) -> tuple[float, float, float]:
     return warm - began - validation, float(np.mean([timed(cell, steps)[0] for cell in cells])), validation
 
 
-def _work_of_a_round(config: Config) -> tuple[int, float]:
+def _work_of_a_round(config: Config, lanes: int) -> tuple[int, float]:
     """How many cells are scored, and how many times the search's number of steps is taken."""
     if config.searcher == "e2nas":
         return config.budget, 1
     if config.evaluator == "shared":
         cells = config.batch + config.sharing.references
-        return cells, 1 + cells * config.sharing.fine_tuning
-    return config.batch, config.batch / config.search.lanes
+        return cells, 1 + math.ceil(cells / lanes) * config.sharing.fine_tuning
+    return config.batch, config.batch / lanes
 
 
 def planned(parts: Assembly, seconds: float, began: float) -> Config:
@@ -59,7 +59,7 @@ def planned(parts: Assembly, seconds: float, began: float) -> Config:
     latent, shared = config.searcher == "e2nas", config.evaluator == "shared"
     arch = np.zeros(len(parts.space.sizes), np.int32)
     ratio = search.task.network.costs(arch).macs / final.task.network.costs(arch).macs
-    search_step = step * ratio * search.task.examples / final.task.examples * config.search.lanes
+    search_step = step * ratio * search.task.examples / final.task.examples * parts.lanes
     if latent:
         search_step *= _SHARING_OVERHEAD * _PASSES_OF_E2NAS
     elif shared:
@@ -68,7 +68,7 @@ def planned(parts: Assembly, seconds: float, began: float) -> Config:
     size = min(config.search.validation_size or available, available)
     scoring = validation * ratio * size / min(config.final.validation_size or available, available)
 
-    cells, trainings = _work_of_a_round(config)
+    cells, trainings = _work_of_a_round(config, parts.lanes)
     a_round = search_step * search.recipe.steps * trainings + cells * scoring
     rounds = 1 if latent else math.ceil(config.budget / config.batch)
     final_trainings = config.confirm * config.confirm_share + (1 if config.train else 0)

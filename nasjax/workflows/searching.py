@@ -26,8 +26,9 @@ from nasjax.storage.folder import require_room
 from nasjax.storage.result import Result, Trial, read_summary
 from nasjax.storage.writing import Row, write_csv, write_json
 from nasjax.workflows import halving, planning, table_search
+from nasjax.workflows.assembling import assemble
 from nasjax.workflows.assembly import Assembly
-from nasjax.workflows.auto import AutoAssembly, assemble
+from nasjax.workflows.auto import AutoAssembly
 from nasjax.workflows.opening import key_for, open_session
 from nasjax.workflows.training import deploy
 
@@ -54,7 +55,7 @@ def _search_table(config: Config, out: Path, progress: bool, began: float) -> Ro
 
 
 def _search_data(parts: Assembly, out: Path, progress: bool, began: float) -> Row:
-    if parts.config.time_limit is not None and parts.config.plan == Plan():
+    if parts.config.time_limit is not None and not _has_timed_plan(parts.config):
         parts = parts.following(_planned(parts, out, parts.config.time_limit, began))
     config, rounds = parts.config, _checked_rounds(parts, out)
     require_room(out / "trials.csv", config.budget)
@@ -64,6 +65,8 @@ def _search_data(parts: Assembly, out: Path, progress: bool, began: float) -> Ro
         if _needs_vae(config):
             trained = obtain_vae(timed, parts.space, key_for(config, "vae"), config.e2nas.vae_steps, config.e2nas.vae)
             rounds = _rounds(parts, trained)
+        if (prepared := parts.before_search(session)) is not parts:
+            parts, rounds = prepared, _rounds(prepared, None)
         result, state = run_rounds(timed, rounds, jax.random.key(config.seed))
         if isinstance(parts, AutoAssembly):
             parts, confirmed = halving.confirm(session, parts, result, state.evaluator.survivors)
@@ -77,6 +80,10 @@ def _search_data(parts: Assembly, out: Path, progress: bool, began: float) -> Ro
             summary |= deploy(session, parts, winner, ends_at)
             session.write("result.json", write_json, summary)
     return summary
+
+
+def _has_timed_plan(config: Config) -> bool:
+    return dataclasses.replace(config.plan, lanes=None, dispatch=None) != Plan()
 
 
 def _planned(parts: Assembly, out: Path, seconds: float, began: float) -> Config:
@@ -127,7 +134,7 @@ def _rounds(parts: Assembly, trained: tuple[e2nas.GraphVAE, Parameters] | None) 
 
 def _latent_search(parts: Assembly, vae: e2nas.GraphVAE, weights: Parameters) -> e2nas.LatentSearch:
     trainer, given = parts.searching, parts.config.e2nas
-    return e2nas.latent_search(
+    search = e2nas.latent_search(
         trainer.task,
         trainer.recipe,
         vae,
@@ -140,6 +147,7 @@ def _latent_search(parts: Assembly, vae: e2nas.GraphVAE, weights: Parameters) ->
         lowering=trainer.lowering,
         deployed=parts.final.task.network,
     )
+    return search._replace(steps_per_dispatch=parts.config.plan.dispatch or search.steps_per_dispatch)
 
 
 def _first_of_each(result: Result) -> dict[str, Trial]:

@@ -13,8 +13,8 @@ from nasjax.spaces import Recurrent, Space
 from nasjax.spaces.space import map_now
 from nasjax.storage.folder import require_room
 from nasjax.storage.writing import Row
+from nasjax.workflows.assembling import assemble
 from nasjax.workflows.assembly import Assembly
-from nasjax.workflows.auto import assemble
 
 _BLOCK, _PATIENCE = 1024, 20
 
@@ -67,7 +67,7 @@ def build(config: Config, out: Path, progress: bool = False) -> list[Row]:
     """Write `table.csv` in `out`, after each cell. Each cell is trained `repeats` times, with seeds common to all."""
     number, shards = _shard(config.shard)
     parts = assemble(config, out)
-    trainer, lanes, repeats = parts.final, config.final.lanes, config.repeats
+    trainer, lanes, repeats = parts.final, parts.lanes, config.repeats
     every = _cells(parts)
     cells = every[number - 1 :: shards]
     if not len(cells):

@@ -10,8 +10,9 @@ from nasjax.runs.training import train_final
 from nasjax.settings.config import Config
 from nasjax.storage.formats import FORMAT
 from nasjax.storage.writing import Row, write_json
+from nasjax.workflows.assembling import assemble
 from nasjax.workflows.assembly import Assembly
-from nasjax.workflows.auto import AutoAssembly, assemble
+from nasjax.workflows.auto import AutoAssembly
 from nasjax.workflows.opening import key_for
 
 

@@ -5,7 +5,7 @@ import sys
 import jax
 import numpy as np
 
-from nasjax.cli.running import start_jax
+from nasjax.cli.starting import start_jax
 
 if __name__ == "__main__":
     start_jax()

@@ -1,0 +1,75 @@
+"""How a command starts JAX: which devices it takes, and which cluster it joins."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from nasjax.errors import InputError
+from nasjax.runs.compilation import use_persistent_cache
+
+_DETECTION_SECONDS = 300
+
+
+def stay_on_the_cpu() -> None:
+    """A GPU's back end would reserve most of its memory, which a running search may need."""
+    jax.config.update("jax_platforms", "cpu")
+
+
+def share_the_gpu() -> None:
+    """Take its memory as it is needed."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def ask_for_repeatable_sums() -> None:
+    """A GPU otherwise adds in an order that varies, and picks its kernels by the clock."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if "xla_gpu_deterministic_ops" not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
+
+
+def start_jax() -> None:
+    """With NASJAX_PROCESSES set, join a cluster: the one that JAX detects if it is `auto`."""
+    ask_for_repeatable_sums()
+    use_persistent_cache()
+    count = os.environ.get("NASJAX_PROCESSES")
+    if count is not None and not jax.distributed.is_initialized():
+        cluster = detected_cluster() if count == "auto" else _named_cluster(count)
+        # By default the coordinator would listen on every interface.
+        own = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", cluster["coordinator_address"])
+        jax.distributed.initialize(**cluster, coordinator_bind_address=own, cluster_detection_method="deactivate")
+
+
+def _named_cluster(count: str) -> dict[str, Any]:
+    address, number = os.environ.get("NASJAX_COORDINATOR", ""), os.environ.get("NASJAX_PROCESS", "")
+    if not (count.isdecimal() and number.isdecimal() and int(number) < int(count) and ":" in address):
+        raise InputError(
+            "A cluster needs NASJAX_PROCESSES (a count), NASJAX_PROCESS (from 0) and NASJAX_COORDINATOR (host:port)."
+        )
+    return {"coordinator_address": address, "num_processes": int(count), "process_id": int(number)}
+
+
+def detected_cluster() -> dict[str, Any]:
+    """The arguments of `jax.distributed.initialize`. JAX has no public way to ask for them without starting."""
+    from jax._src.clusters import ClusterEnv
+
+    given = os.environ.get("JAX_COORDINATOR_ADDRESS")
+    address, count, number, devices = ClusterEnv.auto_detect_unset_distributed_params(
+        given, None, None, None, None, _DETECTION_SECONDS
+    )
+    if address is None or count is None:
+        raise InputError(
+            "NASJAX_PROCESSES=auto found no Slurm, Open MPI, Kubernetes or TPU pod. Start the command through one, or"
+            " set NASJAX_PROCESSES (a count), NASJAX_PROCESS (from 0) and NASJAX_COORDINATOR (host:port)."
+        )
+    # JAX gives each task one GPU, which wastes the others if there is one task a host.
+    if _is_alone_on_its_host(os.environ) or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        devices = None
+    return {"coordinator_address": address, "num_processes": count, "process_id": number, "local_device_ids": devices}
+
+
+def _is_alone_on_its_host(environment: Mapping[str, str]) -> bool:
+    if "OMPI_COMM_WORLD_LOCAL_SIZE" in environment:
+        return environment["OMPI_COMM_WORLD_LOCAL_SIZE"] == "1"
+    return "SLURM_NTASKS" in environment and environment["SLURM_NTASKS"] == environment.get("SLURM_STEP_NUM_NODES")

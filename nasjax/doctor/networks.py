@@ -1,0 +1,122 @@
+"""Each lowering of a convnet and of a cell against the plain form on the CPU, and the supernet's step."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from nasjax.compiling import quick_options
+from nasjax.doctor.findings import Finding, compared
+from nasjax.kernels import plain
+from nasjax.kernels.lowering import Lowering, kernels_used
+from nasjax.kernels.xla import XlaKernels
+from nasjax.networks import ConvNetwork, NASNetNetwork
+from nasjax.networks.forward import forward
+from nasjax.spaces import ConvNet, NASNet
+from nasjax.training import Classification, ImageBatch, Recipe, supernet_step
+
+_SHAPE, _CLASSES, _BATCH, _LANES, _TIMED_STEPS = (8, 8, 3), 5, 16, (1, 4, 16), 20
+_CONVNET = "8px | stem 8 | 1x residual3 8 stride | 1x separable5 16 pool"
+_OPERATIONS = ("dil_conv_3x3", "max_pool_3x3", "skip_connect")
+_CELL = (
+    "dil_conv_3x3~0 max_pool_3x3~1 skip_connect~0 dil_conv_3x3~2 skip_connect~1 skip_connect~3 max_pool_3x3~4"
+    " dil_conv_3x3~1"
+)
+#: For the logits and the gradient. Accelerators round the operands of products, and bfloat16 every activation.
+_EXACT, _ROUNDED, _HALF = 2e-3, 0.1, 0.5
+
+
+def _batch() -> ImageBatch:
+    images = np.random.default_rng(0).normal(size=(_BATCH, *_SHAPE)).astype(np.float32)
+    return ImageBatch(images, np.arange(_BATCH) % _CLASSES)  # type: ignore[arg-type]
+
+
+def _cell_network() -> NASNetNetwork:
+    return NASNetNetwork(space=NASNet(_OPERATIONS), channels=8, cells=1, classes=_CLASSES, input_shape=_SHAPE)
+
+
+def _any_weights(network: Any, arch: np.ndarray) -> Any:
+    """None is zero, so every layer counts."""
+    rng, shapes = np.random.default_rng(1), jax.eval_shape(lambda key: network.init(key, arch), jax.random.key(0))
+    return jax.tree.map(lambda leaf: rng.normal(0, 0.5, leaf.shape).astype(np.float32), shapes)
+
+
+def _run(classify: Callable[[Any, Array], Array], weights: Any, device: jax.Device) -> tuple[Array, Array]:
+    """The logits, and the gradient of their squares by the images, which passes through every layer."""
+
+    def both(weights: Any, images: Array) -> tuple[Array, Array]:
+        logits, pull_back = jax.vjp(functools.partial(classify, weights), images)
+        return logits, pull_back(logits)[0]
+
+    return jax.jit(both, compiler_options=quick_options())(*jax.device_put((weights, _batch().images), device))
+
+
+def _reference(network: Any, arch: np.ndarray, weights: Any) -> tuple[Array, Array]:
+    layers, cpu = network.layers(arch), jax.devices("cpu")[0]
+    return _run(lambda weights, images: forward(layers, weights, images, XlaKernels(plain))[0], weights, cpu)
+
+
+def _lowered(name: str, network: Any, arch: np.ndarray, weights: Any, lowering: Lowering, wanted: Any) -> Finding:
+    lowering, tolerance = lowering.on(jax.default_backend()), _EXACT if jax.default_backend() == "cpu" else _ROUNDED
+    found = _run(lambda own, x: network.apply(own, arch, x, lowering=lowering).logits, weights, jax.local_devices()[0])
+    remedy = "Upgrade JAX and the driver. Until this passes, train with JAX_PLATFORMS=cpu."
+    if lowering.precision != "float32":
+        tolerance, remedy = _HALF, "Do not use --precision bfloat16 here."
+    elif kernels_used(lowering) == "cpp":
+        remedy = "Set CXX to another compiler, or train with --set device.kernels=xla."
+    return compared(name, found, wanted, tolerance, remedy)
+
+
+def lowerings() -> Iterator[Finding]:
+    network, cells = ConvNetwork(space=ConvNet(_SHAPE[:1]), classes=_CLASSES, input_shape=_SHAPE), _cell_network()
+    arch, cell = network.space.parse(_CONVNET), cells.space.parse(_CELL)
+    masked, xla, native = network.masked(arch[None]), Lowering(kernels="xla"), Lowering().on("gpu")
+    framed, of_cell = _any_weights(masked, arch), _any_weights(cells, cell)
+    own = masked.at_true_size(framed, arch)
+    convnet, in_cell = _reference(network, arch, own), _reference(cells, cell, of_cell)
+    cases = [
+        ("convnet", network, arch, own, Lowering(), convnet),
+        ("convnet in bfloat16", network, arch, own, Lowering(precision="bfloat16"), convnet),
+        ("masked convnet", masked, arch, framed, native, convnet),
+        ("cell, chosen operations", cells, cell, of_cell, Lowering(branch_free=False), in_cell),
+        ("cell, branch-free", cells, cell, of_cell, native, in_cell),
+    ]
+    if jax.default_backend() == "cpu":
+        cases.append(("convnet without C++", network, arch, own, xla, convnet))
+    with ThreadPoolExecutor() as pool:
+        yield from pool.map(lambda case: _lowered(*case), cases)
+
+
+def _stepper(lanes: int) -> Callable[[], Any]:
+    """Compiled, and it always starts from the same state."""
+    task, lowering = Classification(_cell_network(), batch_size=_BATCH), Lowering().on(jax.default_backend())
+    step = supernet_step(task, Recipe(steps=_TIMED_STEPS).optimiser(), lowering=lowering)
+    sizes, options = task.network.space.sizes, quick_options() if kernels_used(lowering) == "cpp" else {}
+    archs = np.random.default_rng(0).integers(0, sizes, (_TIMED_STEPS, lanes, len(sizes)), np.int32)
+
+    def steps(archs: Array, batch: ImageBatch) -> Any:
+        first = step.init(jax.random.key(0), lanes)
+        return jax.lax.scan(lambda state, chosen: step.update(state, chosen, batch), first, archs)[0].weights
+
+    return functools.partial(jax.jit(steps).lower(archs, _batch()).compile(options), archs, _batch())
+
+
+def steps() -> Iterator[Finding]:
+    with ThreadPoolExecutor() as pool:
+        steppers = list(pool.map(_stepper, _LANES))
+    same = True
+    for lanes, stepper in zip(_LANES, steppers, strict=True):
+        first, began = jax.device_get(stepper()), time.perf_counter()
+        second = jax.block_until_ready(stepper())
+        each = 1000 * (time.perf_counter() - began) / _TIMED_STEPS
+        same &= jax.tree.all(jax.tree.map(np.array_equal, first, second))
+        yield Finding(f"step at K = {lanes}", f"{each:.2f} ms, or {each / lanes:.2f} for each small cell")
+    remedy = "A resumed run would differ from an unbroken one. Take xla_gpu_deterministic_ops=false out of XLA_FLAGS."
+    yield Finding(
+        "repeatability", "bit for bit" if same else "the same steps gave other weights", None if same else remedy
+    )

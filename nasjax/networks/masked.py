@@ -1,0 +1,303 @@
+"""Convnets with the architecture as data: one program for all that fit a frame, at one resolution.
+
+Each slot of the frame holds a kernel of every kind. Masks leave the part that a unit needs, and all other channels
+carry zeros. An accelerator runs that in less time than it takes to compile each network at its true size.
+"""
+
+import dataclasses
+import functools
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from nasjax.data.pixels import fitted
+from nasjax.errors import InputError
+from nasjax.identity import Record, given, identify, record
+from nasjax.kernels.batch_norm import UNMEASURED, Moments
+from nasjax.kernels.interface import BatchNorm, Filter, Kernels, Weights
+from nasjax.kernels.lowering import Context, Lowering, by_platform
+from nasjax.kernels.window import Window
+from nasjax.networks import convnet_units
+from nasjax.networks.convnet_units import IS_WIDTH, KINDS, Group, Units
+from nasjax.networks.forward import linear
+from nasjax.networks.image_network import Output, Statistics
+from nasjax.networks.network import Costs, Parameters, uniform
+from nasjax.spaces.filled import Filled, Limit
+from nasjax.spaces.space import map_now
+
+#: A `Group`'s integers for each group.
+Frame = tuple[tuple[int, ...], ...]
+#: An accelerator's matrix units take channels in multiples of this.
+_TILE = 8
+
+
+def _room(network: Any, arch: Array) -> Array:
+    return convnet_units.room_for(_units(network, arch))
+
+
+def _units(network: Any, arch: ArrayLike) -> Units:
+    return convnet_units.units_of(network.space._design(jnp.asarray(arch)), network.input_shape[2])
+
+
+def _share_of_frame(network: Any, frames: np.ndarray, arch: Array) -> Array:
+    # The halves keep an empty part of the frame from dividing by zero, and the result clear of rounding.
+    return (_room(network, arch) / (jnp.asarray(frames)[arch[0]] + 0.5)).max()
+
+
+def masked_for(network: Any, archs: np.ndarray) -> "MaskedNetwork":
+    """With the smallest frame, for each side of the space, that holds those architectures that have that side."""
+    covered = np.concatenate([archs, Filled(network.space, ()).smallest[None]]).astype(np.int32)
+    rooms = map_now(functools.partial(_room, network), covered)
+    frames = np.array([rooms[covered[:, 0] == side].max(axis=0, initial=0) for side in range(len(network.space.sides))])
+    frames = np.where(IS_WIDTH & (frames > _TILE // 2), -(-frames // _TILE) * _TILE, frames)
+    # Every side gets the same arrays, if only of one channel, so that checkpoints have one form.
+    frames = np.maximum(frames, frames.any(axis=0))
+    limit = Limit("share of the frame", jax.jit(functools.partial(_share_of_frame, network, frames)), 1.0)
+    space = Filled(network.space, [limit], any_size=True)
+    return MaskedNetwork(
+        network, tuple(tuple(map(tuple, frame)) for frame in frames.tolist()), int(archs[:, 0].max()), space
+    )
+
+
+def _with_channels(x: Array, count: int) -> Array:
+    """Cut, or padded with zeros, along the first axis."""
+    return lax.pad(x, np.array(0, x.dtype), [(0, count - len(x), 0)] + [(0, 0, 0)] * (x.ndim - 1))
+
+
+def _kernel_shapes(group: Group) -> dict[str, tuple[int, ...]]:
+    (ins, outs, size), (point_ins, point_outs, _), (width, _, taps) = group[3:]
+    shapes = (outs, ins, size, size), (point_outs, point_ins), (width, taps, taps)
+    return {kind: shape for kind, shape in zip(KINDS, shapes, strict=True) if shape[0]}
+
+
+def _masks(group: Group, unit: Units) -> dict[str, Array]:
+    """For each of a slot's arrays, where this unit reads it."""
+    masks = dict.fromkeys(("scale", "offset"), np.arange(group.channels) < unit.outputs)
+    for kind, shape in _kernel_shapes(group).items():
+        outputs, *others = np.indices(shape, sparse=True)
+        mask = (unit.kind == KINDS.index(kind)) & (outputs < unit.outputs)
+        if kind != "depthwise":
+            mask = mask & (others.pop(0) < unit.inputs)
+        for offsets in others:
+            mask = mask & (abs(offsets - shape[-1] // 2) <= unit.size // 2)
+        masks[kind] = mask
+    return masks
+
+
+def _convolve(
+    kernels: Kernels, group: Group, stride: int, x: Array, unit: Units, weights: Weights, statistics: Array | None
+) -> tuple[Array, Array]:
+    """The unit's normalised convolution, and the statistics that were used."""
+    weights = jax.tree.map(lambda mask, array: jnp.where(mask, array, 0), _masks(group, unit), weights)
+    terms = []
+    for kind in _kernel_shapes(group):
+        (inputs, _, size), how = getattr(group, kind), Filter.DEPTHWISE if kind == "depthwise" else Filter.DENSE
+        y, _ = kernels.filter(how, _with_channels(x, inputs), Window(size, size, stride), weights[kind])
+        terms.append(_with_channels(y, group.channels))
+    return kernels.normalise(sum(terms[1:], terms[0]), BatchNorm(weights, Moments(statistics)))
+
+
+def _enter(
+    kernels: Kernels, group: Group, stride: int, passed: Array, x: Array, slot: tuple[Units, Weights, Array | None]
+) -> tuple[Array, Array]:
+    """The stem or the stride, if this architecture has one here, and otherwise what has `passed` it."""
+    y, statistics = _convolve(kernels, group, stride, x, *slot)
+    return jnp.where(slot[0].present > 0, kernels.relu(y), passed), statistics
+
+
+def _run_slot(
+    kernels: Kernels, group: Group, state: tuple[Array, Array | None], slot: tuple[Units, Weights, Array | None]
+) -> tuple[tuple[Array, Array | None], Array]:
+    (x, aside), unit = state, slot[0]
+    if aside is None:
+        y, statistics = _convolve(kernels, group, 1, x, *slot)
+    else:
+        aside = jnp.where(unit.saves > 0, x, aside)
+        y, statistics = _convolve(kernels, group, 1, jnp.where(unit.on_shortcut > 0, aside, x), *slot)
+        aside = jnp.where(unit.on_shortcut > 0, y, aside)
+        y += jnp.where(unit.adds > 0, aside, 0)
+    y = jnp.where(unit.rectified > 0, kernels.relu(y), y)
+    return (jnp.where(unit.present > unit.on_shortcut, y, x), aside), statistics
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskedNetwork:
+    """A `Network` of convnets, made by `ConvNetwork.masked`. It is also their supernet.
+
+    An architecture that does not fit its frame, or has another side, gives NaN.
+
+    Attributes:
+        network: The `ConvNetwork` that it equals.
+        frames: For each side of the space.
+        side: The index of the side that it computes.
+        space: The architectures that fit.
+    """
+
+    network: Any
+    frames: tuple[Frame, ...]
+    side: int
+    space: Filled = dataclasses.field(compare=False)
+
+    def _identity(self) -> Record:
+        return record("MaskedNetwork", network=identify(self.network), frames=given(np.array(self.frames)))
+
+    @property
+    def limit(self) -> Limit:
+        """What keeps a `Filled` space's architectures within the frames."""
+        return self.space.limits[0]
+
+    @property
+    def classes(self) -> int:
+        return self.network.classes
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        height, width, channels = self.network.input_shape
+        return (*fitted((height, width), self.network.space.sides[self.side]), channels)
+
+    def costs(self, arch: Any) -> Costs:
+        return self.network.costs(arch)
+
+    def sharing(self) -> Self:
+        if len(sides := self.network.space.sides) > 1:
+            raise InputError(f"Convnets share weights at one resolution only. Give the space one side, not {sides}.")
+        return self
+
+    @functools.cached_property
+    def _groups(self) -> list[Group]:
+        """Down to the lowest resolution that any architecture reaches."""
+        return [group for group in map(Group.of, self.frames[self.side]) if group.channels]
+
+    @property
+    def _filled_groups(self) -> dict[int, Group]:
+        return {number: group for number, group in enumerate(self._groups) if group.slots}
+
+    @property
+    def _shapes(self) -> dict[str, dict[str, tuple[int, ...]]]:
+        shapes = {}
+        for number, group in self._filled_groups.items():
+            own = _kernel_shapes(group) | dict.fromkeys(("scale", "offset"), (group.channels,))
+            shapes[f"group{number}"] = {name: (group.slots, *shape) for name, shape in own.items()}
+        features = max(group.channels for group in self._groups)
+        return shapes | {"head": {"kernel": (self.classes, features), "offset": (self.classes,)}}
+
+    @property
+    def weight_count(self) -> int:
+        return sum(math.prod(shape) for arrays in self._shapes.values() for shape in arrays.values())
+
+    def _slots(self, units: Units) -> dict[str, Units]:
+        return {
+            f"group{number}": convnet_units.in_slots(units, number, group.slots)
+            for number, group in self._filled_groups.items()
+        }
+
+    def used(self, arch: Array) -> Parameters:
+        units, groups = _units(self.network, arch), self._filled_groups.values()
+        used = {
+            name: jax.vmap(functools.partial(_masks, group))(own)
+            for (name, own), group in zip(self._slots(units).items(), groups, strict=True)
+        }
+        features = units.outputs[jnp.argmax(jnp.cumsum(units.present))]
+        head = (np.arange(self._shapes["head"]["kernel"][1]) < features)[None]
+        return used | {"head": {"kernel": head, "offset": jnp.asarray(True)}}
+
+    def init_supernet(self, key: Array) -> Parameters:
+        """Kernels are uniform within one over the root of the frame's fan-in. The head starts at zero."""
+        weights = uniform(key, self._shapes)
+        for layer, arrays in weights.items():
+            for name, array in arrays.items():
+                is_kernel = name in KINDS and layer != "head"
+                fan_in = math.prod(array.shape[2:])
+                arrays[name] = array * fan_in**-0.5 if is_kernel else jnp.full_like(array, name == "scale")
+        return weights
+
+    def init(self, key: Array, arch: Array) -> Parameters:
+        """As at the true size. What the architecture does not read is zero, so no optimiser counts it."""
+        weights = self.extract(self.init_supernet(key), arch)
+        for layer, units in self._slots(_units(self.network, arch)).items():
+            fan_in = jnp.where(units.kind == KINDS.index("depthwise"), 1, units.inputs) * units.size**2
+            for kind in set(KINDS) & set(weights[layer]):
+                array = weights[layer][kind]
+                factor = jnp.sqrt(math.prod(array.shape[2:]) / jnp.maximum(fan_in, 1))
+                weights[layer][kind] = array * factor.reshape(-1, *[1] * (array.ndim - 1))
+        return weights
+
+    def extract(self, supernet: Parameters, arch: Array) -> Parameters:
+        return jax.tree.map(lambda mask, array: jnp.where(mask, array, 0), self.used(arch), supernet)
+
+    def unmeasured(self) -> Statistics:
+        return {
+            f"group{number}": jnp.full((group.slots, 2, group.channels), UNMEASURED, jnp.float32)
+            for number, group in self._filled_groups.items()
+        }
+
+    def apply(
+        self,
+        weights: Parameters,
+        arch: Array,
+        images: Array,
+        *,
+        statistics: Statistics | None = None,
+        gates: None = None,
+        lowering: Lowering | None = None,
+        data_axis: str | None = None,
+    ) -> Output:
+        """As `ConvNetwork.apply`, but the architecture may be traced."""
+        if images.shape[1:] != self.input_shape:
+            raise InputError(f"This network takes images of shape {self.input_shape}, not {images.shape[1:]}.")
+        lowering = dataclasses.replace(lowering or Lowering(), kernels="xla")
+        return by_platform(lowering, functools.partial(self._apply, data_axis), weights, arch, images, statistics)
+
+    def _apply(
+        self, axis: str | None, lowering: Lowering, weights: Parameters, arch: Array, images: Array, known: Any
+    ) -> Output:
+        kernels, units = Context(lowering, axis).kernels(len(images)), _units(self.network, arch)
+        slots = {name: (own, weights[name], known and known[name]) for name, own in self._slots(units).items()}
+        x, statistics, averages = kernels.from_images(images), {}, []
+        for level, (entry, body) in enumerate(zip(self._groups[::2], self._groups[1::2], strict=True)):
+            before, stride = x, 2 if level else 1
+            x = _with_channels(kernels.filter(Filter.MAXIMUM, x, Window(2, 2, 2))[0] if level else x, entry.channels)
+            if (name := f"group{2 * level}") in slots:
+                slot = jax.tree.map(lambda leaf: leaf[0], slots[name])
+                x, measured = _enter(kernels, entry, stride, x, before, slot)
+                statistics[name] = measured[None]
+            if (name := f"group{2 * level + 1}") in slots:
+                # A residual block that began with the stride has its input aside already.
+                strided = lax.slice(before, (0,) * 4, before.shape, (1, stride, stride, 1))
+                aside = _with_channels(strided, body.channels) if body.shortcuts else None
+                run: Any = functools.partial(_run_slot, kernels, body)
+                run = jax.checkpoint(run, prevent_cse=False) if lowering.rematerialise else run
+                (x, _), statistics[name] = lax.scan(run, (x, aside), slots[name])
+            averages.append(_with_channels(kernels.global_average(x), weights["head"]["kernel"].shape[1]))
+        logits = linear(jnp.stack(averages)[units.group.max() // 2], weights["head"])
+        fits = (self.limit.cost(arch) <= 1) & (arch[0] == self.side)
+        return Output(jnp.where(fits, logits, jnp.nan), statistics, None)
+
+    def at_true_size(self, weights: Parameters, arch: ArrayLike) -> Parameters:
+        """One architecture's weights as the `ConvNetwork` has them, on the host."""
+        true = {}
+        for name, layer, unit in self._places(arch):
+            own, kind = {role: np.asarray(array)[unit.slot] for role, array in weights[layer].items()}, KINDS[unit.kind]
+            kernel = own[kind][np.broadcast_to(_masks(self._groups[unit.group], unit)[kind], own[kind].shape)]
+            inputs = () if kind == "depthwise" else (unit.inputs,)
+            true[name] = {role: own[role][: unit.outputs] for role in ("scale", "offset")}
+            true[name]["kernel"] = kernel.reshape(unit.outputs, *inputs, unit.size, unit.size)
+        head = jax.device_get(weights["head"])
+        return true | {"head": head | {"kernel": head["kernel"][:, : unit.outputs]}}
+
+    def statistics_at_true_size(self, statistics: Statistics, arch: ArrayLike) -> Statistics:
+        return {
+            name: np.asarray(statistics[layer])[unit.slot, :, : unit.outputs]  # type: ignore[misc]
+            for name, layer, unit in self._places(arch)
+        }
+
+    def _places(self, arch: ArrayLike) -> list[tuple[str, str, Units]]:
+        """For each unit, its layer's name at the true size, and its group's name here."""
+        names = convnet_units.layer_names(self.network.space._design(np.asarray(arch)))
+        units = map(Units._make, np.transpose(_units(self.network, arch)))
+        return [(name, f"group{unit.group}", unit) for name, unit in zip(names, units, strict=True) if unit.present]

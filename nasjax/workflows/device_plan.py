@@ -1,0 +1,48 @@
+"""How many networks an accelerator trains side by side, and how many steps it is given at once."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from nasjax.kernels.lowering import Context
+from nasjax.runs.session import agreed
+from nasjax.training.trainer import Trainer
+
+#: A step holds so many copies of what its forward pass keeps, and of its weights.
+_COPIES_OF_KEPT, _COPIES_OF_WEIGHTS = 4, 8
+_USABLE_SHARE = 0.6
+
+
+def _bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def lane_bytes(trainer: Trainer, data: Any) -> int:
+    """About the memory that one lane takes in a step, from shapes alone."""
+    task, key = trainer.task, jax.random.key(0)
+
+    def kept(arch: jax.Array, data: Any) -> tuple[Any, Any]:
+        weights, batch = task.network.init(key, arch), task.batch(data, key, *np.ones(2, np.int32))
+
+        def loss(weights: Any) -> jax.Array:
+            return task.loss(weights, arch, task.initial_carry(), batch, Context(trainer.lowering))[0]
+
+        return weights, jax.vjp(loss, weights)[1]
+
+    weights, residuals = jax.eval_shape(kept, np.zeros(len(task.network.space.sizes), np.int32), data)
+    return _COPIES_OF_WEIGHTS * _bytes(weights) + _COPIES_OF_KEPT * _bytes(residuals)
+
+
+def device_memory() -> int | None:
+    """What JAX may use of one device. None if the platform does not say, as a CPU does not."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
+def lanes_that_fit(trainer: Trainer, data: Any, most: int) -> int:
+    """A power of two, so that the devices divide them evenly."""
+    if (memory := device_memory()) is not None:
+        each = int(_USABLE_SHARE * memory / lane_bytes(trainer, data))
+        most = min(most, max(each * jax.device_count(), 1))
+    return 2 ** int(agreed(math.log2(most))[0])
