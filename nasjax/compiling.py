@@ -30,7 +30,10 @@ def quick_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any
     outermost = functools.cache(lambda: jax.jit(function, compiler_options=quick_options(), **options))
 
     def call(*arguments: Any) -> Any:
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in [jnp.negative(1), *jax.tree.leaves(arguments)])
+        # Inside `jit`, even an operation without arguments is traced.
+        traced = any(
+            isinstance(leaf, jax.core.Tracer) for leaf in [jax.lax.iota(jnp.int32, 1), *jax.tree.leaves(arguments)]
+        )
         return inner(*arguments) if traced else outermost()(*arguments)
 
     return call

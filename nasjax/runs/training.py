@@ -14,6 +14,7 @@ from nasjax.data.text import Text
 from nasjax.identity import identify
 from nasjax.kernels.lowering import Lowering
 from nasjax.models.model import Model
+from nasjax.networks.masked import MaskedNetwork
 from nasjax.networks.network import Parameters
 from nasjax.networks.packed import PackedNetwork
 from nasjax.runs.jobs import Job, digest, for_network, train_each
@@ -40,6 +41,9 @@ def train_final(session: Session, trainer: Trainer, job: Job, data: Images | Tex
     network = programs.trainer.task.network
     if isinstance(network, PackedNetwork):
         network, weights, statistics = network.network, network.unpack(weights), network.unpack_statistics(statistics)
+    elif isinstance(network, MaskedNetwork):
+        weights, statistics = network.at_true_size(weights, arch), network.statistics_at_true_size(statistics, arch)
+        network = dataclasses.replace(network.network, input_shape=network.input_shape)
     test = tested.perplexity(data) if isinstance(data, Text) else tested.accuracy(data)
     return Model.of(network, arch, weights, statistics, data, results[0][0]["score"], test), int(training.step)
 

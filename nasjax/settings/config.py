@@ -101,6 +101,7 @@ class Auto:
         search_share: Of the training time, for the trials. The winner gets what this and the next leave.
         halving_share: For successive halving among the best `confirm`.
         choose: Which of the `input` settings `crop`, `flip` and `turn` are left to the data.
+        candidates: How many networks `bonas-plus` chooses among. On an accelerator, those that the frame must hold.
         train_on_validation: Whether the winner also trains on three quarters of the validation split.
     """
 
@@ -108,6 +109,7 @@ class Auto:
     search_share: float = 0.12
     halving_share: float = 0.14
     choose: tuple[str, ...] = ()
+    candidates: int = 800
     train_on_validation: bool = True
 
 

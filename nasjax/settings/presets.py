@@ -39,7 +39,8 @@ PRESETS = {
             "auto": {"choose": ["crop", "flip", "turn"]},
         },
         bonas_plus={"proposal.exploration": 0.5},
-        accelerator={"budget": 48, "batch": 16},
+        # Every outlier among the candidates widens the frame, which slows each step of every lane.
+        accelerator={"budget": 48, "batch": 16, "auto.candidates": 128},
     ),
     "quick": Preset(
         always={"budget": 32, "batch": 8, "confirm": 3},

@@ -20,11 +20,20 @@ def mesh(lanes: int, batch: int, devices: Sequence[jax.Device] | None = None) ->
     return Mesh(np.array(devices).reshape(across, math.gcd(len(devices) // across, batch), -1), (LANES, DATA, "spare"))
 
 
+def _everywhere() -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.devices()), ("all",)), PartitionSpec())
+
+
+def kept_whole(tree: Any) -> Any:
+    """Inside `jit`: as `place` would leave it. The compiler would otherwise divide what has an axis for the lanes."""
+    return tree if jax.device_count() == 1 else jax.lax.with_sharding_constraint(tree, _everywhere())
+
+
 def place(tree: Any) -> Any:
     """Put a pytree, equal on every process, whole on every device."""
     if jax.device_count() == 1:
         return jax.device_put(tree, jax.devices()[0])
-    everywhere = NamedSharding(Mesh(np.array(jax.devices()), ("all",)), PartitionSpec())
+    everywhere = _everywhere()
 
     def put(leaf: Any) -> jax.Array:
         if isinstance(leaf, jax.Array) and (jax.process_count() == 1 or not leaf.is_fully_addressable):

@@ -19,6 +19,7 @@ from nasjax.networks.masked import MaskedNetwork
 from nasjax.networks.network import Parameters
 from nasjax.networks.packed import PackedNetwork
 from nasjax.networks.recurrent import RecurrentNetwork
+from nasjax.training.devices import kept_whole
 from nasjax.training.lanes import Lanes
 from nasjax.training.muon import find_matrices
 from nasjax.training.recipe import Recipe
@@ -177,7 +178,7 @@ class Trainer:
             failed = training.failed.at[index].max(~info.finite)
             return training._replace(state=state, step=training.step + 1, failed=failed, losses=losses)
 
-        return lax.fori_loop(0, jnp.minimum(count, training.steps - training.step), one, training)
+        return kept_whole(lax.fori_loop(0, jnp.minimum(count, training.steps - training.step), one, training))
 
     def validate(self, weights: Parameters, archs: Array, data: Any) -> Measured:
         """Weights have the cells on their first axis."""

@@ -37,7 +37,7 @@ from nasjax.workflows.opening import key_for
 
 #: At the default amount of work, a network must be quick enough for so many epochs, within these many steps.
 _WANTED_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 60, 2000, 5000
-_DEFAULT_SECONDS, _CANDIDATES = 300.0, 800
+_DEFAULT_SECONDS = 300.0
 #: Without a time limit, tiny data does not get minutes of the same few batches.
 _MOST_EPOCHS = 1000
 #: The share of a run that is not training: starting, compiling and validating.
@@ -63,7 +63,7 @@ class AutoAssembly(Assembly):
 
     def __post_init__(self) -> None:
         config, auto = self.config, self.config.auto
-        require_positive(seconds=auto.seconds, search_share=auto.search_share)
+        require_positive(seconds=auto.seconds, search_share=auto.search_share, candidates=auto.candidates)
         require_fraction(halving_share=auto.halving_share, shares_together=auto.search_share + auto.halving_share)
         augmentation.check_names(auto.choose)
         if config.searcher == "e2nas" or config.proposal.encoder == "vae" or config.evaluator != "alone":
@@ -132,14 +132,9 @@ class AutoAssembly(Assembly):
     def is_guided(self) -> bool:
         return self.config.command == "search" and self.config.searcher == "bonas-plus" and not self.config.pareto
 
-    @property
-    def candidates(self) -> int:
-        """How many the guide offers."""
-        return _CANDIDATES
-
     @functools.cached_property
     def guide(self) -> Guide:
-        return convnet_guide.guide_for(self.feasible, self.network, self.config.seed, self.candidates)
+        return convnet_guide.guide_for(self.feasible, self.network, self.config.seed, self.config.auto.candidates)
 
     @functools.cached_property
     def usual_arch(self) -> np.ndarray:

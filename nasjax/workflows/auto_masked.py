@@ -21,8 +21,6 @@ from nasjax.training.trainer import Trainer
 from nasjax.workflows.assembly import make_searcher
 from nasjax.workflows.auto import AutoAssembly
 
-#: The frame holds so many candidates. Every outlier among them makes each step of every lane slower.
-_FRAMED = 128
 _FEWEST_STEPS, _MOST_STEPS = 50, 4000
 
 
@@ -30,16 +28,14 @@ _FEWEST_STEPS, _MOST_STEPS = 50, 4000
 class MaskedAssembly(AutoAssembly):
     """One program for each resolution serves the trials and the halving. The winner trains at its true size."""
 
-    @property
-    def candidates(self) -> int:
-        return _FRAMED
-
     @functools.cached_property
     def masked(self) -> MaskedNetwork:
         if self.is_guided:
             return self.network.masked(self.guide.archs)
         key = jax.random.key(self.config.seed)
-        drawn = map_now(lambda number: self.feasible.sample(jax.random.fold_in(key, number)), np.arange(_FRAMED))
+        drawn = map_now(
+            lambda number: self.feasible.sample(jax.random.fold_in(key, number)), np.arange(self.config.auto.candidates)
+        )
         return self.network.masked(drawn)
 
     def searcher(self, cost: Cost | None, **options: Any) -> searchers.Searcher:

@@ -8,7 +8,7 @@ import nasjax
 from nasjax import InputError, evaluators, searchers
 from nasjax.data import Text
 from nasjax.evaluators.trained import round_offset
-from nasjax.networks import RecurrentNetwork
+from nasjax.networks import Lowering, RecurrentNetwork
 from nasjax.searchers.baselines import sequence
 from nasjax.spaces import Choices, Recurrent
 from nasjax.training import LanguageModelling, Recipe
@@ -95,3 +95,23 @@ def test_a_users_function_may_fail_and_an_exception_loses_nothing(tmp_path):
     result = nasjax.run(search, key=KEY, budget=8, directory=tmp_path)
     assert len(calls) == 9 and result.best.score == 2
     assert {trial.arch for trial in result.trials if trial.status == "failed"} == {"0", "1"}
+
+
+@pytest.mark.slow
+def test_cells_that_are_fine_tuned_side_by_side_score_as_each_does_by_itself():
+    archs, recipe = draw(SPACE, 3), Recipe(steps=20, rate=0.5)
+    batch, measured = searchers.Batch(archs, np.ones(3, bool)), []
+    for lanes in (1, 2):
+        evaluator = evaluators.shared(TASK, recipe, lanes=lanes, references=0, fine_tuning=0.5, dispatch=20)
+        state, step = jax.jit(evaluator.init, static_argnums=1)(KEY, 3), jax.jit(evaluator.step)
+        # Piece 0 would train the supernet, which depends on the lanes.
+        for index in range(1, evaluator.steps(3)):
+            state = step(state, batch, index, TEXT)
+        measured.append(state.measured)
+    assert len(set(measured[0][1].tolist())) == 3
+    np.testing.assert_allclose(*measured, rtol=1e-3)
+
+
+def test_text_says_that_it_ignores_bfloat16(caplog):
+    evaluators.alone(TASK, RECIPE, lowering=Lowering(precision="bfloat16"))
+    assert "bfloat16 has no effect" in caplog.text

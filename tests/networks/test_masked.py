@@ -57,6 +57,7 @@ def test_one_program_gives_the_logits_and_statistics_of_each_true_size(weights):
         assert_close((got.logits, MASKED.statistics_at_true_size(got.statistics, arch)), wanted[:2], 1e-3)
 
 
+@pytest.mark.slow
 def test_a_step_of_muon_in_lanes_is_that_of_the_true_size(weights):
     optimiser, arch = Recipe(steps=9, method="muon").optimiser(), ARCHS[0]
     step = alone_step(TASK, optimiser, lowering=NATIVE)
@@ -66,7 +67,7 @@ def test_a_step_of_muon_in_lanes_is_that_of_the_true_size(weights):
     @jax.jit
     def change(own):
         def loss(own):
-            return -jax.nn.log_softmax(NETWORK.apply(own, arch, BATCH.images).logits)[range(8), BATCH.labels].mean()
+            return -jax.nn.log_softmax(NETWORK.apply(own, arch, BATCH.images).logits)[np.arange(8), BATCH.labels].mean()
 
         own = jax.tree.map(jnp.asarray, own)
         return optimiser.update(jax.grad(loss)(own), optimiser.init(own), own)[0]

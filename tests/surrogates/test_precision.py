@@ -1,14 +1,19 @@
 """An accelerator rounds the operands of a product unless it is told not to, and no result on a CPU would show it."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.extend.core import subjaxprs
+from jax.extend.core.primitives import dot_general_p
 
-from nasjax import e2nas, searchers, surrogates
+import nasjax
+from nasjax import e2nas, evaluators, searchers, surrogates
+from nasjax.data import load_table
+from nasjax.searchers.guided import Guide, guided
 from nasjax.spaces import Choices
 
 KEY, SPACE = jax.random.key(0), Choices([[8, 16, 32], "abc", [1, 2, 3]])
@@ -67,6 +72,7 @@ SEARCHERS = {
     "bonas on a vae": on_a_vae,
     "bonas-plus": searchers.bonas_plus,
     "bonas-plus for a front": functools.partial(searchers.bonas_plus, pareto=True),
+    "guided": lambda space: guided(space, Guide(np.eye(3, dtype=np.int32), X[:3], Y[:4]), batch=2),
 }
 
 
@@ -76,9 +82,41 @@ def test_a_surrogate_multiplies_at_full_precision(name):
 
 
 @pytest.mark.parametrize("name", SEARCHERS)
-def test_a_searcher_multiplies_at_full_precision(name):
+def test_a_searcher_is_lowered_for_cuda_and_tpu_at_full_precision(name):
     searcher = SEARCHERS[name](SPACE)
-    assert precisions_of(searcher.ask, searcher.init(KEY)) == {HIGHEST}
+    traced = jax.jit(searcher.ask).trace(jax.eval_shape(searcher.init, KEY))
+    for platform in ("cuda", "tpu"):
+        products = re.findall(r"stablehlo\.dot_general.*f32>", traced.lower(lowering_platforms=(platform,)).as_text())
+        assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+
+
+@pytest.fixture
+def rounded_products(monkeypatch):
+    """As on an accelerator: operands keep `bits[0]` bits of their fraction, unless the precision is the highest."""
+    bind, bits = dot_general_p.bind, [23]
+
+    def rounding(first, second, **options):
+        if options["precision"] != HIGHEST and jnp.issubdtype(jnp.result_type(first), jnp.floating):
+            first, second = (jax.lax.reduce_precision(each, 8, bits[0]) for each in (first, second))
+        return bind(first, second, **options)
+
+    monkeypatch.setattr(dot_general_p, "bind", rounding)
+    yield bits
+    jax.clear_caches()
+
+
+@pytest.mark.slow
+def test_with_bfloat16_and_tf32_products_the_searchers_keep_their_regret(rounded_products, table_file):
+    table, regrets = load_table(table_file), []
+    scores = table.column("accuracy")
+    for rounded_products[0], third in ((23, 1 / 3), (10, 1365 / 4096), (7, 171 / 512)):
+        jax.clear_caches()
+        assert jnp.full((1, 1), 1 / 3) @ jnp.ones((1, 1)) == np.float32(third)
+        for searcher in (searchers.bonas_plus(table.space), searchers.bonas(table.space, epochs=20)):
+            result = nasjax.run(nasjax.compose(searcher, evaluators.table(table)), scores, key=KEY, budget=20)
+            assert np.isfinite(result.trials[-1].columns["forecast"])
+            regrets.append([scores.max() - trial.score for trial in result.trials])
+    assert regrets[:2] == regrets[2:4] == regrets[4:]
 
 
 def test_a_plain_product_is_found_inside_loops_and_branches():
