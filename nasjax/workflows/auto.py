@@ -48,6 +48,8 @@ _CUTOUT_FROM_EPOCHS, _CUTOUT = 40, 0.3
 _TIMED_STEPS, _SEARCH_ENDS_BY, _ENDING_SECONDS = 8, 0.5, 3.0
 #: A table's row trains for this part of a run's time.
 _ROWS_IN_A_RUN = 25
+#: So many networks stand for a larger field.
+_FIELD = 16
 
 
 @dataclasses.dataclass
@@ -146,20 +148,31 @@ class AutoAssembly(Assembly):
         return map_now(self.feasible.fill, convnet_guide.first_template(self.network.space)[None])[0]
 
     def trial_steps(self, arch: np.ndarray) -> int:
-        return self._compared_steps(arch, self.trial_seconds)
+        return self._compared_steps(arch, self.trial_seconds, self._usual_field)
 
-    def rung_steps(self, arch: np.ndarray, rung: int, rungs: int, entrants: int) -> int:
+    def rung_steps(self, arch: np.ndarray, rung: int, rungs: int, field: np.ndarray) -> int:
         """Each rung of the halving has the same time."""
-        return self._compared_steps(arch, self._work * self.config.auto.halving_share / rungs / entrants)
+        return self._compared_steps(arch, self._work * self.config.auto.halving_share / rungs / len(field), field)
 
-    def _compared_steps(self, arch: np.ndarray, seconds: float) -> int:
-        """Equal steps for all if the winner can train for long. Otherwise speed counts, and quick networks get more."""
+    @property
+    def _usual_field(self) -> np.ndarray:
+        """Networks that are about as slow as the trials will be."""
+        return self.guide.archs if self.is_guided else self.usual_arch[None]
+
+    def _compared_steps(self, arch: np.ndarray, seconds: float, field: np.ndarray) -> int:
+        """Equal steps for all if the winner can train for long. Otherwise speed counts, and quick networks get more.
+
+        The networks of the `field` take these seconds on average.
+        """
         search, examples = self.config.search, len(self.data.train.labels)
         if search.steps is None and search.epochs is None:
-            usual = float(self.network._step_seconds(self.usual_arch, search.batch_size))
+            usual, own, *others = (
+                float(self.network._step_seconds(each, search.batch_size))
+                for each in (self.usual_arch, arch, *field[:_FIELD])
+            )
             epochs = self._final_seconds / usual * search.batch_size / examples
-            slowness = self.network._step_seconds(arch, search.batch_size) / usual
-            seconds *= slowness ** ((1 + min(epochs / _WANTED_EPOCHS, 1)) / 2)
+            power = (1 + min(epochs / _WANTED_EPOCHS, 1)) / 2
+            seconds *= own**power / np.mean(np.power(others, power))
         return self.steps_in(seconds, arch, search, examples)
 
     @property
@@ -251,7 +264,7 @@ class AutoAssembly(Assembly):
         """Chosen with the weights of a short training."""
         if not self.config.auto.choose:
             return self
-        job = Job(arch[None], key_for(self.config, "augmentation"), self._compared_steps(arch, self.trial_seconds))
+        job = Job(arch[None], key_for(self.config, "augmentation"), self._compared_steps(arch, self.trial_seconds, arch[None]))
         trainer = self.trainer(self.config.search)
         _, training = train_each(session, f"probe-{digest(arch)}", "Probing", trainer, [job], self.data)
         return self._augmented(arch, training.state.weights)

@@ -63,7 +63,7 @@ class MaskedAssembly(AutoAssembly):
         """Alike for all, since lanes step together."""
         return self.config.plan.search_steps or super().trial_steps(self.usual_arch)
 
-    def rung_steps(self, arch: np.ndarray, rung: int, rungs: int, entrants: int) -> int:
+    def rung_steps(self, arch: np.ndarray, rung: int, rungs: int, field: np.ndarray) -> int:
         return 2**rung * self.trial_steps(arch)
 
     def planned(self, seconds: float, began: float) -> Config:

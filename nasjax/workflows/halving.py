@@ -44,7 +44,7 @@ def _halve(session: Session, parts: AutoAssembly, result: Result, survivors: Seq
         measured = {}
         for number, group in enumerate(groups, 1):
             first, joined = archs[group[0]], _side_by_side([weights[place] for place in group])
-            job = Job(archs[group], key, parts.rung_steps(first, rung, rungs, len(archs)), joined)
+            job = Job(archs[group], key, parts.rung_steps(first, rung, rungs, archs), joined)
             name, title = f"rung-{contest}-{rung}-{number}", f"Rung {rung}, {number} of {len(groups)}"
             (results,), training = train_each(session, name, title, parts.rung_trainer(first), [job], parts.data)
             trained = jax.device_get(training.state.weights)
