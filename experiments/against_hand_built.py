@@ -20,18 +20,22 @@ from nasjax.report import load_result
 
 
 class Row(NamedTuple):
-    """`turns` tells the peer that the images have no upright. The search must find that out."""
+    """The peer is told the `augmentation` that suits the data. The search must find that out."""
 
     file: str
     most_params: int
-    turns: bool = False
+    augmentation: str = "mirror"
+    flags: tuple[str, ...] = ()
 
 
 ROWS = {
     "cifar-50k": Row("cifar10_5k.npz", 50_000),
     "cifar-10k": Row("cifar10_5k.npz", 10_000),
-    "eurosat": Row("eurosat.npz", 20_000, turns=True),
+    "eurosat": Row("eurosat.npz", 20_000, "turn"),
     "fashion": Row("fashion-mnist", 50_000),
+    "activities": Row("activities.npz", 20_000, "shift", ("--signal",)),
+    "spoken-digits": Row("spoken_digits.npz", 5_000, "shift", ("--signal",)),
+    "solar-cells": Row("solar_cells.npz", 20_000, "turn"),
 }
 #: The flags of each, after the time limit of five minutes.
 METHODS = {
@@ -45,7 +49,7 @@ _SECONDS = 300
 
 
 def _peer(source: Path, row: Row, seed: int) -> dict[str, Any]:
-    words = map(str, ["-m", "experiments.hand_built", source, row.most_params, _SECONDS, int(row.turns), seed])
+    words = map(str, ["-m", "experiments.hand_built", source, row.most_params, _SECONDS, row.augmentation, seed])
     return json.loads(subprocess.run([sys.executable, *words], check=True, stdout=subprocess.PIPE).stdout)
 
 
@@ -63,7 +67,7 @@ def _search(source: Path, row: Row, seed: int, flags: list[str], folder: Path) -
         "--out",
         folder,
     ]
-    began, command = time.monotonic(), [sys.executable, "-m", "nasjax", "search", *map(str, words), *flags]
+    began, command = time.monotonic(), [sys.executable, "-m", "nasjax", "search", *map(str, words), *row.flags, *flags]
     # Without the programs that earlier runs have compiled.
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     _, status, usage = os.wait4(subprocess.Popen(command, env=environment, stdout=sys.stderr).pid, 0)
@@ -89,6 +93,7 @@ def _forecast_quality(runs: list[dict[str, Any]]) -> str:
 def main() -> None:
     arguments = parser(__doc__, seeds=3)
     arguments.add_argument("tables", type=Path, help="the folder with the data")
+    arguments.add_argument("--first-seed", type=int, default=1, help="the defaults were tuned with seed 0")
     arguments.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     arguments.add_argument("--methods", nargs="+", choices=METHODS, default=["peer", "search"])
     given = arguments.parse_args()
@@ -98,7 +103,7 @@ def main() -> None:
         source = given.tables / row.file if (given.tables / row.file).exists() else Path(row.file)
         for method in given.methods:
             runs = []
-            for seed in range(given.seeds):
+            for seed in range(given.first_seed, given.first_seed + given.seeds):
                 title = f"{name}-{method}-{seed}"
                 work = (
                     (_peer, source, row, seed)
@@ -106,13 +111,15 @@ def main() -> None:
                     else (_search, source, row, seed, METHODS[method], out / title)
                 )
                 runs.append(remembered(out, title, *work))
-            accuracy = with_spread([100 * run["test_accuracy"] for run in runs], 1)
+            accuracy = with_spread([100 * run.get("test_accuracy", run.get("test_r2")) for run in runs], 1)
             sizes = [
                 f"{np.mean([run.get(key, np.nan) for run in runs]):{form}}"
                 for key, form in (("params", ",.0f"), ("seconds", ".0f"), ("gigabytes", ".1f"))
             ]
             table.append([name, method, accuracy, *sizes, _forecast_quality(runs)])
-    print_table(["Data", "Method", "Test accuracy, %", "Parameters", "Seconds", "GB", "Forecasts: tau, inside"], table)
+    print_table(
+        ["Data", "Method", "Test accuracy or R², %", "Parameters", "Seconds", "GB", "Forecasts: tau, inside"], table
+    )
 
 
 if __name__ == "__main__":

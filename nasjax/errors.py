@@ -1,12 +1,26 @@
-"""The one exception that a user's mistake raises."""
+"""The one exception that a user's mistake raises, and the one warning about their data."""
 
 import difflib
 import math
+import warnings
 from collections.abc import Callable, Iterable
 
 
 class InputError(ValueError):
     """Bad input. The message names the cause and, where there is one, the remedy."""
+
+
+class DataWarning(UserWarning):
+    """Something in the data is left out or in doubt."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=2)
+
+
+def listed(items: Iterable[object], most: int = 5) -> str:
+    names = list(map(str, items))
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def unknown(kind: str, name: object, known: Iterable[str], listed: bool = True) -> InputError:

@@ -82,6 +82,13 @@ def _cell_facts(network: NASNetNetwork | NB201Network, arch: np.ndarray) -> dict
     return {"channels": network.channels, "cells": network.cells, "input": "x".join(map(str, network.input_shape))}
 
 
+def _conv_network(space: ConvNet, sizes: Sizes) -> ConvNetwork:
+    unset = space.signal and sizes.input_shape == _CONVNET.published.input_shape
+    return ConvNetwork(
+        space=space, classes=sizes.classes, input_shape=(1, max(space.sides), 1) if unset else sizes.input_shape
+    )
+
+
 _NASNET = Family(
     notation=NOTATIONS["nasnet"],
     domain=Domain.IMAGES,
@@ -112,7 +119,7 @@ _CONVNET = Family(
     space=ConvNet,
     network=ConvNetwork,
     make_space=lambda cell: ConvNet(),
-    make_network=lambda space, sizes: ConvNetwork(space=space, classes=sizes.classes, input_shape=sizes.input_shape),
+    make_network=_conv_network,
     presets={"auto": {}},
     # Images so large that every architecture shrinks them to its own side.
     published=Sizes(channels=0, cells=0, hidden=0, classes=10, input_shape=(4096, 4096, 3)),

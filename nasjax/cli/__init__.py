@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 import time
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ import tyro
 
 import nasjax
 from nasjax.cli.commands import BEGAN, COMMANDS
-from nasjax.errors import InputError, unknown
+from nasjax.errors import DataWarning, InputError, unknown
 
 _MISTAKE, _FAULT = 2, 1
 _BAD_PATH = (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
@@ -38,6 +39,20 @@ def _dispatch(words: list[str]) -> None:
     command.run(tyro.cli(command.flags, prog=f"nasjax {name}", args=words[length:], config=options))
 
 
+def _show_data_warnings() -> None:
+    """As messages of the program, without a line of its source."""
+    show_others = warnings.showwarning
+
+    def show(message: Any, category: type[Warning], *others: Any, **options: Any) -> None:
+        if category is DataWarning:
+            print(f"nasjax: warning: {message}", file=sys.stderr)
+        else:
+            show_others(message, category, *others, **options)
+
+    warnings.showwarning = show
+    warnings.simplefilter("default", DataWarning)
+
+
 def _out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(
         sign in str(error).lower() for sign in ("resource_exhausted", "out of memory")
@@ -56,7 +71,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if argv is None else argv)
     again = f"nasjax {shlex.join(words)}"
     try:
-        _dispatch(words)
+        with warnings.catch_warnings():
+            _show_data_warnings()
+            _dispatch(words)
         return
     except InputError as error:
         message, code = f"error: {error}", _MISTAKE

@@ -9,17 +9,21 @@ from tyro.conf import Positional, UseAppendAction
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Common:
-    out: Path | None = None
-    """The folder for the run. The same command resumes it."""
-    seed: int | None = None
-    """Decides every random draw. By default 0."""
+class Settings:
     config: Path | None = None
     """A TOML file of settings, such as a run's config.toml. Flags override it."""
     set: Annotated[UseAppendAction[list[str]], tyro.conf.arg(metavar="KEY=VALUE")] = dataclasses.field(
         default_factory=list
     )
     """Any setting of config.toml, such as final.steps=2000. May be repeated."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Common(Settings):
+    out: Path | None = None
+    """The folder for the run. The same command resumes it."""
+    seed: int | None = None
+    """Decides every random draw. By default 0."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,14 +35,24 @@ class Limits:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class OnData:
+class Reading:
+    labels: str | None = None
+    """A CSV file with each file's name and label, and optionally its split and group."""
+    signal: bool = False
+    """The examples are signals: arrays of (examples, time, channels), or .npy or .csv files."""
+    regress: bool = False
+    """The labels are numbers to predict. Fractions imply it."""
+    size: str | None = None
+    """Resize the images, such as 32 or 32x48, or resample the signals to so many steps."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OnData(Reading):
     data: str | None = None
-    """A folder of class folders, an .npz, an IDX folder, a CIFAR archive or text;
+    """A folder or a .zip of examples, an .npz, IDX files, CIFAR's archive or text;
     or digits, cifar10, cifar100, fashion-mnist or ptb."""
     preset: str | None = None
     """auto (the default on your images), quick (on the digits), small (for cells and text), paper, or lstm-12k."""
-    size: str | None = None
-    """Resize the images, such as 32 or 32x48."""
     channels: int | None = None
     """The width of a network of cells. It selects the preset small."""
     cells: int | None = None
@@ -153,17 +167,17 @@ class Train(OnData, Common):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Predict:
-    """Classify images with a trained model, as CSV."""
+    """Classify images or signals with a trained model, or predict their numbers, as CSV."""
 
     folder: Positional[Path]
     """The run's folder, or a model.npz."""
     images: Positional[list[Path]]
-    """Image files, folders of them, or an .npy or .npz of images."""
+    """Files of examples, folders or .zip files of them, or an .npy or .npz of many."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Export:
-    """Write a trained image model as ONNX."""
+    """Write a trained model of images or signals as ONNX."""
 
     folder: Positional[Path]
     """The run's folder, or a model.npz."""
@@ -177,6 +191,14 @@ class Report:
 
     folder: Positional[Path]
     """The run's folder."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Data(Reading, Settings):
+    """Say what a search would read from a source: its splits, classes, counts and warnings."""
+
+    data: Positional[str]
+    """Anything that --data takes."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -28,6 +28,7 @@ COMMANDS = {
     "search": Command(arguments.Search, "nasjax.cli.running:search"),
     "resume": Command(arguments.Resume, "nasjax.cli.running:resume"),
     "compare": Command(arguments.Compare, "nasjax.cli.running:compare"),
+    "data": Command(arguments.Data, "nasjax.cli.data:data"),
     "describe": Command(arguments.Describe, "nasjax.cli.using:describe"),
     "train": Command(arguments.Train, "nasjax.cli.running:train"),
     "predict": Command(arguments.Predict, "nasjax.cli.using:predict"),

@@ -3,13 +3,12 @@
 import re
 from typing import Any
 
-from nasjax.cli.arguments import Common
+from nasjax.cli.arguments import Settings
 from nasjax.errors import InputError
 from nasjax.storage.configuration import read_toml
 
 _RENAMED = {
-    "size": ["input.size"],
-    "flip": ["input.flip"],
+    **{name: [f"input.{name}"] for name in ("size", "flip", "labels", "signal", "regress")},
     "limit": ["limits"],
     **{name: [f"search.{name}", f"final.{name}"] for name in ("channels", "cells")},
     **{name: [f"e2nas.{name}"] for name in ("gamma", "b", "epsilon", "vae")},
@@ -25,7 +24,7 @@ def _seconds(text: str) -> float:
     return float(match[1]) * {"m": 60, "min": 60, "h": 3600}.get(match[2], 1)
 
 
-def overrides(arguments: Common, command: str) -> list[dict[str, Any]]:
+def overrides(arguments: Settings, command: str) -> list[dict[str, Any]]:
     """The file's settings, then the flags', then those of `--set`."""
     flagged: dict[str, Any] = {"command": command}
     for name, value in vars(arguments).items():

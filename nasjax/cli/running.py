@@ -17,7 +17,7 @@ from nasjax.cli.starting import start_jax
 from nasjax.cli.summary import summary_lines
 from nasjax.errors import InputError
 from nasjax.runs.compilation import use_persistent_cache
-from nasjax.settings.config import Config
+from nasjax.settings.config import OF_THE_SOURCE, Config
 from nasjax.settings.overrides import flatten, updated
 from nasjax.settings.presets import resolve
 from nasjax.storage import folder
@@ -104,10 +104,14 @@ def train(given: arguments.Train) -> None:
         kept = ["data", "space"]
         if given.preset is None:
             kept += ["preset", "seed", "separate_seeds", "precision", "input", "final", "auto"]
+        if given.data is None:
+            kept.append("data_format")
         if given.arch is None:
             kept.append("cell")
         if "table" not in stored:
             earlier = {name: stored[name] for name in kept if name in stored}
+            of_the_source = {name: value for name, value in stored["input"].items() if name in OF_THE_SOURCE}
+            earlier["input"] = earlier.get("input", of_the_source) | ({} if given.data is None else {"labels": None})
         earlier["arch"] = best["arch"]
     out = given.out or (_new_folder("train") if given.folder is None else given.folder / "trained")
     _execute(resolve(earlier, *overrides(given, "train")), out)

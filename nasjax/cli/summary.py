@@ -1,6 +1,7 @@
 """What a search or a training prints at its end."""
 
 import math
+import sys
 
 from nasjax.settings.config import Config
 from nasjax.storage.writing import Row
@@ -22,11 +23,16 @@ def summary_lines(config: Config, summary: Row) -> list[str]:
 
 
 def _measure(summary: Row) -> str:
-    return "perplexity" if summary["minimize"] else "accuracy"
+    """A table's search has none."""
+    return summary.get("measure", "score")
+
+
+def _name(summary: Row) -> str:
+    return {"r2": "R^2"}.get(_measure(summary), _measure(summary))
 
 
 def _shown(summary: Row, score: float) -> str:
-    return f"{score:.1f}" if summary["minimize"] else f"{score:.2%}"
+    return format(score, {"perplexity": ".1f", "accuracy": ".2%", "r2": ".3f"}[_measure(summary)])
 
 
 def _winner(config: Config, summary: Row) -> list[str]:
@@ -36,7 +42,7 @@ def _winner(config: Config, summary: Row) -> list[str]:
         lines.append(f"{config.metric}: {best['score']:.10g}")
     elif config.command == "search":
         kind = "confirmed by training alone" if best["kind"] == "confirmed" else "an estimate"
-        lines.append(f"Validation {_measure(summary)} in the search: {_shown(summary, best['score'])} ({kind})")
+        lines.append(f"Validation {_name(summary)} in the search: {_shown(summary, best['score'])} ({kind})")
     known = best | summary
     if sizes := [f"{known[name]:,} {unit}" for name, unit in _UNITS.items() if name in known]:
         lines.append(f"Size: {', '.join(sizes)}")
@@ -56,7 +62,7 @@ def _trained(summary: Row) -> list[str]:
             continue
         if math.isnan(score):
             return [*lines, _DIVERGED]
-        lines.append(f"{split.title()} {_measure(summary)}: {_shown(summary, score)}")
+        lines.append(f"{split.title()} {_name(summary)}: {_shown(summary, score)}")
     return lines
 
 
@@ -66,3 +72,9 @@ def _front(config: Config, summary: Row) -> list[str]:
     kind = " (estimates, ranked by their losses)" if config.table is None else ""
     rows = [f"  {row['cost']:<12.8g}{row['score']:<12.6g}{row['arch']}" for row in summary["front"]]
     return [f"Front of score against {config.pareto}{kind}:", *rows]
+
+
+def print_any(text: str) -> None:
+    """With the user's own names in it, which the terminal may have no characters for."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="")

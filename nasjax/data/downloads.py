@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from nasjax.errors import InputError
 
+_RETRIES = 3
+
 
 class Source(NamedTuple):
     url: str
@@ -50,9 +52,10 @@ def locate(source: str | os.PathLike[str]) -> Path:
 
     folder = Path(os.environ.get("NASJAX_DATA") or pooch.os_cache("nasjax") / "data") / name
     url, checksums = SOURCES[name]
+    store = pooch.create(folder, url, registry=checksums, retry_if_failed=_RETRIES)
     for file, checksum in checksums.items():
         try:
-            pooch.retrieve(url + file, checksum, file, folder)
+            store.fetch(file, progressbar=True)
         except OSError as error:
             raise InputError(
                 f"Could not download {url + file} ({type(error).__name__})."

@@ -1,25 +1,25 @@
 """Reading whole files, plain or gzipped, as bytes or as text in the encodings that people save."""
 
 import gzip
-import zlib
 from pathlib import Path
 
 import charset_normalizer
 
 from nasjax.data import limits
+from nasjax.data.entries import Entry
 from nasjax.errors import InputError
 
 #: With ASCII among them, the library accepts plausible UTF-8 at once.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
-def read_bytes(path: Path, limit: str) -> bytes:
+def read_bytes(path: Path | Entry, limit: str) -> bytes:
     """The file's content, unpacked if it is gzip. `limit` names an entry of `limits.LIMITS`."""
     try:
         with path.open("rb") as file:
-            packed = file.peek(2)[:2] == b"\x1f\x8b"
+            packed = file.peek(2)[:2] == b"\x1f\x8b"  # type: ignore[attr-defined]
             if not packed:
-                limits.check(limit, path.stat().st_size, path)
+                limits.check(limit, path.size if isinstance(path, Entry) else path.stat().st_size, path)
             stream = gzip.GzipFile(fileobj=file) if packed else file
             parts, size = [], 0
             while part := stream.read(2**24):
@@ -29,11 +29,11 @@ def read_bytes(path: Path, limit: str) -> bytes:
             return b"".join(parts)
     except FileNotFoundError:
         raise InputError(f"{path} does not exist.") from None
-    except (OSError, EOFError, zlib.error) as error:
+    except Entry.ERRORS as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def read_text(path: Path, limit: str) -> str:
+def read_text(path: Path | Entry, limit: str) -> str:
     """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, or else Windows-1252. Lines end in LF."""
     content = read_bytes(path, limit)
     # With the default threshold, a table of NAS-Bench-201 strings has too much punctuation to pass for text.

@@ -1,156 +1,154 @@
-"""Readers of image data sets in one or a few files: `.npz`, IDX and CIFAR's binary form.
+"""Decoding one image file."""
 
-Each returns the keyword arguments of `from_arrays`.
-"""
-
-import math
-import re
-import tarfile
-import zipfile
-import zlib
+import contextlib
+import functools
+import importlib.util
+import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image, ImageOps
 
-from nasjax.data import limits
-from nasjax.data.files import read_bytes
+from nasjax.data import limits, pixels
+from nasjax.data.entries import Entry
+from nasjax.data.splits import digests, shape_keys
 from nasjax.errors import InputError
 
-SPLIT_NAMES = {
-    "train": ("train", "training"),
-    "validation": ("validation", "val", "valid", "dev"),
-    "test": ("test", "testing", "t10k"),
-}
-_IMAGE_KEYS, _LABEL_KEYS = ("x", "images", "image", "data"), ("y", "labels", "label", "targets", "target")
-_IDX_TYPES = {8: ">u1", 9: ">i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
-_CIFAR_PIXELS = 3 * 32 * 32
-_CIFAR_FILES = re.compile(r"(data_batch_\d|test_batch|train|test)\.bin|batches\.meta\.txt|fine_label_names\.txt")
+_HEIF = {".heic", ".heif"}
+EXTENSIONS = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", *_HEIF}
+EXTENSIONS |= {".ppm", ".pgm", ".pbm", ".pnm"}
+#: Pillow would otherwise go by content, and some of its other formats start outside programs.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+_GREY_MODES = {"1", "L", "LA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
+_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+#: A larger image is first shrunk by whole factors, to no less than this many times the wanted size.
+_MARGIN = 3
+_LEVELS, _KEY_SIDE, _HASHED_BYTES = 33, 32, 2**18
+_DAMAGE: tuple[type[Exception], ...] = (*Entry.ERRORS, SyntaxError, ValueError, Image.DecompressionBombError)
 
 
-def as_arguments(splits: dict[str, tuple[Any, Any]]) -> dict[str, Any]:
-    images, labels = splits["train"]
-    return {"images": images, "labels": labels} | {name: pair for name, pair in splits.items() if name != "train"}
+class UnreadableError(InputError):
+    """One file cannot be decoded. Its message is the name and the cause."""
 
 
-def read_arrays(path: Path, limit: str = "bytes of decoded images") -> dict[str, np.ndarray]:
-    """The arrays of an `.npz` file. Nothing is unpickled."""
+class Header(NamedTuple):
+    """The upright (height, width). An image of over 8 bits also has `levels`: some of its values, lowest to highest."""
+
+    size: tuple[int, int]
+    grey: bool
+    levels: np.ndarray | None
+
+
+class Decoded(NamedTuple):
+    """`key` is a random number that follows from the file alone, whatever size and channels were asked for."""
+
+    pixels: np.ndarray
+    key: np.uint64
+
+
+@functools.cache
+def _formats() -> tuple[str, ...]:
+    if importlib.util.find_spec("pillow_heif") is None:
+        return _FORMATS
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return (*_FORMATS, "HEIF")
+
+
+@contextlib.contextmanager
+def _opened(file: Path | Entry) -> Iterator[Image.Image]:
+    if file.suffix.lower() in _HEIF and "HEIF" not in _formats():
+        raise InputError(f"{file} is HEIC, which needs the extra heic: pip install pillow-heif")
     try:
-        with zipfile.ZipFile(path) as archive:
-            limits.check(limit, sum(member.file_size for member in archive.infolist()), path)
-        with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays)
+        with file.open("rb") as stream, Image.open(stream, formats=_formats()) as image:
+            limits.check("pixels in one image", image.width * image.height, file, "Shrink it.")
+            yield image
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"Cannot read {path} as an .npz of plain numbers and strings: {error}.") from None
+    except Image.UnidentifiedImageError:
+        raise UnreadableError(f"{file} (not an image)") from None
+    except _DAMAGE as error:
+        raise UnreadableError(f"{file} ({getattr(error, 'strerror', None) or error})") from None
 
 
-def read_npz(path: Path) -> dict[str, Any]:
-    arrays = {name.lower(): values for name, values in read_arrays(path).items()}
-
-    def find(kinds: tuple[str, ...], split: str) -> np.ndarray | None:
-        names = [name for kind in kinds for word in SPLIT_NAMES[split] for name in (f"{kind}_{word}", f"{word}_{kind}")]
-        return next((arrays[name] for name in [*names, *(kinds if split == "train" else ())] if name in arrays), None)
-
-    splits = {}
-    for split in SPLIT_NAMES:
-        images, labels = find(_IMAGE_KEYS, split), find(_LABEL_KEYS, split)
-        if images is not None and labels is not None:
-            splits[split] = images, labels
-        elif split == "train" or images is not None or labels is not None:
-            raise InputError(
-                f"{path} needs the arrays x_{split} and y_{split}, but it holds {', '.join(arrays) or 'none'}."
-            )
-    return as_arguments(splits) | {"classes": arrays.get("classes", arrays.get("class_names"))}
+def _raw_mode(tile: Any) -> str:
+    return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
 
 
-def read_unlabelled(path: Path) -> np.ndarray:
-    """The images of an `.npy` file, or of an `.npz`: its only array, or else its test images."""
-    if path.suffix.lower() == ".npy":
-        try:
-            return np.load(path, mmap_mode="r", allow_pickle=False)
-        except (OSError, ValueError, EOFError) as error:
-            raise InputError(f"Cannot read {path} as an .npy of plain numbers: {error}.") from None
-    arrays = {name.lower(): values for name, values in read_arrays(path).items()}
-    names = [form.format(kind) for form in ("{}_test", "test_{}", "{}") for kind in _IMAGE_KEYS]
-    for name in arrays if len(arrays) == 1 else names:
-        if name in arrays:
-            return arrays[name]
-    raise InputError(
-        f"{path} needs one array, or one named x_test or images, but it holds {', '.join(arrays) or 'none'}."
+def _deep_values(image: Any, file: Path | Entry, whole: bool) -> np.ndarray | None:
+    """Upright, if it has over 8 bits. Pillow keeps a colour's high byte, so the other order gives the low one."""
+    if image.mode.startswith("I") or image.mode == "F":
+        return np.asarray(ImageOps.exif_transpose(image))
+    raw = _raw_mode(image.tile[0]) if getattr(image, "tile", None) else ""
+    if whole or not (raw.startswith("RGB") and raw[:-1].endswith(";16")):
+        return None
+    other = raw[:-1] + _OTHER_ORDER[raw[-1]]
+    with _opened(file) as twin:
+        twin.tile = [tile._replace(args=other if tile.args == raw else (other, *tile.args[1:])) for tile in image.tile]  # type: ignore[attr-defined]
+        low = np.asarray(ImageOps.exif_transpose(twin))
+    return np.asarray(ImageOps.exif_transpose(image)).astype(np.uint16) << 8 | low
+
+
+def inspect(file: Path | Entry, whole: bool = False) -> Header:
+    """`whole` is as for `read_image`."""
+    with _opened(file) as image:
+        sideways = image.format != "PNG" and image.getexif().get(0x0112) in (5, 6, 7, 8)
+        size = (image.width, image.height) if sideways else (image.height, image.width)
+        values, levels = _deep_values(image, file, whole), None
+        if values is not None:
+            distinct = np.unique(np.nan_to_num(np.atleast_3d(values)[..., :3], posinf=0, neginf=0)).astype(float)
+            levels = distinct[np.linspace(0, len(distinct) - 1, _LEVELS).astype(int)]
+        return Header(size, image.mode in _GREY_MODES, levels)
+
+
+def _file_key(file: Path | Entry) -> np.uint64:
+    """For a JPEG, whose pixels depend on the size that it is decoded at."""
+    with file.open("rb") as stream:
+        return digests([stream.read(_HASHED_BYTES)])[0]
+
+
+def _picture_key(image: Image.Image, deep_values: np.ndarray | None) -> np.uint64:
+    plane = (
+        image.getchannel(0) if deep_values is None else Image.fromarray(np.atleast_3d(deep_values)[..., 0].astype("f"))
     )
+    return shape_keys([np.asarray(plane.resize((_KEY_SIDE, _KEY_SIDE), Image.Resampling.NEAREST))])[0]
 
 
-def read_idx(path: Path) -> np.ndarray:
-    content = read_bytes(path, "bytes of decoded images")
-    if len(content) < 4 or content[:2] != b"\0\0" or content[2] not in _IDX_TYPES or len(content) < 4 + 4 * content[3]:
-        raise InputError(f"{path} is not an IDX file.")
-    shape, dtype = np.frombuffer(content, ">u4", content[3], 4).tolist(), np.dtype(_IDX_TYPES[content[2]])
-    start = 4 + 4 * len(shape)
-    if len(content) - start != math.prod(shape) * dtype.itemsize:
-        raise InputError(f"{path} is cut short or damaged: its size does not fit its shape, {tuple(shape)}.")
-    return np.frombuffer(content, dtype, offset=start).reshape(shape)
+def read_image(
+    file: Path | Entry,
+    size: tuple[int, int],
+    channels: int,
+    deep: tuple[float, float] | None = None,
+    whole: bool = False,
+) -> Decoded:
+    """Upright, on white where it is transparent, grey or RGB, and stretched to `size`.
 
-
-def idx_files(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.iterdir()
-        if re.fullmatch(r"[^.].*idx\d[-.]\w+(\.gz)?", path.name.lower()) and path.is_file()
-    )
-
-
-def read_idx_folder(folder: Path) -> dict[str, Any]:
-    splits = {}
-    for split, words in SPLIT_NAMES.items():
-        own = [path for path in idx_files(folder) if set(words) & set(re.split(r"[-_.]", path.name.lower()))]
-        pair = [[path for path in own if kind in path.name.lower()] for kind in ("images", "labels")]
-        if any(len({path.name.removesuffix(".gz") for path in paths}) > 1 for paths in pair):
-            raise InputError(f"{folder} holds several {split} sets. Keep one data set in a folder.")
-        if all(pair):
-            splits[split] = read_idx(pair[0][0]), read_idx(pair[1][0])
-        elif split == "train" or own:
-            raise InputError(
-                f"{folder} needs both {split}-images-idx3-ubyte and {split}-labels-idx1-ubyte, plain or .gz."
-            )
-    return as_arguments(splits)
-
-
-def cifar_files(folder: Path) -> list[Path]:
-    return [path for path in [*folder.glob("*"), *folder.glob("cifar-*/*")] if _CIFAR_FILES.fullmatch(path.name)]
-
-
-def _cifar_members(path: Path) -> dict[str, bytes]:
-    if path.is_dir():
-        return {file.name: read_bytes(file, "bytes in one record of an archive") for file in cifar_files(path)}
-    members = {}
-    try:
-        with tarfile.open(path) as archive:
-            for member in archive:
-                if member.isfile() and _CIFAR_FILES.fullmatch(name := Path(member.name).name):
-                    limits.check("bytes in one record of an archive", member.size, path)
-                    members[name] = archive.extractfile(member).read()  # type: ignore[union-attr]
-    except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
-        raise InputError(f"Cannot read {path} as a tar archive: {str(error).splitlines()[0]}") from None
-    return members
-
-
-def read_cifar(path: Path) -> dict[str, Any]:
-    """The binary version of CIFAR-10 or CIFAR-100, as an archive or unpacked."""
-    members = _cifar_members(path)
-    hundred = "train.bin" in members
-    train = ["train.bin"] if hundred else [f"data_batch_{number}.bin" for number in range(1, 6)]
-    splits, record = {}, _CIFAR_PIXELS + 1 + hundred
-    for split, names in (("train", train), ("test", ["test.bin" if hundred else "test_batch.bin"])):
-        for name in names:
-            if name not in members:
-                raise InputError(
-                    f"{path} lacks {name}. Use CIFAR's binary version; the Python one is pickled, and is not read."
-                )
-            if not members[name] or len(members[name]) % record:
-                raise InputError(f"{name} in {path} is cut short or damaged.")
-        records = np.frombuffer(b"".join(members[name] for name in names), np.uint8).reshape(-1, record)
-        splits[split] = records[:, -_CIFAR_PIXELS:].reshape(-1, 3, 32, 32), records[:, int(hundred)]
-    names_file = members.get("fine_label_names.txt" if hundred else "batches.meta.txt", b"")
-    return as_arguments(splits) | {"classes": names_file.decode(errors="replace").split() or None}
+    An image of over 8 bits is scaled from the range `deep`: by default 16 bits, or for floats their usual range.
+    With `whole`, as in format 1, every pixel is decoded and resampled, and colours have 8 bits.
+    """
+    least = _MARGIN * max(size)
+    with _opened(file) as image:
+        is_jpeg, own_size = image.format in ("JPEG", "MPO"), image.size
+        if not whole and (drafted := image.draft(None, (least, least))) and image.size != own_size:
+            # Its last row and column are only partly the picture's.
+            image = image.resize(image.size, Image.Resampling.BILINEAR, drafted[1])
+        if (values := _deep_values(image, file, whole)) is not None:
+            usual = pixels.value_range(values, str(file)) if image.mode == "F" else (0.0, 65535.0)
+            scaled = pixels.to_bytes(values, deep or usual, str(file))
+            if values.shape[2:] == (4,):
+                scaled[..., 3] = values[..., 3] >> 8
+            image = Image.fromarray(scaled)
+        else:
+            ImageOps.exif_transpose(image, in_place=True)
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        mode = "L" if channels == 1 else "RGB"
+        image = image if image.mode == mode else image.convert(mode)
+        key = _file_key(file) if is_jpeg else _picture_key(image, values)
+        if not whole and min(image.size) >= 2 * least:
+            factor = min(image.size) // least
+            image = image.resize((image.width // factor, image.height // factor), Image.Resampling.BOX)
+        return Decoded(pixels.resize(np.atleast_3d(np.asarray(image))[None], size)[0], key)

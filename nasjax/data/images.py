@@ -1,6 +1,7 @@
-"""Labelled images, split three ways."""
+"""Labelled images or signals, split three ways."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,10 +10,33 @@ import numpy as np
 from jax import Array
 
 from nasjax.data.pixels import resize
+from nasjax.errors import InputError
+
+_STATISTICS_VALUES = 2**25
+
+
+class Part(NamedTuple):
+    """A split as a reader found it. `keys` are random numbers that follow from each example's file alone."""
+
+    examples: Any
+    labels: Any
+    groups: Any = None
+    keys: np.ndarray | None = None
+
+
+class SignalSource(NamedTuple):
+    """How the signals came: their steps before any resampling, and the names of their channels if files had any."""
+
+    length: int
+    channels_first: bool = False
+    channel_names: tuple[str, ...] | None = None
 
 
 class Split(NamedTuple):
-    """(count, height, width, channels) uint8 images and (count,) int32 labels, in a shuffled order."""
+    """(count, height, width, channels) uint8 images and (count,) int32 labels, in a shuffled order.
+
+    Signals are float32 and have a height of 1. Numbers to predict are (count, numbers) float32.
+    """
 
     images: Any
     labels: Any
@@ -29,8 +53,11 @@ class Images:
         test: Read only after the final training. A search is never given it.
         mean: (channels,) of the training pixels, on the scale 0 to 255.
         std: (channels,) their standard deviation, and at least 1.
-        classes: The names, in the order of the labels.
+        classes: The names, in the order of the labels; or those of the numbers to predict.
         value_range: The values of the source that became 0 and 255.
+        signal: None for images. Signals keep their own scale, and so do `mean` and `std`.
+        label_scale: (2, numbers) the mean and the standard deviation of the numbers to predict. None for classes.
+        validation_groups: (count,) a number for each validation example's group, if there are groups.
     """
 
     train: Split
@@ -40,6 +67,9 @@ class Images:
     std: Any
     classes: tuple[str, ...] = dataclasses.field(metadata={"static": True})
     value_range: tuple[float, float] = dataclasses.field(default=(0.0, 255.0), metadata={"static": True})
+    signal: SignalSource | None = dataclasses.field(default=None, metadata={"static": True})
+    label_scale: Any = None
+    validation_groups: Any = None
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -56,6 +86,31 @@ class Images:
             (count, height, width, channels) float32, as a network reads them.
         """
         return normalise(images, self.mean, self.std)
+
+
+def remember(data: Images, as_released: Callable[[], Images]) -> Images:
+    """It is no field, so that data which is changed or put on a device forgets it."""
+    object.__setattr__(data, "_as_released", as_released)
+    return data
+
+
+def as_released(data: Any) -> Images | None:
+    """The data's source as format 1 read it. None if it has none, or format 1 could not read it."""
+    try:
+        return getattr(data, "_as_released", lambda: None)()
+    except (InputError, OSError):
+        return None
+
+
+def taken(split: Split, rows: np.ndarray) -> Split:
+    return Split(np.ascontiguousarray(split.images[rows]), split.labels[rows])
+
+
+def channel_statistics(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `mean` and the `std` of `Images`."""
+    sample = images[: max(1, _STATISTICS_VALUES // images[0].size)]
+    mean, std = (np.asarray(measure(sample, (0, 1, 2), np.float64), np.float32) for measure in (np.mean, np.std))
+    return mean, np.maximum(std, 1) if images.dtype == np.uint8 else np.where(std > 0, std, np.float32(1))
 
 
 def normalise(images: Array, mean: Any, std: Any) -> Array:

@@ -5,6 +5,7 @@ from nasjax.errors import InputError
 LIMITS = {
     "bytes of decoded images": 64 * 2**30,
     "pixels in one image": 150_000_000,
+    "files": 10_000_000,
     "classes": 100_000,
     "bytes of text": 2 * 2**30,
     "bytes in a table": 2**30,

@@ -1,9 +1,7 @@
 """The official NATS-Bench topology archive, as the rows of a table."""
 
 import bz2
-import collections
 import io
-import pickle
 import re
 import tarfile
 from collections.abc import Iterator
@@ -14,6 +12,7 @@ import numpy as np
 
 from nasjax.data import limits
 from nasjax.data.files import read_bytes
+from nasjax.data.pickles import unpickle
 from nasjax.errors import InputError
 
 _LIMIT = "bytes in one record of an archive"
@@ -27,30 +26,6 @@ _ACCURACIES = {
     "imagenet16_val": ("ImageNet16-120", "x-valid"),
     "imagenet16_test": ("ImageNet16-120", "x-test"),
 }
-
-
-class _NumberType:
-    """Stands in for `numpy.dtype`, so that a record can build nothing but numbers."""
-
-    def __init__(self, code: str, *_: object) -> None:
-        if not re.fullmatch(r"[biuf][1248]", code):
-            raise pickle.UnpicklingError(f"it asks for the type {code!r}")
-        self.code = code
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.code = state[1] + self.code
-
-
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        match f"{module}.{name}":
-            case "collections.OrderedDict":
-                return collections.OrderedDict
-            case "numpy.dtype":
-                return _NumberType
-            case "numpy.core.multiarray.scalar" | "numpy._core.multiarray.scalar":
-                return lambda kind, content: np.frombuffer(content, kind.code).item()
-        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which the official archive does not")
 
 
 def _members(path: Path) -> Iterator[tuple[str, bytes]]:
@@ -93,7 +68,7 @@ def read_nats(path: Path) -> list[dict[str, Any]]:
             if name.endswith(".pbz2"):
                 content = bz2.BZ2Decompressor().decompress(content, limits.LIMITS[_LIMIT] + 1)
             limits.check(_LIMIT, len(content), name)
-            rows.append(_row(_Unpickler(io.BytesIO(content)).load()))
+            rows.append(_row(unpickle(io.BytesIO(content))))
         except InputError:
             raise
         except Exception as error:  # A damaged pickle may raise anything.

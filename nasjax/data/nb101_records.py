@@ -62,7 +62,7 @@ def read_nb101(path: Path) -> list[dict[str, Any]]:
     for number, payload in enumerate(_payloads(path), 1):
         try:
             name, epochs, links, operations, encoded = json.loads(payload)
-            metrics, side = _fields(base64.b64decode(encoded, validate=True)), math.isqrt(len(links))
+            metrics, side = _fields(base64.b64decode("".join(encoded.split()), validate=True)), math.isqrt(len(links))
             final = _fields(metrics[_EVALUATION])
             matrix = "/".join(links[start : start + side] for start in range(0, len(links), side))
             rows[name] = {

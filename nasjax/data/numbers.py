@@ -24,6 +24,12 @@ def _present(cells: list[str]) -> dict[int, str]:
     return {index: text for index, text in texts.items() if text not in _MISSING}
 
 
+def are_numbers(cells: list[str]) -> bool:
+    """Whether each cell that is not missing is a number, by either convention."""
+    texts = {text.removesuffix("%").strip() for text in _present(cells).values()}
+    return all(any(pattern.fullmatch(text) for pattern in _CONVENTIONS.values()) for text in texts)
+
+
 def _shown_points(columns: Iterable[list[str]]) -> set[str]:
     """The decimal marks of the columns that can be read in only one way."""
     points = set()

@@ -1,33 +1,31 @@
-"""From arrays and image files, as people have them, to (count, height, width, channels) uint8."""
+"""From arrays of images, as people have them, to (count, height, width, channels) uint8."""
 
-import contextlib
 import math
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from nasjax.data import limits
-from nasjax.errors import InputError
+from nasjax.errors import InputError, warn
 
-EXTENSIONS = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm"}
-#: Pillow would otherwise go by content, and some of its other formats start outside programs.
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_GREY_MODES = {"1", "L", "LA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
 _MOST_CHANNELS = 4
-_BLOCK = 1024
+_BLOCK, _SAMPLED_VALUES = 1024, 2**20
+#: A value is an outlier if it lies so many times the width of the middle 80% of the distinct values beyond them.
+_FAR = 8
+#: Of two ways to fold flat colour images, one must be so much smoother.
+_SMOOTHER = 0.8
+
+
+def _stacked(images: Any, name: str) -> np.ndarray:
+    try:
+        return np.asarray(images)
+    except ValueError:
+        raise InputError(f"The sizes of {name} differ. Resize them, or give a folder of image files.") from None
 
 
 def channels_last(images: Any, name: str, channels_first: bool | None = None) -> np.ndarray:
     """Unless told, the channels are first where the second axis is short, or the last two are a larger square."""
-    try:
-        images = np.asarray(images)
-    except ValueError:
-        raise InputError(
-            f"The images of {name} differ in size. Resize them, or give a folder of image files."
-        ) from None
+    images = _stacked(images, name)
     if images.dtype.kind not in "buif":
         raise InputError(f"{name} must hold numbers, not {images.dtype}.")
     if images.ndim not in (3, 4) or not images.size:
@@ -42,6 +40,79 @@ def channels_last(images: Any, name: str, channels_first: bool | None = None) ->
     return np.moveaxis(images, 1, 3) if channels_first else images
 
 
+def _unflattened(flat: np.ndarray, name: str, channels_first: bool | None) -> np.ndarray:
+    count, grey, colour = flat.shape[1], math.isqrt(flat.shape[1]), math.isqrt(flat.shape[1] // 3)
+    if grey**2 == count > 1:
+        return flat.reshape(-1, grey, grey, 1)
+    if 3 * colour**2 != count or colour < 2:
+        raise InputError(
+            f"{name} must have shape (count, height, width[, channels]), not {flat.shape}: {count} values are no square"
+            " image. Reshape them, or add --signal."
+        )
+    last, first = flat.reshape(-1, colour, colour, 3), np.moveaxis(flat.reshape(-1, 3, colour, colour), 1, 3)
+    if channels_first is None:
+        by_pixel, by_plane = (
+            sum(np.abs(np.diff(each[:_BLOCK].astype(np.float32), axis=axis)).mean() for axis in (1, 2))
+            for each in (last, first)
+        )
+        if min(by_pixel, by_plane) >= _SMOOTHER * max(by_pixel, by_plane):
+            raise InputError(
+                f"{name} are flat, and may be ({colour}, {colour}, 3) or (3, {colour}, {colour}). Reshape them, or use"
+                " --set input.channels_first=true or false."
+            )
+        channels_first = bool(by_plane < by_pixel)
+    return first if channels_first else last
+
+
+def as_images(examples: Any, name: str, channels_first: bool | None) -> np.ndarray:
+    """As `channels_last`. It also folds flat rows into squares, and notices what look like signals."""
+    images = _stacked(examples, name)
+    if images.ndim == 2 and images.size and images.dtype.kind in "buif":
+        return _unflattened(images, name, channels_first)
+    if images.ndim == 3 and images.dtype.kind == "f" and max(images.shape[1:]) >= 2 * min(images.shape[1:]) > 0:
+        warn(f"Reading arrays of {images.shape[1:]} as grey images. If they are (time, channels), add --signal.")
+    return channels_last(images, name, channels_first)
+
+
+def _fences(values: np.ndarray) -> tuple[float, float]:
+    """Among distinct values, a marker of missing data is one value however often it occurs, and so is a background."""
+    distinct = np.unique(values[:: max(values.size // _SAMPLED_VALUES, 1)]).astype(float)
+    distinct = distinct[np.isfinite(distinct)]
+    if len(distinct) < _FAR:
+        return -math.inf, math.inf
+    margin = max(len(distinct) // 10, 1)
+    low, high = distinct[margin], distinct[-1 - margin]
+    return low - _FAR * (high - low), high + _FAR * (high - low)
+
+
+def usual_extremes(values: np.ndarray) -> tuple[float, float]:
+    """The lowest and the highest value that is no outlier."""
+    low, high = _fences(values)
+    extremes = []
+    for start in range(0, len(values), step := max(_SAMPLED_VALUES * len(values) // values.size, 1)):
+        block = values[start : start + step].astype(float)
+        if (kept := block[(block >= low) & (block <= high)]).size:
+            extremes += [kept.min(), kept.max()]
+    return float(min(extremes, default=0)), float(max(extremes, default=0))
+
+
+def without_outliers(values: np.ndarray, name: str) -> tuple[float, float]:
+    """`usual_extremes`, with a warning if they are not the true ones."""
+    true, usual = (float(values.min()), float(values.max())), usual_extremes(values)
+    if true != usual:
+        warn(
+            f"{name} runs from {true[0]:g} to {true[1]:g}, but for a few values from {usual[0]:g} to {usual[1]:g}."
+            " The others are clipped."
+        )
+    return usual
+
+
+def robust_range(images: np.ndarray, name: str) -> tuple[float, float]:
+    """As `value_range`, but a few outlying values do not squeeze all the others into one level."""
+    plain = value_range(images, name)
+    return plain if images.dtype == np.uint8 else _usual_range(images, *without_outliers(images, name))
+
+
 def value_range(images: np.ndarray, name: str) -> tuple[float, float]:
     """What to map onto 0 to 255: the usual range if the values fit one, or else their own."""
     if images.dtype == np.uint8:
@@ -49,6 +120,10 @@ def value_range(images: np.ndarray, name: str) -> tuple[float, float]:
     low, high = float(images.min()), float(images.max())
     if not np.isfinite([low, high]).all():
         raise InputError(f"{name} holds NaN or infinity. Replace those pixels or drop those images.")
+    return _usual_range(images, low, high)
+
+
+def _usual_range(images: np.ndarray, low: float, high: float) -> tuple[float, float]:
     if low >= 0 and 0.25 < high <= 1:
         return 0.0, 1.0
     whole = images.dtype.kind != "f" or not (images[:_BLOCK] % 1).any()
@@ -69,7 +144,7 @@ def to_bytes(images: np.ndarray, limits: tuple[float, float], name: str) -> np.n
     return result
 
 
-def _resampling(old: int, new: int) -> np.ndarray:
+def resampling(old: int, new: int) -> np.ndarray:
     """A (new, old) triangle filter, widened when shrinking so that it does not alias."""
     scale = old / new
     distances = np.abs((np.arange(new)[:, None] + 0.5) * scale - 0.5 - np.arange(old))
@@ -77,50 +152,27 @@ def _resampling(old: int, new: int) -> np.ndarray:
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-def fitted(size: tuple[int, int], longest_side: int) -> tuple[int, int]:
+def fitted(size: tuple[int, ...], longest_side: int | None) -> tuple[int, int]:
     """The size, shrunk in proportion if a side is longer than `longest_side`."""
-    scale = min(1, longest_side / max(size))
+    scale = 1 if longest_side is None else min(1, longest_side / max(size))
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
 def resize(images: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Bytes stay bytes, and a signal's floats stay floats."""
     if images.shape[1:3] == size:
         return images
     limits.check(
         "bytes of decoded images", len(images) * size[0] * size[1] * images.shape[3], "The data", "Lower --size."
     )
-    rows, columns = _resampling(images.shape[1], size[0]), _resampling(images.shape[2], size[1])
-    result = np.empty((len(images), *size, images.shape[3]), np.uint8)
+    rows, columns = resampling(images.shape[1], size[0]), resampling(images.shape[2], size[1])
+    result = np.empty((len(images), *size, images.shape[3]), images.dtype)
     step = max(1, 2**24 // images[0].size)
     for start in range(0, len(images), step):
         planes = np.moveaxis(images[start : start + step], 3, 1).astype(np.float32)
-        result[start : start + step] = np.moveaxis(np.rint(rows @ planes @ columns.T), 1, 3)
+        planes = rows @ planes @ columns.T
+        result[start : start + step] = np.moveaxis(np.rint(planes) if images.dtype == np.uint8 else planes, 1, 3)
     return result
-
-
-def _is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith("I") or image.mode == "F"
-
-
-@contextlib.contextmanager
-def _reading(path: Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path, formats=_FORMATS) as image:
-            limits.check("pixels in one image", image.width * image.height, path, "Shrink it.")
-            yield image
-    except InputError:
-        raise
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read the image {path}: {error}. Remove or replace it.") from None
-
-
-def inspect(path: Path) -> tuple[tuple[int, int], bool, tuple[float, float] | None]:
-    """The upright (height, width), whether it is grey, and its lowest and highest value if it has over 8 bits."""
-    with _reading(path) as image:
-        sideways = image.format != "PNG" and image.getexif().get(0x0112) in (5, 6, 7, 8)
-        size = (image.width, image.height) if sideways else (image.height, image.width)
-        values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0) if _is_deep(image) else None
-        return size, image.mode in _GREY_MODES, None if values is None else (float(values.min()), float(values.max()))
 
 
 def deep_range(extremes: list[tuple[float, float]]) -> tuple[float, float] | None:
@@ -131,20 +183,3 @@ def deep_range(extremes: list[tuple[float, float]]) -> tuple[float, float] | Non
     if low < 0:
         return low, max(high, low + 1)
     return 0.0, 1.0 if high <= 1 else 2.0 ** max(8, math.ceil(math.log2(high)))
-
-
-def read_image(path: Path, size: tuple[int, int], channels: int, deep: tuple[float, float] | None = None) -> np.ndarray:
-    """Upright, on white where it is transparent, grey or RGB, and stretched to `size`.
-
-    An image of over 8 bits is scaled from the range `deep`: by default 16 bits, or for floats their usual range.
-    """
-    with _reading(path) as opened:
-        image = ImageOps.exif_transpose(opened)
-        if _is_deep(image):
-            values = np.asarray(image)
-            usual = value_range(values, str(path)) if image.mode == "F" else (0.0, 65535.0)
-            image = Image.fromarray(to_bytes(values, deep or usual, str(path)))
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        pixels = np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
-    return resize(pixels[None], size)[0]

@@ -1,7 +1,9 @@
 """Text for language models, as word indices."""
 
+import array
 import collections
 import dataclasses
+import itertools
 import os
 import re
 from pathlib import Path
@@ -12,12 +14,14 @@ import numpy as np
 
 from nasjax.data.downloads import locate
 from nasjax.data.files import read_text
-from nasjax.data.image_files import SPLIT_NAMES
+from nasjax.data.splits import SPLIT_NAMES
 from nasjax.errors import InputError
 
 END, UNKNOWN = "<eos>", "<unk>"
 _HELD_OUT = 0.05
 _FEWEST_TOKENS = 2
+#: Characters or tokens are worked on so many at a time, so that no copy of a whole text is made.
+_PIECE = 2**18
 
 
 @jax.tree_util.register_dataclass
@@ -38,9 +42,19 @@ class Text:
     words: tuple[str, ...] = dataclasses.field(metadata={"static": True})
 
 
-def _tokens(path: Path) -> list[str]:
-    lines = map(str.split, read_text(path, "bytes of text").split("\n"))
-    return [word for words in lines if words for word in (*words, END)]
+def _tokens(path: Path, numbers: dict[str, int]) -> np.ndarray:
+    """As `numbers` of words, which gives a new word the next."""
+    text, tokens, in_line = read_text(path, "bytes of text"), array.array("i"), False
+    for piece in re.finditer(rf"(?s).{{1,{_PIECE}}}\S*", text):
+        for number, line in enumerate(piece[0].split("\n")):
+            if number and in_line:
+                tokens.append(numbers[END])
+            words = line.split()
+            tokens.extend(map(numbers.__getitem__, words))
+            in_line = bool(words) or (in_line and not number)
+    if in_line:
+        tokens.append(numbers[END])
+    return np.frombuffer(tokens, np.int32)
 
 
 def _split_file(folder: Path, split: str) -> Path:
@@ -68,18 +82,22 @@ def load_text(source: str | os.PathLike[str], *, vocabulary: int = 10_000) -> Te
     if vocabulary < 2:
         raise InputError(f"vocabulary must be at least 2, not {vocabulary}.")
     path = locate(source)
+    numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
     if path.is_dir():
-        splits = [_tokens(_split_file(path, split)) for split in SPLIT_NAMES]
+        splits = [_tokens(_split_file(path, split), numbers) for split in SPLIT_NAMES]
     else:
-        tokens = _tokens(path)
+        tokens = _tokens(path, numbers)
         held = max(int(_HELD_OUT * len(tokens)), 1)
         splits = [tokens[: -2 * held], tokens[-2 * held : -held], tokens[-held:]]
     for name, tokens in zip(SPLIT_NAMES, splits, strict=True):
         if len(tokens) < _FEWEST_TOKENS:
             raise InputError(f"The {name} split of {source} has {len(tokens)} words. Give more text.")
-    counts = collections.Counter(splits[0])
-    del counts[UNKNOWN]
-    words = (UNKNOWN, *sorted(counts, key=lambda word: (-counts[word], word))[: vocabulary - 1])
-    index = {word: number for number, word in enumerate(words)}
-    train, validation, test = (np.array([index.get(word, 0) for word in tokens], np.int32) for tokens in splits)
-    return Text(train, validation, test, words)
+    counts = np.zeros(len(numbers), int)
+    np.add.at(counts, splits[0], 1)
+    seen = [word for word, number in numbers.items() if counts[number] and word != UNKNOWN]
+    kept = sorted(seen, key=lambda word: (-counts[numbers[word]], word))[: vocabulary - 1]
+    indices = np.zeros(len(numbers), np.int32)
+    indices[[numbers[word] for word in kept]] = np.arange(1, len(kept) + 1)
+    for piece in (tokens[first : first + _PIECE] for tokens in splits for first in range(0, len(tokens), _PIECE)):
+        piece[:] = indices[piece]
+    return Text(splits[0], splits[1], splits[2], (UNKNOWN, *kept))

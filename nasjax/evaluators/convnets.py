@@ -1,5 +1,6 @@
 """Training convnets alone: each at its true size with a program of its own, or masked and side by side."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -73,7 +74,7 @@ def convnet_parts(
         if shape not in shrunk or shrunk[shape][0] is not data:
             validation = Split(*(part[: trainer.task.validation_size] for part in data.validation))  # type: ignore[attr-defined]
             train = Split(*(part[:_MOST_EXAMPLES] for part in data.train))
-            few = Images(train, validation, None, data.mean, data.std, data.classes, data.value_range)
+            few = dataclasses.replace(data, train=train, validation=validation, test=None)
             shrunk[shape] = data, place(resized(few, shape))
         return shrunk[shape][1]
 

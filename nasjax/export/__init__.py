@@ -12,9 +12,10 @@ __all__ = ["to_onnx"]
 
 
 def to_onnx(model: Model, path: str | os.PathLike[str]) -> None:
-    """Write an image model as ONNX.
+    """Write a model of images or signals as ONNX.
 
     Its input `images` is uint8 (batch, height, width, channels), and its output `logits` is (batch, classes).
+    For signals the input is `signals`, float32 (batch, time, channels). Predicted numbers are the output `values`.
     The metadata `classes` is a JSON list of the names.
 
     Args:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from nasjax.data.pixels import resampling
 from nasjax.kernels.batch_norm import EPSILON
 from nasjax.models.model import Model
 from nasjax.networks.layers import Layer, LayerKind, Norm, kernel_shape
@@ -35,8 +36,25 @@ class _Builder:
 
     def _image(self) -> str:
         pixels = self.model.pixels
-        centred = self.node("Sub", self.node("Cast", "images", to=TensorProto.FLOAT), pixels["mean"])
+        if self.model.signal is None:
+            floats = self.node("Cast", "images", to=TensorProto.FLOAT)
+        else:
+            floats = self._signal(self.model.signal.length)
+        centred = self.node("Sub", floats, pixels["mean"])
         return self.node("Transpose", self.node("Div", centred, pixels["std"]), perm=[0, 3, 1, 2])
+
+    def _signal(self, length: int) -> str:
+        """It takes the source's own length, and resamples as the training did."""
+        x, wanted = "signals", self.layers[0].shape[1]
+        if length != wanted:
+            # Each output reads a few neighbours. A whole matrix would be larger than the network.
+            matrix = resampling(length, wanted)
+            steps = np.argsort(-matrix, axis=1, kind="stable")[:, : np.count_nonzero(matrix, axis=1).max()]
+            shares = np.take_along_axis(matrix, steps, axis=1)[..., None]
+            x = self.node(
+                "ReduceSum", self.node("Mul", self.node("Gather", x, steps, axis=1), shares), np.array([2]), keepdims=0
+            )
+        return self.node("Unsqueeze", x, np.array([1]))
 
     def _window(self, layer: Layer) -> dict[str, Any]:
         window = layer.window
@@ -79,22 +97,27 @@ class _Builder:
         offset = np.zeros_like(mean) if norm.offset is None else norm.offset.read(self.model.weights)
         return self.node("BatchNormalization", x, scale, offset, mean, variance, epsilon=EPSILON)
 
-    def add_layers(self) -> None:
+    def add_layers(self, output: str) -> None:
         values: list[str] = []
         for layer in self.layers:
             x = self._operation(layer, [values[source] for source in layer.inputs])
             if layer.norm is not None:
                 x = self._normalise(x, layer.norm)
             values.append(self.node("Relu", x) if layer.rectified else x)
-        self.nodes[-1].output[0] = "logits"
+        self.nodes[-1].output[0] = output
 
 
 def build(model: Model) -> onnx.ModelProto:
     layers = model.layers()
     builder = _Builder(model, layers)
-    builder.add_layers()
+    output = "values" if model.regresses else "logits"
+    builder.add_layers(output)
     images = helper.make_tensor_value_info("images", TensorProto.UINT8, ["batch", *layers[0].shape])
-    logits = helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", layers[-1].shape[2]])
+    if model.signal is not None:
+        images = helper.make_tensor_value_info(
+            "signals", TensorProto.FLOAT, ["batch", model.signal.length, layers[0].shape[2]]
+        )
+    logits = helper.make_tensor_value_info(output, TensorProto.FLOAT, ["batch", layers[-1].shape[2]])
     graph = helper.make_graph(builder.nodes, "nasjax", [images], [logits], builder.constants)
     built = helper.make_model(
         graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION, producer_name="nasjax"

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,12 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from nasjax.data import pixels
-from nasjax.data.image_folders import read_images
-from nasjax.data.images import Images, normalise
+from nasjax.data.images import Images, SignalSource, normalise
 from nasjax.data.text import Text
 from nasjax.errors import InputError
 from nasjax.families import FAMILIES, family_of
 from nasjax.identity import fields
+from nasjax.models import inputs
 from nasjax.networks import Lowering
 from nasjax.networks.layers import Layer
 from nasjax.networks.network import Parameters
@@ -40,8 +39,10 @@ class Model:
         statistics: Each batch norm's (..., 2, channels) mean and variance.
         classes: The names of the logits: the classes in sorted order, or a language model's words.
         pixels: (channels,) `mean` and `std`, and the (2,) `range` of the source's values that became 0 and 255.
-        validation_score: Accuracy as a fraction, or perplexity.
+        validation_score: Accuracy as a fraction, R², or perplexity.
         test_score: The same on the test split.
+        regresses: Whether its outputs are numbers in the data's units, which `classes` names.
+        signal: For a model of signals, their `length` and the order and names of their channels.
     """
 
     network: Any
@@ -52,6 +53,8 @@ class Model:
     pixels: dict[str, Any]
     validation_score: float
     test_score: float
+    regresses: bool = False
+    signal: SignalSource | None = None
 
     @classmethod
     def of(
@@ -72,12 +75,17 @@ class Model:
         """
         text = network.space.format(arch)
         if isinstance(data, Text):
-            return cls(network, text, weights, statistics, data.words, {}, *scores)
+            return cls(network, text, weights, statistics, data.words, {}, scores[0], scores[1])
         if getattr(network, "auxiliary", False):
             network = dataclasses.replace(network, auxiliary=False)
         deployed = {name: layer for name, layer in weights.items() if not name.startswith("auxiliary")}
         scale = {"mean": np.asarray(data.mean), "std": np.asarray(data.std), "range": np.asarray(data.value_range)}
-        return cls(network, text, deployed, statistics, data.classes, scale, *scores)
+        if data.label_scale is not None:
+            # The last layer takes over the way back from standardised numbers.
+            (mean, spread), head = np.asarray(data.label_scale), jax.device_get(deployed["head"])
+            deployed["head"] = {"kernel": head["kernel"] * spread[:, None], "offset": head["offset"] * spread + mean}
+        kind: dict[str, Any] = {"regresses": data.label_scale is not None, "signal": data.signal}
+        return cls(network, text, deployed, statistics, data.classes, scale, scores[0], scores[1], **kind)
 
     def layers(self) -> tuple[Layer, ...]:
         """An image model as a static list, which says where each layer's arrays lie in `weights` and `statistics`.
@@ -111,32 +119,15 @@ class Model:
 
         Args:
             images: Image files, one image, or an array like the one that the model learned from. A uint8 array is
-                taken to be on the scale 0 to 255 if the source's values went beyond it.
+                taken to be on the scale 0 to 255 if the source's values went beyond it. Likewise for signals.
 
         Returns:
-            (images, height, width, channels) uint8.
+            (images, height, width, channels) uint8, or (signals, 1, time, channels) float32.
         """
         self.require_images()
-        height, width, channels = self.network.input_shape
-        low, high = self.pixels["range"].tolist()
-        if isinstance(images, str | os.PathLike):
-            images = [images]
-        if isinstance(images, Sequence) and images and isinstance(images[0], str | os.PathLike):
-            if channels not in (1, 3):
-                raise InputError(f"This model takes {channels} channels, which image files do not have. Give an array.")
-            deep = None if (low, high) == (0, 255) else (low, high)
-            return read_images(list(map(Path, images)), (height, width), channels, deep)
-        if _is_one_image(np.shape(images), self.network.input_shape):
-            images = np.asarray(images)[None]
-        first = np.ndim(images) == 4 and np.shape(images)[3] != channels == np.shape(images)[1]
-        images = pixels.channels_last(images, "the images", first)
-        if images.shape[3] != channels:
-            raise InputError(f"This model takes images with {channels} channels, but these have shape {images.shape}.")
-        if images.dtype == np.uint8:
-            low, high = 0.0, 255.0
-        elif (low, high) in ((0, 1), (0, 255)) and pixels.value_range(images, "The images") in ((0, 1), (0, 255)):
-            low, high = pixels.value_range(images, "The images")
-        return pixels.resize(pixels.to_bytes(images, (low, high), "The images"), (height, width))
+        if self.signal is not None:
+            return inputs.as_signals(images, self.network.input_shape, self.signal)
+        return inputs.as_images(images, self.network.input_shape, tuple(self.pixels["range"].tolist()))
 
     def logits(self, images: Any) -> np.ndarray:
         """Run the network.
@@ -145,21 +136,23 @@ class Model:
             images: Anything that `prepare` takes.
 
         Returns:
-            (images, classes) logits, in the order of `classes`.
+            (images, classes) logits, or the predicted numbers, in the order of `classes`.
         """
         images = self.prepare(images)
         batches = (images[np.arange(first, first + _BATCH) % len(images)] for first in range(0, len(images), _BATCH))
         return np.concatenate([np.asarray(self._classify(batch)) for batch in batches])[: len(images)]
 
-    def predict(self, images: Any) -> list[str]:
-        """Classify images.
+    def predict(self, images: Any) -> Any:
+        """Classify images or signals, or predict their numbers.
 
         Args:
             images: Anything that `prepare` takes.
 
         Returns:
-            The name of each image's likeliest class.
+            A list of the likeliest classes' names. Or the numbers: (count,), or (count, numbers) of several.
         """
+        if self.regresses:
+            return self.logits(images)[:, 0] if len(self.classes) == 1 else self.logits(images)
         return [self.classes[index] for index in self.logits(images).argmax(axis=1)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -173,14 +166,8 @@ class Model:
         network = family.network._identity(self.network) | {"space": family.space._identity(self.network.space)}  # type: ignore[attr-defined]
         header = {"kind": family.name, "network": network, "arch": self.arch, "classes": self.classes}
         header |= {"validation_score": self.validation_score, "test_score": self.test_score}
+        header |= {"regresses": self.regresses, "signal": self.signal and self.signal._asdict()}
         save_tree(Path(path), header, {"weights": self.weights, "statistics": self.statistics, "pixels": self.pixels})
-
-
-def _is_one_image(shape: tuple[int, ...], wanted: tuple[int, int, int]) -> bool:
-    """Three axes may also be a batch of grey images."""
-    if len(shape) != 3:
-        return len(shape) == 2
-    return shape[2] == wanted[2] if wanted[2] > 1 else shape[2] in (1, 3, 4) and shape[1:] != wanted[:2]
 
 
 def load_model(source: str | os.PathLike[str]) -> Model:
@@ -208,6 +195,7 @@ def load_model(source: str | os.PathLike[str]) -> Model:
         )
     family, sizes = FAMILIES[header["kind"]], fields(header["network"])
     network = family.network(**sizes | {"space": family.space(**fields(sizes["space"]))})
+    signal = header["signal"]
     return Model(
         network=network,
         arch=header["arch"],
@@ -217,4 +205,6 @@ def load_model(source: str | os.PathLike[str]) -> Model:
         pixels=tree.get("pixels", {}),
         validation_score=header["validation_score"],
         test_score=header["test_score"],
+        regresses=header["regresses"],
+        signal=signal and SignalSource(**signal | {"channel_names": tuple(signal["channel_names"] or ()) or None}),
     )

@@ -60,6 +60,8 @@ class ConvNetwork:
         object.__setattr__(self, "input_shape", tuple(self.input_shape))
         if len(self.input_shape) != 3 or min(self.input_shape) < 1:
             raise InputError(f"input_shape must be (height, width, channels), not {self.input_shape}.")
+        if self.space.signal and self.input_shape[0] != 1:
+            raise InputError(f"A network for signals takes (1, time, channels), not {self.input_shape}. Add --signal.")
 
     def _identity(self) -> Record:
         return record("ConvNetwork", space=identify(self.space), classes=self.classes, input_shape=self.input_shape)
@@ -118,7 +120,9 @@ class ConvNetwork:
         Returns:
             The layers in order, from the normalised image to the logits.
         """
-        return convnet_blocks.layers_of(self.space._design(np.asarray(arch)), self.image_shape(arch), self.classes)
+        return convnet_blocks.layers_of(
+            self.space._design(np.asarray(arch)), self.image_shape(arch), self.classes, self.space.signal
+        )
 
     def _at_true_size(self, arch: ArrayLike) -> PackedNetwork:
         shrunk = dataclasses.replace(self, input_shape=self.image_shape(arch))
@@ -199,5 +203,7 @@ class ConvNetwork:
     def _count(self, xp: ModuleType, kind: type, arch: Any) -> Work:
         shapes = xp.asarray([fitted(self.input_shape[:2], side) for side in self.space.sides], kind)
         height, width = shapes[xp.asarray(arch)[0]]
-        counts = convnet_blocks.count(xp, self.space._design(arch), height, width, self.input_shape[2], self.classes)
-        return Work(*counts)
+        counts = convnet_blocks.count(
+            xp, self.space._design(arch), height, width, self.input_shape[2], self.classes, self.space.signal
+        )
+        return Work(*counts)._replace(winograd_macs=0.0) if self.space.signal else Work(*counts)

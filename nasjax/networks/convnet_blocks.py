@@ -7,10 +7,18 @@ import numpy as np
 
 from nasjax.kernels.window import Window
 from nasjax.networks.layers import Layer, LayerKind, LayerList, Norm, Place, Shape
-from nasjax.spaces.convnet import BLOCKS, REDUCTIONS, Design
+from nasjax.spaces.convnet import BLOCKS, KERNELS, REDUCTIONS, SIGNAL_KERNELS, Design
 
 EXPANSION = 3
 _STRIDE, _POOL = REDUCTIONS.index("stride"), REDUCTIONS.index("pool")
+
+
+def window_of(size: int, stride: int, signal: bool) -> Window:
+    return Window(1 if signal else size, size, stride)
+
+
+def stem_size(signal: bool) -> int:
+    return (SIGNAL_KERNELS if signal else KERNELS)[0]
 
 
 def _unit(
@@ -43,15 +51,15 @@ def _block(layers: LayerList, name: str, x: int, block: str, window: Window, wid
     return layers.sum(y, x) if keeps_shape else y
 
 
-def layers_of(design: Design, shape: Shape, classes: int) -> tuple[Layer, ...]:
+def layers_of(design: Design, shape: Shape, classes: int, signal: bool) -> tuple[Layer, ...]:
     layers = LayerList(shape)
-    x = _unit(layers, "stem", 0, Window(3, 3, 1 + int(design.stem_strides)), int(design.stem))
+    x = _unit(layers, "stem", 0, window_of(stem_size(signal), 1 + int(design.stem_strides), signal), int(design.stem))
     stages = [stage for stage in np.transpose(design[3:]).tolist() if stage[0]]
     for number, (depth, block, kernel, width, reduction) in enumerate(stages):
         if reduction == _POOL:
-            x = layers.filter(LayerKind.MAX_POOL, x, Window(2, 2, 2))
+            x = layers.filter(LayerKind.MAX_POOL, x, window_of(2, 2, signal))
         for index in range(depth):
-            window = Window(kernel, kernel, 2 if reduction == _STRIDE and index == 0 else 1)
+            window = window_of(kernel, 2 if reduction == _STRIDE and index == 0 else 1, signal)
             x = _block(layers, f"stage{number}_block{index}", x, BLOCKS[block], window, width)
     return layers.classify(x, classes)
 
@@ -74,8 +82,8 @@ def _count_pass(xp: ModuleType, values: Any) -> Any:
 
 
 def _count_block(xp: ModuleType, design: Design, before: Any, after: Any, inputs: Any, strides: Any) -> Any:
-    """(5, stages) for one block of each stage."""
-    width, taps, wide = design.widths, design.kernels**2, EXPANSION * inputs
+    """(5, stages) for one block of each stage. The design's `kernels` are their numbers of taps."""
+    width, taps, wide = design.widths, design.kernels, EXPANSION * inputs
     keeps_shape, added = (inputs == width) & ~strides, _count_pass(xp, 3 * after * width)
     plain = _count_unit(xp, before, after, inputs, width, taps)
     second = _count_unit(xp, after, after, width, width, taps)
@@ -92,9 +100,9 @@ def _count_block(xp: ModuleType, design: Design, before: Any, after: Any, inputs
     return sum((design.blocks == index)[None] * counts[name] for index, name in enumerate(BLOCKS))
 
 
-def count(xp: ModuleType, design: Design, height: Any, width: Any, channels: int, classes: int) -> Any:
+def count(xp: ModuleType, design: Design, height: Any, width: Any, channels: int, classes: int, signal: bool) -> Any:
     """The fields of `Work` for the layers of `layers_of`, with NumPy or with JAX. The sizes are floats."""
-    present = design.depths > 0
+    present, axes = design.depths > 0, 1 if signal else 2
     halves = present & (design.reductions > 0)
 
     def pixels(halvings: Any) -> Any:
@@ -108,13 +116,15 @@ def count(xp: ModuleType, design: Design, height: Any, width: Any, channels: int
     for is_present, own in zip(present, design.widths, strict=True):
         entering.append(xp.where(is_present, own, entering[-1]))
     inputs, features = xp.stack(entering[:-1]) * 1.0, entering[-1] * 1.0
-    design = design._replace(widths=design.widths * 1.0)
+    design = design._replace(widths=design.widths * 1.0, kernels=design.kernels**axes)
 
     strides, pools = design.reductions == _STRIDE, design.reductions == _POOL
     first = _count_block(xp, design, xp.where(pools, after, before), after, inputs, strides)
     later = _count_block(xp, design, after, after, design.widths, xp.zeros_like(strides))
     stages = first + (design.depths - 1)[None] * later + pools[None] * _count_pass(xp, (before + after) * inputs)
-    stem = _count_unit(xp, height * width, pixels(design.stem_strides), channels, design.stem * 1.0, 9)
+    stem = _count_unit(
+        xp, height * width, pixels(design.stem_strides), channels, design.stem * 1.0, stem_size(signal) ** axes
+    )
     head = xp.stack(
         [(features + 1) * classes, features * classes, 0 * features, 3 * channels * height * width, 1 + 0 * features]
     )

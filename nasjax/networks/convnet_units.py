@@ -67,10 +67,11 @@ class Group(NamedTuple):
     dense: tuple[int, int, int]
     pointwise: tuple[int, int, int]
     depthwise: tuple[int, int, int]
+    signal: bool
 
     @classmethod
-    def of(cls, row: tuple[int, ...]) -> "Group":
-        return cls(row[0], row[1], row[2], row[3:6], row[6:9], row[9:])  # type: ignore[arg-type]
+    def of(cls, row: tuple[int, ...], signal: bool) -> "Group":
+        return cls(row[0], row[1], row[2], row[3:6], row[6:9], row[9:], signal)  # type: ignore[arg-type]
 
 
 #: Which of a group's integers count channels.
@@ -97,7 +98,7 @@ def _blocks(inputs: Array, width: Array, size: Array, strides: Array) -> dict[st
     }
 
 
-def units_of(design: Design, channels: int) -> Units:
+def units_of(design: Design, channels: int, stem_size: int) -> Units:
     """The stem, then three places for each block of each stage, for images of so many channels."""
     entering = [design.stem]
     for depth, width in zip(design.depths[:-1], design.widths[:-1], strict=True):
@@ -113,7 +114,7 @@ def units_of(design: Design, channels: int) -> Units:
     tables = [jax.tree.map(table, *blocks[name]) for name in BLOCKS]
     chosen = [(design.blocks == index)[:, None, None] & present[..., None] for index in range(len(BLOCKS))]
     units = jax.tree.map(lambda *options: jnp.select(chosen, options).reshape(-1), *tables)
-    stem = Units(size=3, inputs=channels, outputs=design.stem, strides=design.stem_strides)
+    stem = Units(size=stem_size, inputs=channels, outputs=design.stem, strides=design.stem_strides)
     units = jax.tree.map(lambda first, others: jnp.concatenate([jnp.int32(first)[None], others]), stem, units)
 
     pools = (present & (place == 0) & (reduction == REDUCTIONS.index("pool"))).reshape(-1)

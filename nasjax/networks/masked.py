@@ -21,8 +21,8 @@ from nasjax.identity import Record, given, identify, record
 from nasjax.kernels.batch_norm import UNMEASURED, Moments
 from nasjax.kernels.interface import BatchNorm, Filter, Kernels, Weights
 from nasjax.kernels.lowering import Context, Lowering, by_platform
-from nasjax.kernels.window import Window
 from nasjax.networks import convnet_units
+from nasjax.networks.convnet_blocks import stem_size, window_of
 from nasjax.networks.convnet_units import IS_WIDTH, KINDS, Group, Units
 from nasjax.networks.forward import linear
 from nasjax.networks.image_network import Output, Statistics
@@ -41,7 +41,9 @@ def _room(network: Any, arch: Array) -> Array:
 
 
 def _units(network: Any, arch: ArrayLike) -> Units:
-    return convnet_units.units_of(network.space._design(jnp.asarray(arch)), network.input_shape[2])
+    return convnet_units.units_of(
+        network.space._design(jnp.asarray(arch)), network.input_shape[2], stem_size(network.space.signal)
+    )
 
 
 def _share_of_frame(network: Any, frames: np.ndarray, arch: Array) -> Array:
@@ -70,8 +72,9 @@ def _with_channels(x: Array, count: int) -> Array:
 
 
 def _kernel_shapes(group: Group) -> dict[str, tuple[int, ...]]:
-    (ins, outs, size), (point_ins, point_outs, _), (width, _, taps) = group[3:]
-    shapes = (outs, ins, size, size), (point_outs, point_ins), (width, taps, taps)
+    (ins, outs, size), (point_ins, point_outs, _), (width, _, taps) = group[3:6]
+    dense, depthwise = window_of(size, 1, group.signal), window_of(taps, 1, group.signal)
+    shapes = (outs, ins, *dense[:2]), (point_outs, point_ins), (width, *depthwise[:2])
     return {kind: shape for kind, shape in zip(KINDS, shapes, strict=True) if shape[0]}
 
 
@@ -84,7 +87,7 @@ def _masks(group: Group, unit: Units) -> dict[str, Array]:
         if kind != "depthwise":
             mask = mask & (others.pop(0) < unit.inputs)
         for offsets in others:
-            mask = mask & (abs(offsets - shape[-1] // 2) <= unit.size // 2)
+            mask = mask & (abs(offsets - offsets.size // 2) <= unit.size // 2)
         masks[kind] = mask
     return masks
 
@@ -97,7 +100,7 @@ def _convolve(
     terms = []
     for kind in _kernel_shapes(group):
         (inputs, _, size), how = getattr(group, kind), Filter.DEPTHWISE if kind == "depthwise" else Filter.DENSE
-        y, _ = kernels.filter(how, _with_channels(x, inputs), Window(size, size, stride), weights[kind])
+        y, _ = kernels.filter(how, _with_channels(x, inputs), window_of(size, stride, group.signal), weights[kind])
         terms.append(_with_channels(y, group.channels))
     return kernels.normalise(sum(terms[1:], terms[0]), BatchNorm(weights, Moments(statistics)))
 
@@ -171,7 +174,7 @@ class MaskedNetwork:
     @functools.cached_property
     def _groups(self) -> list[Group]:
         """Down to the lowest resolution that any architecture reaches."""
-        return [group for group in map(Group.of, self.frames[self.side]) if group.channels]
+        return [Group.of(row, self.network.space.signal) for row in self.frames[self.side] if row[1]]
 
     @property
     def _filled_groups(self) -> dict[int, Group]:
@@ -220,7 +223,9 @@ class MaskedNetwork:
         """As at the true size. What the architecture does not read is zero, so no optimiser counts it."""
         weights = self.extract(self.init_supernet(key), arch)
         for layer, units in self._slots(_units(self.network, arch)).items():
-            fan_in = jnp.where(units.kind == KINDS.index("depthwise"), 1, units.inputs) * units.size**2
+            fan_in = jnp.where(units.kind == KINDS.index("depthwise"), 1, units.inputs) * units.size ** (
+                1 if self.network.space.signal else 2
+            )
             for kind in set(KINDS) & set(weights[layer]):
                 array = weights[layer][kind]
                 factor = jnp.sqrt(math.prod(array.shape[2:]) / jnp.maximum(fan_in, 1))
@@ -261,7 +266,9 @@ class MaskedNetwork:
         x, statistics, averages = kernels.from_images(images), {}, []
         for level, (entry, body) in enumerate(zip(self._groups[::2], self._groups[1::2], strict=True)):
             before, stride = x, 2 if level else 1
-            x = _with_channels(kernels.filter(Filter.MAXIMUM, x, Window(2, 2, 2))[0] if level else x, entry.channels)
+            x = _with_channels(
+                kernels.filter(Filter.MAXIMUM, x, window_of(2, 2, entry.signal))[0] if level else x, entry.channels
+            )
             if (name := f"group{2 * level}") in slots:
                 slot = jax.tree.map(lambda leaf: leaf[0], slots[name])
                 x, measured = _enter(kernels, entry, stride, x, before, slot)
@@ -286,7 +293,7 @@ class MaskedNetwork:
             kernel = own[kind][np.broadcast_to(_masks(self._groups[unit.group], unit)[kind], own[kind].shape)]
             inputs = () if kind == "depthwise" else (unit.inputs,)
             true[name] = {role: own[role][: unit.outputs] for role in ("scale", "offset")}
-            true[name]["kernel"] = kernel.reshape(unit.outputs, *inputs, unit.size, unit.size)
+            true[name]["kernel"] = kernel.reshape(unit.outputs, *inputs, -1, unit.size)
         head = jax.device_get(weights["head"])
         return true | {"head": head | {"kernel": head["kernel"][:, : unit.outputs]}}
 

@@ -8,8 +8,11 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
+from nasjax.data.sheets import read_sheet
+from nasjax.data.tables import unguarded
 from nasjax.errors import InputError
 from nasjax.families import recognise
 from nasjax.report import plots
@@ -63,6 +66,7 @@ def _facts(summary: dict[str, Any], result: Result, label: str) -> str:
     best = summary.get("best") or {}
     facts = {label + (f" ({best['kind']})" if "kind" in best else ""): best.get("score")}
     facts |= {name.replace("_", " "): summary.get(name) for name in ("test_accuracy", "test_perplexity")}
+    facts["test R²"] = summary.get("test_r2")
     facts |= {"parameters": (best | summary).get("params"), "multiply-adds": (best | summary).get("macs")}
     facts |= {
         "trials": len(result.trials) or None,
@@ -81,11 +85,13 @@ def _cells(archs: list[str], settings: dict[str, Any]) -> Iterable[str]:
             yield "<p>This notation is a user's own. Draw it with <code>nasjax.report.draw_cell</code>.</p>"
 
 
-def _score_label(settings: dict[str, Any], result: Result) -> str:
+def _score_label(settings: dict[str, Any], summary: dict[str, Any], result: Result) -> str:
     if settings.get("metric"):
         return settings["metric"]
     if "data" not in settings:
         return "score"
+    if summary.get("measure") == "r2":
+        return "validation R²"
     return "validation perplexity" if result.minimize else "validation accuracy"
 
 
@@ -94,6 +100,19 @@ def _plots(result: Result, label: str) -> str:
     for plot in (plots.plot_best, plots.plot_density, plots.plot_forecasts, plots.plot_costs):
         summary = (plot.__doc__ or "").partition("\n")[0]
         images.append(_image(plot(result, label), summary))
+    return f'<div class="plots">{"".join(images)}</div>'
+
+
+def _predictions(path: Path) -> str:
+    sheet = read_sheet(path)
+    names, true, predicted = np.array([row[0] for row in sheet.rows]), sheet.numbers(1), sheet.numbers(2)
+    images = [
+        _image(
+            plots.plot_predictions(true[names == name], predicted[names == name], unguarded(name)),
+            "Predicted against true",
+        )
+        for name in list(dict.fromkeys(names.tolist()))[:_LISTED]
+    ]
     return f'<div class="plots">{"".join(images)}</div>'
 
 
@@ -111,7 +130,7 @@ def write_report(directory: str | os.PathLike[str]) -> Path:
     if settings.get("command") in ("compare", "table build"):
         raise InputError(f"{directory} is of `nasjax {settings['command']}`. A report is of a search or a training.")
     summary, result = read_summary(folder), load_result(folder)
-    label = _score_label(settings, result)
+    label = _score_label(settings, summary, result)
     ending = {
         "running": "In progress",
         "budget": "The budget is spent",
@@ -127,6 +146,8 @@ def write_report(directory: str | os.PathLike[str]) -> Path:
                 "<p>The plots show the search's estimates. Only scores marked confirmed come from training alone.</p>"
             )
         body.append(_plots(result, label))
+    if (folder / "predictions.csv").exists():
+        body += ["<h2>Predictions on the test split</h2>", _predictions(folder / "predictions.csv")]
     ranked = [trial.as_row() for trial in result.ranked[:_LISTED]]
     archs = list(dict.fromkeys(row["arch"] for row in [summary.get("best"), *ranked] if row))[:_DRAWN]
     if archs:

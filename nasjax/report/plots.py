@@ -134,6 +134,15 @@ def plot_costs(result: Result, label: str = "score", cost: str | None = None) ->
     return figure
 
 
+def plot_predictions(true: np.ndarray, predicted: np.ndarray, name: str) -> Figure:
+    """One number's predictions against the truth."""
+    figure, axes = _axes("Predicted against true", f"true {name}", "predicted")
+    axes.scatter(true, predicted, s=14, color=BLUE, alpha=0.4, linewidths=0)
+    axes.axline((true[0], true[0]), slope=1, color=GREY, linestyle="--")
+    axes.set_title(f"mean absolute error {np.abs(predicted - true).mean():.3g}", loc="right", fontsize=9)
+    return figure
+
+
 def plot_regret(curves: Mapping[str, np.ndarray]) -> Figure:
     """The mean of each searcher's regrets, with its 95% interval.
 

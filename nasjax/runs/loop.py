@@ -11,7 +11,7 @@ from nasjax.errors import require_positive
 from nasjax.runs.batch_rounds import BatchRounds
 from nasjax.runs.latent_rounds import LatentRounds
 from nasjax.runs.rounds import Rounds
-from nasjax.runs.session import CHECKPOINT_SECONDS, Session, open_for, typed
+from nasjax.runs.session import CHECKPOINT_SECONDS, Session, data_of, open_for, typed
 from nasjax.search import Search
 from nasjax.storage.folder import require_room
 from nasjax.storage.result import TRIAL_COLUMNS, Result, Trial
@@ -46,6 +46,7 @@ def run(
         The trials, and why the search stopped.
     """
     require_positive(time_limit=time_limit)
+    data = data_of(directory, data)
     key, rounds = typed(key), rounds_of(search, data, budget)
     if isinstance(search, Search):
         settings = {"budget": budget, "searcher": search.searcher.settings, "evaluator": search.evaluator.settings}
@@ -95,7 +96,7 @@ def run_rounds(session: Session, rounds: Rounds, key: Array) -> tuple[Result, An
 def _publish(session: Session, rounds: Rounds, record: dict[str, Any], stopped: str) -> Result:
     result = Result(list(map(Trial.from_row, record["trials"])), stopped, rounds.minimize, record["references"])
     if session.write_rows("trials.csv", record["trials"], TRIAL_COLUMNS):
-        session.write("result.json", write_json, result.summary())
+        session.write("result.json", write_json, result.summary() | session.facts)
         if record["references"]:
             session.write("remeasured.csv", write_csv, record["references"])
     return result

@@ -15,9 +15,11 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from nasjax.data.images import Images, as_released
 from nasjax.runs.compilation import compiled
 from nasjax.runs.progress import Bar
 from nasjax.storage.checkpoints import Checkpoints
+from nasjax.storage.configuration import holds_run, read_unedited
 from nasjax.storage.folder import claim, count_rows, fingerprint, is_writer
 from nasjax.storage.writing import Row, write_csv
 from nasjax.training.devices import place
@@ -41,6 +43,7 @@ class Session:
         directory: None keeps nothing.
         deadline: On the clock of `time.monotonic`.
         expired: Whether the deadline had ended the work in an earlier start.
+        facts: What `result.json` holds beside a search's own summary.
     """
 
     directory: Path | None = None
@@ -48,6 +51,7 @@ class Session:
     checkpoint_seconds: float = CHECKPOINT_SECONDS
     deadline: float | None = None
     expired: bool = False
+    facts: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def write(self, name: str, writer: Callable[..., None], *content: Any) -> None:
         if self.directory is not None and is_writer():
@@ -128,6 +132,15 @@ class Phase:
 def typed(key: jax.Array) -> jax.Array:
     """Keys from `jax.random.PRNGKey` work too."""
     return key if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+
+
+def data_of(directory: str | os.PathLike[str] | None, data: Any) -> Any:
+    """The data, or its source with the splits of format 1 if the folder's run began with those."""
+    if not isinstance(data, Images) or directory is None or not holds_run(path := Path(directory).expanduser()):
+        return data
+    stored = read_unedited(path).get("data_fingerprint")
+    earlier = None if stored == fingerprint(data) else as_released(data)
+    return earlier if earlier is not None and fingerprint(earlier) == stored else data
 
 
 @contextlib.contextmanager

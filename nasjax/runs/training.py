@@ -18,12 +18,13 @@ from nasjax.networks.masked import MaskedNetwork
 from nasjax.networks.network import Parameters
 from nasjax.networks.packed import PackedNetwork
 from nasjax.runs.jobs import Job, digest, for_network, train_each
-from nasjax.runs.session import Session, open_for, typed
+from nasjax.runs.session import Session, data_of, open_for, typed
 from nasjax.runs.windows import Windows
-from nasjax.storage.writing import shortest
+from nasjax.storage.writing import shortest, write_csv
 from nasjax.training.devices import place
 from nasjax.training.programs import Programs, programs_for
 from nasjax.training.recipe import Recipe
+from nasjax.training.regression import r_squared
 from nasjax.training.task import Measured, Task
 from nasjax.training.trainer import Trainer
 
@@ -44,8 +45,26 @@ def train_final(session: Session, trainer: Trainer, job: Job, data: Images | Tex
     elif isinstance(network, MaskedNetwork):
         weights, statistics = network.at_true_size(weights, arch), network.statistics_at_true_size(statistics, arch)
         network = dataclasses.replace(network.network, input_shape=network.input_shape)
-    test = tested.perplexity(data) if isinstance(data, Text) else tested.accuracy(data)
-    return Model.of(network, arch, weights, statistics, data, results[0][0]["score"], test), int(training.step)
+    model = Model.of(network, arch, weights, statistics, data, results[0][0]["score"], math.nan)
+    if isinstance(data, Text):
+        test = tested.perplexity(data)
+    else:
+        test = _tested_numbers(session, model, data.test) if model.regresses else tested.accuracy(data)
+    return dataclasses.replace(model, test_score=test), int(training.step)
+
+
+def _tested_numbers(session: Session, model: Model, test: Split | None) -> float:
+    """R². The report plots the predictions, which are kept for it."""
+    if test is None or not math.isfinite(model.validation_score):
+        return math.nan
+    predicted = model.logits(test.images)
+    rows = [
+        {"output": name, "true": shortest(true), "predicted": shortest(own)}
+        for name, *columns in zip(model.classes, test.labels.T, predicted.T, strict=True)
+        for true, own in zip(*columns, strict=True)
+    ]
+    session.write("predictions.csv", write_csv, rows)
+    return r_squared(predicted, test.labels)
 
 
 @dataclasses.dataclass
@@ -115,6 +134,7 @@ def train(
         "recipe": recipe.settings,
         "precision": trainer.lowering.precision,
     }
+    data = data_of(directory, data)
     with open_for(directory, settings, typed(key), data, progress=progress) as session:
         model, _ = train_final(session, trainer, Job(np.asarray(cell, np.int32)[None], typed(key), recipe.steps), data)
         session.write("model.npz", model.save)

@@ -27,6 +27,16 @@ class Input:
     crop: int = 0
     vocabulary: int = 10_000
     length: int = 35
+    labels: str | None = None
+    label_columns: tuple[str, ...] = ()
+    regress: bool = False
+    signal: bool = False
+    channels_first: bool | None = None
+    skip_damaged: bool = False
+
+
+#: The settings of `Input` that say what the data is, whatever is trained on it.
+OF_THE_SOURCE = ("labels", "label_columns", "regress", "signal", "channels_first", "skip_damaged")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -164,6 +174,8 @@ class Config:
     seed: int = 0
     #: False in runs begun in format 1, whose later trainings drew on keys of the search.
     separate_seeds: bool = True
+    #: 1 in runs begun in format 1, which keep its choice of examples and its splits.
+    data_format: int = 2
     max_params: float | None = None
     max_macs: float | None = None
     limits: tuple[str, ...] = ()

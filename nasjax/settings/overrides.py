@@ -9,7 +9,7 @@ from typing import Any
 from nasjax.errors import InputError, unknown
 from nasjax.settings.config import Config
 
-_CASE_MATTERS = {"data", "table", "metric", "arch", "pareto", "vae", "limits", "operations"}
+_CASE_MATTERS = {"data", "table", "metric", "arch", "pareto", "vae", "limits", "operations", "labels", "label_columns"}
 #: What a run folder notes beside the settings.
 _RECORDED = ("data_fingerprint", "scorings")
 _WORDING = {

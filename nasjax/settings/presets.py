@@ -88,6 +88,8 @@ PRESETS = {
 }
 _DEFAULT_DATA = {Domain.IMAGES: "digits", Domain.TEXT: "ptb"}
 _E2NAS_SCORINGS = 10
+#: A signal has no quarter turns. Its `flip` runs time backwards.
+_SIGNALS = {"input.longest_side": 4096, "auto.choose": ["crop", "flip"]}
 #: Settings, and beginnings of settings, that mean something for cells alone.
 _FOR_CELLS = (
     *("evaluator", "cell.", "sharing.", "e2nas.", "input.stem_stride", "device.branch_free"),
@@ -162,6 +164,10 @@ def _defaults(asked: Config, family: Family, name: str, data: str) -> list[Setti
     if family.domain == Domain.IMAGES:
         defaults.append(preset.images)
     defaults.append(family.presets[name])
+    if asked.input.signal:
+        if not family.whole_networks:
+            raise InputError("Signals need the space convnet. Leave out the settings that are for cells or text.")
+        defaults.append(_SIGNALS)
     if data == "digits":
         defaults.append({"input.flip": False})
     if asked.searcher == "e2nas":

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +17,7 @@ from nasjax.identity import Record, record
 from nasjax.spaces.space import Graph, Space
 
 BLOCKS = ("plain", "residual", "separable", "inverted")
-KERNELS = (3, 5)
+KERNELS, SIGNAL_KERNELS = (3, 5), (5, 9)
 REDUCTIONS = ("", "stride", "pool")
 STAGES, MOST_BLOCKS = 4, 4
 SIDES = (16, 24, 32)
@@ -66,6 +66,8 @@ class ConvNet(Space):
     Attributes:
         sides: The resolutions to choose from, as the longer side in pixels.
         widths: The numbers of channels to choose from.
+        signal: The networks are one-dimensional, for examples with a height of 1. Their kernels have 5 or 9 taps, and
+            their notation begins like `128 steps`.
 
     Example:
         >>> space = ConvNet()
@@ -75,6 +77,7 @@ class ConvNet(Space):
 
     sides: tuple[int, ...] = SIDES
     widths: tuple[int, ...] = WIDTHS
+    signal: bool = False
 
     def __post_init__(self) -> None:
         for name, most in (("sides", _LARGEST_SIDE), ("widths", _WIDEST)):
@@ -84,7 +87,11 @@ class ConvNet(Space):
             object.__setattr__(self, name, values)
 
     def _identity(self) -> Record:
-        return record("ConvNet", sides=self.sides, widths=self.widths)
+        return record("ConvNet", sides=self.sides, widths=self.widths, signal=self.signal)
+
+    @property
+    def _kernels(self) -> tuple[int, int]:
+        return SIGNAL_KERNELS if self.signal else KERNELS
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -101,7 +108,7 @@ class ConvNet(Space):
 
     @property
     def node_types(self) -> tuple[str, ...]:
-        blocks = (f"{block}{kernel}" for block in BLOCKS for kernel in KERNELS)
+        blocks = (f"{block}{kernel}" for block in BLOCKS for kernel in self._kernels)
         return ("input", "output", "stem", *REDUCTIONS[1:], *blocks)
 
     def _design(self, arch: Any) -> Design:
@@ -109,7 +116,7 @@ class ConvNet(Space):
         xp = jnp if isinstance(arch, Array) else np
         arch, widths = xp.asarray(arch), xp.asarray(self.widths)
         depths, blocks, kernels, chosen, reductions = arch[3:].reshape(STAGES, 5).T
-        side, kernels = xp.asarray(self.sides)[arch[0]], xp.asarray(KERNELS)[kernels]
+        side, kernels = xp.asarray(self.sides)[arch[0]], xp.asarray(self._kernels)[kernels]
         return Design(side, widths[arch[1]], arch[2], depths, blocks, kernels, widths[chosen], reductions)
 
     def allows(self, arch: Array) -> Array:
@@ -128,7 +135,7 @@ class ConvNet(Space):
     def graph(self, arch: Array) -> Graph:
         """A chain through the stem, the reductions and the blocks, with an edge around each shortcut's block."""
         design, places = self._design(jnp.asarray(arch)), np.arange(MOST_BLOCKS + 1)[None]
-        blocks = 5 + design.blocks * len(KERNELS) + (design.kernels == KERNELS[1])
+        blocks = 5 + design.blocks * len(KERNELS) + (design.kernels == self._kernels[1])
         kinds = jnp.where(places == 0, 2 + design.reductions[:, None], blocks[:, None])
         reduces = (design.depths > 0) & (design.reductions > 0)
         present = jnp.where(places == 0, reduces[:, None], places <= design.depths[:, None])
@@ -192,28 +199,39 @@ class ConvNet(Space):
 
     def parse(self, text: str) -> np.ndarray:
         side, stem, strides, stages = _read(text)
+        if _is_signal(text) != self.signal:
+            raise InputError(
+                f"{text[:40]!r} is a network for {'images' if self.signal else 'signals'}, and the data is not."
+            )
         arch = [_index("side", side, self.sides), _index("width", stem, self.widths), strides]
         for depth, block, kernel, width, reduction in stages:
-            arch += [depth, _index("block", block, BLOCKS), _index("kernel size", kernel, KERNELS)]
+            arch += [depth, _index("block", block, BLOCKS), _index("kernel size", kernel, self._kernels)]
             arch += [_index("width", width, self.widths), _index("reduction", reduction, REDUCTIONS)]
         return np.array(arch + [0] * (len(self.sizes) - len(arch)), np.int32)
 
+    def _first_words(self, side: int) -> str:
+        return f"{side} steps" if self.signal else f"{side}px"
+
     def format(self, arch: ArrayLike) -> str:
         design = self._design(np.asarray(arch))
-        parts = [f"{design.side}px", f"stem {design.stem} {REDUCTIONS[design.stem_strides]}"]
+        parts = [self._first_words(design.side), f"stem {design.stem} {REDUCTIONS[design.stem_strides]}"]
         for depth, block, kernel, width, reduction in zip(*design[3:], strict=True):
             if depth:
                 parts.append(f"{depth}x {BLOCKS[block]}{kernel} {width} {REDUCTIONS[reduction]}")
         return " | ".join(part.strip() for part in parts)
 
 
-def covering(texts: Iterable[str]) -> ConvNet:
+def covering(texts: Sequence[str]) -> ConvNet:
     """The usual space, with these architectures' resolutions, and any widths that it lacks."""
     sides, widths = set(), set(WIDTHS)
     for side, stem, _, stages in map(_read, texts):
         sides.add(side)
         widths |= {stem, *(stage[3] for stage in stages)}
-    return ConvNet(tuple(sides), tuple(widths))
+    return ConvNet(tuple(sides), tuple(widths), _is_signal(texts[0]))
+
+
+def _is_signal(text: str) -> bool:
+    return "steps" in text.partition("|")[0].lower()
 
 
 def _index(kind: str, value: object, known: Sequence[object]) -> int:
@@ -225,7 +243,7 @@ def _index(kind: str, value: object, known: Sequence[object]) -> int:
 def _read(text: str) -> tuple[int, int, int, list[tuple[int, str, int, int, str]]]:
     """The side, the stem's width, whether it strides, and each stage's depth, block, kernel, width and reduction."""
     parts = [" ".join(part.split()) for part in text.lower().split("|")]
-    start = re.fullmatch(r"([0-9]{1,9}) ?px\|stem ([0-9]{1,9})( stride)?", "|".join(parts[:2]))
+    start = re.fullmatch(r"([0-9]{1,9}) ?(?:px|steps)\|stem ([0-9]{1,9})( stride)?", "|".join(parts[:2]))
     if not start or not 1 <= len(parts) - 2 <= STAGES:
         raise InputError(
             f"A convnet has a side, a stem and 1 to {STAGES} stages, like {_EXAMPLE!r}, not {text[:160]!r}."

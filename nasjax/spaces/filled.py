@@ -36,7 +36,8 @@ class Filled(Subset):
     def __init__(self, base: ConvNet, limits: Sequence[Limit], any_size: bool = False) -> None:
         super().__init__(base)
         self.limits, self.any_size = limits, any_size
-        self.smallest = base.parse(f"{base.sides[0]}px | stem {base.widths[0]} stride | 1x separable3 {base.widths[0]}")
+        first, width = base._first_words(base.sides[0]), base.widths[0]
+        self.smallest = base.parse(f"{first} | stem {width} stride | 1x separable{base._kernels[0]} {width}")
         for limit in limits:
             if (least := float(limit.cost(self.smallest))) > limit.most:
                 raise InputError(

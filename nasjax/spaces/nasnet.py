@@ -150,12 +150,14 @@ def split_cells(text: str) -> list[list[str]]:
 
 
 def _genotype_cell(text: str, name: str) -> list[str]:
-    pairs = re.search(rf"\b{name}\s*=\s*\[([^\]]*)\]", text)
+    # NumPy's numbers print with their type, and a list may hold a list for each node.
+    text = re.sub(r"\b(?:np\.|numpy\.)?(?:u?int\d*|float\d*|str_|tensor|array)\(([^(),]*)[^()]*\)", r"\1", text)
+    pairs = re.search(rf"\b{name}\s*=\s*([^=]*)", text)
     concat = re.search(rf"\b{name}_concat\s*=\s*(range\s*\([^)]*\)|[\[(][^\])]*[\])])", text)
     if not pairs or not concat:
         raise InputError(f"A Genotype needs {name}=[(operation, input), ...] and {name}_concat=[2, 3, 4, 5].")
     states = re.findall(r"\d+", concat[1])
     if sorted(states) != (["2", "6"] if concat[1].startswith("range") else ["2", "3", "4", "5"]):
         raise InputError(f"Only cells that concatenate all four blocks are supported, not {name}_concat={concat[1]}.")
-    found = re.findall(r"\(\s*['\"](\w+)['\"]\s*,\s*(\d+)\s*,?\s*\)", pairs[1])
+    found = re.findall(r"[(\[]\s*['\"](\w+)['\"]\s*,\s*(\d+)\s*(?:,[^()\[\]'\"]*)?[)\]]", pairs[1])
     return [f"{operation}~{source}" for operation, source in found]

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from nasjax.data.image_files import read_arrays
+from nasjax.data.array_files import read_arrays
 from nasjax.errors import InputError
 from nasjax.storage.formats import ARCHIVES, FORMAT, migrate
 from nasjax.storage.writing import write_atomically

@@ -20,7 +20,17 @@ _EDITABLE = Path("config.toml")
 #: The settings that the checkpoints were made with, since people edit the other.
 _UNEDITED = Path("checkpoints", "config.toml")
 #: Settings that change no trial that is already made, or only say where the fingerprinted data lies.
-_MAY_CHANGE = ("budget", "exact_budget", "data", "table", "checkpoint_seconds", "train", "e2nas.vae", "device")
+_MAY_CHANGE = (
+    "budget",
+    "exact_budget",
+    "data",
+    "table",
+    "checkpoint_seconds",
+    "train",
+    "e2nas.vae",
+    "input.labels",
+    "device",
+)
 #: TOML has no None, and in these sections a missing key would bring back the preset's value.
 _SPELLING_NONE = ("cell", "input", "search", "final")
 _log = logging.getLogger("nasjax")

@@ -51,8 +51,8 @@ def _settings_1_to_2(settings: Content) -> Content:
     if "key" in settings:
         return _lines_to_records(settings)
     if "data_fingerprint" in settings and "data" in settings:
-        # A run on data goes on with the seeds that it began with.
-        return settings | {"separate_seeds": False}
+        # A run on data goes on with the seeds and the splits that it began with.
+        return settings | {"separate_seeds": False, "data_format": 1}
     return settings
 
 
@@ -67,6 +67,8 @@ def _archive_1_to_2(header: Content) -> Content:
         "classes": header["classes"],
         "validation_score": header["scores"][0],
         "test_score": header["scores"][1],
+        "regresses": False,
+        "signal": None,
     }
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -63,6 +63,7 @@ class Classification:
     validation_size: int | None = None
     turn: bool = False
     label_smoothing: float = 0.0
+    _no_label: ClassVar[float] = -1
 
     def __post_init__(self) -> None:
         require_positive(batch_size=self.batch_size, validation_size=self.validation_size)
@@ -149,12 +150,37 @@ class Classification:
         if self.drop_path:
             chance = self.drop_path * (step + 1) / steps
             gates = ((noise[:, 5:] >= chance) / (1 - chance)).reshape(-1, *self.network.gate_shape)
-        return ImageBatch(jax.vmap(self._augment)(images, noise[:, :5]), jnp.asarray(split.labels)[index], gates)
+        return ImageBatch(
+            jax.vmap(self._augment)(images, noise[:, :5]), self._labels(data, jnp.asarray(split.labels)[index]), gates
+        )
+
+    def _labels(self, data: Images, labels: Array) -> Array:
+        """As the network learns them."""
+        if data.label_scale is not None:
+            raise InputError("The data has numbers to predict, and no classes. Use Regression.")
+        return labels
+
+    def _mean_loss(self, logits: Array, labels: Array, smoothing: float = 0.0) -> Array:
+        loss = cross_entropy(logits, labels).mean()
+        return loss + smoothing * (-jax.nn.log_softmax(logits).mean() - loss) if smoothing else loss
+
+    def _tally(self, logits: Array, labels: Array) -> Array:
+        """Sums over a batch's examples that have a label, which add up over batches and devices."""
+        scored = labels >= 0
+        losses = jnp.where(scored, cross_entropy(logits, jnp.maximum(labels, 0)), 0)
+        return jnp.stack([(logits.argmax(axis=1) == labels).sum(), losses.sum(), scored.sum()])
+
+    def _score_and_loss(self, tally: Array) -> tuple[Array, Array]:
+        return tally[0] / tally[2], tally[1] / tally[2]
 
     def _augment(self, image: Array, noise: Array) -> Array:
         if self.crop:
             top, left = (noise[:2] * (2 * self.crop + 1)).astype(jnp.int32)
-            padded = jnp.pad(image, [(self.crop, self.crop), (self.crop, self.crop), (0, 0)])
+            if len(image) == 1:
+                # A signal goes on past its ends, and has no rows to shift.
+                padded = jnp.pad(image, [(0, 0), (self.crop, self.crop), (0, 0)], mode="reflect")
+            else:
+                padded = jnp.pad(image, [(self.crop, self.crop), (self.crop, self.crop), (0, 0)])
             image = lax.dynamic_slice(padded, (top, left, 0), image.shape)
         if self.flip:
             image = jnp.where(noise[2] < 0.5, image[:, ::-1], image)
@@ -193,11 +219,9 @@ class Classification:
         output = self.network.apply(
             weights, arch, batch.images, gates=gates, lowering=context.lowering, data_axis=context.data_axis
         )
-        loss = cross_entropy(output.logits, batch.labels).mean()
-        if self.label_smoothing:
-            loss += self.label_smoothing * (-jax.nn.log_softmax(output.logits).mean() - loss)
+        loss = self._mean_loss(output.logits, batch.labels, self.label_smoothing)
         if output.auxiliary is not None:
-            loss += self.auxiliary_weight * cross_entropy(output.auxiliary, batch.labels).mean()
+            loss += self.auxiliary_weight * self._mean_loss(output.auxiliary, batch.labels)
         return loss, carry
 
     @property
@@ -215,12 +239,12 @@ class Classification:
         """
         calibration = np.arange(self._calibration_batches * self.batch_size) % len(data.train.labels)
         images = data.validation.images[: self.validation_size]
-        labels = data.validation.labels[: self.validation_size]
+        labels = self._labels(data, jnp.asarray(data.validation.labels[: self.validation_size]))
         padding = -len(labels) % self.batch_size
         images = jnp.concatenate([jnp.asarray(data.train.images)[calibration], images])
         images = data.normalise(jnp.pad(images, [(0, padding), (0, 0), (0, 0), (0, 0)]))
-        labels = jnp.pad(labels, (len(calibration), padding), constant_values=-1)
-        return ImageBatch(images.reshape(-1, self.batch_size, *images.shape[1:]), labels.reshape(-1, self.batch_size))
+        labels = jnp.pad(labels, [(len(calibration), padding), (0, 0)][: labels.ndim], constant_values=self._no_label)
+        return ImageBatch(*(each.reshape(-1, self.batch_size, *each.shape[1:]) for each in (images, labels)))
 
     def validate(self, weights: Parameters, arch: Array, batches: ImageBatch, context: Context) -> Measured:
         """Measure this architecture's own statistics, then classify with them fixed.
@@ -243,11 +267,9 @@ class Classification:
                 weights, arch, batch.images, statistics=given, lowering=context.lowering, data_axis=context.data_axis
             )
             statistics = jax.tree.map(lambda old, new: old + jnp.where(index < count, new / count, 0), statistics, used)
-            scored = batch.labels >= 0
-            losses = jnp.where(scored, cross_entropy(logits, jnp.maximum(batch.labels, 0)), 0)
-            return statistics, jnp.stack([(logits.argmax(axis=1) == batch.labels).sum(), losses.sum(), scored.sum()])
+            return statistics, self._tally(logits, batch.labels)
 
         zeros = jax.tree.map(jnp.zeros_like, self.network.unmeasured())
         statistics, sums = lax.scan(classify, zeros, (jnp.arange(len(batches.labels)), batches))
-        correct, loss, total = context.total(sums.sum(axis=0))
-        return Measured(jnp.where(jnp.isfinite(loss), correct / total, jnp.nan), loss / total, statistics)
+        score, loss = self._score_and_loss(context.total(sums.sum(axis=0)))
+        return Measured(jnp.where(jnp.isfinite(loss), score, jnp.nan), loss, statistics)

@@ -31,7 +31,7 @@ def find_matrices(layer: str, name: str, shape: tuple[int, ...]) -> Matrices | N
         return None
     if name == "depthwise" or (name == "kernel" and len(shape) == 3):
         rows, columns = shape[-3], shape[-2] * shape[-1]
-    elif name == "dense" or (name == "kernel" and len(shape) == 4 and shape[2] == shape[3]):
+    elif name == "dense" or (name == "kernel" and len(shape) == 4 and shape[2] in (1, shape[3])):
         rows, columns = shape[-4], math.prod(shape[-3:])
     else:
         rows, columns = shape[-2:]

@@ -38,7 +38,7 @@ SEARCHERS: dict[str, Callable[..., searchers.Searcher]] = {
     "random": searchers.random,
 }
 COSTS = ("params", "macs")
-_KEPT_FROM_THE_START = ("separate_seeds",)
+_KEPT_FROM_THE_START = ("separate_seeds", "data_format")
 
 
 def absolute(source: str | None) -> str | None:
@@ -103,7 +103,12 @@ class Assembly:
     @classmethod
     def load(cls, config: Config, out: Path | None = None) -> "Assembly":
         config = updated(
-            with_searcher_defaults(config), {"data": absolute(config.data), "e2nas.vae": absolute(config.e2nas.vae)}
+            with_searcher_defaults(config),
+            {
+                "data": absolute(config.data),
+                "e2nas.vae": absolute(config.e2nas.vae),
+                "input.labels": absolute(config.input.labels),
+            },
         )
         if config.limits or config.metric or config.minimize:
             raise InputError(
@@ -127,6 +132,10 @@ class Assembly:
     @property
     def handling(self) -> Handling:
         return DOMAINS[self.family.domain]
+
+    @property
+    def measure(self) -> str:
+        return self.handling.measure(self.data)
 
     @functools.cached_property
     def space(self) -> Space:
@@ -222,7 +231,7 @@ class Assembly:
     def trainer(self, sizes: TrainingSettings, planned_steps: int | None = None) -> Trainer:
         require_positive(epochs=sizes.epochs, steps=sizes.steps, lanes=sizes.lanes)
         network = self.family.make_network(self.space, self.handling.sizes(self.data, self.config.input, sizes))
-        task = self.handling.task(network, self.config.input, sizes)
+        task = self.handling.task(network, self.data, self.config.input, sizes)
         length = length_of(sizes, self.handling.count(self.data.train) / task.examples)
         options = {field.name: getattr(sizes, field.name) for field in dataclasses.fields(Recipe)}
         recipe = Recipe(**options | {"steps": planned_steps or length})

@@ -19,8 +19,13 @@ _KEPT, _LEAST_LEAD = 0.88, 0.1
 SHIFT = 1 / 12
 
 
+def side_of(shape: tuple[int, ...]) -> int:
+    """An image's shorter side, or a signal's length."""
+    return shape[1] if shape[0] == 1 else min(shape[:2])
+
+
 def _shifted(images: np.ndarray) -> np.ndarray:
-    reach = round(SHIFT * min(images.shape[1:3]) / 2)
+    reach = round(SHIFT * side_of(images.shape[1:]) / 2)
     padded = np.pad(images, [(0, 0), (reach, 0), (reach, 0), (0, 0)], mode="edge")
     return padded[:, : images.shape[1], : images.shape[2]]
 
@@ -54,7 +59,8 @@ def harmless(
     own = dataclasses.replace(data, train=few[0], validation=few[1], test=None)
     own = resized(own, programs.trainer.task.network.input_shape)  # type: ignore[attr-defined]
     images, labels = own.validation
-    chance = np.bincount(labels).max() / len(labels)
+    # Guessing the mean gives an R² of zero.
+    chance = np.bincount(labels).max() / len(labels) if data.label_scale is None else 0.0
 
     def lead(changed: np.ndarray) -> float:
         seen = place(dataclasses.replace(own, validation=Split(np.ascontiguousarray(changed), labels)))

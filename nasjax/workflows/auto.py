@@ -77,8 +77,9 @@ class AutoAssembly(Assembly):
     def space(self) -> Space:
         if self.config.arch is not None:
             return self.family.notation.space_of([self.config.arch])
-        fixed = self.config.input.size is not None
-        return ConvNet((max(self.data.shape[:2]),) if fixed else convnet_guide.sides_for(self.data.shape))
+        fixed, signal = self.config.input.size is not None, self.data.signal is not None
+        sides = (max(self.data.shape[:2]),) if fixed else convnet_guide.sides_for(self.data.shape, signal)
+        return ConvNet(sides, signal=signal)
 
     @functools.cached_property
     def network(self) -> ConvNetwork:
@@ -208,7 +209,7 @@ class AutoAssembly(Assembly):
 
     def trainer_for(self, arch: np.ndarray, sizes: TrainingSettings | None = None) -> Trainer:
         """With the augmentation that depends on the resolution and on the length of the training."""
-        trainer, side = self.trainer(sizes or self.config.final), min(self.network.image_shape(arch)[:2])
+        trainer, side = self.trainer(sizes or self.config.final), augmentation.side_of(self.network.image_shape(arch))
         changes = {}
         if "crop" in self.chosen:
             changes["crop"] = round(augmentation.SHIFT * side)
@@ -226,15 +227,20 @@ class AutoAssembly(Assembly):
 
     @functools.cached_property
     def final_data(self) -> Images:
-        """The validation examples join the training ones, but for a slice that is chosen by their content alone."""
+        """The validation examples join the training ones, but for a slice that their content or group decides."""
         if not self.config.auto.train_on_validation or self.config.command == "table build":
             return self.data
         train, validation = self.data.train, self.data.validation
-        held = np.array([zlib.crc32(image.tobytes()) % _HELD_BACK == 0 for image in validation.images])
+        if (groups := self.data.validation_groups) is None:
+            held = np.array([zlib.crc32(image.tobytes()) % _HELD_BACK == 0 for image in validation.images])
+        else:
+            held = np.isin(groups, np.unique(groups)[::_HELD_BACK])
         if not held.any():
             return self.data
         joined = Split(*(np.concatenate([own, other[~held]]) for own, other in zip(train, validation, strict=True)))
-        return dataclasses.replace(self.data, train=joined, validation=Split(*(part[held] for part in validation)))
+        return dataclasses.replace(
+            self.data, train=joined, validation=Split(*(part[held] for part in validation)), validation_groups=None
+        )
 
     @property
     def searching(self) -> Trainer:
@@ -264,7 +270,9 @@ class AutoAssembly(Assembly):
         """Chosen with the weights of a short training."""
         if not self.config.auto.choose:
             return self
-        job = Job(arch[None], key_for(self.config, "augmentation"), self._compared_steps(arch, self.trial_seconds, arch[None]))
+        job = Job(
+            arch[None], key_for(self.config, "augmentation"), self._compared_steps(arch, self.trial_seconds, arch[None])
+        )
         trainer = self.trainer(self.config.search)
         _, training = train_each(session, f"probe-{digest(arch)}", "Probing", trainer, [job], self.data)
         return self._augmented(arch, training.state.weights)

@@ -17,6 +17,14 @@ TEMPLATES = (
     "stem 16 | 1x plain3 32 pool | 1x plain3 48 pool | 1x plain3 68 pool",
     "stem 20 | 1x residual3 32 pool | 2x separable5 96 pool | 1x separable3 144 pool",
 )
+#: For signals of about 128 steps.
+SIGNAL_TEMPLATES = (
+    "stem 24 | 1x separable9 48 pool | 2x separable9 64 pool | 1x separable9 80 pool",
+    "stem 32 | 2x separable5 48 pool | 2x separable9 64 pool",
+    "stem 16 | 1x plain5 24 pool | 1x plain5 32 pool | 1x plain5 48 pool",
+    "stem 16 | 1x inverted9 24 stride | 2x inverted9 32 stride | 1x separable5 64 pool",
+)
+_USUAL_LENGTH = 128
 _USUAL_SIDE, _SMALLEST_SIDE, _POOL = 32, 14, 3000
 #: What each feature is expected to add to a score, before any trial. Set by hand from short trainings.
 PRIOR = {
@@ -39,11 +47,11 @@ PRIOR = {
 }
 
 
-def sides_for(shape: tuple[int, ...]) -> tuple[int, ...]:
+def sides_for(shape: tuple[int, ...], signal: bool) -> tuple[int, ...]:
     """The resolutions to try, from the images' own down to a quarter of it."""
     own = max(shape[:2])
     lower = (round(own * share) for share in (1 / 4, 3 / 8, 1 / 2, 3 / 4))
-    return (*(side for side in lower if side >= _SMALLEST_SIDE), own)
+    return (*(side for side in lower if side >= (_USUAL_LENGTH if signal else _SMALLEST_SIDE)), own)
 
 
 def describe(network: ConvNetwork, arch: Array) -> Array:
@@ -51,7 +59,7 @@ def describe(network: ConvNetwork, arch: Array) -> Array:
     design, work = network.space._design(arch), network._work(arch)
     present, blocks = design.depths > 0, jnp.maximum(design.depths.sum(), 1)
     reduces = present & (design.reductions > 0)
-    last_side = jnp.log2(design.side / 6) - design.stem_strides - reduces.sum()
+    last_side = jnp.log2(design.side / (16 if network.space.signal else 6)) - design.stem_strides - reduces.sum()
     depth = jnp.log2(work.layers / 12)
     features = {
         "params": jnp.log2(work.params),
@@ -64,32 +72,37 @@ def describe(network: ConvNetwork, arch: Array) -> Array:
         "last side": last_side,
         "last side squared": last_side**2,
         **{name: (design.depths * (design.blocks == index)).sum() / blocks for index, name in enumerate(BLOCKS)},
-        "large kernels": (design.depths * (design.kernels > 3)).sum() / blocks,
+        "large kernels": (design.depths * (design.kernels > network.space._kernels[0])).sum() / blocks,
         "pools": (reduces & (design.reductions == 2)).sum() / jnp.maximum(reduces.sum(), 1),
         "stem strides": design.stem_strides,
     }
     return jnp.stack([features[name] for name in PRIOR]).astype(jnp.float32)
 
 
+def _usual_side(space: ConvNet) -> int:
+    return _USUAL_LENGTH if space.signal else _USUAL_SIDE
+
+
 def _fitted_to(space: ConvNet, template: str, side: int) -> np.ndarray:
     """A template for this resolution. It halves larger images more often, and smaller ones less."""
     stem, *stages = template.split(" | ")
-    extra = round(np.log2(side / _USUAL_SIDE))
+    extra = round(np.log2(side / _usual_side(space)))
     if extra > 0 and not stem.endswith("stride"):
         stem, extra = f"{stem} stride", extra - 1
     if extra > 0:
-        stages.insert(0, f"1x separable3 {stem.split()[1]} pool")
+        stages.insert(0, f"1x separable{space._kernels[0]} {stem.split()[1]} pool")
     for place in reversed(range(len(stages))):
         if extra < 0 and len(words := stages[place].split()) > 3:
             stages[place], extra = " ".join(words[:3]), extra + 1
-    return space.parse(" | ".join([f"{side}px", stem, *stages]))
+    return space.parse(" | ".join([space._first_words(side), stem, *stages]))
 
 
 def _templates(space: ConvNet) -> np.ndarray:
     """On large images the first few also cover the resolutions."""
-    usual = min(space.sides, key=lambda side: abs(np.log(side / _USUAL_SIDE)))
+    usual = min(space.sides, key=lambda side: abs(np.log(side / _usual_side(space))))
+    first, *others = SIGNAL_TEMPLATES if space.signal else TEMPLATES
     larger = [side for side in (space.sides[-1], space.sides[len(space.sides) // 2]) if side > usual]
-    wanted = [(TEMPLATES[0], side) for side in (usual, *larger)] + [(template, usual) for template in TEMPLATES[1:]]
+    wanted = [(first, side) for side in (usual, *larger)] + [(template, usual) for template in others]
     return np.array([_fitted_to(space, *each) for each in wanted])
 
 

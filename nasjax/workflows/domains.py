@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from nasjax.data.images import Images
-from nasjax.data.loading import load_images
+from nasjax.data.loading import load_as_released, load_images
 from nasjax.data.text import Text, load_text
-from nasjax.errors import InputError
+from nasjax.errors import InputError, listed
 from nasjax.families import Domain, Sizes
-from nasjax.settings.config import Config, Input, TrainingSettings
-from nasjax.training import Classification, LanguageModelling
+from nasjax.settings.config import OF_THE_SOURCE, Config, Input, TrainingSettings
+from nasjax.training import Classification, LanguageModelling, Regression
 from nasjax.training.task import Task
 
 _STRIDED_ABOVE = 20
@@ -22,27 +22,35 @@ class Handling(NamedTuple):
     Attributes:
         load: Reads the data that a configuration names.
         sizes: Of a network for this data, under these settings.
-        task: For a network, under these settings.
+        task: For a network and this data, under these settings.
         count: The images or tokens in a split.
         overview: Lines that tell the user what was read.
-        measure: The name of the task's score.
+        measure: The name of the task's score on this data.
     """
 
     load: Callable[[Config], Images | Text]
     sizes: Callable[[Any, Input, TrainingSettings], Sizes]
-    task: Callable[[Any, Input, TrainingSettings], Task]
+    task: Callable[[Any, Any, Input, TrainingSettings], Task]
     count: Callable[[Any], int]
     overview: Callable[[Any], list[str]]
-    measure: str
+    measure: Callable[[Any], str]
 
 
 def _load_images(config: Config) -> Images:
     given = config.input
-    if given.size is not None and len(given.size) not in (1, 2):
-        raise InputError(f"The size must be a side, or a height and a width such as 32x48, not {given.size}.")
-    size = (given.size[0], given.size[-1]) if given.size else None
+    if given.size is not None and len(given.size) not in ((1,) if given.signal else (1, 2)):
+        wanted = "a number of steps" if given.signal else "a side, or a height and a width such as 32x48"
+        raise InputError(f"The size must be {wanted}, not {given.size}.")
+    size = (1 if given.signal else given.size[0], given.size[-1]) if given.size else None
+    options = {name: value for name in OF_THE_SOURCE if (value := getattr(given, name)) != getattr(Input(), name)}
+    if config.data_format == 1 and not options:
+        return load_as_released(config.data or "", size, given.longest_side, given.validation_share)
     return load_images(
-        config.data or "", size=size, longest_side=given.longest_side, validation_share=given.validation_share
+        config.data or "",
+        size=size,
+        longest_side=given.longest_side,
+        validation_share=given.validation_share,
+        **options,
     )
 
 
@@ -54,8 +62,9 @@ def _image_sizes(data: Images, given: Input, settings: TrainingSettings) -> Size
     return Sizes(settings.channels, settings.cells, settings.hidden, len(data.classes), data.shape, stride, auxiliary)
 
 
-def _classification(network: Any, given: Input, settings: TrainingSettings) -> Task:
-    return Classification(
+def _image_task(network: Any, data: Images, given: Input, settings: TrainingSettings) -> Task:
+    kind = Classification if data.label_scale is None else Regression
+    return kind(
         network,
         batch_size=settings.batch_size,
         crop=given.crop,
@@ -70,18 +79,16 @@ def _classification(network: Any, given: Input, settings: TrainingSettings) -> T
 
 
 def _image_overview(data: Images) -> list[str]:
-    names = ", ".join(data.classes[:_NAMED_CLASSES])
-    if len(data.classes) > _NAMED_CLASSES:
-        names += ", ..."
-    shape = "x".join(map(str, data.shape))
-    return [f"{len(data.train.labels):,} training images of {shape}, {len(data.classes)} classes: {names}"]
+    examples = ("signals of {1} steps by {2} channels" if data.signal else "images of {}x{}x{}").format(*data.shape)
+    outputs = f"{len(data.classes)} classes" if data.label_scale is None else "to predict"
+    return [f"{len(data.train.labels):,} training {examples}, {outputs}: {listed(data.classes, _NAMED_CLASSES)}"]
 
 
 def _text_sizes(data: Text, given: Input, settings: TrainingSettings) -> Sizes:
     return Sizes(settings.channels, settings.cells, settings.hidden, len(data.words))
 
 
-def _language_modelling(network: Any, given: Input, settings: TrainingSettings) -> Task:
+def _language_modelling(network: Any, data: Text, given: Input, settings: TrainingSettings) -> Task:
     return LanguageModelling(
         network,
         batch_size=settings.batch_size,
@@ -95,10 +102,10 @@ DOMAINS = {
     Domain.IMAGES: Handling(
         load=_load_images,
         sizes=_image_sizes,
-        task=_classification,
+        task=_image_task,
         count=lambda split: len(split.labels),
         overview=_image_overview,
-        measure="accuracy",
+        measure=lambda data: "accuracy" if data.label_scale is None else "r2",
     ),
     Domain.TEXT: Handling(
         load=lambda config: load_text(config.data or "", vocabulary=config.input.vocabulary),
@@ -106,6 +113,6 @@ DOMAINS = {
         task=_language_modelling,
         count=len,
         overview=lambda data: [],
-        measure="perplexity",
+        measure=lambda data: "perplexity",
     ),
 }

@@ -61,6 +61,7 @@ def _search_data(parts: Assembly, out: Path, progress: bool, began: float) -> Ro
     require_room(out / "trials.csv", config.budget)
     expired = _has_expired(parts, out)
     with parts.open(out, progress) as session:
+        session.facts["measure"] = parts.measure
         timed = dataclasses.replace(session, deadline=_after(began, config.plan.search_seconds), expired=expired)
         if _needs_vae(config):
             trained = obtain_vae(timed, parts.space, key_for(config, "vae"), config.e2nas.vae_steps, config.e2nas.vae)
@@ -72,7 +73,7 @@ def _search_data(parts: Assembly, out: Path, progress: bool, began: float) -> Ro
             parts, confirmed = halving.confirm(session, parts, result, state.evaluator.survivors)
         else:
             confirmed = _confirm(session, parts, result)
-        summary = result.summary() | _with_winner(session, result, confirmed)
+        summary = result.summary() | session.facts | _with_winner(session, result, confirmed)
         session.write("result.json", write_json, summary)
         if config.train and summary["best"]:
             winner = summary["best"]["arch"]

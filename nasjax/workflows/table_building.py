@@ -73,7 +73,7 @@ def build(config: Config, out: Path, progress: bool = False) -> list[Row]:
     if not len(cells):
         raise InputError(f"Shard {config.shard} has no cell. Use fewer shards, or a larger budget.")
     require_room(out / "table.csv", len(cells))
-    measure = f"val_{parts.handling.measure}"
+    measure = f"val_{parts.measure}"
     groups = [cells[np.minimum(first + np.arange(lanes), len(cells) - 1)] for first in range(0, len(cells), lanes)]
     keys = repeat_keys(config.seed, repeats)
     jobs = [Job(group, key, parts.steps_for(group[0])) for group in groups for key in keys]

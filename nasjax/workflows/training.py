@@ -18,7 +18,7 @@ from nasjax.workflows.opening import key_for
 
 def deploy(session: Session, parts: Assembly, text: str, ends_at: float | None = None) -> Row:
     """Train an architecture in full and write `model.npz`. Returns its costs and scores."""
-    arch, measure = parts.space.parse(text), parts.handling.measure
+    arch, measure = parts.space.parse(text), parts.measure
     job = Job(arch[None], key_for(parts.config, "final"), parts.steps_for(arch), ends_at=ends_at)
     model, steps = train_final(session, parts.trainer_for(arch), job, parts.final_data)
     if math.isfinite(model.validation_score):
@@ -38,7 +38,7 @@ def train(config: Config, out: Path, progress: bool = False) -> Row:
     minimize = parts.final.task.minimize
     with parts.open(out, progress) as session:
         trained = deploy(session, parts.with_augmentation(session, parts.space.parse(arch)), arch)
-        best = {"arch": arch, "score": trained[f"validation_{parts.handling.measure}"], "kind": "confirmed"}
-        summary = {"format": FORMAT, "minimize": minimize, "best": best} | trained
+        best = {"arch": arch, "score": trained[f"validation_{parts.measure}"], "kind": "confirmed"}
+        summary = {"format": FORMAT, "minimize": minimize, "measure": parts.measure, "best": best} | trained
         session.write("result.json", write_json, summary)
     return summary

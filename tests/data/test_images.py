@@ -12,7 +12,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from nasjax import InputError
-from nasjax.data import downloads, from_arrays, load_images, pixels
+from nasjax.data import downloads, from_arrays, image_files, load_images, pixels
 from nasjax.runs import windows
 from nasjax.storage.folder import fingerprint
 from tests.helpers import patterns
@@ -55,7 +55,7 @@ def test_a_rare_class_is_in_every_split():
     [
         ((IMAGES, LABELS[:-1]), "120 images but 119 labels"),
         ((IMAGES * np.nan, LABELS), "NaN"),
-        ((IMAGES, LABELS / 2), "fractions"),
+        ((IMAGES, np.c_[LABELS, LABELS]), "not one-hot"),
         ((IMAGES, 0 * LABELS), "two classes"),
         ((IMAGES[:3], LABELS[:3]), "too few"),
         ((IMAGES.reshape(120, -1), LABELS), "must have shape"),
@@ -119,8 +119,10 @@ def test_every_kind_of_file_gives_the_same_picture(tmp_path):
     Image.fromarray(picture.astype(np.uint16) * 257).save(tmp_path / "deep.png")
     Image.fromarray(np.rot90(picture)).save(tmp_path / "turned.JPG", exif=turned, quality=100)
     for path in tmp_path.iterdir():
-        assert pixels.inspect(path)[0] == (32, 48)
-        assert np.abs(pixels.read_image(path, (32, 48), 3).astype(int) - picture[..., None]).max() <= 2, path
+        assert image_files.inspect(path)[0] == (32, 48)
+        assert np.abs(image_files.read_image(path, (32, 48), 3).pixels.astype(int) - picture[..., None]).max() <= 2, (
+            path
+        )
 
 
 def test_resizing_equals_pillows():
@@ -152,12 +154,20 @@ def test_class_folders(splits, tmp_path):
         load_images(tmp_path)
 
 
-def test_downloads_are_checked_kept_and_explained_offline(tmp_path, monkeypatch):
+def test_downloads_are_checked_kept_and_explained_offline(tmp_path, monkeypatch, capsys):
     wanted = write_idx(tmp_path / "site")
     sums = {path.name: f"md5:{hashlib.md5(path.read_bytes()).hexdigest()}" for path in (tmp_path / "site").iterdir()}
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    asked = []
+
+    class FailsAtFirst(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            return self.send_error(503) if len(asked) == 1 else super().do_GET()
+
+    handler = functools.partial(FailsAtFirst, directory=tmp_path / "site")
     monkeypatch.setenv("NASJAX_DATA", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/"
@@ -167,7 +177,7 @@ def test_downloads_are_checked_kept_and_explained_offline(tmp_path, monkeypatch)
             "gone": {"gone.gz": "md5:" + "0" * 32},
         }
         monkeypatch.setattr(downloads, "SOURCES", {name: downloads.Source(url, each) for name, each in sources.items()})
-        assert same(load_images("good"), wanted)
+        assert same(load_images("good"), wanted) and asked[0] == asked[1] and "100%" in capsys.readouterr().err
         with pytest.raises(InputError, match="does not match its checksum"):
             load_images("spoilt")
         with pytest.raises(InputError, match=f"put them in {tmp_path / 'cache' / 'gone'}"):

@@ -75,7 +75,7 @@ def tfrecord(epochs, validation):
 
     metrics = evaluation(0, 0, 0.1, 0.1, 0.1) + evaluation(epochs, 700, 1, validation, 0.9) + bytes([16, 0xAC, 0x02])
     payload = json.dumps(
-        ["abc", epochs, "010001000", "input,maxpool3x3,output", base64.b64encode(metrics).decode()]
+        ["abc", epochs, "010001000", "input,maxpool3x3,output", base64.encodebytes(metrics).decode()]
     ).encode()
     return struct.pack("<QI", len(payload), 0) + payload + bytes(4)
 

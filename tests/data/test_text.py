@@ -1,10 +1,16 @@
+import collections
 import gzip
+import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from nasjax import InputError
 from nasjax.data import load_text
+from nasjax.data import text as reader
 from tests.helpers import real
 
 
@@ -35,3 +41,13 @@ def test_one_file_is_split(tmp_path):
     (tmp_path / "book.txt").write_text("one two")
     with pytest.raises(InputError, match="more text"):
         load_text(tmp_path / "book.txt")
+
+
+@given(st.text("ab \n\t", max_size=60))
+def test_a_text_is_cut_into_pieces_without_changing_its_words(text):
+    lines = [line.split() for line in text.split("\n")]
+    with mock.patch.multiple(reader, _PIECE=3, read_text=lambda *_: text):
+        tokens = reader._tokens(None, numbers := collections.defaultdict(itertools.count().__next__))
+    assert [list(numbers)[token] for token in tokens] == [
+        word for words in lines if words for word in (*words, "<eos>")
+    ]

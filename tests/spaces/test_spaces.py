@@ -103,3 +103,21 @@ def test_a_limit_may_be_plain_python():
     space = SPACES[-1]
     within = limit(space, lambda arch: int(space.format(arch).split(":")[0]), 32)
     assert sorted(map(space.format, within.enumerate())) == ["16:relu", "16:tanh", "32:relu", "32:tanh"]
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "('{}', np.int64({}))",
+        "('{}', {}, 0.25)",
+        "['{}', {}]",
+        "(np.str_('{}'), tensor({}, device='cuda:0'), np.float32(0.5))",
+    ],
+)
+def test_genotypes_as_other_programs_print_them(pair):
+    space, cells = NASNet(separate_reduction=True), []
+    for cell in DARTS_V2.split("|"):
+        pairs = [pair.format(*token.split("~")) for token in cell.split()]
+        cells.append(", ".join(f"[{first}, {second}]" for first, second in zip(pairs[::2], pairs[1::2], strict=True)))
+    text = "Genotype(normal=[{}], normal_concat=range(2, 6), reduce=[{}], reduce_concat=[np.int64(2), 3, 4, 5])"
+    assert space.format(space.parse(text.format(*cells))) == DARTS_V2

@@ -8,10 +8,13 @@ import jax
 import numpy as np
 import optax
 import pytest
+from PIL import Image
 
 import nasjax
+from nasjax.data.images import as_released
 from nasjax.storage.checkpoints import _load
 from nasjax.storage.configuration import read_settings
+from nasjax.storage.folder import fingerprint
 from nasjax.storage.formats import FORMAT, migrate
 from nasjax.training import Recipe
 from nasjax.training.programs import Programs
@@ -113,3 +116,13 @@ def test_migrations_run_in_order_from_the_stored_format(monkeypatch, tmp_path):
 
 def test_a_run_of_format_1_keeps_its_seeds():
     assert read_settings(FOLDERS[0] / "images")["separate_seeds"] is False
+
+
+def test_a_folder_of_images_is_read_as_format_1_read_it(tmp_path):
+    """The fingerprints are what that release computed."""
+    for index, (image, label) in enumerate(zip(*patterns(60, (40, 50, 3)), strict=True)):
+        for folder in (tmp_path / "flat", tmp_path / "split" / ("Training" if index < 45 else "val_set")):
+            (folder / "abc"[label]).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(folder / "abc"[label] / f"{index}.png")
+    found = [as_released(nasjax.data.load_images(tmp_path / name, longest_side=4)) for name in ("flat", "split")]
+    assert list(map(fingerprint, found)) == ["0d54be1ef0d34d314aa986703ce0f9af", "c5f0460d8dc1dd6f7ed8f00cb2545faf"]

@@ -1,0 +1,107 @@
+"""Examples and labels in `.npz` and `.npy` files."""
+
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nasjax.data import limits
+from nasjax.data.images import Part
+from nasjax.data.splits import SPLIT_NAMES
+from nasjax.errors import InputError, listed, warn
+
+#: Each split, and the names of the classes if the file has them.
+Arrays = tuple[dict[str, Part], Any]
+#: For each field of a `Part`, the words that name it, the plainest first.
+_ROLES = (
+    (
+        "x",
+        "images",
+        "image",
+        "data",
+        "imgs",
+        "img",
+        "xs",
+        "inputs",
+        "input",
+        "features",
+        "signals",
+        "samples",
+        "pixels",
+    ),
+    ("y", "labels", "label", "targets", "target", "ys", "lbls", "outputs"),
+    ("groups", "group", "subjects", "subject"),
+)
+_SPLIT_WORDS = {"train": ("tr", "trn"), "validation": ("va",), "test": ("te", "tst")}
+_CLASS_NAMES = ("classes", "class_names", "label_names", "target_names")
+
+
+def read_arrays(path: Path, limit: str = "bytes of decoded images") -> dict[str, np.ndarray]:
+    """The arrays of an `.npz` file. Nothing is unpickled."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            limits.check(limit, sum(member.file_size for member in archive.infolist()), path)
+        with np.load(path, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"Cannot read {path} as an .npz of plain numbers and strings: {error}.") from None
+
+
+def _names(role: tuple[str, ...], split: str) -> list[str]:
+    """Such as `xtrain` and `trainsetx`, as `_plain` leaves `X_train` and `train_set_x`."""
+    words = [word + ending for word in SPLIT_NAMES[split] + _SPLIT_WORDS[split] for ending in ("", "set")]
+    return [name for kind in role for word in words for name in (kind + word, word + kind)] + [*role] * (
+        split == "train"
+    )
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+def _by_shape(arrays: dict[str, np.ndarray]) -> Part | None:
+    """Of two arrays with any names, the one with more values for each example holds the examples."""
+    if len(arrays) != 2 or len({values.shape[:1] for values in arrays.values()}) > 1:
+        return None
+    labels, examples = sorted(arrays.values(), key=np.size)
+    return Part(examples, labels) if examples.size > labels.size else None
+
+
+def read_npz(path: Path, guess: bool = True) -> Arrays:
+    """With `guess` it says which arrays it leaves out, and tells two with other names by their shapes."""
+    stored = read_arrays(path)
+    keys, parts = {_plain(name): name for name in stored}, {}
+    classes = next((stored.pop(keys[name]) for name in map(_plain, _CLASS_NAMES) if name in keys), None)
+    for split in SPLIT_NAMES:
+        found = [next((keys[name] for name in _names(role, split) if name in keys), None) for role in _ROLES]
+        if found[0] is not None and found[1] is not None:
+            parts[split] = Part(*(None if name is None else stored.pop(name) for name in found))
+        elif split == "train" and guess and (part := _by_shape(stored)):
+            return {"train": part}, classes
+        elif split == "train" or (found[0] is not None and not guess) or found[1] is not None:
+            raise InputError(
+                f"{path} needs the arrays x_{split} and y_{split}, but it holds {listed(keys.values()) or 'none'}."
+            )
+    if stored and guess:
+        warn(f"{path} also holds {listed(stored)}, which are left out.")
+    return parts, classes
+
+
+def read_unlabelled(path: Path) -> np.ndarray:
+    """The images of an `.npy` file, or of an `.npz`: its only array, or else its test images."""
+    if path.suffix.lower() == ".npy":
+        try:
+            return np.load(path, mmap_mode="r", allow_pickle=False)
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"Cannot read {path} as an .npy of plain numbers: {error}.") from None
+    stored = read_arrays(path)
+    arrays = {_plain(name): values for name, values in stored.items()}
+    for name in arrays if len(arrays) == 1 else [*_names(_ROLES[0], "test"), *_ROLES[0]]:
+        if name in arrays:
+            return arrays[name]
+    raise InputError(f"{path} needs one array, or one named x_test or images, but it holds {listed(stored) or 'none'}.")

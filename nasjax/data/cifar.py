@@ -1,0 +1,88 @@
+"""CIFAR-10 and CIFAR-100, in the binary or the Python version, packed or not."""
+
+import io
+import re
+import tarfile
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nasjax.data import limits, pickles
+from nasjax.data.entries import Entry
+from nasjax.data.files import read_bytes
+from nasjax.data.images import Part
+from nasjax.errors import InputError
+
+_LIMIT, _SHAPE, _PIXELS = "bytes in one record of an archive", (-1, 3, 32, 32), 3 * 32 * 32
+_FILES = re.compile(r"(data_batch_\d|test_batch|train|test)(\.bin)?|(batches\.)?meta(\.txt)?|fine_label_names\.txt")
+_FIRSTS = ("data_batch_1.bin", "train.bin", "data_batch_1", "train")
+
+
+def is_archive(path: Path) -> bool:
+    return path.is_file() and path.name.lower().endswith((".tar", ".tar.gz", ".tgz"))
+
+
+def members_among(entries: Iterable[Entry]) -> dict[str, bytes]:
+    """Empty unless the files are CIFAR's."""
+    found = [entry for entry in entries if _FILES.fullmatch(entry.name)]
+    folders = {entry.parts[:-1] for entry in found if entry.name in _FIRSTS}
+    if len({entry.name.startswith("train") for entry in found if entry.name in _FIRSTS}) > 1:
+        raise InputError(f"{found[0].source} holds both CIFAR-10 and CIFAR-100. Give the folder of one.")
+    return {entry.name: read_bytes(entry, _LIMIT) for entry in found if entry.parts[:-1] == min(folders, default=None)}
+
+
+def members_of(path: Path) -> dict[str, bytes]:
+    members = {}
+    try:
+        with tarfile.open(path) as archive:
+            for member in archive:
+                if member.isfile() and _FILES.fullmatch(name := Path(member.name).name):
+                    limits.check(_LIMIT, member.size, path)
+                    members[name] = archive.extractfile(member).read()  # type: ignore[union-attr]
+    except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+        raise InputError(f"Cannot read {path} as a tar archive: {str(error).splitlines()[0]}") from None
+    return members
+
+
+def _unpickled(content: bytes) -> dict[str, Any]:
+    return {_text(key): value for key, value in pickles.unpickle(io.BytesIO(content)).items()}
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _batch(name: str, content: bytes, hundred: bool) -> tuple[np.ndarray, np.ndarray]:
+    if name.endswith(".bin"):
+        records = np.frombuffer(content, np.uint8).reshape(-1, _PIXELS + 1 + hundred)
+        return records[:, -_PIXELS:].reshape(_SHAPE), records[:, int(hundred)]
+    batch = _unpickled(content)
+    return np.asarray(batch["data"]).reshape(_SHAPE), np.asarray(batch["fine_labels" if hundred else "labels"])
+
+
+def read_cifar(members: Mapping[str, bytes], path: Path) -> tuple[dict[str, Part], list[str] | None]:
+    """Its two splits, and the names of its classes."""
+    first = next((name for name in _FIRSTS if name in members), None)
+    if first is None:
+        raise InputError(f"{path} is not CIFAR-10 or CIFAR-100. Unpack any other archive, or make it a .zip.")
+    hundred, ending = first.startswith("train"), Path(first).suffix
+    files = {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]}
+    parts, name = {}, ""
+    try:
+        for split, stems in ({"train": ["train"], "test": ["test"]} if hundred else files).items():
+            batches = []
+            for name in (stem + ending for stem in stems):
+                if name not in members:
+                    raise InputError(f"{path} lacks {name}.")
+                batches.append(_batch(name, members[name], hundred))
+            parts[split] = Part(*map(np.concatenate, zip(*batches, strict=True)))
+        if (name := "meta" if hundred else "batches.meta") in members:
+            return parts, list(map(_text, _unpickled(members[name])["fine_label_names" if hundred else "label_names"]))
+    except InputError:
+        raise
+    except pickles.ERRORS as error:
+        raise InputError(f"{name} in {path} is cut short, damaged or not CIFAR's: {error}.") from None
+    return parts, _text(members.get("fine_label_names.txt" if hundred else "batches.meta.txt", b"")).split() or None

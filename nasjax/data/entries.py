@@ -1,0 +1,108 @@
+"""The files of a folder or of a `.zip`, alike."""
+
+import contextlib
+import dataclasses
+import os
+import posixpath
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, ClassVar
+
+from nasjax.data import limits
+from nasjax.errors import InputError
+
+_UTF_8_NAMES = 0x800
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Entry:
+    """A file. It can stand in for a `Path` that is read.
+
+    Attributes:
+        parts: Its folders below the source and its name, as text to show and to compare.
+        place: Where it really is.
+    """
+
+    source: Path
+    parts: tuple[str, ...]
+    place: str | zipfile.ZipInfo = dataclasses.field(compare=False)
+    archive: zipfile.ZipFile | None = dataclasses.field(default=None, compare=False)
+    #: What reading one may raise. An encrypted member gives a `RuntimeError`.
+    ERRORS: ClassVar[tuple[type[Exception], ...]] = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+    def __str__(self) -> str:
+        return str(self.source.joinpath(*self.parts))
+
+    @property
+    def name(self) -> str:
+        return self.parts[-1]
+
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(self.name)[1].lower()
+
+    def open(self, mode: str = "rb") -> IO[bytes]:
+        return Path(str(self.place)).open(mode) if self.archive is None else self.archive.open(self.place)
+
+    @property
+    def size(self) -> int:
+        return self.place.file_size if isinstance(self.place, zipfile.ZipInfo) else Path(self.place).stat().st_size
+
+
+def is_stray(name: str) -> bool:
+    return name.startswith(".") or name.lower() in ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
+
+
+def as_text(name: str) -> str:
+    """macOS writes accents decomposed, and a name's bytes need not be UTF-8 at all."""
+    return unicodedata.normalize("NFC", name.encode(errors="replace").decode())
+
+
+def _walk(source: Path, folder: Path, parts: tuple[str, ...], above: frozenset[Path]) -> Iterator[Entry]:
+    """Links are followed, except to a folder that holds them."""
+    real = folder.resolve()
+    if any(each.is_relative_to(real) for each in above):
+        return
+    for child in list(os.scandir(folder)):
+        if is_stray(child.name):
+            continue
+        if child.is_dir():
+            yield from _walk(source, Path(child.path), (*parts, as_text(child.name)), above | {real})
+        elif child.is_file() or not Path(child.path).exists():
+            yield Entry(source, (*parts, as_text(child.name)), child.path)
+
+
+def _members(source: Path, archive: zipfile.ZipFile) -> Iterator[Entry]:
+    for member in archive.infolist():
+        name = member.filename
+        if not member.flag_bits & _UTF_8_NAMES:
+            # macOS and Linux write UTF-8 without saying so.
+            with contextlib.suppress(UnicodeError):
+                name = name.encode("cp437").decode()
+        parts = tuple(as_text(part) for part in name.replace("\\", "/").split("/") if part not in ("", "."))
+        if parts and not name.endswith(("/", "\\")) and not any(map(is_stray, parts)):
+            yield Entry(source, parts, member, archive)
+
+
+@contextlib.contextmanager
+def listing(source: Path, deep: bool = True) -> Iterator[list[Entry]]:
+    """Every file, at any depth if `deep`, in a fixed order, without hidden and stray ones."""
+    with contextlib.ExitStack() as held:
+        found: Iterator[Entry]
+        if not deep:
+            found = (Entry(source, (as_text(path.name),), str(path)) for path in source.iterdir() if path.is_file())
+        elif source.is_dir():
+            found = _walk(source, source, (), frozenset())
+        else:
+            try:
+                found = _members(source, held.enter_context(zipfile.ZipFile(source)))
+            except Entry.ERRORS as error:
+                raise InputError(f"Cannot read {source} as a .zip: {error}.") from None
+        entries = []
+        for entry in found:
+            entries.append(entry)
+            limits.check("files", len(entries), source)
+        yield sorted(entries, key=lambda entry: entry.parts)

@@ -1,0 +1,105 @@
+"""Labels as people have them, as indices of classes or as numbers to predict."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nasjax.data import limits
+from nasjax.errors import InputError
+
+#: The names of the classes or of the numbers, and each split's labels.
+Encoded = tuple[tuple[str, ...], dict[str, np.ndarray]]
+
+
+def _as_array(labels: Any, name: str) -> np.ndarray:
+    try:
+        labels = np.asarray(labels)
+        if labels.dtype.kind == "O":
+            labels = np.array(labels.tolist())
+    except ValueError:
+        raise InputError(f"The {name} labels differ in length. Give every example as many.") from None
+    if labels.dtype.kind == "S":
+        labels = np.char.decode(labels, "utf-8", "replace")
+    if labels.dtype.kind not in "buifU" or labels.ndim not in (1, 2):
+        raise InputError(
+            f"The {name} labels must be numbers, strings or one-hot rows, not {labels.dtype} {labels.shape}."
+        )
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise InputError(f"The {name} labels hold NaN or infinity. Fill those in, or drop their examples.")
+    return labels
+
+
+def are_fractional(labels: Any) -> bool:
+    labels = _as_array(labels, "train")
+    return labels.dtype.kind == "f" and bool((labels != np.rint(labels)).any())
+
+
+def is_one_hot(rows: np.ndarray) -> bool:
+    return rows.dtype.kind != "U" and bool(np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all())
+
+
+def _flat(labels: Any, name: str) -> np.ndarray:
+    labels = _as_array(labels, name)
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        if not is_one_hot(labels):
+            raise InputError(
+                f"The {name} labels have shape {labels.shape} but are not one-hot. Give one class an example, or add"
+                " --regress to predict several numbers."
+            )
+        return labels.argmax(axis=1)
+    if are_fractional(labels):
+        raise InputError(f"The {name} labels hold fractions, but the train labels are classes. Or add --regress.")
+    return labels.reshape(-1) if labels.dtype.kind == "U" else labels.reshape(-1).astype(np.int64)
+
+
+def as_classes(labels: Mapping[str, Any], classes: Sequence[str] | None) -> Encoded:
+    """The class names in sorted order, and (count,) indices into them."""
+    flat = {name: _flat(values, name) for name, values in labels.items()}
+    if classes is not None and flat["train"].dtype.kind != "U":
+        names = _flat(classes, "class").astype(str)
+        if len(set(names)) < len(names):
+            raise InputError("Two classes have the same name.")
+        counted_from_one = flat["train"].min() == 1 and flat["train"].max() == len(names)
+        base = 1 if counted_from_one else 0
+        for name, values in flat.items():
+            if values.dtype.kind == "U" or values.min() < base or values.max() - base >= len(names):
+                raise InputError(
+                    f"There are {len(names)} class names, but the {name} labels are not all indices of them."
+                )
+            flat[name] = names[values - base]
+    known = np.unique(flat["train"])
+    limits.check("classes", len(known), "The data", "To predict numbers, add --regress.")
+    if len(known) < 2:
+        raise InputError(f"Classification needs two classes or more, but the train split has {known.tolist()}.")
+    for name, values in flat.items():
+        if strangers := sorted(set(values.tolist()) - set(known.tolist())):
+            raise InputError(f"The {name} split has classes that the train split lacks: {strangers[:5]}.")
+    indices = {name: np.searchsorted(known, values).astype(np.int32) for name, values in flat.items()}
+    return tuple(map(str, known)), indices
+
+
+def as_numbers(labels: Mapping[str, Any], names: Sequence[str] | None) -> Encoded:
+    """A name for each number, and (count, numbers) float32."""
+    numbers = {}
+    for split, values in labels.items():
+        values = _as_array(values, split)
+        try:
+            values = _as_array(values.astype(np.float64), split)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"--regress needs numbers as labels, but in the {split} split: {error}.") from None
+        if np.abs(values).max(initial=0) > np.finfo(np.float32).max:
+            raise InputError(f"The {split} labels are too large for float32. Give them in a larger unit.")
+        numbers[split] = (values[:, None] if values.ndim == 1 else values).astype(np.float32)
+        if (count := numbers[split].shape[1]) != (wanted := numbers["train"].shape[1]):
+            raise InputError(f"The {split} examples have {count} numbers each, but the train examples {wanted}.")
+    if names is None:
+        names = ["value"] if wanted == 1 else [f"value_{index}" for index in range(wanted)]
+    if len(set(names)) != len(names) or len(names) != wanted:
+        raise InputError(f"Each example has {wanted} numbers, which need as many distinct names, not {len(names)}.")
+    for name, column in zip(names, numbers["train"].T, strict=True):
+        if len(np.unique(column)) < 2:
+            raise InputError(f"Every train example has the same {name}, so there is nothing to predict.")
+    return tuple(map(str, names)), numbers

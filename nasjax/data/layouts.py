@@ -1,0 +1,161 @@
+"""Which folders are splits and which are classes, from the tree's shape and the words in the names together."""
+
+import dataclasses
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nasjax.data.entries import Entry
+from nasjax.data.splits import SPLIT_NAMES
+from nasjax.errors import InputError, listed, warn
+
+_FILLERS = ("set", "sets", "data", "dataset", "images", "image", "imgs", "img", "files", "split", "dir", "seg")
+_WORDS = {word: split for split, words in SPLIT_NAMES.items() for word in words} | {"holdout": "test"}
+_WORDS |= dict.fromkeys(
+    ("pred", "predict", "prediction", "predictions", "unlabeled", "unlabelled", "inference"), "other"
+)
+_JOINED = re.compile(rf"({'|'.join(_WORDS)})({'|'.join(_FILLERS)})")
+
+
+@dataclasses.dataclass
+class Folder:
+    """A folder that has examples at some depth."""
+
+    name: str
+    files: list[Entry] = dataclasses.field(default_factory=list)
+    folders: dict[str, "Folder"] = dataclasses.field(default_factory=dict)
+
+    def all_files(self) -> list[Entry]:
+        return [*self.files, *(file for folder in self.folders.values() for file in folder.all_files())]
+
+    def unwrapped(self) -> "Folder":
+        """Below any folders that hold nothing but one folder of folders."""
+        if len(self.folders) != 1 or not (inner := next(iter(self.folders.values()))).folders:
+            return self
+        below = inner.unwrapped()
+        return dataclasses.replace(below, files=[*self.files, *below.files])
+
+
+class SplitName(NamedTuple):
+    """`rest` is the name's other words, as in `trees_train`. With none, it names a split and nothing else."""
+
+    split: str
+    rest: frozenset[str]
+
+
+#: For each split, its examples with their classes.
+Layout = dict[str, list[tuple[Entry, str]]]
+
+
+def split_name(name: str) -> SplitName | None:
+    words = re.findall(r"t10k|[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    words = [joined[1] if (joined := _JOINED.fullmatch(word)) else word for word in words]
+    splits = {_WORDS[word] for word in words if word in _WORDS}
+    if len(splits) != 1:
+        return None
+    return SplitName(splits.pop(), frozenset(word for word in words if word not in _WORDS and word not in _FILLERS))
+
+
+def _tree(examples: Iterable[Entry], name: str) -> Folder:
+    root = Folder(name)
+    for example in examples:
+        folder = root
+        for part in example.parts[:-1]:
+            folder = folder.folders.get(part) or folder.folders.setdefault(part, Folder(f"{folder.name}/{part}"))
+        folder.files.append(example)
+    return root
+
+
+def _warn_of_loose(folder: Folder) -> None:
+    if folder.files:
+        warn(f"{len(folder.files):,} files are in no class's folder, and are left out: {listed(folder.files)}.")
+
+
+def _classes(folder: Folder) -> list[tuple[Entry, str]]:
+    _warn_of_loose(folder)
+    nested = {name: own for name, own in folder.folders.items() if len(own.folders) > 1 and not own.files}
+    alike = len({tuple(own.folders) for own in nested.values()}) == 1
+    if nested and (alike or len(nested) < len(folder.folders)):
+        first = next(iter(nested.values()))
+        warn(
+            f"Reading {listed(folder.folders)} as the classes, each with all its subfolders. If {listed(first.folders)}"
+            f" are the classes, give {first.name} as the data, or name the splits train, val and test."
+        )
+    return [(file, name) for name, own in folder.folders.items() for file in own.all_files()]
+
+
+def _ambiguous(root: Folder, classes: Iterable[str], remedy: str) -> InputError:
+    return InputError(
+        f"{root.name} can be read in two ways: {listed(root.folders)} as classes, or as splits with"
+        f" {listed(classes)} as the classes. {remedy}"
+    )
+
+
+def _splits_inside_classes(root: Folder) -> Layout | None:
+    """As in `cat/train` and `cat/test`."""
+    layout: Layout = {"train": []}
+    for name, own in root.folders.items():
+        named = [(split_name(inner), folder) for inner, folder in own.folders.items()]
+        splits = [
+            (found.split, folder) for found, folder in named if found and not found.rest and found.split != "other"
+        ]
+        if own.files or len(splits) < len(named) or "train" not in dict(splits):
+            return None
+        for split, folder in splits:
+            layout.setdefault(split, []).extend((file, name) for file in folder.all_files())
+    _warn_of_loose(root)
+    return layout
+
+
+def _splits(root: Folder, named: dict[str, SplitName], train: Folder) -> Layout:
+    """`train` holds the folders of the classes."""
+    _warn_of_loose(root)
+    layout: Layout = {}
+    sources: dict[str, str] = {}
+    for name, folder in root.folders.items():
+        inner, split = folder.unwrapped(), named[name].split if name in named else None
+        shares_classes = bool(inner.folders.keys() & train.folders.keys())
+        if split in (None, "other") and not shares_classes:
+            warn(f"{folder.name} is no split with labels, and its {len(folder.all_files()):,} files are left out.")
+        elif split in (None, "other"):
+            raise _ambiguous(root, train.folders, f"Name {name} train, val or test, or move it away.")
+        elif split != "train" and not shares_classes and len(inner.folders) < 2:
+            warn(f"{folder.name} has no folders of classes, and its {len(folder.all_files()):,} files are left out.")
+        elif split in layout:
+            raise InputError(f"{root.name} has two {split} folders, {sources[split]} and {name}. Join or rename them.")
+        elif split is not None:
+            layout[split], sources[split] = _classes(inner), name
+    return {"train": layout["train"]} | layout
+
+
+def layout_of(examples: Iterable[Entry], source: str) -> Layout:
+    """It begins with `train`."""
+    root = _tree(examples, source).unwrapped()
+    if not root.folders:
+        raise InputError(
+            f"Found no examples in subfolders of {source}. Put each class's in a subfolder named after it, or give"
+            " their labels with --labels FILE.csv. For .npy or .csv signals, add --signal."
+        )
+    named = {name: found for name in root.folders if (found := split_name(name))}
+    trains = sorted((name for name in named if named[name].split == "train"), key=lambda name: len(named[name].rest))
+    if not trains:
+        if all(name in named and not named[name].rest and own.folders for name, own in root.folders.items()):
+            raise InputError(f"{root.name} has the splits {listed(named)}, but none to train on. Name one train.")
+        return _splits_inside_classes(root) or {"train": _classes(root)}
+
+    rest, train = named[trains[0]].rest, root.folders[trains[0]].unwrapped()
+    # Names of splits differ in that word alone: `trees_train` and `trees_test`, but not `toy train` and `test tube`.
+    fellows = {name: found for name, found in named.items() if found.rest == rest or not found.rest}
+    if len(train.folders) < 2:
+        if len(fellows) == len(root.folders) > 1:
+            raise InputError(
+                f"The subfolders of {root.name} are splits without classes. Give each a subfolder for each class, or"
+                f" give --labels FILE.csv. If {listed(root.folders)} are the classes, rename them."
+            )
+        return _splits_inside_classes(root) or {"train": _classes(root)}
+    if len(fellows) > 1:
+        return _splits(root, fellows, train)
+    if rest and len(named) < len(root.folders):
+        return _splits_inside_classes(root) or {"train": _classes(root)}
+    remedy = f"For the first, rename {trains[0]}. For the second, name the splits train, val and test."
+    raise _ambiguous(root, train.folders, remedy)

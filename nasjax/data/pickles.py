@@ -1,0 +1,68 @@
+"""Unpickling the two official archives that are pickled. It builds nothing but containers, numbers and their arrays."""
+
+import collections
+import pickle
+import re
+from typing import IO, Any
+
+import numpy as np
+
+#: What a damaged or a refused pickle raises.
+ERRORS = (pickle.UnpicklingError, EOFError, LookupError, TypeError, ValueError, AttributeError, OverflowError)
+
+
+class _NumberType:
+    """Stands in for `numpy.dtype`."""
+
+    def __init__(self, code: str | bytes, *_: object) -> None:
+        self.code = _text(code)
+        if not re.fullmatch(r"[biuf][1248]", self.code):
+            raise pickle.UnpicklingError(f"it asks for the type {code!r}")
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.code = _text(state[1]) + self.code
+
+
+class _Array:
+    """Stands in for `numpy.ndarray`. `np.asarray` gives the array."""
+
+    def __init__(self, *_: object) -> None:
+        self._values = np.zeros(0)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        *_, shape, kind, is_fortran, content = state
+        self._values = _from_buffer(content, kind, shape, "F" if is_fortran else "C")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return self._values
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else value
+
+
+def _from_buffer(content: Any, kind: _NumberType, shape: Any, order: Any) -> np.ndarray:
+    return np.frombuffer(content, kind.code).reshape(shape, order=order)
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        match f"{module}.{name}".replace("._core.", ".core."):
+            case "collections.OrderedDict":
+                return collections.OrderedDict
+            case "_codecs.encode":
+                return lambda text, _: text.encode("latin-1")
+            case "numpy.dtype":
+                return _NumberType
+            case "numpy.ndarray" | "numpy.core.multiarray._reconstruct":
+                return _Array
+            case "numpy.core.numeric._frombuffer":
+                return _from_buffer
+            case "numpy.core.multiarray.scalar":
+                return lambda kind, content: np.frombuffer(content, kind.code).item()
+        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which the official archive does not")
+
+
+def unpickle(stream: IO[bytes]) -> Any:
+    """Python 2's strings come as bytes."""
+    return _Unpickler(stream, encoding="bytes").load()
