@@ -9,21 +9,25 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nasjax import data, e2nas, evaluators, export, networks, report, searchers, spaces, surrogates, training
     from nasjax.errors import InputError
+    from nasjax.models.evaluation import Evaluation
     from nasjax.models.model import Model, load_model
     from nasjax.models.vae import load_vae
     from nasjax.runs.loop import run
     from nasjax.runs.training import train
     from nasjax.search import compose
     from nasjax.storage.result import Result
+    from nasjax.workflows.evaluating import evaluate
 
 __version__ = "0.1.0"
 __all__ = [
+    "Evaluation",
     "InputError",
     "Model",
     "Result",
     "compose",
     "data",
     "e2nas",
+    "evaluate",
     "evaluators",
     "export",
     "load_model",
@@ -38,6 +42,8 @@ __all__ = [
     "training",
 ]
 _HOMES = {
+    "Evaluation": "models.evaluation",
+    "evaluate": "workflows.evaluating",
     "InputError": "errors",
     "Model": "models.model",
     "Result": "storage.result",

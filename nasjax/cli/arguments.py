@@ -35,6 +35,28 @@ class Limits:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class FileLimits(Limits):
+    deploy: str | None = None
+    """The file that the next three are of: onnx (the default), onnx-int8 or tflite."""
+    max_flash: str | None = None
+    """The most that the file may take, such as 45kB or 64KiB."""
+    max_ram: str | None = None
+    """Likewise for TFLite Micro's arena, or for an ONNX file's activations."""
+    max_latency: str | None = None
+    """The most that one example may take on one thread, such as 2ms."""
+    latency_function: Annotated[str | None, tyro.conf.arg(metavar="FILE.py:FUNCTION")] = None
+    """Your own measurement of that, from a file's path to seconds."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Delivering(FileLimits):
+    time_limit: str | None = None
+    """Plan to end in about this long, such as 300, 5m or 2h."""
+    start_from: Annotated[Path | None, tyro.conf.arg(name="from")] = None
+    """Go on from this run's network and weights, on more data or with added classes."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Reading:
     labels: str | None = None
     """A CSV file with each file's name and label, and optionally its split and group."""
@@ -61,6 +83,10 @@ class OnData(Reading):
     """Mirror training images at random. The preset auto otherwise decides from the data."""
     no_flip: bool = False
     """Never mirror them."""
+    balance: bool = False
+    """Make unbalanced classes count alike, as the preset auto does."""
+    no_balance: bool = False
+    """Keep plain accuracy as the goal."""
     precision: str | None = None
     """float32 or bfloat16."""
 
@@ -86,7 +112,7 @@ class OnTable:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Search(Limits, OnTable, OnData, Common):
+class Search(Delivering, OnTable, OnData, Common):
     """Search data or a table. With neither, the embedded handwritten digits."""
 
     searcher: str | None = None
@@ -94,11 +120,9 @@ class Search(Limits, OnTable, OnData, Common):
     evaluator: str | None = None
     """shared weights (the default), or a short training of each cell alone."""
     pareto: str | None = None
-    """Search for the front of score against this cost: params, macs, or a table's column."""
+    """Search for the front of score against this cost: params, macs, flash, ram, latency, or a table's column."""
     confirm: int | None = None
     """Train this many of the best alone, and choose among them."""
-    time_limit: str | None = None
-    """Plan to end in about this long, such as 300, 5m or 2h."""
     no_train: bool = False
     """Stop before the winner is trained."""
     gamma: float | None = None
@@ -135,7 +159,7 @@ class Compare(Limits, OnTable, Common):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Describe:
-    """Count an architecture's parameters and multiply-adds. The sizes default to the published ones."""
+    """Give an architecture's parameters, multiply-adds, flash, RAM and latency."""
 
     arch: Positional[str]
     """In any space's notation."""
@@ -149,12 +173,14 @@ class Describe:
     """Height, width and channels. By default 32x32x3, or a convnet's own side."""
     stem_stride: int = 1
     """The stride of the first convolution."""
+    deploy: str = "onnx"
+    """The file whose flash, RAM and latency are shown: onnx, onnx-int8 or tflite."""
     json: bool = False
     """Print JSON."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Train(OnData, Common):
+class Train(Delivering, OnData, Common):
     """Train a search's winner again, or any architecture, and test it."""
 
     folder: Positional[Path | None] = None
@@ -177,12 +203,34 @@ class Predict:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Export:
-    """Write a trained model of images or signals as ONNX."""
+    """Write a trained model of images or signals as ONNX or TFLite, and run that file."""
 
     folder: Positional[Path]
     """The run's folder, or a model.npz."""
     out: Path | None = None
-    """By default model.onnx in the run's folder."""
+    """An .onnx or a .tflite file. By default the one that the run was for, in its folder."""
+    int8: bool = False
+    """ONNX with 8-bit integers, as TFLite always is."""
+    data: str | None = None
+    """Calibrate the integers on this, and not on the examples that the run has kept."""
+    json: bool = False
+    """Print the file's path, costs and score as JSON."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Evaluate:
+    """Score a trained model or an exported file: accuracy, each class's figures and the confusion matrix."""
+
+    model: Positional[Path]
+    """The run's folder, a model.npz, or an .onnx or a .tflite file."""
+    data: str | None = None
+    """Labelled examples. By default the run's test split."""
+    split: str | None = None
+    """train, validation, test or all. By default test if the data has one or is the model's own, and else all."""
+    labels: str | None = None
+    """A CSV file with each file's name and label."""
+    json: bool = False
+    """Print JSON."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -199,6 +247,8 @@ class Data(Reading, Settings):
 
     data: Positional[str]
     """Anything that --data takes."""
+    json: bool = False
+    """Print JSON."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -217,7 +267,7 @@ class TableImport:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TableBuild(Limits, OnData, Common):
+class TableBuild(FileLimits, OnData, Common):
     """Train a sample of cells alone, and write table.csv."""
 
     space: str | None = None

@@ -1,18 +1,22 @@
 """The command that says what a source holds."""
 
+import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from nasjax.cli import arguments
 from nasjax.cli.flags import overrides
 from nasjax.cli.starting import stay_on_the_cpu
-from nasjax.cli.summary import print_any
+from nasjax.cli.summary import aligned, print_any
 from nasjax.data.images import Images
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.data.text import Text
+from nasjax.errors import DataWarning
 from nasjax.families import FAMILIES
 from nasjax.settings.presets import resolve
+from nasjax.storage.writing import json_line
 from nasjax.workflows.domains import DOMAINS
 
 _LISTED_CLASSES = 200
@@ -37,12 +41,43 @@ def _rows(data: Images | Text) -> Iterator[tuple[str, list[str]]]:
             )
 
 
+def _facts(data: Images | Text) -> dict[str, Any]:
+    splits = {name: getattr(data, name) for name in SPLIT_NAMES}
+    if isinstance(data, Text):
+        return {
+            "kind": "text",
+            "vocabulary": len(data.words),
+            "splits": {name: len(split) for name, split in splits.items()},
+        }
+    facts: dict[str, Any] = {
+        "kind": "signals" if data.signal else "images",
+        "shape": data.shape,
+        "regress": data.label_scale is not None,
+    }
+    facts |= {"classes": data.classes, "splits": {name: len(split.labels) for name, split in splits.items()}}
+    if data.label_scale is None:
+        counts = {
+            name: np.bincount(split.labels, minlength=len(data.classes)).tolist() for name, split in splits.items()
+        }
+        facts["counts"] = {name: dict(zip(data.classes, own, strict=True)) for name, own in counts.items()}
+    return facts
+
+
 def data(given: arguments.Data) -> None:
     stay_on_the_cpu()
     config = resolve(*overrides(given, "search"))
     handling = DOMAINS[FAMILIES[config.space or ""].domain]
-    loaded = handling.load(config)
-    rows = list(_rows(loaded))
-    left, each = max(len(title) for title, _ in rows), 2 + max(len(cell) for _, cells in rows for cell in cells)
-    table = [title.ljust(left) + "".join(cell.rjust(each) for cell in cells) for title, cells in rows]
-    print_any("\n".join([*handling.overview(loaded), *table, ""]))
+    with warnings.catch_warnings(record=True) as caught:
+        loaded = handling.load(config)
+    for each in caught:
+        warnings.showwarning(each.message, each.category, each.filename, each.lineno)
+    if given.json:
+        print(
+            json_line(
+                _facts(loaded) | {"warnings": [str(each.message) for each in caught if each.category is DataWarning]}
+            )
+        )
+    else:
+        print_any(
+            "\n".join([*handling.overview(loaded), *aligned([[title, *cells] for title, cells in _rows(loaded)]), ""])
+        )

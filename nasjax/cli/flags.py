@@ -1,6 +1,5 @@
 """From flags to settings."""
 
-import re
 from typing import Any
 
 from nasjax.cli.arguments import Settings
@@ -8,20 +7,13 @@ from nasjax.errors import InputError
 from nasjax.storage.configuration import read_toml
 
 _RENAMED = {
-    **{name: [f"input.{name}"] for name in ("size", "flip", "labels", "signal", "regress")},
+    **{name: [f"input.{name}"] for name in ("size", "flip", "labels", "signal", "regress", "balance")},
     "limit": ["limits"],
     **{name: [f"search.{name}", f"final.{name}"] for name in ("channels", "cells")},
     **{name: [f"e2nas.{name}"] for name in ("gamma", "b", "epsilon", "vae")},
 }
-_NEGATED = {"no_flip": "input.flip", "no_train": "train"}
-_NOT_SETTINGS = ("out", "config", "set", "folder", "searchers", "seeds")
-
-
-def _seconds(text: str) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*)\s*(s|m|min|h|)", text.strip().lower())
-    if not match:
-        raise InputError(f"--time-limit reads 300, 90s, 5m or 2h, not {text!r}.")
-    return float(match[1]) * {"m": 60, "min": 60, "h": 3600}.get(match[2], 1)
+_NEGATED = {"no_flip": "input.flip", "no_balance": "input.balance", "no_train": "train"}
+_NOT_SETTINGS = ("out", "config", "set", "folder", "searchers", "seeds", "json", "start_from")
 
 
 def overrides(arguments: Settings, command: str) -> list[dict[str, Any]]:
@@ -33,7 +25,7 @@ def overrides(arguments: Settings, command: str) -> list[dict[str, Any]]:
         if name in _NEGATED:
             flagged[_NEGATED[name]] = False
         else:
-            flagged |= dict.fromkeys(_RENAMED.get(name, [name]), _seconds(value) if name == "time_limit" else value)
+            flagged |= dict.fromkeys(_RENAMED.get(name, [name]), value)
     for text in arguments.set:
         if "=" not in text:
             raise InputError(f"--set takes KEY=VALUE, such as final.steps=2000, not {text!r}.")

@@ -16,6 +16,7 @@ from nasjax.cli.flags import overrides
 from nasjax.cli.starting import start_jax
 from nasjax.cli.summary import summary_lines
 from nasjax.errors import InputError
+from nasjax.models.model import load_model, model_file
 from nasjax.runs.compilation import use_persistent_cache
 from nasjax.settings.config import OF_THE_SOURCE, Config
 from nasjax.settings.overrides import flatten, updated
@@ -24,8 +25,12 @@ from nasjax.storage import folder
 from nasjax.storage.configuration import holds_run, read_settings, read_unedited
 from nasjax.storage.result import read_summary
 from nasjax.workflows import comparison, searching, table_building, training
+from nasjax.workflows.assembly import absolute
+from nasjax.workflows.deployment import COSTS
 
 _COMPARED, _SEEDS = ["bonas-plus", "local", "evolution", "random"], 20
+#: Weights that have learned need a third of a search's time.
+_GOING_ON = {"auto.seconds": 100}
 
 
 @contextlib.contextmanager
@@ -49,7 +54,7 @@ def _execute(config: Config, out: Path) -> None:
         if config.command == "table build":
             lines = [f"{len(table_building.build(config, out, True))} cells in {out / 'table.csv'}"]
         elif config.command == "train":
-            lines = [*summary_lines(config, training.train(config, out, True)), f"Folder: {out}"]
+            lines = [*summary_lines(config, training.train(config, out, True, BEGAN.get())), f"Folder: {out}"]
         else:
             lines = [*summary_lines(config, searching.search(config, out, True, BEGAN.get())), f"Folder: {out}"]
     if folder.is_writer():
@@ -70,6 +75,8 @@ def _resolved(given: arguments.Common, command: str) -> Config:
 
 def search(given: arguments.Search) -> None:
     start_jax()
+    if given.start_from is not None:
+        return _go_on(given, given.start_from)
     _execute(_resolved(given, "search"), given.out or _new_folder("search"))
 
 
@@ -92,26 +99,48 @@ def resume(given: arguments.Resume) -> None:
     _execute(updated(config, {name: value for name, value in changes.items() if value is not None}), given.folder)
 
 
+def _inherited(folder: Path, given: arguments.Train | arguments.Search) -> dict[str, Any]:
+    """The settings that a training takes over from the run that found its architecture."""
+    stored, arch = _stored(folder), getattr(given, "arch", None)
+    if "table" in stored:
+        if given.data is None:
+            raise InputError(f"{folder} searched a table. Say what to train on with --data.")
+        return {}
+    kept = ["data", "space", "deploy", "latency_function", *(f"max_{name}" for name in COSTS)]
+    if given.preset is None:
+        kept += ["preset", "seed", "separate_seeds", "precision", "input", "final", "auto"]
+    if given.data is None:
+        kept.append("data_format")
+    if arch is None:
+        kept.append("cell")
+    if arch is None and given.max_latency is None and given.deploy is None:
+        kept.append("latency_prices")
+    earlier = {name: stored[name] for name in kept if name in stored}
+    of_the_source = {name: value for name, value in stored["input"].items() if name in OF_THE_SOURCE}
+    is_same_source = given.data is None or absolute(given.data) == stored["data"]
+    earlier["input"] = earlier.get("input", of_the_source) | ({} if is_same_source else {"labels": None})
+    return earlier
+
+
+def _go_on(given: arguments.Train | arguments.Search, folder: Path) -> None:
+    """`--from` tries no other network, so a search with it is a training too."""
+    file = model_file(folder.expanduser())
+    arch, earlier = load_model(folder).arch, _inherited(file.parent, given)
+    config = resolve(earlier, _GOING_ON, {"arch": arch, "start_from": str(folder)}, *overrides(given, "train"))
+    if config.arch != arch or any(size is not None for size in (given.channels, given.cells, given.size)):
+        raise InputError("--from keeps that run's network. Leave out --arch, --channels, --cells and --size.")
+    _execute(config, given.out or _new_folder("train"))
+
+
 def train(given: arguments.Train) -> None:
     start_jax()
+    if given.start_from is not None:
+        return _go_on(given, given.start_from)
     earlier: dict[str, Any] = {}
     if given.folder is not None:
-        stored, best = _stored(given.folder), read_summary(given.folder).get("best")
+        earlier, best = _inherited(given.folder, given), read_summary(given.folder).get("best")
         if not best:
             raise InputError(f"{given.folder} has no successful trial yet. Carry on with: nasjax resume {given.folder}")
-        if "table" in stored and given.data is None:
-            raise InputError(f"{given.folder} searched a table. Say what to train on with --data.")
-        kept = ["data", "space"]
-        if given.preset is None:
-            kept += ["preset", "seed", "separate_seeds", "precision", "input", "final", "auto"]
-        if given.data is None:
-            kept.append("data_format")
-        if given.arch is None:
-            kept.append("cell")
-        if "table" not in stored:
-            earlier = {name: stored[name] for name in kept if name in stored}
-            of_the_source = {name: value for name, value in stored["input"].items() if name in OF_THE_SOURCE}
-            earlier["input"] = earlier.get("input", of_the_source) | ({} if given.data is None else {"labels": None})
         earlier["arch"] = best["arch"]
     out = given.out or (_new_folder("train") if given.folder is None else given.folder / "trained")
     _execute(resolve(earlier, *overrides(given, "train")), out)

@@ -4,6 +4,7 @@ import math
 import sys
 
 from nasjax.settings.config import Config
+from nasjax.settings.quantities import shown
 from nasjax.storage.writing import Row
 
 _EARLY_ENDINGS = {"exhausted": "The space is exhausted", "time limit": "The time limit was reached"}
@@ -42,11 +43,20 @@ def _winner(config: Config, summary: Row) -> list[str]:
         lines.append(f"{config.metric}: {best['score']:.10g}")
     elif config.command == "search":
         kind = "confirmed by training alone" if best["kind"] == "confirmed" else "an estimate"
-        lines.append(f"Validation {_name(summary)} in the search: {_shown(summary, best['score'])} ({kind})")
+        name = "balanced accuracy" if "goal" in summary else _name(summary)
+        lines.append(f"Validation {name} in the search: {_shown(summary, best['score'])} ({kind})")
     known = best | summary
     if sizes := [f"{known[name]:,} {unit}" for name, unit in _UNITS.items() if name in known]:
         lines.append(f"Size: {', '.join(sizes)}")
+    if "latency" in summary:
+        lines.append(file_costs(summary))
     return lines
+
+
+def file_costs(facts: Row) -> str:
+    names = {"flash": "Flash", "ram": "RAM", "latency": "latency"}
+    costs = (f"{title} {shown(name, facts[name])}" for name, title in names.items() if name in facts)
+    return f"{', '.join(costs)}, as {facts['deploy']}"
 
 
 def _trained(summary: Row) -> list[str]:
@@ -62,7 +72,12 @@ def _trained(summary: Row) -> list[str]:
             continue
         if math.isnan(score):
             return [*lines, _DIVERGED]
-        lines.append(f"{split.title()} {_name(summary)}: {_shown(summary, score)}")
+        line = f"{split.title()} {_name(summary)}: {_shown(summary, score)}"
+        if f"{split}_balanced_accuracy" in summary:
+            line += f" (balanced: {summary[f'{split}_balanced_accuracy']:.2%})"
+        if f"{split}_mae" in summary:
+            line += f" (mean absolute error: {summary[f'{split}_mae']:.4g})"
+        lines.append(line)
     return lines
 
 
@@ -72,6 +87,12 @@ def _front(config: Config, summary: Row) -> list[str]:
     kind = " (estimates, ranked by their losses)" if config.table is None else ""
     rows = [f"  {row['cost']:<12.8g}{row['score']:<12.6g}{row['arch']}" for row in summary["front"]]
     return [f"Front of score against {config.pareto}{kind}:", *rows]
+
+
+def aligned(rows: list[list[str]]) -> list[str]:
+    """The first column to the left, and the others to the right."""
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in rows]
 
 
 def print_any(text: str) -> None:

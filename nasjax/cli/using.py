@@ -17,9 +17,9 @@ from nasjax.data.folders import examples_among
 from nasjax.data.nats_archive import read_nats
 from nasjax.data.nb101_records import read_nb101
 from nasjax.errors import InputError
-from nasjax.export import to_onnx
 from nasjax.models.model import Model, load_model
 from nasjax.runs.compilation import use_persistent_cache
+from nasjax.settings.quantities import shown
 from nasjax.storage.writing import as_csv, shortest, write_csv
 from nasjax.workflows import describing
 
@@ -32,8 +32,12 @@ def describe(given: arguments.Describe) -> None:
         if not re.fullmatch(r"\d{1,6}x\d{1,6}x\d{1,6}", given.input.lower()):
             raise InputError(f"--input reads HEIGHTxWIDTHxCHANNELS, such as 32x32x3, not {given.input!r}.")
         sizes["input_shape"] = tuple(map(int, given.input.lower().split("x")))
-    facts = describing.describe(given.arch, **{name: value for name, value in sizes.items() if value is not None})
-    lines = (f"{key:<10}{value:{',' if isinstance(value, int) else ''}}" for key, value in facts.items())
+    facts = describing.describe(
+        given.arch, given.deploy, **{name: value for name, value in sizes.items() if value is not None}
+    )
+    lines = (
+        f"{key:<10}{shown(key, value) if isinstance(value, int | float) else value}" for key, value in facts.items()
+    )
     print(json.dumps(facts) if given.json else "\n".join(lines))
 
 
@@ -70,17 +74,6 @@ def predict(given: arguments.Predict) -> None:
         for name, outputs in zip(names, model.logits(examples), strict=True):
             rows.append({first: name, **_prediction(model, outputs)})
     print_any(as_csv(rows))
-
-
-def export(given: arguments.Export) -> None:
-    stay_on_the_cpu()
-    model = load_model(given.folder)
-    out = given.out or (given.folder if given.folder.is_dir() else given.folder.parent) / "model.onnx"
-    if out.suffix.lower() != ".onnx" and out.exists():
-        raise InputError(f"{out} exists and is not an .onnx file. Give another name with --out.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    to_onnx(model, out)
-    print(out)
 
 
 def report(given: arguments.Report) -> None:

@@ -14,6 +14,14 @@ from nasjax.errors import InputError, listed, require_fraction, warn
 _PROBED, _OTHER_SCALE = 1024, 20
 
 
+class Form(NamedTuple):
+    """What a model's examples were like. `span` is the source's values that became 0 and 255."""
+
+    shape: tuple[int, int, int]
+    span: tuple[float, ...]
+    signal: SignalSource | None
+
+
 class Reading(NamedTuple):
     """How arrays are read. The fields are `from_arrays`'s arguments, and what a folder's reader found out."""
 
@@ -26,6 +34,7 @@ class Reading(NamedTuple):
     longest_side: int | None = None
     deep: tuple[float, float] | None = None
     source: SignalSource | None = None
+    like: Form | None = None
 
 
 def from_arrays(
@@ -80,14 +89,11 @@ def from_arrays(
 def prepared(parts: Mapping[str, Part], reading: Reading) -> Images:
     """`parts` begins with `train`."""
     require_fraction(validation_share=reading.validation_share)
-    shaped = signals.as_rows if reading.signal else pixels.as_images
-    arrays = {
-        name: shaped(part.examples, f"the {name} examples", reading.channels_first) for name, part in parts.items()
-    }
+    arrays = {name: _shaped(part.examples, name, reading) for name, part in parts.items()}
     regress = reading.regress or labelling.are_fractional(parts["train"].labels)
     encode = labelling.as_numbers if regress else labelling.as_classes
     names, labels = encode({name: part.labels for name, part in parts.items()}, reading.classes)
-    span = (0.0, 255.0) if reading.signal else pixels.robust_range(arrays["train"], "The train split")
+    span = _span(arrays["train"], reading)
     size = reading.size or pixels.fitted(arrays["train"].shape[1:3], reading.longest_side)
 
     given, marks = {}, {}
@@ -105,6 +111,9 @@ def prepared(parts: Mapping[str, Part], reading: Reading) -> Images:
     for name, split in {} if regress else chosen.items():
         if len(lacking := np.setdiff1d(np.arange(len(names)), split.labels)):
             warn(f"The {name} split has no example of {listed([names[index] for index in lacking])}.")
+    if (counts := labelling.counts_if_unbalanced(chosen["train"].labels, len(names))) is not None:
+        fewest, most = (f"{names[index]} has {counts[index]:,}" for index in (counts.argmin(), counts.argmax()))
+        warn(f"The classes are unbalanced: {fewest} training examples, and {most}.")
     source = reading.source or SignalSource(arrays["train"].shape[2], bool(reading.channels_first))
     (mean, std), targets = channel_statistics(chosen["train"].images), chosen["train"].labels
     return Images(
@@ -117,6 +126,32 @@ def prepared(parts: Mapping[str, Part], reading: Reading) -> Images:
         label_scale=np.array(channel_statistics(targets[:, None, None])) if regress else None,
         validation_groups=groups,
     )
+
+
+def _shaped(examples: Any, name: str, reading: Reading) -> np.ndarray:
+    shape = signals.as_rows if reading.signal else pixels.as_images
+    shaped = shape(examples, f"the {name} examples", reading.channels_first)
+    if reading.like is not None and shaped.shape[3] != reading.like.shape[2]:
+        raise InputError(
+            f"The model takes {reading.like.shape[2]} channels, but the {name} examples have {shaped.shape[3]}."
+        )
+    return shaped
+
+
+def _span(train: np.ndarray, reading: Reading) -> tuple[float, float]:
+    if reading.signal or train.dtype == np.uint8:
+        return 0.0, 255.0
+    own, usual = pixels.robust_range(train, "The train split"), ((0, 1), (0, 255))
+    if reading.like is None or (own in usual and reading.like.span in usual):
+        return own
+    return reading.like.span[0], reading.like.span[1]
+
+
+def as_stored(examples: Any, reading: Reading) -> np.ndarray:
+    """As `prepared` would hold them. The reading has a size."""
+    x = _shaped(examples, "given", reading)
+    converted = x if reading.signal else pixels.to_bytes(x, _span(x, reading), "The data")
+    return pixels.resize(converted, reading.size or x.shape[1:3])
 
 
 def _marks(name: str, part: Part, examples: np.ndarray, classes: np.ndarray) -> splits.Marks:

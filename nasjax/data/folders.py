@@ -132,6 +132,10 @@ def _image_form(headers: Sequence[image_files.Header], reading: Reading) -> tupl
     """The size, the channels, and the range of any deep images. Images are RGB unless all are grey."""
     height, width = (statistics.median_low(sides) for sides in zip(*(each.size for each in headers), strict=True))
     size = reading.size or pixels.fitted((height, width), reading.longest_side or DEFAULT_SIDE)
+    if (like := reading.like) is not None:
+        if like.shape[2] not in (1, 3):
+            raise InputError(f"The model takes {like.shape[2]} channels, which image files do not have.")
+        return size, like.shape[2], None if like.span == (0, 255) else like.span
     levels = [each.levels for each in headers if each.levels is not None]
     deep = pixels.deep_range([pixels.without_outliers(np.concatenate(levels), "The train split")] if levels else [])
     return size, 1 if all(each.grey for each in headers) else 3, deep
@@ -155,6 +159,9 @@ def read_folder(
         reading = reading._replace(size=size, channels_first=False, deep=deep)
     else:
         length = statistics.median_low(len(each.values) for each in trained)
+        if reading.like is not None and reading.like.signal is not None:
+            length, names = reading.like.signal.length, reading.like.signal.channel_names
+            trained[0] = signals.Recording(np.zeros((0, reading.like.shape[2])), names)
 
     parts = {}
     for split in splits.SPLIT_NAMES:

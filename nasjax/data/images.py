@@ -1,6 +1,7 @@
 """Labelled images or signals, split three ways."""
 
 import dataclasses
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -30,6 +31,13 @@ class SignalSource(NamedTuple):
     length: int
     channels_first: bool = False
     channel_names: tuple[str, ...] | None = None
+
+    @classmethod
+    def stored(cls, fields: dict[str, Any] | None) -> "SignalSource | None":
+        """From JSON."""
+        if fields is None:
+            return None
+        return cls(fields["length"], fields["channels_first"], tuple(fields["channel_names"] or ()) or None)
 
 
 class Split(NamedTuple):
@@ -100,6 +108,11 @@ def as_released(data: Any) -> Images | None:
         return getattr(data, "_as_released", lambda: None)()
     except (InputError, OSError):
         return None
+
+
+def held_out_digest(data: Images) -> str | None:
+    """Of the test labels, whose order is the same at any resolution."""
+    return None if data.test is None else f"{zlib.crc32(np.asarray(data.test.labels).tobytes()):08x}"
 
 
 def taken(split: Split, rows: np.ndarray) -> Split:

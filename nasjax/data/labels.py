@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from nasjax.data import limits
-from nasjax.errors import InputError
+from nasjax.errors import InputError, listed
 
 #: The names of the classes or of the numbers, and each split's labels.
 Encoded = tuple[tuple[str, ...], dict[str, np.ndarray]]
+#: Classes are unbalanced if one has more than so many times the examples of another.
+_UNBALANCED = 2
 
 
 def _as_array(labels: Any, name: str) -> np.ndarray:
@@ -33,6 +35,12 @@ def _as_array(labels: Any, name: str) -> np.ndarray:
 def are_fractional(labels: Any) -> bool:
     labels = _as_array(labels, "train")
     return labels.dtype.kind == "f" and bool((labels != np.rint(labels)).any())
+
+
+def counts_if_unbalanced(labels: np.ndarray, classes: int) -> np.ndarray | None:
+    """The examples of each class, and at least 1. None for balanced classes, and for numbers."""
+    counts = None if labels.ndim > 1 else np.maximum(np.bincount(labels, minlength=classes), 1)
+    return counts if counts is not None and counts.max() > _UNBALANCED * counts.min() else None
 
 
 def is_one_hot(rows: np.ndarray) -> bool:
@@ -79,20 +87,24 @@ def as_classes(labels: Mapping[str, Any], classes: Sequence[str] | None) -> Enco
     return tuple(map(str, known)), indices
 
 
+def _as_floats(values: Any, split: str) -> np.ndarray:
+    values = _as_array(values, split)
+    try:
+        values = _as_array(values.astype(np.float64), split)
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"--regress needs numbers as labels, but in the {split} split: {error}.") from None
+    if np.abs(values).max(initial=0) > np.finfo(np.float32).max:
+        raise InputError(f"The {split} labels are too large for float32. Give them in a larger unit.")
+    return (values[:, None] if values.ndim == 1 else values).astype(np.float32)
+
+
 def as_numbers(labels: Mapping[str, Any], names: Sequence[str] | None) -> Encoded:
     """A name for each number, and (count, numbers) float32."""
     numbers = {}
     for split, values in labels.items():
-        values = _as_array(values, split)
-        try:
-            values = _as_array(values.astype(np.float64), split)
-        except InputError:
-            raise
-        except ValueError as error:
-            raise InputError(f"--regress needs numbers as labels, but in the {split} split: {error}.") from None
-        if np.abs(values).max(initial=0) > np.finfo(np.float32).max:
-            raise InputError(f"The {split} labels are too large for float32. Give them in a larger unit.")
-        numbers[split] = (values[:, None] if values.ndim == 1 else values).astype(np.float32)
+        numbers[split] = _as_floats(values, split)
         if (count := numbers[split].shape[1]) != (wanted := numbers["train"].shape[1]):
             raise InputError(f"The {split} examples have {count} numbers each, but the train examples {wanted}.")
     if names is None:
@@ -103,3 +115,30 @@ def as_numbers(labels: Mapping[str, Any], names: Sequence[str] | None) -> Encode
         if len(np.unique(column)) < 2:
             raise InputError(f"Every train example has the same {name}, so there is nothing to predict.")
     return tuple(map(str, names)), numbers
+
+
+def as_classes_of(labels: Any, names: Sequence[str] | None, classes: Sequence[str]) -> np.ndarray:
+    """Indices into a model's `classes`. `names` are the source's own for its labels 0, 1, ..., if it has any."""
+    flat = _flat(labels, "given")
+    if names is not None and flat.dtype.kind != "U":
+        own = _flat(names, "class").astype(str)
+        flat = flat - (flat.min() > 0 and flat.max() == len(own))
+        if flat.min() < 0 or flat.max() >= len(own):
+            raise InputError(f"There are {len(own)} class names, but the labels are not all indices of them.")
+        flat = own[flat]
+    found, inverse = np.unique(flat.astype(str), return_inverse=True)
+    places = {name: place for place, name in enumerate(classes)}
+    if strangers := [name for name in found.tolist() if name not in places]:
+        raise InputError(f"The model has no class {listed(strangers)}. Its classes are {listed(classes, 10)}.")
+    return np.array([places[name] for name in found.tolist()])[inverse]
+
+
+def as_numbers_of(labels: Any, names: Sequence[str] | None, outputs: Sequence[str]) -> np.ndarray:
+    """(count, numbers) in the order of a model's `outputs`."""
+    numbers = _as_floats(labels, "given")
+    if names is not None and set(outputs) <= set(map(str, names)):
+        return numbers[:, [list(map(str, names)).index(name) for name in outputs]]
+    if numbers.shape[1] != len(outputs) or (names is not None and len(outputs) > 1):
+        found = f"{numbers.shape[1]} numbers each" if names is None else listed(names)
+        raise InputError(f"The model predicts {listed(outputs)}, but the examples have {found}.")
+    return numbers

@@ -4,9 +4,10 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from nasjax.data import array_files, cifar, folders, idx, image_files, pixels, released
-from nasjax.data.arrays import Reading, prepared
+from nasjax.data.arrays import Form, Reading, prepared
 from nasjax.data.downloads import locate
 from nasjax.data.entries import Entry, listing
 from nasjax.data.images import Images, Part, remember
@@ -60,6 +61,16 @@ def load_images(
     path, reading = _path(source), Reading(None, size, channels_first, validation_share, regress, signal, longest_side)
     finding = folders.Finding(None if labels is None else Path(labels).expanduser(), label_columns, skip_damaged)
     return remember(prepared(*_read(path, reading, finding)), as_released)
+
+
+def read_like(
+    source: str | os.PathLike[str], form: Form, regress: bool, labels: Any = None, **finding: Any
+) -> tuple[dict[str, Part], Reading]:
+    """A source's own splits, for a model that learned from examples of this form."""
+    signal = form.signal is not None
+    first = True if form.signal and form.signal.channels_first else None
+    reading = Reading(size=form.shape[:2], channels_first=first, regress=regress, signal=signal, like=form)
+    return _read(_path(source), reading, folders.Finding(labels and Path(labels).expanduser(), **finding))
 
 
 def _read(path: Path, reading: Reading, finding: folders.Finding) -> tuple[dict[str, Part], Reading]:

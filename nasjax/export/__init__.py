@@ -1,17 +1,17 @@
 """Trained models in forms that run without nasjax."""
 
-import importlib.util
 import os
 from pathlib import Path
 
-from nasjax.errors import InputError
+from nasjax.data.images import Images
+from nasjax.export import files
+from nasjax.models.examples import Examples, examples_beside
 from nasjax.models.model import Model
-from nasjax.storage.writing import write_atomically
 
-__all__ = ["to_onnx"]
+__all__ = ["to_onnx", "to_tflite"]
 
 
-def to_onnx(model: Model, path: str | os.PathLike[str]) -> None:
+def to_onnx(model: Model, path: str | os.PathLike[str], *, int8: bool = False, data: Images | None = None) -> None:
     """Write a model of images or signals as ONNX.
 
     Its input `images` is uint8 (batch, height, width, channels), and its output `logits` is (batch, classes).
@@ -21,10 +21,28 @@ def to_onnx(model: Model, path: str | os.PathLike[str]) -> None:
     Args:
         model: From `nasjax.train` or `nasjax.load_model`.
         path: The file to write.
+        int8: Compute with 8-bit integers. The input and the output stay as they are.
+        data: To calibrate the integers on. None takes the examples in the folder that the model was loaded from.
     """
-    model.require_images()
-    if importlib.util.find_spec("onnx") is None:
-        raise InputError("Export needs the onnx package: pip install onnx")
-    from nasjax.export.onnx_graph import build
+    deploy = "onnx-int8" if int8 else "onnx"
+    files.write(model, deploy, files.built(model, deploy, _examples(model, data) if int8 else None), Path(path))
 
-    write_atomically(Path(path), build(model).SerializeToString())
+
+def to_tflite(model: Model, path: str | os.PathLike[str], *, data: Images | None = None) -> None:
+    """Write a model of images or signals as TFLite, in integers throughout, and beside it a C header of that.
+
+    Its input is int8 (1, height, width, channels): a pixel less 128, or a signal with a height of 1. Its output is the
+    int8 logits, or the predicted numbers.
+
+    Args:
+        model: From `nasjax.train` or `nasjax.load_model`.
+        path: The file to write. The header has the same name, ending in `.h`.
+        data: To calibrate the integers on. None takes the examples in the folder that the model was loaded from.
+    """
+    files.write(model, "tflite", files.built(model, "tflite", _examples(model, data)), Path(path))
+
+
+def _examples(model: Model, data: Images | None) -> Examples | None:
+    if data is not None:
+        return files.examples_for(model, data)
+    return None if model._file is None else examples_beside(model._file)

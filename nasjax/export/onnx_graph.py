@@ -1,7 +1,5 @@
-"""The ONNX graph of a trained model's list of layers."""
+"""The ONNX graph of a trained model's folded layers, in floats or with 8-bit integers."""
 
-import json
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,29 +7,34 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from nasjax.data.pixels import resampling
-from nasjax.kernels.batch_norm import EPSILON
+from nasjax.export.metadata import as_json, metadata_of
+from nasjax.export.quantising import Quantised
 from nasjax.models.model import Model
-from nasjax.networks.layers import Layer, LayerKind, Norm, kernel_shape
+from nasjax.networks.folding import fold, folded_weights
+from nasjax.networks.layers import Layer, LayerKind
 
 _OPSET, _IR_VERSION = 17, 8
+#: On x86 without VNNI, a runtime adds two products in 16 bits, which larger weights of a dense kernel overflow.
+MOST_DENSE = 64
 
 
 class _Builder:
     """Values are the names of (batch, channel, row, column) tensors."""
 
-    def __init__(self, model: Model, layers: Sequence[Layer]) -> None:
-        self.model, self.layers = model, layers
+    def __init__(self, model: Model, quantised: Quantised | None) -> None:
+        self.model, self.quantised, self.layers = model, quantised, fold(model.layers())
+        self.weights = folded_weights(self.layers, model.weights, model.statistics)
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
 
     def _constant(self, values: np.ndarray) -> str:
-        values = values.astype(np.float32 if values.dtype.kind == "f" else np.int64)
-        self.constants.append(numpy_helper.from_array(values, f"constant{len(self.constants)}"))
+        values = values.astype(np.float32) if values.dtype.kind == "f" else values
+        self.constants.append(numpy_helper.from_array(values, f"c{len(self.constants)}"))
         return self.constants[-1].name
 
     def node(self, kind: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
         names = [value if isinstance(value, str) else self._constant(np.asarray(value)) for value in inputs]
-        self.nodes.append(helper.make_node(kind, names, [f"{kind.lower()}{len(self.nodes)}"], **attributes))
+        self.nodes.append(helper.make_node(kind, names, [f"v{len(self.nodes)}"], **attributes))
         return self.nodes[-1].output[0]
 
     def _image(self) -> str:
@@ -61,16 +64,29 @@ class _Builder:
         (top, bottom), (left, right) = window.padding(*self.layers[layer.inputs[0]].shape[:2])
         return {"kernel_shape": window[:2], "strides": [window.stride] * 2, "pads": [top, left, bottom, right]}
 
-    def _operation(self, layer: Layer, inputs: list[str]) -> str:
-        weights = {role: place.read(self.model.weights) for role, place in layer.weights.items()}
+    def _kernel_and_offset(self, position: int) -> list[str | np.ndarray]:
+        layer = self.layers[position]
+        axes = (2, 3) if layer.kind == LayerKind.LINEAR else ()
+        if self.quantised is None:
+            return [self.weights[position]["kernel"].squeeze(axes), self.weights[position]["offset"]]
+        own, before = self.quantised.integers[position], self.quantised.scales[layer.inputs[0]]
+        return [
+            self.node(
+                "DequantizeLinear", own.kernel.squeeze(axes), own.steps, np.zeros(len(own.steps), np.int8), axis=0
+            ),
+            self.node("DequantizeLinear", own.offset, own.steps * before.step, axis=0),
+        ]
+
+    def _operation(self, position: int, inputs: list[str]) -> str:
+        layer = self.layers[position]
         height, width, channels = layer.shape
         match layer.kind:
             case LayerKind.INPUT:
                 return self._image()
             case LayerKind.CONVOLUTION | LayerKind.DEPTHWISE:
-                kernel = weights["kernel"].reshape(kernel_shape(layer, self.layers))
                 groups, dilations = channels if layer.kind == LayerKind.DEPTHWISE else 1, [layer.window.dilation] * 2
-                return self.node("Conv", *inputs, kernel, group=groups, dilations=dilations, **self._window(layer))
+                weights = self._kernel_and_offset(position)
+                return self.node("Conv", *inputs, *weights, group=groups, dilations=dilations, **self._window(layer))
             case LayerKind.MAX_POOL:
                 return self.node("MaxPool", *inputs, **self._window(layer))
             case LayerKind.AVERAGE_POOL:
@@ -78,52 +94,46 @@ class _Builder:
             case LayerKind.SHIFT:
                 padded = self.node("Pad", *inputs, np.array([0, 0, 0, 0, 0, 0, 1, 1]))
                 return self.node("Slice", padded, np.array([1, 1]), np.array([height + 1, width + 1]), np.array([2, 3]))
-            case LayerKind.ZEROS:
-                batch = self.node("Shape", *inputs, end=1)
-                shape = self.node("Concat", batch, np.array([channels, height, width]), axis=0)
-                return self.node("ConstantOfShape", shape)
             case LayerKind.SUM:
-                return inputs[0] if len(inputs) == 1 else self.node("Sum", *inputs)
+                return inputs[0] if len(inputs) == 1 else self.node("Add", *inputs)
             case LayerKind.CONCATENATION:
                 return self.node("Concat", *inputs, axis=1)
             case LayerKind.GLOBAL_AVERAGE:
                 return self.node("GlobalAveragePool", *inputs)
-            case LayerKind.LINEAR:
-                return self.node("Gemm", self.node("Flatten", *inputs), weights["kernel"], weights["offset"], transB=1)
+        return self.node("Gemm", self.node("Flatten", *inputs), *self._kernel_and_offset(position), transB=1)
 
-    def _normalise(self, x: str, norm: Norm) -> str:
-        mean, variance = norm.statistics.read(self.model.statistics)
-        scale = np.ones_like(mean) if norm.scale is None else norm.scale.read(self.model.weights)
-        offset = np.zeros_like(mean) if norm.offset is None else norm.offset.read(self.model.weights)
-        return self.node("BatchNormalization", x, scale, offset, mean, variance, epsilon=EPSILON)
+    def _rounded(self, position: int, x: str) -> str:
+        """A runtime joins these pairs with the operation between them. The outputs stay floats."""
+        if self.quantised is None:
+            return x
+        if position == len(self.layers) - 1:
+            own = self.quantised.outputs
+            return x if own is None else self.node("Add", self.node("Mul", x, own[0]), own[1])
+        step, zero = self.quantised.scales[position]
+        scale = self._constant(np.array(step)), self._constant(np.array(zero + 128, np.uint8))
+        return self.node("DequantizeLinear", self.node("QuantizeLinear", x, *scale), *scale)
 
     def add_layers(self, output: str) -> None:
         values: list[str] = []
-        for layer in self.layers:
-            x = self._operation(layer, [values[source] for source in layer.inputs])
-            if layer.norm is not None:
-                x = self._normalise(x, layer.norm)
-            values.append(self.node("Relu", x) if layer.rectified else x)
+        for position, layer in enumerate(self.layers):
+            x = self._operation(position, [values[source] for source in layer.inputs])
+            values.append(self._rounded(position, self.node("Relu", x) if layer.rectified else x))
         self.nodes[-1].output[0] = output
 
 
-def build(model: Model) -> onnx.ModelProto:
-    layers = model.layers()
-    builder = _Builder(model, layers)
-    output = "values" if model.regresses else "logits"
+def build(model: Model, quantised: Quantised | None = None) -> bytes:
+    builder, output = _Builder(model, quantised), "values" if model.regresses else "logits"
     builder.add_layers(output)
-    images = helper.make_tensor_value_info("images", TensorProto.UINT8, ["batch", *layers[0].shape])
+    shape = builder.layers[0].shape
+    images = helper.make_tensor_value_info("images", TensorProto.UINT8, ["batch", *shape])
     if model.signal is not None:
-        images = helper.make_tensor_value_info(
-            "signals", TensorProto.FLOAT, ["batch", model.signal.length, layers[0].shape[2]]
-        )
-    logits = helper.make_tensor_value_info(output, TensorProto.FLOAT, ["batch", layers[-1].shape[2]])
+        images = helper.make_tensor_value_info("signals", TensorProto.FLOAT, ["batch", model.signal.length, shape[2]])
+    logits = helper.make_tensor_value_info(output, TensorProto.FLOAT, ["batch", len(model.classes)])
     graph = helper.make_graph(builder.nodes, "nasjax", [images], [logits], builder.constants)
     built = helper.make_model(
         graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION, producer_name="nasjax"
     )
-    metadata = {"classes": model.classes, "value_range": model.pixels["range"].tolist()}
-    properties = {name: json.dumps(value, ensure_ascii=False) for name, value in metadata.items()}
+    properties = {name: as_json(value) for name, value in metadata_of(model).items()}
     helper.set_model_props(built, properties | {"arch": model.arch})
     onnx.checker.check_model(built)
-    return built
+    return built.SerializeToString()

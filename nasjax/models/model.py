@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from nasjax.data.images import Images, SignalSource, normalise
+from nasjax.data.images import Images, SignalSource, held_out_digest, normalise
 from nasjax.data.text import Text
 from nasjax.errors import InputError
 from nasjax.families import FAMILIES, family_of
@@ -43,6 +43,7 @@ class Model:
         test_score: The same on the test split.
         regresses: Whether its outputs are numbers in the data's units, which `classes` names.
         signal: For a model of signals, their `length` and the order and names of their channels.
+        held_out: A digest of its test split, by which that is recognised in its source.
     """
 
     network: Any
@@ -55,6 +56,8 @@ class Model:
     test_score: float
     regresses: bool = False
     signal: SignalSource | None = None
+    held_out: str | None = None
+    _file: Path | None = None
 
     @classmethod
     def of(
@@ -85,6 +88,7 @@ class Model:
             (mean, spread), head = np.asarray(data.label_scale), jax.device_get(deployed["head"])
             deployed["head"] = {"kernel": head["kernel"] * spread[:, None], "offset": head["offset"] * spread + mean}
         kind: dict[str, Any] = {"regresses": data.label_scale is not None, "signal": data.signal}
+        kind["held_out"] = held_out_digest(data)
         return cls(network, text, deployed, statistics, data.classes, scale, scores[0], scores[1], **kind)
 
     def layers(self) -> tuple[Layer, ...]:
@@ -167,7 +171,13 @@ class Model:
         header = {"kind": family.name, "network": network, "arch": self.arch, "classes": self.classes}
         header |= {"validation_score": self.validation_score, "test_score": self.test_score}
         header |= {"regresses": self.regresses, "signal": self.signal and self.signal._asdict()}
+        header["held_out"] = self.held_out
         save_tree(Path(path), header, {"weights": self.weights, "statistics": self.statistics, "pixels": self.pixels})
+
+
+def model_file(source: Path) -> Path:
+    """A folder's is that of a later `nasjax train`, if there was one."""
+    return next((each for each in (source, source / "trained" / "model.npz") if each.is_file()), source / "model.npz")
 
 
 def load_model(source: str | os.PathLike[str]) -> Model:
@@ -182,20 +192,18 @@ def load_model(source: str | os.PathLike[str]) -> Model:
     path = Path(source).expanduser()
     if not path.exists():
         raise InputError(f"{source} holds no trained model. It does not exist.")
-    found = [each for each in (path, path / "trained" / "model.npz", path / "model.npz") if each.is_file()]
-    if not found:
+    if not (file := model_file(path)).is_file():
         raise InputError(
             f"{source} holds no trained model. Finish the run with `nasjax resume {source}`, or use `nasjax train`."
         )
-    header, tree = load_tree(found[0], FAMILIES, "a model")
+    header, tree = load_tree(file, FAMILIES, "a model")
     best = read_summary(path).get("best") if path.is_dir() else None
     if best and best["arch"] != header["arch"]:
         _log.warning(
-            "%s is of another architecture than the run's best. Train that with: nasjax train %s", found[0], source
+            "%s is of another architecture than the run's best. Train that with: nasjax train %s", file, source
         )
     family, sizes = FAMILIES[header["kind"]], fields(header["network"])
     network = family.network(**sizes | {"space": family.space(**fields(sizes["space"]))})
-    signal = header["signal"]
     return Model(
         network=network,
         arch=header["arch"],
@@ -206,5 +214,7 @@ def load_model(source: str | os.PathLike[str]) -> Model:
         validation_score=header["validation_score"],
         test_score=header["test_score"],
         regresses=header["regresses"],
-        signal=signal and SignalSource(**signal | {"channel_names": tuple(signal["channel_names"] or ()) or None}),
+        signal=SignalSource.stored(header["signal"]),
+        held_out=header["held_out"],
+        _file=file.absolute(),
     )

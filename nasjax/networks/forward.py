@@ -1,6 +1,6 @@
 """The forward pass of a list of layers, at its true size."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -31,12 +31,13 @@ def forward(
     images: Array,
     kernels: Kernels,
     statistics: Mapping[str, Array] | None = None,
+    each: Callable[[int, Features], Features] = lambda position, x: x,
 ) -> tuple[Array, list[tuple[Place, Array]]]:
     """The (batch, outputs) logits, and the (2, channels) statistics that each batch norm used, with their place.
 
-    Without `statistics`, each batch norm uses the batch's own.
+    Without `statistics`, each batch norm uses the batch's own. `each` may change any output but the logits.
     """
-    values: list[Features] = [kernels.from_images(images)]
+    values: list[Features] = [each(0, kernels.from_images(images))]
     used = []
     for layer in layers[1:]:
         own = {role: place.read(weights) for role, place in layer.weights.items()}
@@ -49,7 +50,8 @@ def forward(
             x, measured = (x, None) if norm is None else kernels.normalise(x, norm)
         if layer.norm is not None:
             used.append((layer.norm.statistics, measured))
-        values.append(kernels.relu(x) if layer.rectified else x)
+        x = kernels.relu(x) if layer.rectified else x
+        values.append(x if layer.kind == LayerKind.LINEAR else each(len(values), x))
     return values[-1], used
 
 

@@ -108,6 +108,12 @@ class PackedNetwork:
                 unpacked.setdefault(layer, {})[role] = array
         return unpacked
 
+    def pack(self, weights: Parameters) -> Parameters:
+        def vector(name: str) -> Any:
+            return np.concatenate([np.ravel(weights[layer][role]) for layer, role in self._layouts[name]])
+
+        return {"packed": {name: vector(name) for name in ("kernels", "others")}}
+
     def unpack_statistics(self, statistics: Statistics, kernels: str = "xla") -> Statistics:
         return {layer: array for (layer,), array in self._apart("statistics", statistics["packed"], kernels).items()}
 

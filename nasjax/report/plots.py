@@ -14,7 +14,7 @@ BLUE, ORANGE, GREY = "#2563a8", "#d9711a", "#9aa4b0"
 _PERIODS = 5
 
 
-def _axes(title: str, x: str, y: str) -> tuple[Figure, Axes]:
+def new_axes(title: str, x: str, y: str) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(5.6, 3.7), layout="constrained")
     axes = figure.subplots()
     axes.set_title(title, loc="left", fontweight="bold", parse_math=False)
@@ -44,7 +44,7 @@ def plot_best(result: Result, label: str = "score") -> Figure:
     Returns:
         The figure.
     """
-    figure, axes = _axes("Best so far", "trial", label)
+    figure, axes = new_axes("Best so far", "trial", label)
     if not (trials := _good(result)):
         _empty(axes, "No trial has succeeded yet")
         return figure
@@ -66,7 +66,7 @@ def plot_density(result: Result, label: str = "score") -> Figure:
     Returns:
         The figure.
     """
-    figure, axes = _axes("Scores as the search goes on", "trials", label)
+    figure, axes = new_axes("Scores as the search goes on", "trials", label)
     if not (trials := _good(result)):
         _empty(axes, "No trial has succeeded yet")
         return figure
@@ -94,7 +94,7 @@ def plot_forecasts(result: Result, label: str = "score") -> Figure:
     """
     trials = _good(result, "forecast")
     label = "signal (minus the loss)" if trials and "signal" in trials[0].columns else label
-    figure, axes = _axes("Predicted against observed", f"observed {label}", "predicted, with 90% interval")
+    figure, axes = new_axes("Predicted against observed", f"observed {label}", "predicted, with 90% interval")
     if not trials:
         _empty(axes, "No trial was chosen by a surrogate")
         return figure
@@ -121,7 +121,7 @@ def plot_costs(result: Result, label: str = "score", cost: str | None = None) ->
         The figure.
     """
     cost = cost or next((name for name in ("cost", "params") if _good(result, name)), "cost")
-    figure, axes = _axes("Score against cost", {"params": "parameters"}.get(cost, cost), label)
+    figure, axes = new_axes("Score against cost", {"params": "parameters"}.get(cost, cost), label)
     if not (trials := _good(result, cost)):
         _empty(axes, "The trials have no cost")
         return figure
@@ -134,15 +134,6 @@ def plot_costs(result: Result, label: str = "score", cost: str | None = None) ->
     return figure
 
 
-def plot_predictions(true: np.ndarray, predicted: np.ndarray, name: str) -> Figure:
-    """One number's predictions against the truth."""
-    figure, axes = _axes("Predicted against true", f"true {name}", "predicted")
-    axes.scatter(true, predicted, s=14, color=BLUE, alpha=0.4, linewidths=0)
-    axes.axline((true[0], true[0]), slope=1, color=GREY, linestyle="--")
-    axes.set_title(f"mean absolute error {np.abs(predicted - true).mean():.3g}", loc="right", fontsize=9)
-    return figure
-
-
 def plot_regret(curves: Mapping[str, np.ndarray]) -> Figure:
     """The mean of each searcher's regrets, with its 95% interval.
 
@@ -152,7 +143,7 @@ def plot_regret(curves: Mapping[str, np.ndarray]) -> Figure:
     Returns:
         The figure.
     """
-    figure, axes = _axes("Regret", "trials", "distance from the best")
+    figure, axes = new_axes("Regret", "trials", "distance from the best")
     for name, regret in curves.items():
         trials = np.arange(1, regret.shape[1] + 1)
         mean, low, high = mean_interval(regret)

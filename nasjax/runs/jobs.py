@@ -12,9 +12,11 @@ from jax import Array
 
 from nasjax.data.images import Images, resized
 from nasjax.networks.network import Parameters
+from nasjax.runs.curves import as_rows, follow
 from nasjax.runs.session import Session, agreed
 from nasjax.runs.windows import Windows
-from nasjax.storage.writing import Row, shortest
+from nasjax.storage.writing import Row, shortest, write_csv
+from nasjax.training.classification import CALIBRATION_IMAGES
 from nasjax.training.devices import place
 from nasjax.training.programs import programs_for
 from nasjax.training.trainer import Trainer, Training
@@ -57,8 +59,12 @@ def train_each(
     jobs: Sequence[Job],
     data: Images | Any,
     after_job: Callable[[list[list[Row]]], None] = lambda results: None,
+    curves: bool = False,
 ) -> tuple[list[list[Row]], Training]:
-    """Each job's `score`, `loss` and `seconds` for each of its architectures, and the last job's training."""
+    """Each job's `score`, `loss` and `seconds` for each of its architectures, and the last job's training.
+
+    With `curves`, it writes how the one job's losses went.
+    """
 
     @functools.lru_cache(maxsize=1)
     def windows_of(shape: tuple[int, ...] | None) -> Windows:
@@ -90,6 +96,9 @@ def train_each(
                 training = pacer.paced(training)
                 seen = _seen(training)
                 record["seconds"] += time.monotonic() - began
+                if curves:
+                    validate = functools.partial(programs.validate, training.state.weights, archs, windows[0])
+                    follow(record.setdefault("curve", []), seen, validate, _cost_in_steps(trainer, data))
                 phase.bar.note = f"loss {seen.losses.mean():.3f}"
                 phase.step(training, record, ends[number] + int(seen.step) * job.steps // int(seen.steps))
             score, loss, _ = jax.device_get(programs.validate(training.state.weights, archs, windows[0]))
@@ -100,7 +109,15 @@ def train_each(
             )
             after_job(record["results"])
             phase.step(training, record, ends[number + 1], milestone=True)
+    if curves and record.get("curve"):
+        session.write("curves.csv", write_csv, as_rows(record["curve"]))
     return record["results"], training
+
+
+def _cost_in_steps(trainer: Trainer, data: Any) -> float:
+    """Of a validation. Without a gradient, an example takes a third of the time."""
+    count = len(data.validation.labels) + CALIBRATION_IMAGES if isinstance(data, Images) else len(data.validation)
+    return count / trainer.task.examples / 3
 
 
 def _seen(training: Training) -> Any:

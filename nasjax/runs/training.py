@@ -13,6 +13,8 @@ from nasjax.data.images import Images, Split
 from nasjax.data.text import Text
 from nasjax.identity import identify
 from nasjax.kernels.lowering import Lowering
+from nasjax.models import examples
+from nasjax.models.evaluation import evaluation_of
 from nasjax.models.model import Model
 from nasjax.networks.masked import MaskedNetwork
 from nasjax.networks.network import Parameters
@@ -20,22 +22,26 @@ from nasjax.networks.packed import PackedNetwork
 from nasjax.runs.jobs import Job, digest, for_network, train_each
 from nasjax.runs.session import Session, data_of, open_for, typed
 from nasjax.runs.windows import Windows
-from nasjax.storage.writing import shortest, write_csv
+from nasjax.storage.writing import Row, shortest
 from nasjax.training.devices import place
 from nasjax.training.programs import Programs, programs_for
 from nasjax.training.recipe import Recipe
-from nasjax.training.regression import r_squared
 from nasjax.training.task import Measured, Task
 from nasjax.training.trainer import Trainer
 
 _MOST_PIECES, _LARGE_PIECE = 8, 2048
 
 
-def train_final(session: Session, trainer: Trainer, job: Job, data: Images | Text) -> tuple[Model, int]:
-    """Train one architecture, then read the test split. Also gives the steps that it took."""
+def train_final(
+    session: Session, trainer: Trainer, job: Job, source: Images | Text, seen_before: np.ndarray | None = None
+) -> tuple[Model, Row]:
+    """Train one architecture, then read the test split. Also gives its steps, and scores that a model does not hold.
+
+    `seen_before` are the `contents` of the examples that the job's weights were trained on.
+    """
     (arch,), programs = job.archs, programs_for(trainer, job.archs)
-    data = for_network(data, programs.trainer)
-    results, training = train_each(session, f"final-{digest(arch)}", "Training", trainer, [job], data)
+    data = for_network(source, programs.trainer)
+    results, training = train_each(session, f"final-{digest(arch)}", "Training", trainer, [job], data, curves=True)
     tested = _Tested(programs, training.state.weights, job.archs, Windows(data)[0])
     trained = training.state.weights, tested.on(data.validation).statistics
     weights, statistics = jax.tree.map(lambda leaf: np.asarray(leaf)[0], trained)
@@ -46,25 +52,28 @@ def train_final(session: Session, trainer: Trainer, job: Job, data: Images | Tex
         weights, statistics = network.at_true_size(weights, arch), network.statistics_at_true_size(statistics, arch)
         network = dataclasses.replace(network.network, input_shape=network.input_shape)
     model = Model.of(network, arch, weights, statistics, data, results[0][0]["score"], math.nan)
+    facts = {"steps": int(training.step)}
     if isinstance(data, Text):
-        test = tested.perplexity(data)
-    else:
-        test = _tested_numbers(session, model, data.test) if model.regresses else tested.accuracy(data)
-    return dataclasses.replace(model, test_score=test), int(training.step)
+        return dataclasses.replace(model, test_score=tested.perplexity(data)), facts
+    if not math.isfinite(model.validation_score):
+        return model, facts
+    session.write(examples.FILE, lambda path: examples.Examples.of(source, seen_before).save(path))  # type: ignore[arg-type]
+    if model.regresses or getattr(trainer.task, "class_counts", None):
+        model, scores = _with_scores_of_outputs(model, data)
+        return model, facts | scores
+    return dataclasses.replace(model, test_score=tested.accuracy(data)), facts
 
 
-def _tested_numbers(session: Session, model: Model, test: Split | None) -> float:
-    """R². The report plots the predictions, which are kept for it."""
-    if test is None or not math.isfinite(model.validation_score):
-        return math.nan
-    predicted = model.logits(test.images)
-    rows = [
-        {"output": name, "true": shortest(true), "predicted": shortest(own)}
-        for name, *columns in zip(model.classes, test.labels.T, predicted.T, strict=True)
-        for true, own in zip(*columns, strict=True)
-    ]
-    session.write("predictions.csv", write_csv, rows)
-    return r_squared(predicted, test.labels)
+def _with_scores_of_outputs(model: Model, data: Images) -> tuple[Model, Row]:
+    """The task's own score is not the plain one, or does not tell all."""
+    plain, others = {}, {}
+    for name, split in (("validation", data.validation), ("test", data.test)):
+        if split is not None:
+            scores = evaluation_of(model.logits(split.images), split.labels, model.classes)
+            plain[f"{name}_score"] = scores.score
+            other = "mae" if model.regresses else "balanced_accuracy"
+            others[f"{name}_{other}"] = getattr(scores, other)
+    return dataclasses.replace(model, **plain), others  # type: ignore[arg-type]
 
 
 @dataclasses.dataclass

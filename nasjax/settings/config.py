@@ -33,6 +33,8 @@ class Input:
     signal: bool = False
     channels_first: bool | None = None
     skip_damaged: bool = False
+    #: Whether unbalanced classes count alike, in the training and in the scores that decide.
+    balance: bool = False
 
 
 #: The settings of `Input` that say what the data is, whatever is trained on it.
@@ -178,6 +180,17 @@ class Config:
     data_format: int = 2
     max_params: float | None = None
     max_macs: float | None = None
+    #: The file that the next three are of. None is `onnx`.
+    deploy: str | None = None
+    max_flash: float | None = None
+    max_ram: float | None = None
+    max_latency: float | None = None
+    #: A user's own measurement, as `FILE.py:FUNCTION` or `MODULE:FUNCTION`.
+    latency_function: str | None = None
+    #: Of the model that guides the search. They are fitted when a run begins.
+    latency_prices: tuple[float, ...] | None = None
+    #: An earlier run, whose weights a training goes on from.
+    start_from: str | None = None
     limits: tuple[str, ...] = ()
     pareto: str | None = None
     confirm: int = 0

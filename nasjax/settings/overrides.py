@@ -8,8 +8,22 @@ from typing import Any
 
 from nasjax.errors import InputError, unknown
 from nasjax.settings.config import Config
+from nasjax.settings.quantities import UNITS, read_amount
 
-_CASE_MATTERS = {"data", "table", "metric", "arch", "pareto", "vae", "limits", "operations", "labels", "label_columns"}
+_CASE_MATTERS = {
+    "data",
+    "table",
+    "metric",
+    "arch",
+    "pareto",
+    "vae",
+    "limits",
+    "operations",
+    "labels",
+    "label_columns",
+    "latency_function",
+    "start_from",
+}
 #: What a run folder notes beside the settings.
 _RECORDED = ("data_fingerprint", "scorings")
 _WORDING = {
@@ -55,6 +69,8 @@ def _coerce(name: str, value: Any, hint: Any) -> Any:
         return tuple(_coerce(name, part, item) for part in _parts(value, item))
     if isinstance(value, str) and hint is str:
         return value if name.rpartition(".")[2] in _CASE_MATTERS else value.strip().lower()
+    if isinstance(value, str) and name in UNITS:
+        return read_amount(name, value)
     read: Any = _read(value, hint) if isinstance(value, str) else value
     is_number = type(read) in (int, float)
     if hint is bool and isinstance(read, bool):

@@ -34,7 +34,7 @@ PRESETS = {
         always={"budget": 12, "batch": 4, "confirm": 4, "evaluator": "alone"},
         images={
             **for_both(method="muon", rate=0.04, label_smoothing=0.1),
-            "input": {"longest_side": 128},
+            "input": {"longest_side": 128, "balance": True},
             "search": {"validation_size": 2048},
             "auto": {"choose": ["crop", "flip", "turn"]},
         },
@@ -135,7 +135,9 @@ def resolve(*overrides: Settings, accelerated: bool = False) -> Config:
 
 def _wants_cells(asked: Config, names: list[str]) -> bool:
     needs_vae = asked.searcher == "e2nas" or asked.proposal.encoder == "vae"
-    return needs_vae or asked.data in (None, "digits") or any(name.startswith(_FOR_CELLS) for name in names)
+    for_a_file = asked.max_flash or asked.max_ram or asked.max_latency or asked.pareto in ("flash", "ram", "latency")
+    on_digits = asked.data in (None, "digits") and not for_a_file
+    return needs_vae or on_digits or any(name.startswith(_FOR_CELLS) for name in names)
 
 
 def _default_preset(family: Family, data: str) -> str:

@@ -1,6 +1,7 @@
 """The convnets that are as wide as some limits allow."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,18 +12,49 @@ from jax import Array, lax
 
 from nasjax.errors import InputError
 from nasjax.identity import Record, identify, record, response
-from nasjax.spaces.convnet import ConvNet
+from nasjax.spaces.convnet import REDUCTIONS, STAGES, ConvNet
 from nasjax.spaces.subsets import Cost, Subset
 
 _HALVINGS, _MOST_FACTOR = 10, 64.0
+#: Once a limit on a peak is met, each later stage may grow by so much more.
+_LATER_FACTOR = 2.0
 
 
 class Limit(NamedTuple):
-    """`cost` is a JAX function of an architecture, which does not fall as a width rises."""
+    """`cost` is a JAX function of an architecture, which does not fall as a width rises.
+
+    A limit on a `peak`, such as of memory, holds back one stage and leaves the later ones room.
+    """
 
     name: str
     cost: Cost
     most: float
+    peak: bool = False
+
+
+def _smallest(base: ConvNet, limits: Sequence[Limit]) -> np.ndarray:
+    """The first of the tiniest networks that is within the limits. Which is the smallest depends on the cost."""
+    first, width, kernel = base._first_words(base.sides[0]), base.widths[0], base._kernels[0]
+    costs = []
+    for stem, block, reduction in itertools.product(("stride", ""), ("separable", "plain"), REDUCTIONS):
+        arch = base.parse(f"{first} | stem {width} {stem} | 1x {block}{kernel} {width} {reduction}")
+        costs.append([float(limit.cost(arch)) for limit in limits])
+        if all(cost <= limit.most for cost, limit in zip(costs[-1], limits, strict=True)):
+            return arch
+    within = np.array(costs) <= [limit.most for limit in limits]
+    # Of the limit that is most often broken, among the networks that keep most of the others.
+    broken = int(within.sum(axis=0).argmin())
+    others = np.delete(within, broken, axis=1).sum(axis=1)
+    least, limit = np.array(costs)[others == others.max(), broken].min(), limits[broken]
+    raise InputError(
+        f"No network has {limit.name} of at most {limit.most:.10g}: the smallest found is {least:.10g}."
+        " Raise the limit."
+    )
+
+
+def _fits(limits: Sequence[Limit], arch: Array) -> Array:
+    # Above 2**24 float32 rounds whole numbers, so leave a margin that rounding cannot cross.
+    return jnp.stack([each.cost(arch) <= each.most * (1 - 2e-6 * (each.most > 2**24)) for each in limits]).all()
 
 
 class Filled(Subset):
@@ -35,46 +67,42 @@ class Filled(Subset):
 
     def __init__(self, base: ConvNet, limits: Sequence[Limit], any_size: bool = False) -> None:
         super().__init__(base)
-        self.limits, self.any_size = limits, any_size
-        first, width = base._first_words(base.sides[0]), base.widths[0]
-        self.smallest = base.parse(f"{first} | stem {width} stride | 1x separable{base._kernels[0]} {width}")
-        for limit in limits:
-            if (least := float(limit.cost(self.smallest))) > limit.most:
-                raise InputError(
-                    f"No network has {limit.name} of at most {limit.most:.10g}: the smallest found is {least:.10g}."
-                    " Raise the limit."
-                )
+        self.limits, self.any_size, self.smallest = limits, any_size, _smallest(base, limits)
 
     def _identity(self) -> Record:
         limits = {limit.name: limit.most for limit in self.limits}
         costs = response([limit.cost(self.smallest) for limit in self.limits])
         return record("Filled", base=identify(self.base), **limits, any_size=self.any_size, response=costs)
 
-    def _fits(self, arch: Array) -> Array:
-        # Above 2**24 float32 rounds whole numbers, so leave a margin that rounding cannot cross.
-        margins = [1 - 2e-6 if limit.most > 2**24 else 1 for limit in self.limits]
-        return jnp.stack(
-            [each.cost(arch) <= each.most * margin for each, margin in zip(self.limits, margins, strict=True)]
-        ).all()
-
     def allows(self, arch: Array) -> Array:
-        return self.base.allows(arch) & self._fits(arch)
+        return self.base.allows(arch) & _fits(self.limits, arch)
 
     def canonical(self, arch: Array) -> Array:
         return self.base.canonical(arch)
 
     def fill(self, arch: Array, most_factor: float = _MOST_FACTOR) -> Array:
         """With all its widths scaled by the largest factor that fits. If none does, it is not allowed."""
+        return self._filled_to(self.limits, arch, most_factor)
 
-        def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-            low, high = bounds
-            middle = jnp.sqrt(low * high)
-            fits = self._fits(self.base._widened(arch, middle))
-            return jnp.where(fits, middle, low), jnp.where(fits, high, middle)
+    def _filled_to(self, limits: Sequence[Limit], arch: Array, most_factor: float = _MOST_FACTOR) -> Array:
+        def scale_from(first: Array, arch: Array) -> Array:
+            def widened(factor: Array) -> Array:
+                return self.base._widened(arch, jnp.where(np.arange(STAGES + 1) >= first, factor, 1))
 
-        # Starting a little above the most lets the factor end at or just over it, where rounding down changes nothing.
-        factor, _ = lax.fori_loop(0, _HALVINGS, halve, (jnp.float32(1 / _MOST_FACTOR), jnp.float32(1.02 * most_factor)))
-        return self.base.canonical(self.base._widened(arch, factor))
+            def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+                low, high = bounds
+                middle = jnp.sqrt(low * high)
+                fits = _fits(limits, widened(middle))
+                return jnp.where(fits, middle, low), jnp.where(fits, high, middle)
+
+            # Starting a little above the most lets the factor end at or just over it, where rounding changes nothing.
+            low, high = jnp.where(
+                first == 0, jnp.array([1 / _MOST_FACTOR, 1.02 * most_factor]), jnp.array([1, _LATER_FACTOR])
+            )
+            return widened(lax.fori_loop(0, _HALVINGS, halve, (low, high))[0])
+
+        in_stages = most_factor > 1 and any(limit.peak for limit in limits)
+        return self.base.canonical(lax.fori_loop(0, STAGES + 1 if in_stages else 1, scale_from, jnp.asarray(arch)))
 
     def sample(self, key: Array) -> Array:
         """Under limits so tight that the draw cannot meet them, it is cut back to its first block."""

@@ -21,11 +21,12 @@ def named_leaves(tree: Any) -> dict[str, Any]:
     }
 
 
-def save_tree(path: Path, header: dict[str, Any], tree: dict[str, Any]) -> None:
+def save_tree(path: Path, header: dict[str, Any], tree: dict[str, Any], compress: bool = True) -> None:
     arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(tree).items()}
     text = json.dumps({"format": FORMAT, **header}, default=lambda number: number.item())
     content = io.BytesIO()
-    np.savez_compressed(content, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+    save = np.savez_compressed if compress else np.savez
+    save(content, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
     write_atomically(path, content.getvalue())
 
 

@@ -69,6 +69,7 @@ def _archive_1_to_2(header: Content) -> Content:
         "test_score": header["scores"][1],
         "regresses": False,
         "signal": None,
+        "held_out": None,
     }
 
 

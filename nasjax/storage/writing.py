@@ -58,6 +58,11 @@ def _without_nan(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def json_line(content: Any) -> str:
+    """In ASCII, for any terminal."""
+    return json.dumps(_without_nan(content))
+
+
 def write_json(path: Path, content: Any) -> None:
     write_atomically(path, json.dumps(_without_nan(content), indent=2, ensure_ascii=False) + "\n")
 

@@ -18,7 +18,7 @@ from nasjax.networks.network import Parameters
 from nasjax.training.shuffle import shuffled
 from nasjax.training.task import Measured, cross_entropy
 
-_CALIBRATION_IMAGES = 512
+CALIBRATION_IMAGES = 512
 
 
 class ImageBatch(NamedTuple):
@@ -50,6 +50,8 @@ class Classification:
         validation_size: Score on at most this many images. None is all.
         turn: Turn images by a random number of quarter turns, or of half turns if they are not square.
         label_smoothing: The share of each training label that is spread over all classes.
+        class_counts: The training examples of each class, to make all classes count alike. The loss then allows for
+            their shares, so that the logits do not favour the large ones, and the score is the balanced accuracy.
     """
 
     network: Any
@@ -63,15 +65,20 @@ class Classification:
     validation_size: int | None = None
     turn: bool = False
     label_smoothing: float = 0.0
+    class_counts: tuple[int, ...] | None = None
     _no_label: ClassVar[float] = -1
 
     def __post_init__(self) -> None:
         require_positive(batch_size=self.batch_size, validation_size=self.validation_size)
         require_not_negative(crop=self.crop, cutout=self.cutout, auxiliary_weight=self.auxiliary_weight)
         require_fraction(drop_path=self.drop_path, label_smoothing=self.label_smoothing)
+        if self.class_counts is not None:
+            object.__setattr__(self, "class_counts", tuple(map(int, self.class_counts)))
+            if len(self.class_counts) != self.network.classes or min(self.class_counts) < 1:
+                raise InputError(f"class_counts needs a positive count for each of {self.network.classes} classes.")
 
     def _identity(self) -> Record:
-        newer = {"turn": self.turn, "label_smoothing": self.label_smoothing}
+        newer = {"turn": self.turn, "label_smoothing": self.label_smoothing, "class_counts": self.class_counts}
         return record(
             "Classification",
             network=identify(self.network),
@@ -161,17 +168,29 @@ class Classification:
         return labels
 
     def _mean_loss(self, logits: Array, labels: Array, smoothing: float = 0.0) -> Array:
+        if self.class_counts is None:
+            loss = cross_entropy(logits, labels).mean()
+            return loss + smoothing * (-jax.nn.log_softmax(logits).mean() - loss) if smoothing else loss
+        # Menon et al., Long-tail learning via logit adjustment, 2021. Smoothing keeps the classes' shares.
+        shares = np.array([self.class_counts], np.float32) / sum(self.class_counts)
+        logits += np.log(shares)
         loss = cross_entropy(logits, labels).mean()
-        return loss + smoothing * (-jax.nn.log_softmax(logits).mean() - loss) if smoothing else loss
+        return loss + smoothing * (-(jax.nn.log_softmax(logits) * shares).sum(axis=1).mean() - loss)
 
     def _tally(self, logits: Array, labels: Array) -> Array:
         """Sums over a batch's examples that have a label, which add up over batches and devices."""
         scored = labels >= 0
         losses = jnp.where(scored, cross_entropy(logits, jnp.maximum(labels, 0)), 0)
-        return jnp.stack([(logits.argmax(axis=1) == labels).sum(), losses.sum(), scored.sum()])
+        if self.class_counts is None:
+            return jnp.stack([(logits.argmax(axis=1) == labels).sum(), losses.sum(), scored.sum()])
+        terms = jnp.stack([logits.argmax(axis=1) == labels, losses, scored])
+        return jnp.zeros((3, len(self.class_counts))).at[:, labels].add(terms)
 
     def _score_and_loss(self, tally: Array) -> tuple[Array, Array]:
-        return tally[0] / tally[2], tally[1] / tally[2]
+        """With a tally for each class, the mean over those that occur."""
+        occurs = tally[2] > 0
+        score, loss = (jnp.where(occurs, each / tally[2], 0).sum() / occurs.sum() for each in tally[:2])
+        return score, loss
 
     def _augment(self, image: Array, noise: Array) -> Array:
         if self.crop:
@@ -226,7 +245,7 @@ class Classification:
 
     @property
     def _calibration_batches(self) -> int:
-        return math.ceil(_CALIBRATION_IMAGES / self.batch_size)
+        return math.ceil(CALIBRATION_IMAGES / self.batch_size)
 
     def validation_batches(self, data: Images) -> ImageBatch:
         """Training images to measure the statistics on, then the validation split. Label -1 is not scored.

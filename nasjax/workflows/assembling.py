@@ -14,4 +14,5 @@ def assemble(config: Config, out: Path) -> Assembly:
     if config.space in FAMILIES and FAMILIES[config.space].whole_networks:
         side_by_side = config.command == "search" and (config.plan.lanes is not None or config.search.lanes > 1)
         kind = MaskedAssembly if side_by_side else AutoAssembly
-    return kind.load(config, out).fitted_to_devices()
+    parts = kind.load(config, out)
+    return (parts.with_latency_prices() if isinstance(parts, AutoAssembly) else parts).fitted_to_devices()

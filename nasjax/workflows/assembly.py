@@ -14,6 +14,7 @@ import numpy as np
 
 from nasjax import e2nas, evaluators, searchers
 from nasjax.data.images import Images
+from nasjax.data.labels import counts_if_unbalanced
 from nasjax.data.text import Text
 from nasjax.errors import InputError, require_not_negative, require_positive, unknown
 from nasjax.families import FAMILIES, Family, recognise
@@ -26,8 +27,11 @@ from nasjax.spaces.subsets import Cost
 from nasjax.storage.configuration import holds_run, read_unedited
 from nasjax.training import Recipe
 from nasjax.training.trainer import Trainer
+from nasjax.workflows.continuing import with_honest_splits
+from nasjax.workflows.deployment import COSTS, FILE_COSTS, Deployment, limits_of
 from nasjax.workflows.device_plan import lanes_that_fit
-from nasjax.workflows.domains import DOMAINS, Handling
+from nasjax.workflows.domains import DOMAINS, Handling, read_images
+from nasjax.workflows.earlier import Earlier
 from nasjax.workflows.opening import open_session
 
 SEARCHERS: dict[str, Callable[..., searchers.Searcher]] = {
@@ -37,8 +41,9 @@ SEARCHERS: dict[str, Callable[..., searchers.Searcher]] = {
     "evolution": searchers.evolution,
     "random": searchers.random,
 }
-COSTS = ("params", "macs")
-_KEPT_FROM_THE_START = ("separate_seeds", "data_format")
+#: What testing and saving a model take.
+ENDING_SECONDS = 3.0
+_KEPT_FROM_THE_START = ("separate_seeds", "data_format", "latency_prices")
 
 
 def absolute(source: str | None) -> str | None:
@@ -46,6 +51,11 @@ def absolute(source: str | None) -> str | None:
     if not source or not Path(source).expanduser().exists():
         return source
     return str(Path(source).expanduser().resolve())
+
+
+def _absolute_function(name: str | None) -> str | None:
+    place, _, function = (name or "").rpartition(":")
+    return f"{absolute(place)}:{function}" if place.endswith(".py") else name
 
 
 def with_searcher_defaults(config: Config) -> Config:
@@ -108,6 +118,8 @@ class Assembly:
                 "data": absolute(config.data),
                 "e2nas.vae": absolute(config.e2nas.vae),
                 "input.labels": absolute(config.input.labels),
+                "start_from": absolute(config.start_from),
+                "latency_function": _absolute_function(config.latency_function),
             },
         )
         if config.limits or config.metric or config.minimize:
@@ -119,11 +131,33 @@ class Assembly:
         config = updated(config, {name: stored[name] for name in _KEPT_FROM_THE_START if name in stored})
         if config.plan.lanes is not None and "plan" in stored:
             config = updated(config, {"plan": {name: stored["plan"].get(name) for name in ("lanes", "dispatch")}})
-        return cls(config, DOMAINS[_family(config).domain].load(config), stored)
+        if config.start_from is None:
+            return cls(config, DOMAINS[_family(config).domain].load(config), stored)
+        earlier = Earlier(Path(config.start_from))
+        return cls(config, with_honest_splits(read_images(config, earlier.form), earlier), stored)
 
     def open(self, out: Path, progress: bool) -> AbstractContextManager[Session]:
         config = updated(self.config, {"device.kernels": self.final.kernels})
-        return open_session(config, self.data, out, progress, self.handling.overview(self.data))
+        return open_session(config, self.data, out, progress, [*self.handling.overview(self.data), *self._goal()])
+
+    @property
+    def is_rebalanced(self) -> bool:
+        return getattr(self.final.task, "class_counts", None) is not None
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """For `result.json`."""
+        return {"measure": self.measure} | ({"goal": "balanced_accuracy"} if self.is_rebalanced else {})
+
+    def _goal(self) -> list[str]:
+        data = self.data
+        if not isinstance(data, Images) or counts_if_unbalanced(data.train.labels, len(data.classes)) is None:
+            return []
+        if self.is_rebalanced:
+            return [
+                "The goal is balanced accuracy, in which every class counts alike. For plain accuracy: --no-balance"
+            ]
+        return ["The goal is plain accuracy, which favours the large classes. To count every class alike: --balance"]
 
     @property
     def family(self) -> Family:
@@ -147,16 +181,44 @@ class Assembly:
     def feasible(self) -> Space:
         """The cells whose deployed network is within the limits."""
         space = self.space
-        for name, most in zip(COSTS, (self.config.max_params, self.config.max_macs), strict=True):
+        for name, most in limits_of(vars(self.config)).items():
             require_positive(**{f"max_{name}": most})
-            space = space if most is None else limit(space, self.cost(name), most, name=name)
+            space = limit(space, self.cost(name), most, name=name)
         return space
 
     def cost(self, name: str) -> Cost:
         if name not in COSTS:
             raise unknown("cost of a network", name, COSTS)
-        network = self.final.task.network
+        if name in FILE_COSTS:
+            return self.deployment.traced(name)
+        network = self.network
         return lambda arch: getattr(network.costs(arch), name)
+
+    @property
+    def network(self) -> Any:
+        """The one that is deployed."""
+        return self.final.task.network
+
+    @functools.cached_property
+    def deployment(self) -> Deployment:
+        if not isinstance(self.data, Images):
+            raise InputError("A language model has no exported file, and so no flash, RAM or latency.")
+        return Deployment(self.config, self.data, self.network)
+
+    @property
+    def is_for_a_file(self) -> bool:
+        config = self.config
+        named = {*limits_of(vars(config)), config.pareto} & set(FILE_COSTS)
+        return bool(named or config.deploy or config.latency_function)
+
+    def ends_at(self, arch: np.ndarray, began: float) -> float | None:
+        """When the final training must end to keep a time limit that no plan has turned into steps."""
+        config = self.config
+        return (
+            None
+            if config.time_limit is None or self.stored or config.command != "train"
+            else began + config.time_limit - ENDING_SECONDS
+        )
 
     @functools.cached_property
     def final(self) -> Trainer:

@@ -31,8 +31,8 @@ from nasjax.spaces.subsets import Cost
 from nasjax.training.devices import place
 from nasjax.training.programs import programs_for
 from nasjax.training.trainer import Trainer
-from nasjax.workflows import augmentation, convnet_guide
-from nasjax.workflows.assembly import COSTS, Assembly, length_of, make_searcher
+from nasjax.workflows import augmentation, convnet_guide, latency_limit
+from nasjax.workflows.assembly import ENDING_SECONDS, Assembly, length_of, make_searcher
 from nasjax.workflows.opening import key_for
 
 #: At the default amount of work, a network must be quick enough for so many epochs, within these many steps.
@@ -45,7 +45,7 @@ _OVERHEAD = 0.15
 #: One validation example in so many is never trained on.
 _HELD_BACK = 4
 _CUTOUT_FROM_EPOCHS, _CUTOUT = 40, 0.3
-_TIMED_STEPS, _SEARCH_ENDS_BY, _ENDING_SECONDS = 8, 0.5, 3.0
+_TIMED_STEPS, _SEARCH_ENDS_BY = 8, 0.5
 #: A table's row trains for this part of a run's time.
 _ROWS_IN_A_RUN = 25
 #: So many networks stand for a larger field.
@@ -85,14 +85,19 @@ class AutoAssembly(Assembly):
     def network(self) -> ConvNetwork:
         return ConvNetwork(space=self.space, classes=len(self.data.classes), input_shape=self.data.shape)  # type: ignore[arg-type]
 
-    def cost(self, name: str) -> Cost:
-        super().cost(name)
-        return lambda arch: getattr(self.network.costs(arch), name)
+    def with_latency_prices(self) -> "AutoAssembly":
+        """A run fits them once, if it needs them."""
+        config = self.config
+        if config.latency_prices or config.command == "train" or not (config.max_latency or config.pareto == "latency"):
+            return self
+        unlimited = self.following(updated(config, {"max_latency": None}))
+        prices = latency_limit.fitted_prices(unlimited.deployment, unlimited.feasible)
+        return self.following(updated(config, {"latency_prices": prices}))
 
     @property
     def _work(self) -> float:
         """The seconds of training that the run has in all."""
-        return self.config.plan.work_seconds or self.config.auto.seconds * (1 - _OVERHEAD)
+        return self.config.plan.work_seconds or (self.config.time_limit or self.config.auto.seconds) * (1 - _OVERHEAD)
 
     @property
     def _final_seconds(self) -> float:
@@ -103,11 +108,9 @@ class AutoAssembly(Assembly):
     def feasible(self) -> Filled:
         """As wide as the user's limits allow, and quick enough to be trained well in the time."""
         config, batch = self.config, self.config.final.batch_size
-        require_positive(max_params=config.max_params, max_macs=config.max_macs)
         limits = [
-            Limit(name, self.cost(name), most)
-            for name, most in zip(COSTS, (config.max_params, config.max_macs), strict=True)
-            if most is not None
+            Limit(name, self.cost(name), most * (latency_limit.AIM if name == "latency" else 1), peak=name == "ram")
+            for name, most in self.deployment.limits.items()
         ]
         wanted = np.clip(_WANTED_EPOCHS * len(self.data.train.labels) / batch, _FEWEST_STEPS, _MOST_STEPS)
         slowest = self._final_seconds / (wanted * math.sqrt(self._work / _DEFAULT_SECONDS))
@@ -197,7 +200,7 @@ class AutoAssembly(Assembly):
         if config.time_limit is None or self.stored or config.final.steps or config.final.epochs:
             return None
         afterwards = sum(len(split.labels) for split in (self.data.validation, self.data.test) if split is not None)
-        return began + config.time_limit - _ENDING_SECONDS - self.network._step_seconds(arch, afterwards) / 2
+        return began + config.time_limit - ENDING_SECONDS - self.network._step_seconds(arch, afterwards) / 2
 
     def trainer(self, sizes: TrainingSettings, planned_steps: int | None = None) -> Trainer:
         """The recipe's length is a placeholder: each job has its own."""
@@ -251,13 +254,18 @@ class AutoAssembly(Assembly):
 
     def evaluator(self) -> evaluators.Evaluator:
         trainer = self.searching
-        return evaluators.alone(
+        evaluator = evaluators.alone(
             trainer.task,
             trainer.recipe,
             lanes=self.lanes,
             lowering=trainer.lowering,
             steps=self.trial_steps,
             survivors=max(self.finalists, 1),
+        )
+        return (
+            evaluator._replace(describe=lambda arch, data: self.deployment.counted(arch))
+            if self.is_for_a_file
+            else evaluator
         )
 
     def searcher(self, cost: Cost | None, **options: Any) -> searchers.Searcher:

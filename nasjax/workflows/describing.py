@@ -1,12 +1,21 @@
 """What `describe` prints."""
 
+import contextlib
 from typing import Any
 
+import numpy as np
+
+from nasjax.costs import footprint
+from nasjax.data.images import SignalSource
 from nasjax.errors import InputError
-from nasjax.families import FAMILIES, notation_of, recognise
+from nasjax.export import metadata, timing
+from nasjax.export.runtimes import MissingPackageError
+from nasjax.families import FAMILIES, Domain, notation_of, recognise
+
+_MOST_MEASURED_BYTES, _MOST_MEASURED_MACS = 1e8, 2e9
 
 
-def describe(text: str, **sizes: Any) -> dict[str, Any]:
+def describe(text: str, deploy: str = "onnx", **sizes: Any) -> dict[str, Any]:
     """Facts about an architecture's network, with the published `Sizes` where none is given."""
     name = notation_of(text)
     if name not in FAMILIES:
@@ -24,4 +33,23 @@ def describe(text: str, **sizes: Any) -> dict[str, Any]:
         "classes": chosen.classes,
         "params": int(costs.params),
         "macs": int(costs.macs),
+        **(_of_its_file(network, arch, deploy) if family.domain == Domain.IMAGES else {}),
     }
+
+
+def _of_its_file(network: Any, arch: np.ndarray, deploy: str) -> dict[str, Any]:
+    """The latency is measured, unless the runtime is not installed or the network is very large."""
+    footprint.check_format(deploy)
+    layers, is_signal = network.layers(arch), getattr(network.space, "signal", False)
+    signal, channels = SignalSource(network.input_shape[1]) if is_signal else None, layers[0].shape[2]
+    described = metadata.most_bytes(network.classes, signal, channels * (is_signal and deploy == "tflite"))
+    table = footprint.table_for(layers)
+    flash = footprint.flash(table, deploy, described + len(network.space.format(arch)))
+    facts = {"deploy": deploy, "flash": int(flash), "ram": int(footprint.ram(table, deploy))}
+    if (
+        max(flash, footprint.ram(table, deploy)) < _MOST_MEASURED_BYTES
+        and network.costs(arch).macs < _MOST_MEASURED_MACS
+    ):
+        with contextlib.suppress(MissingPackageError):
+            facts["latency"] = timing.measure_arch(network, arch, signal, deploy)
+    return facts

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from nasjax.data.arrays import Form, prepared
 from nasjax.data.images import Images
-from nasjax.data.loading import load_as_released, load_images
+from nasjax.data.labels import counts_if_unbalanced
+from nasjax.data.loading import load_as_released, load_images, read_like
 from nasjax.data.text import Text, load_text
 from nasjax.errors import InputError, listed
 from nasjax.families import Domain, Sizes
@@ -36,8 +38,13 @@ class Handling(NamedTuple):
     measure: Callable[[Any], str]
 
 
-def _load_images(config: Config) -> Images:
+def read_images(config: Config, form: Form | None = None) -> Images:
+    """With a `form`, as an earlier run's examples were."""
     given = config.input
+    if form is not None:
+        finding = {"label_columns": given.label_columns, "skip_damaged": given.skip_damaged}
+        parts, reading = read_like(config.data or "", form, given.regress, given.labels, **finding)
+        return prepared(parts, reading._replace(validation_share=given.validation_share))
     if given.size is not None and len(given.size) not in ((1,) if given.signal else (1, 2)):
         wanted = "a number of steps" if given.signal else "a side, or a height and a width such as 32x48"
         raise InputError(f"The size must be {wanted}, not {given.size}.")
@@ -64,12 +71,14 @@ def _image_sizes(data: Images, given: Input, settings: TrainingSettings) -> Size
 
 def _image_task(network: Any, data: Images, given: Input, settings: TrainingSettings) -> Task:
     kind = Classification if data.label_scale is None else Regression
+    counts = counts_if_unbalanced(data.train.labels, len(data.classes)) if given.balance else None
     return kind(
         network,
         batch_size=settings.batch_size,
         crop=given.crop,
         flip=given.flip,
         turn=given.turn,
+        class_counts=None if counts is None else tuple(counts.tolist()),
         label_smoothing=settings.label_smoothing,
         cutout=settings.cutout,
         drop_path=settings.drop_path,
@@ -100,7 +109,7 @@ def _language_modelling(network: Any, data: Text, given: Input, settings: Traini
 
 DOMAINS = {
     Domain.IMAGES: Handling(
-        load=_load_images,
+        load=read_images,
         sizes=_image_sizes,
         task=_image_task,
         count=lambda split: len(split.labels),

@@ -12,6 +12,7 @@ from nasjax.runs.jobs import Job, digest, train_each
 from nasjax.runs.session import Session
 from nasjax.storage.result import Result
 from nasjax.storage.writing import Row
+from nasjax.workflows import latency_limit
 from nasjax.workflows.auto import AutoAssembly
 from nasjax.workflows.opening import key_for
 
@@ -27,8 +28,11 @@ def confirm(
         return parts, []
     parts = parts.after_search(session, np.asarray(survivors[0].arch), survivors[0].weights)
     session.say(f"Augmentation chosen from the data: {', '.join(parts.chosen) or 'none'}")
+    quick = [each for each in survivors if latency_limit.fits(session, parts.deployment, np.asarray(each.arch))]
     if result.stopped == "time limit":
         return parts, []
+    # A winner that is too slow is made narrower later, so one that fits as it is comes first.
+    survivors = quick if len(quick) > 1 else survivors
     return parts, _halve(session, parts, result, survivors)
 
 

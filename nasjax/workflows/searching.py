@@ -25,7 +25,7 @@ from nasjax.settings.overrides import updated
 from nasjax.storage.folder import require_room
 from nasjax.storage.result import Result, Trial, read_summary
 from nasjax.storage.writing import Row, write_csv, write_json
-from nasjax.workflows import halving, planning, table_search
+from nasjax.workflows import halving, latency_limit, planning, table_search
 from nasjax.workflows.assembling import assemble
 from nasjax.workflows.assembly import Assembly
 from nasjax.workflows.auto import AutoAssembly
@@ -61,7 +61,7 @@ def _search_data(parts: Assembly, out: Path, progress: bool, began: float) -> Ro
     require_room(out / "trials.csv", config.budget)
     expired = _has_expired(parts, out)
     with parts.open(out, progress) as session:
-        session.facts["measure"] = parts.measure
+        session.facts |= parts.facts
         timed = dataclasses.replace(session, deadline=_after(began, config.plan.search_seconds), expired=expired)
         if _needs_vae(config):
             trained = obtain_vae(timed, parts.space, key_for(config, "vae"), config.e2nas.vae_steps, config.e2nas.vae)
@@ -74,13 +74,20 @@ def _search_data(parts: Assembly, out: Path, progress: bool, began: float) -> Ro
         else:
             confirmed = _confirm(session, parts, result)
         summary = result.summary() | session.facts | _with_winner(session, result, confirmed)
+        if isinstance(parts, AutoAssembly) and summary["best"] and config.max_latency:
+            summary["best"] = _within_latency(session, parts, summary["best"])
         session.write("result.json", write_json, summary)
         if config.train and summary["best"]:
-            winner = summary["best"]["arch"]
-            ends_at = parts.ends_at(parts.space.parse(winner), began) if isinstance(parts, AutoAssembly) else None
-            summary |= deploy(session, parts, winner, ends_at)
+            summary |= deploy(session, parts, parts.space.parse(summary["best"]["arch"]), began)
             session.write("result.json", write_json, summary)
     return summary
+
+
+def _within_latency(session: Session, parts: AutoAssembly, best: Row) -> Row:
+    arch = latency_limit.corrected(session, parts.deployment, parts.feasible, parts.space.parse(best["arch"]))
+    if (text := parts.space.format(arch)) != best["arch"]:
+        best = best | {"arch": text, "scaled_from": best["arch"]} | parts.deployment.counted(arch)
+    return best | {"latency": parts.deployment.latency(session, arch)}
 
 
 def _has_timed_plan(config: Config) -> bool:

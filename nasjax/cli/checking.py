@@ -1,0 +1,81 @@
+"""The commands that score a model: `evaluate`, and `export`, which scores the file that it wrote."""
+
+import math
+import sys
+
+from nasjax.cli import arguments
+from nasjax.cli.starting import share_the_gpu, stay_on_the_cpu
+from nasjax.cli.summary import aligned, file_costs, print_any
+from nasjax.models.evaluation import Evaluation
+from nasjax.runs.compilation import use_persistent_cache
+from nasjax.storage.writing import Row, json_line
+from nasjax.workflows import evaluating, exporting
+
+#: A wider matrix fits no terminal. The JSON has it.
+_MOST_SHOWN = 30
+
+
+def _share(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:.1%}"
+
+
+def _lines(scores: Evaluation) -> list[str]:
+    if scores.accuracy is None or scores.interval is None:
+        rows = [[each["name"], f"{each['r2']:.3f}", f"{each['mae']:.4g}"] for each in scores.classes]
+        return [
+            f"R^2: {scores.r2:.3f}",
+            f"Mean absolute error: {scores.mae:.4g}",
+            "",
+            *aligned([["", "R^2", "error"], *rows]),
+        ]
+    figures = ("precision", "recall", "f1")
+    rows = [
+        [each["name"], f"{each['examples']:,}", *(_share(each[name]) for name in figures)] for each in scores.classes
+    ]
+    lines = [
+        "Accuracy: {:.2%} (95% interval: {:.2%} to {:.2%})".format(scores.accuracy, *scores.interval),
+        f"Balanced accuracy: {scores.balanced_accuracy:.2%}",
+        "",
+        *aligned([["class", "examples", *figures], *rows]),
+    ]
+    if scores.confusion is not None and len(rows) <= _MOST_SHOWN:
+        numbers = [str(number) for number in range(1, len(rows) + 1)]
+        counts = [
+            [f"{number} {row[0]}", *map(str, own)]
+            for number, row, own in zip(numbers, rows, scores.confusion, strict=True)
+        ]
+        lines += ["", "Confusion matrix, with the true class as the row:", *aligned([["", *numbers], *counts])]
+    return lines
+
+
+def evaluate(given: arguments.Evaluate) -> None:
+    share_the_gpu()
+    use_persistent_cache()
+    scores, which = evaluating.evaluated(given.model, given.data, given.split, given.labels)
+    if given.json:
+        print(json_line(scores.summary() | {"scored": which}))
+    else:
+        print_any("\n".join([f"Scored on {which}: {scores.examples:,} examples", *_lines(scores), ""]))
+
+
+def _about_the_file(facts: Row) -> list[str]:
+    lines = [file_costs(facts)]
+    if "header" in facts:
+        lines.append(f"C header: {facts['header']}")
+    if facts["fine_tuned"]:
+        lines.append("Calibration alone lost over a point, so the integers were fine-tuned.")
+    if "score" in facts:
+        name, form = ("R^2", ".3f") if facts["measure"] == "r2" else ("accuracy", ".2%")
+        scores = f"{facts['score']:{form}} (the trained model: {facts['float_score']:{form}})"
+        lines.append(f"The file's {name} on {facts['examples']:,} test examples: {scores}")
+    return lines
+
+
+def export(given: arguments.Export) -> None:
+    """Standard output has the path alone, which scripts read."""
+    stay_on_the_cpu()
+    use_persistent_cache()
+    facts = exporting.export(given.folder, given.out, given.int8, given.data)
+    if not given.json:
+        print("\n".join(_about_the_file(facts)), file=sys.stderr)
+    print(json_line(facts) if given.json else facts["file"])

@@ -1,0 +1,43 @@
+"""A network's latency as a sum of what its operations do, with prices that are fitted to measurements."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.optimize import nnls
+
+from nasjax.costs.operations import Kind, Table
+
+
+def _in_tiles(channels: Any, tile: int) -> Any:
+    return (channels + tile - 1) // tile * tile
+
+
+def work_of(table: Table) -> list[Any]:
+    """Vector code works on whole tiles of channels, and a microcontroller on single ones, so both are counted."""
+    dense, depthwise = table.having(Kind.CONV_2D) * table.after, table.having(Kind.DEPTHWISE_CONV_2D) * table.after
+    tiled, others = _in_tiles(table.outputs, 16), table.having(Kind.MAX_POOL_2D, Kind.MEAN, Kind.ADD, Kind.PAD)
+    terms = (
+        table.repeats,
+        dense * table.taps * table.inputs * table.outputs,
+        dense * table.taps * _in_tiles(table.inputs, 8) * tiled,
+        dense * table.taps * tiled,
+        dense * tiled,
+        depthwise * table.taps * table.outputs,
+        depthwise * table.taps * tiled,
+        depthwise * tiled,
+        others * table.before * table.inputs,
+        others * table.before,
+    )
+    return [1.0, *(term.sum() for term in terms)]
+
+
+def latency(table: Table, prices: Sequence[float]) -> Any:
+    return sum(price * work for price, work in zip(prices, work_of(table), strict=True))
+
+
+def fit_prices(tables: Sequence[Table], seconds: Sequence[float]) -> tuple[float, ...]:
+    """None is negative, so a wider network is never predicted to be quicker. The error is relative."""
+    work = np.array([work_of(table) for table in tables]) / np.array(seconds)[:, None]
+    units = np.maximum(work.max(axis=0), 1e-30)
+    return tuple(float(f"{price:.4g}") for price in nnls(work / units, np.ones(len(work)))[0] / units)

@@ -1,0 +1,146 @@
+"""Running an exported file in the runtime that a user would."""
+
+import contextlib
+import importlib
+import json
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nasjax.data.images import SignalSource
+from nasjax.errors import InputError
+from nasjax.models import inputs
+from nasjax.networks.layers import Shape
+
+_BATCH = 64
+#: A latency is the median of the quickest of so many bursts, since a busy machine only ever adds time.
+_BURSTS, _BURST_SECONDS, _FEWEST_CALLS = 8, 0.004, 3
+
+
+class MissingPackageError(InputError):
+    """An extra is not installed."""
+
+
+def required(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        package = module.partition(".")[0].replace("_", "-")
+        raise MissingPackageError(
+            f"This needs the {package} package, of the extra {extra}: pip install {package}"
+        ) from None
+
+
+@contextlib.contextmanager
+def _without_greeting() -> Iterator[None]:
+    """LiteRT's C++ announces its delegate on standard error, and has no switch for that."""
+    kept = os.dup(2)
+    with tempfile.TemporaryFile() as elsewhere:
+        os.dup2(elsewhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(kept, 2)
+            os.close(kept)
+
+
+class Exported:
+    """A file that `export` wrote, on one thread. It has the attributes of a `Model` that a score needs."""
+
+    shape: Shape
+    _call: Callable[[], Any]
+
+    def __init__(self, metadata: dict[str, Any]) -> None:
+        self.metadata, self.classes = metadata, tuple(metadata["classes"])
+        self.signal, self.regresses = SignalSource.stored(metadata.get("signal")), metadata.get("regresses", False)
+        self.value_range, self.held_out = tuple(metadata["value_range"]), metadata.get("held_out")
+
+    def prepare(self, examples: Any) -> np.ndarray:
+        if self.signal is not None:
+            return inputs.as_signals(examples, self.shape, self.signal)
+        return inputs.as_images(examples, self.shape, self.value_range)
+
+    def logits(self, examples: Any) -> np.ndarray:
+        raise NotImplementedError
+
+    def latency(self) -> float:
+        """The seconds for one example."""
+        medians = []
+        for _ in range(_BURSTS):
+            times = [time.perf_counter()]
+            while len(times) <= _FEWEST_CALLS or times[-1] - times[0] < _BURST_SECONDS:
+                self._call()
+                times.append(time.perf_counter())
+            medians.append(np.median(np.diff(times)))
+        return float(f"{min(medians):.3g}")
+
+
+class _Onnx(Exported):
+    def __init__(self, content: bytes) -> None:
+        runtime = required("onnxruntime", "onnx")
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        self._session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        stored = self._session.get_modelmeta().custom_metadata_map
+        super().__init__({name: json.loads(text) for name, text in stored.items() if name != "arch"})
+        (self._input,) = self._session.get_inputs()
+        sizes = self._input.shape[1:]
+        self.shape = (sizes[0] if self.signal is None else 1, sizes[-2], sizes[-1])
+        one = {self._input.name: np.ones((1, *sizes), np.uint8 if self.signal is None else np.float32)}
+        self._call = lambda: self._session.run(None, one)
+
+    def logits(self, examples: Any) -> np.ndarray:
+        prepared = self.prepare(examples).reshape(-1, *self._input.shape[1:])
+        batches = np.split(prepared, range(_BATCH, len(prepared), _BATCH))
+        return np.concatenate([self._session.run(None, {self._input.name: batch})[0] for batch in batches])
+
+
+class Tflite(Exported):
+    """`steps` and `offsets` are of the input's channels, then of the outputs: value = step * integer + offset."""
+
+    def __init__(self, content: bytes) -> None:
+        runtime = required("ai_edge_litert.interpreter", "tflite")
+        from nasjax.export.tflite_file import read_metadata
+
+        with _without_greeting():
+            self._interpreter = runtime.Interpreter(model_content=content, num_threads=1)
+            self._interpreter.allocate_tensors()
+        super().__init__(json.loads(read_metadata(content) or b"{}"))
+        self._ends = (*self._interpreter.get_input_details(), *self._interpreter.get_output_details())
+        self.shape, self._call = tuple(self._ends[0]["shape"][1:].tolist()), self._interpreter.invoke
+        self.steps, self.offsets = [], []
+        for end, name in zip(self._ends, ("inputs", "outputs"), strict=True):
+            step, zero = end["quantization"]
+            own = self.metadata[name] or {"step": step, "offset": -step * zero}
+            self.steps.append(np.broadcast_to(own["step"], end["shape"][-1]))
+            self.offsets.append(np.broadcast_to(own["offset"], end["shape"][-1]))
+
+    def logits(self, examples: Any) -> np.ndarray:
+        outputs = []
+        for example in self.prepare(examples):
+            integers = np.clip(np.rint((example[None] - self.offsets[0]) / self.steps[0]), -128, 127)
+            self._interpreter.set_tensor(self._ends[0]["index"], integers.astype(np.int8))
+            self._interpreter.invoke()
+            outputs.append(self._interpreter.get_tensor(self._ends[1]["index"])[0])
+        return (np.array(outputs) * self.steps[1] + self.offsets[1]).astype(np.float32)
+
+
+def opened(content: bytes) -> Exported:
+    return Tflite(content) if content[4:8] == b"TFL3" else _Onnx(content)
+
+
+def open_file(path: Path) -> Exported:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist.")
+    try:
+        return opened(path.read_bytes())
+    except InputError:
+        raise
+    # The runtimes' errors have no narrower base in common.
+    except Exception as error:
+        raise InputError(f"{path} is damaged, or is not a file that nasjax exported: {error!s:.200}") from None

@@ -1,0 +1,149 @@
+"""The part of a report about the model that a folder delivers. Every figure in it is of that one network."""
+
+import io
+import math
+import shlex
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from scipy.special import softmax
+
+from nasjax.data.images import Split
+from nasjax.data.sheets import read_sheet
+from nasjax.models.evaluation import Evaluation, evaluation_of
+from nasjax.models.model import Model, load_model, model_file
+from nasjax.networks import ConvNetwork
+from nasjax.report import model_plots
+from nasjax.report.drawing import draw_cell
+from nasjax.report.markup import block, card, image, picture, table
+from nasjax.settings.quantities import shown
+from nasjax.storage.result import read_summary
+from nasjax.workflows.deployment import limits_of
+from nasjax.workflows.earlier import Earlier
+
+_MISTAKES, _PLOTTED, _LISTED, _THUMBNAIL = 16, 10, 100, 124
+_COSTS = {"params": "parameters", "macs": "multiply-adds", "flash": "flash", "ram": "RAM", "latency": "latency"}
+
+
+def delivered(folder: Path) -> Iterator[str]:
+    """Nothing until there is a model."""
+    if not (file := model_file(folder)).is_file():
+        return
+    model, earlier = load_model(file), Earlier(file)
+    examples = earlier.examples if model.pixels else None
+    test = None if examples is None else examples.test
+    outputs = None if test is None else model.logits(test.images)
+    scores = None if test is None or outputs is None else evaluation_of(outputs, test.labels, model.classes)
+    is_whole = examples is not None and scores is not None and scores.examples == examples.test_count
+    yield "<h2>The model</h2>" if file.parent == folder else "<h2>The model, as <code>nasjax train</code> left it</h2>"
+    yield f"<p><code>{escape(model.arch)}</code></p>"
+    yield block("facts", [*_scores(model, scores if is_whole else None), *_costs(model, earlier, file.parent)])
+    if isinstance(model.network, ConvNetwork):
+        yield image(model_plots.draw_layers(model.layers()), "The network's layers")
+    else:
+        yield image(draw_cell(model.network.space, model.arch), "The network's cell")
+    plots = [] if test is None or outputs is None or scores is None else _plots(model, test, outputs, scores)
+    if (curves := file.with_name("curves.csv")).exists():
+        plots.append(image(model_plots.plot_curves(read_sheet(curves)), "Training curves"))
+    yield block("plots", plots)
+    if test is not None and outputs is not None and scores is not None:
+        if not is_whole:
+            yield f"<p>The plots and the table are of {scores.examples:,} of the test examples.</p>"
+        yield from _mistakes(model, test, outputs)
+        yield from ("<h2>Each output</h2>" if model.regresses else "<h2>Each class</h2>", _each_class(scores))
+    if model.pixels:
+        yield from ("<h2>Using it</h2>", f"<pre>{escape(_code(folder, model))}</pre>")
+
+
+def _scores(model: Model, scores: Evaluation | None) -> Iterator[str]:
+    if math.isnan(model.test_score):
+        return
+    if not model.pixels:
+        yield card(f"{model.test_score:.1f}", "test perplexity")
+    elif model.regresses:
+        yield card(f"{model.test_score:.3f}", "test R²")
+        if scores is not None:
+            yield card(f"{scores.mae:.4g}", "mean absolute error")
+    elif scores is None or scores.interval is None:
+        yield card(f"{model.test_score:.1%}", "test accuracy")
+    else:
+        yield card(f"{model.test_score:.1%}", "test accuracy", "{:.1%} to {:.1%}".format(*scores.interval))
+        yield card(f"{scores.balanced_accuracy:.1%}", "balanced accuracy")
+
+
+def _costs(model: Model, earlier: Earlier, home: Path) -> Iterator[str]:
+    costs: dict[str, Any] = model.network.costs(model.network.space.parse(model.arch))._asdict()
+    summary, limits = read_summary(home), limits_of(earlier.settings)
+    # A search that went on may have a newer winner than its model.
+    if (summary.get("best") or {}).get("arch") == model.arch:
+        costs = summary | costs
+    for name in (name for name in _COSTS if name in costs):
+        title = f"{_COSTS[name]} as {costs['deploy']}" if name == "flash" else _COSTS[name]
+        if name in limits:
+            yield card(shown(name, costs[name]), title, f"of {shown(name, limits[name])}", costs[name] / limits[name])
+        else:
+            yield card(shown(name, costs[name]), title)
+
+
+def _plots(model: Model, test: Split, outputs: np.ndarray, scores: Evaluation) -> list[str]:
+    if scores.confusion is not None:
+        return [image(model_plots.plot_confusion(scores.confusion, model.classes), "Confusion matrix")]
+    return [
+        image(model_plots.plot_predictions(test.labels[:, index], outputs[:, index], name), "Predicted against true")
+        for index, name in enumerate(model.classes[:_PLOTTED] if model.regresses else ())
+    ]
+
+
+def _thumbnail(model: Model, example: np.ndarray) -> str:
+    if model.signal is not None:
+        return image(model_plots.plot_signal((example[0] - model.pixels["mean"]) / model.pixels["std"]), "A signal")
+    content = io.BytesIO()
+    Image.fromarray(example[..., :3] if example.shape[2] >= 3 else example[..., 0]).save(content, "png")
+    return picture(content.getvalue(), "An image", _THUMBNAIL)
+
+
+def _mistakes(model: Model, test: Split, outputs: np.ndarray) -> Iterator[str]:
+    if model.regresses:
+        errors = np.abs(outputs - test.labels) / np.maximum(test.labels.std(axis=0), 1e-30)
+        weight, worst = errors.max(axis=1), errors.argmax(axis=1)
+    else:
+        worst = outputs.argmax(axis=1)
+        weight = softmax(outputs, axis=1).max(axis=1) * (worst != test.labels)
+    figures = []
+    for row in np.argsort(-weight, kind="stable")[: min(_MISTAKES, np.count_nonzero(weight))]:
+        name = escape(model.classes[worst[row]])
+        if model.regresses:
+            caption = f"{name} <b>{test.labels[row, worst[row]]:.3g}</b>, predicted {outputs[row, worst[row]]:.3g}"
+        else:
+            caption = f"<b>{escape(model.classes[test.labels[row]])}</b>, taken for {name} ({weight[row]:.0%})"
+        figures.append(f"<figure>{_thumbnail(model, test.images[row])}<figcaption>{caption}</figcaption></figure>")
+    yield "<h2>The largest errors</h2>" if model.regresses else "<h2>The most confident mistakes</h2>"
+    yield block("mistakes", figures) if figures else "<p>There are none on the test split.</p>"
+
+
+def _each_class(scores: Evaluation) -> str:
+    """The worst first."""
+    merits = [row["r2" if scores.accuracy is None else "recall"] for row in scores.classes]
+    rows = [scores.classes[index] for index in np.argsort(merits, kind="stable")[:_LISTED]]
+    shares = ("precision", "recall", "f1")
+    written = [row | {name: f"{row[name]:.1%}".replace("nan%", "") for name in shares if name in row} for row in rows]
+    return table(written, ("name", "examples", *shares, "r2", "mae"))
+
+
+def _code(folder: Path, model: Model) -> str:
+    example, quoted = "example.png" if model.signal is None else "example.csv", shlex.quote(str(folder.resolve()))
+    return "\n".join(
+        [
+            "import nasjax",
+            "",
+            f"model = nasjax.load_model({str(folder.resolve())!r})",
+            f"print(model.predict([{example!r}]))",
+            "",
+            "# For a device without nasjax, in a shell:",
+            *(f"#   nasjax export {quoted} --out model.{kind}".replace("\n", "\n#") for kind in ("onnx", "tflite")),
+        ]
+    )

@@ -1,0 +1,31 @@
+"""Amounts with their units, as people write them."""
+
+import re
+
+from nasjax.errors import InputError
+
+_SIZES = {"": 1, "b": 1, "k": 1e3, "kb": 1e3, "kib": 2**10, "mb": 1e6, "mib": 2**20, "gb": 1e9, "gib": 2**30}
+_TIMES = {"": 1, "us": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600}
+#: By the name of the setting: its units, and examples.
+UNITS = {
+    "max_flash": (_SIZES, "45000, 45kB, 64KiB or 2MB"),
+    "max_ram": (_SIZES, "30000, 30kB, 32KiB or 2MB"),
+    "max_latency": (_TIMES, "300us, 2ms or 0.5s"),
+    "time_limit": (_TIMES, "300, 90s, 5m or 2h"),
+}
+
+
+def read_amount(name: str, text: str) -> float:
+    """In bytes or seconds."""
+    units, examples = UNITS[name]
+    match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(\w*)", text.strip().casefold())
+    if not match or match[2] not in units:
+        raise InputError(f"--{name.replace('_', '-')} reads {examples}, not {text!r}.")
+    return float(f"{float(match[1]) * units[match[2]]:.12g}")
+
+
+def shown(name: str, amount: float) -> str:
+    """A cost, by its name."""
+    if name == "latency":
+        return f"{amount * 1e3:.3g} ms"
+    return f"{amount:,.0f} bytes" if name in ("flash", "ram") else f"{amount:,.0f}"

@@ -1,0 +1,95 @@
+"""Going on from an earlier run's network and weights, on more data or with other classes."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from nasjax.data.images import Images, Split, taken
+from nasjax.errors import InputError, warn
+from nasjax.models.examples import contents
+from nasjax.models.model import Model
+from nasjax.networks import ConvNetwork
+from nasjax.networks.network import Parameters
+from nasjax.networks.packed import PackedNetwork
+from nasjax.training.programs import programs_for
+from nasjax.training.trainer import Trainer
+from nasjax.workflows.deployment import Deployment
+from nasjax.workflows.earlier import Earlier
+
+
+def trained_on(earlier: Earlier) -> np.ndarray:
+    if earlier.examples is None:
+        raise InputError(
+            f"{earlier.source} does not say which examples it was trained on, and its data has moved or changed. So"
+            " no score would be honest. Put that data back, or search afresh."
+        )
+    return earlier.examples.trained_on
+
+
+def with_honest_splits(data: Images, earlier: Earlier) -> Images:
+    """Whatever the earlier weights trained on joins the training split."""
+    changes: dict[str, Any] = {}
+    joining = [data.train]
+    for name, split in (("validation", data.validation), ("test", data.test)):
+        if split is None or not (seen := np.isin(contents(split), trained_on(earlier))).any():
+            continue
+        if seen.all():
+            raise InputError(f"{earlier.source} was trained on the whole {name} split. Give new examples for that.")
+        if name == "test":
+            warn(f"{seen.sum():,} test examples are not scored, because {earlier.source} was trained on them.")
+        elif data.validation_groups is not None:
+            changes["validation_groups"] = data.validation_groups[~seen]
+        joining.append(taken(split, seen))
+        changes[name] = taken(split, ~seen)
+    return dataclasses.replace(data, train=Split(*map(np.concatenate, zip(*joining, strict=True))), **changes)
+
+
+def narrowed(deployment: Deployment, arch: np.ndarray) -> np.ndarray:
+    """A convnet that filled a limit outgrows it by an added class. Its last stage then gives up a few channels."""
+    if not isinstance(deployment.network, ConvNetwork):
+        return arch
+    space, narrower = deployment.network.space, arch.copy()
+    position = space._width_positions[np.count_nonzero(space._design(arch).depths)]
+    for width in range(arch[position], -1, -1):
+        narrower[position] = width
+        costs = deployment.counted(narrower)
+        if all(costs.get(name, 0) <= most for name, most in deployment.limits.items()):
+            return narrower
+    return arch
+
+
+def _overlaid(fresh: np.ndarray, old: Any) -> np.ndarray:
+    shared, new = tuple(map(slice, np.minimum(fresh.shape, old.shape))), np.array(fresh)
+    new[shared] = old[shared]
+    return new
+
+
+def _head(model: Model, data: Images, fresh: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each output keeps its row, by its name. Numbers to predict go back to their standardised form."""
+    head = {name: np.array(array) for name, array in fresh.items()}
+    if model.regresses != (data.label_scale is not None):
+        return head
+    rows, old = {name: row for row, name in enumerate(model.classes)}, model.weights["head"]
+    for row, name in enumerate(data.classes):
+        if name in rows:
+            mean, spread = (0, 1) if data.label_scale is None else data.label_scale[:, row]
+            head["kernel"][row] = _overlaid(head["kernel"][row], old["kernel"][rows[name]] / spread)
+            head["offset"][row] = (old["offset"][rows[name]] - mean) / spread
+    return head
+
+
+def starting_weights(model: Model, data: Images, trainer: Trainer, arch: np.ndarray, key: jax.Array) -> Parameters:
+    """As a `Job` takes them. What the earlier network lacks is drawn afresh."""
+    network = programs_for(trainer, arch[None]).trainer.task.network
+    drawn = jax.jit(network.init)(key, arch)
+    fresh: Any = jax.device_get(network.unpack(drawn) if isinstance(network, PackedNetwork) else drawn)
+    weights: Any = {
+        layer: {role: _overlaid(array, model.weights.get(layer, {}).get(role, array)) for role, array in own.items()}
+        for layer, own in fresh.items()
+    }
+    weights["head"] = _head(model, data, fresh["head"])
+    return jax.tree.map(
+        lambda leaf: leaf[None], network.pack(weights) if isinstance(network, PackedNetwork) else weights
+    )

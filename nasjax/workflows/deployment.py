@@ -1,0 +1,131 @@
+"""What a run's exported file will cost, and the limits on that."""
+
+import dataclasses
+import functools
+import json
+import pkgutil
+import runpy
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from nasjax.costs import footprint, latency
+from nasjax.costs.convnet_table import convnet_table
+from nasjax.costs.operations import Table
+from nasjax.data.images import Images
+from nasjax.errors import InputError, require_positive
+from nasjax.export import metadata, timing
+from nasjax.networks import ConvNetwork
+from nasjax.runs.session import Session, agreed
+from nasjax.settings.config import Config
+from nasjax.settings.quantities import shown
+from nasjax.spaces.subsets import Cost
+from nasjax.storage.formats import FORMAT
+from nasjax.storage.writing import write_json
+
+FILE_COSTS = ("flash", "ram", "latency")
+COSTS = ("params", "macs", *FILE_COSTS)
+#: The most bytes in a convnet's notation, for its start and for each stage.
+_TEXT_BYTES = 32
+_LATENCIES = "latencies.json"
+
+
+def limits_of(settings: Mapping[str, Any]) -> dict[str, float]:
+    """Those that are set, by the name of their cost."""
+    return {name: most for name in COSTS if (most := settings.get(f"max_{name}")) is not None}
+
+
+def require_within(limits: Mapping[str, float], costs: Mapping[str, float]) -> None:
+    for name, most in limits.items():
+        if costs.get(name, 0) > most:
+            raise InputError(
+                f"The network has {name} of {shown(name, costs[name])}, over the limit of {shown(name, most)}. Make it"
+                f" smaller, or raise --max-{name}, or drop that with --set max_{name}=none."
+            )
+
+
+def function_named(name: str) -> Any:
+    """From `file.py:function` or `module:function`."""
+    place, _, function = name.rpartition(":")
+    try:
+        found = runpy.run_path(place)[function] if place.endswith(".py") else pkgutil.resolve_name(name)
+    except (OSError, ImportError, AttributeError, KeyError, ValueError) as error:
+        raise InputError(
+            f"Cannot load {name!r}, which must read FILE.py:FUNCTION or MODULE:FUNCTION: {error}"
+        ) from None
+    if not callable(found):
+        raise InputError(f"{name} is not a function.")
+    return found
+
+
+@dataclasses.dataclass(frozen=True)
+class Deployment:
+    config: Config
+    data: Images
+    network: Any
+
+    def __post_init__(self) -> None:
+        footprint.check_format(self.format)
+        require_positive(**{f"max_{name}": most for name, most in self.limits.items()})
+
+    @property
+    def format(self) -> str:
+        return self.config.deploy or "onnx"
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return limits_of(vars(self.config))
+
+    @functools.cached_property
+    def _metadata_bytes(self) -> int:
+        data = self.data
+        scaled = data.shape[2] * (data.signal is not None) + len(data.classes) * (data.label_scale is not None)
+        return metadata.most_bytes(data.classes, data.signal, 0 if self.format == "onnx" else scaled)
+
+    def _cost(self, name: str, table: Table, text_bytes: Any) -> Any:
+        if name == "flash":
+            return footprint.flash(table, self.format, self._metadata_bytes + text_bytes)
+        if name == "ram":
+            return footprint.ram(table, self.format)
+        return latency.latency(table, self.config.latency_prices or ())
+
+    @functools.cached_property
+    def _traced_table(self) -> Any:
+        return jax.jit(functools.partial(convnet_table, self.network))
+
+    def traced(self, name: str) -> Cost:
+        """For a search."""
+        if not isinstance(self.network, ConvNetwork):
+            raise InputError(f"A search by {name} needs the space convnet. Leave out the settings that are for cells.")
+
+        def cost(arch: Array) -> Array:
+            stages = (self.network.space._design(arch).depths > 0).sum()
+            return self._cost(name, self._traced_table(arch), _TEXT_BYTES * (1 + stages))
+
+        return jax.jit(cost)
+
+    def counted(self, arch: np.ndarray) -> dict[str, Any]:
+        """All its costs but the latency."""
+        table, text = footprint.table_for(self.network.layers(arch)), self.network.space.format(arch)
+        of_file = {name: int(self._cost(name, table, len(text))) for name in ("flash", "ram")}
+        return self.network.costs(arch)._asdict() | of_file
+
+    @functools.cached_property
+    def _own_measure(self) -> timing.Measure | None:
+        return None if self.config.latency_function is None else function_named(self.config.latency_function)
+
+    def measure(self, arch: np.ndarray) -> float:
+        seconds = timing.measure_arch(self.network, arch, self.data.signal, self.format, self._own_measure)
+        return float(f"{agreed(seconds)[0]:.4g}")
+
+    def latency(self, session: Session, arch: np.ndarray) -> float:
+        """Measured once. The folder keeps it, so that a resumed run decides alike."""
+        path, text = session.directory and session.directory / _LATENCIES, self.network.space.format(arch)
+        known = json.loads(path.read_bytes())["seconds"] if path and path.exists() else {}
+        if not agreed(text in known)[0]:
+            known[text] = self.measure(arch)
+            session.write(_LATENCIES, write_json, {"format": FORMAT, "seconds": known})
+        return known[text]

@@ -1,0 +1,59 @@
+"""What `export` does: write the file, hold it to the run's limits, and run it."""
+
+import importlib.util
+from pathlib import Path
+
+from nasjax.costs import footprint
+from nasjax.data.arrays import prepared
+from nasjax.data.loading import read_like
+from nasjax.errors import InputError, warn
+from nasjax.export import files, runtimes
+from nasjax.settings.quantities import shown
+from nasjax.storage.writing import Row
+from nasjax.workflows.deployment import limits_of, require_within
+from nasjax.workflows.earlier import Earlier
+
+
+def _format(earlier: Earlier, out: Path | None, int8: bool) -> str:
+    """What the name and the flag leave open follows the run's `--deploy`."""
+    planned = earlier.settings.get("deploy", "onnx")
+    if planned == "tflite" if out is None else out.suffix.lower() == ".tflite":
+        return "tflite"
+    return "onnx-int8" if int8 or planned == "onnx-int8" else "onnx"
+
+
+def _hold_to_limits(earlier: Earlier, deploy: str, costs: Row) -> None:
+    limits, planned = limits_of(earlier.settings), earlier.settings.get("deploy", "onnx")
+    if deploy == planned:
+        require_within(limits, costs)
+    for name in (name for name in costs if costs[name] > limits.get(name, costs[name])):
+        over = f"{shown(name, costs[name])}, over the run's limit of {shown(name, limits[name])}"
+        warn(f"This file's {name} is {over}, which was for {planned}.")
+
+
+def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
+    """Facts about the file. Its score is on the test split if the run has kept that."""
+    earlier = Earlier(source)
+    model, deploy = earlier.model, _format(earlier, out, int8)
+    out = out or (source if source.is_dir() else source.parent) / f"model{files.suffix_of(deploy)}"
+    if out.suffix.lower() not in (".onnx", ".tflite") and out.exists():
+        raise InputError(f"{out} exists and is not an .onnx or a .tflite file. Give another name with --out.")
+    examples = (
+        earlier.examples
+        if data is None
+        else files.examples_for(model, prepared(*read_like(data, earlier.form, model.regresses)))
+    )
+    built = files.built(model, deploy, examples)
+    costs = {"flash": len(built.content), "ram": int(footprint.ram(footprint.table_for(model.layers()), deploy))}
+    _hold_to_limits(earlier, deploy, costs)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    facts = files.write(model, deploy, built, out) | {"deploy": deploy, **costs, "fine_tuned": built.fine_tuned}
+    # The float file needs no runtime to be written.
+    if deploy == "onnx" and importlib.util.find_spec("onnxruntime") is None:
+        return facts
+    written = runtimes.open_file(out)
+    facts["latency"] = written.latency()
+    if examples is not None and examples.test is not None:
+        facts |= {"measure": "r2" if model.regresses else "accuracy", "examples": len(examples.test.labels)}
+        facts |= {"score": files.score_of(written, examples.test), "float_score": files.score_of(model, examples.test)}
+    return facts

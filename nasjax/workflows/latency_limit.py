@@ -1,0 +1,60 @@
+"""Keeping a search within a latency: a fitted model guides it, and measurements decide."""
+
+import jax
+import numpy as np
+
+from nasjax.costs import footprint
+from nasjax.costs.latency import fit_prices, latency
+from nasjax.errors import InputError
+from nasjax.runs.session import Session
+from nasjax.settings.quantities import shown
+from nasjax.spaces.filled import Filled, Limit
+from nasjax.spaces.space import map_now
+from nasjax.workflows.deployment import Deployment
+
+#: As shares of the limit: where the model aims, what a measurement may reach, and below what the winner is widened.
+AIM, _MOST, _LEAST = 0.87, 0.96, 0.78
+_FITTED_ON, _CORRECTIONS = 32, 5
+
+
+def fitted_prices(deployment: Deployment, space: Filled, count: int = _FITTED_ON) -> tuple[float, ...]:
+    """From the smallest network, and from random ones of all sizes that the other limits allow."""
+    any_size = Filled(space.base, space.limits, any_size=True)
+    archs = [*map_now(lambda seed: any_size.sample(jax.random.key(seed)), np.arange(count - 1)), space.smallest]
+    tables = [footprint.table_for(deployment.network.layers(arch)) for arch in archs]
+    return fit_prices(tables, [deployment.measure(arch) for arch in archs])
+
+
+def fits(session: Session, deployment: Deployment, arch: np.ndarray) -> bool:
+    most = deployment.config.max_latency
+    return most is None or deployment.latency(session, arch) <= _MOST * most
+
+
+def corrected(session: Session, deployment: Deployment, space: Filled, arch: np.ndarray) -> np.ndarray:
+    """The winner, with its widths scaled if its measured latency is over the limit or far under it."""
+    most, prices = deployment.config.max_latency, deployment.config.latency_prices
+    if most is None or prices is None:
+        return arch
+    others, within = [limit for limit in space.limits if limit.name != "latency"], []
+    cost = deployment.traced("latency")
+
+    @jax.jit
+    def refilled(arch: np.ndarray, predicted: float) -> jax.Array:
+        return space._filled_to([*others, Limit("latency", cost, predicted)], jax.numpy.asarray(arch))
+
+    for _ in range(_CORRECTIONS):
+        seconds = deployment.latency(session, arch)
+        if seconds <= _MOST * most:
+            within.append((seconds, arch))
+            if seconds >= _LEAST * most or space.any_size:
+                break
+        predicted = latency(footprint.table_for(deployment.network.layers(arch)), prices)
+        arch = np.asarray(refilled(arch, predicted * AIM * most / seconds))
+    if within:
+        return max(within, key=lambda pair: pair[0])[1]
+    if (least := deployment.latency(session, space.smallest)) > most:
+        raise InputError(
+            f"No network has a latency of at most {shown('latency', most)}: the smallest takes"
+            f" {shown('latency', least)}. Raise the limit."
+        )
+    return space.smallest

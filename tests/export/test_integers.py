@@ -1,0 +1,178 @@
+"""Files of integers, in the runtimes that users have, beside the costs that were predicted for them."""
+
+import dataclasses
+import subprocess
+
+import jax
+import numpy as np
+import onnx
+import pytest
+
+import nasjax
+from nasjax.costs import footprint, latency
+from nasjax.costs.convnet_table import convnet_table
+from nasjax.costs.operations import Kind, Table
+from nasjax.data import from_arrays
+from nasjax.export import files, metadata, quantising, runtimes, tflite_file
+from nasjax.export.timing import untrained
+from nasjax.networks import ConvNetwork
+from nasjax.spaces import ConvNet
+from tests.helpers import draw, finish, patterns, start
+from tests.networks.test_lowerings import CASES
+
+EVERY_BLOCK = "12px | stem 8 stride | 1x residual3 12 stride | 2x inverted3 12 | 1x separable5 16 pool | 1x plain3 8"
+NETWORKS = {
+    "images": ConvNetwork(space=ConvNet((24, 32)), classes=10, input_shape=(32, 32, 3)),
+    "odd": ConvNetwork(space=ConvNet((10,), range(4, 24)), classes=3, input_shape=(7, 10, 1)),
+    "signals": ConvNetwork(space=ConvNet((128,), signal=True), classes=6, input_shape=(1, 128, 6)),
+}
+
+
+def in_micro(content, arena, examples=()):
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    interpreter, outputs = runtime.Interpreter.from_bytes(content, arena_size=int(arena)), []
+    for example in examples:
+        interpreter.set_input(example[None], 0)
+        interpreter.invoke()
+        outputs.append(interpreter.get_output(0)[0].copy())
+    return np.array(outputs)
+
+
+def with_random_weights(network, text, data):
+    arch, rng = network.space.parse(text), np.random.default_rng(0)
+    forms = jax.eval_shape(lambda key: network.init(key, arch), jax.random.key(0))
+    weights = jax.tree.map(lambda form: rng.normal(0, 0.5, form.shape).astype("f"), forms)
+    apply = jax.jit(lambda weights, x: network.apply(weights, arch, x, lowering=nasjax.networks.Lowering().on("cpu")))
+    output = apply(weights, data.normalise(data.train.images))
+    return nasjax.Model.of(network, arch, weights, output.statistics, data, 0.5, 0.5), np.asarray(output.logits)
+
+
+def error(found, wanted):
+    return np.linalg.norm(found - wanted) / np.linalg.norm(wanted - wanted.mean(axis=0))
+
+
+@pytest.fixture(scope="module")
+def convnet():
+    images, labels = patterns(92, (12, 11, 3))
+    data = from_arrays(images, np.array(['"a"', "b??/", "ç\\"])[labels])
+    network = ConvNetwork(space=ConvNet((12,)), classes=3, input_shape=data.shape)
+    return data, *with_random_weights(network, EVERY_BLOCK, data)
+
+
+def check_every_file(data, model, logits, tolerance):
+    images, table = data.train.images, footprint.table_for(model.layers())
+    described = metadata.most_bytes(model.classes) + len(model.arch)
+    quantised = quantising.quantise(model, images, 64)
+    for deploy in ("onnx-int8", "tflite"):
+        content = files.writer_of(deploy).build(model, quantised)
+        assert error(runtimes.opened(content).logits(images), logits) < tolerance, deploy
+        assert len(content) <= footprint.flash(table, deploy, described) <= 1.1 * len(content), deploy
+    file = runtimes.Tflite(content)
+    micro = in_micro(content, footprint.ram(table, "tflite"), (images - 128).view(np.int8))
+    assert error(micro * file.steps[1] + file.offsets[1], logits) < tolerance
+
+
+def test_every_block_in_every_runtime(convnet):
+    check_every_file(*convnet, 0.2)
+
+
+@pytest.mark.parametrize("case", ["nb201", pytest.param("nasnet-shared", marks=pytest.mark.slow)])
+def test_cells_in_every_runtime(case):
+    network, text = CASES[case]
+    data = from_arrays(patterns(92, network.input_shape)[0], np.arange(92) % 4)
+    check_every_file(data, *with_random_weights(network, text, data), 0.2)
+
+
+def test_fine_tuning_wins_back_what_coarse_integers_lose(convnet):
+    data, model, logits = convnet
+    coarse = quantising.quantise(model, data.train.images, most_dense=3)
+    before, after = (
+        error(runtimes.opened(tflite_file.build(model, each)).logits(data.train.images), logits)
+        for each in (coarse, coarse.fine_tuned())
+    )
+    assert after < 0.7 * before
+
+
+def test_the_float_file_has_no_batch_norm_and_no_more_values_than_parameters(convnet, tmp_path):
+    _, model, _ = convnet
+    nasjax.export.to_onnx(model, tmp_path / "model.onnx")
+    graph = onnx.load(tmp_path / "model.onnx").graph
+    assert "BatchNormalization" not in {node.op_type for node in graph.node}
+    values = sum(np.prod(each.dims) for each in graph.initializer)
+    assert values < model.network.costs(model.network.space.parse(model.arch)).params
+
+
+@pytest.mark.parametrize("compiler", [["gcc", "-std=c11", "-x", "c"], ["g++", "-std=c++17", "-x", "c++"]])
+def test_the_header_holds_the_file_and_the_names(convnet, compiler, tmp_path):
+    data, model, _ = convnet
+    files.write(model, "tflite", files.Built(files.uncalibrated(model, "tflite")), tmp_path / "2 cats.tflite")
+    (tmp_path / "main").write_text(
+        '#include <stdio.h>\n#include "2 cats.h"\nint main(void) {'
+        "for (int n = 0; n < MODEL_2_CATS_OUTPUTS; n++) puts(model_2_cats_classes[n]);"
+        "fwrite(model_2_cats_data, 1, MODEL_2_CATS_SIZE, stdout); }"
+    )
+    subprocess.run([*compiler, "-Werror", "main", "-o", "program"], cwd=tmp_path, check=True)
+    printed = subprocess.run([tmp_path / "program"], capture_output=True, check=True).stdout
+    assert printed == "".join(f"{name}\n" for name in data.classes).encode() + (tmp_path / "2 cats.tflite").read_bytes()
+
+
+def test_a_users_own_header_is_not_overwritten(convnet, tmp_path):
+    (tmp_path / "model.h").write_text("int mine;")
+    with pytest.raises(nasjax.InputError, match="nasjax did not write it"):
+        files.write(convnet[1], "tflite", files.Built(b""), tmp_path / "model.tflite")
+    assert [path.name for path in tmp_path.iterdir()] == ["model.h"]
+
+
+def test_channels_and_outputs_in_very_different_units_keep_their_precision(tmp_path):
+    rng = np.random.default_rng(0)
+    signals = rng.normal(size=(92, 1, 2)) + 0.3 * rng.normal(size=(92, 16, 2))
+    data = from_arrays(signals * [0.01, 50] + [0, 1e4], rng.normal(size=(92, 2)) * [1e-3, 100] + [1, 0], signal=True)
+    network = ConvNetwork(space=ConvNet((16,), signal=True), classes=2, input_shape=data.shape)
+    model, _ = with_random_weights(network, "16 steps | stem 8 | 1x plain5 8 stride", data)
+    wanted, quantised = model.logits(data.train.images), quantising.quantise(model, data.train.images, 64)
+    for deploy in ("onnx-int8", "tflite"):
+        found = runtimes.opened(files.writer_of(deploy).build(model, quantised)).logits(data.train.images)
+        assert max(error(found[:, column], wanted[:, column]) for column in range(2)) < 0.1
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_flash_and_ram_of_random_networks_are_never_under_and_at_most_a_tenth_over(name, tmp_path):
+    network, rng, tries = NETWORKS[name], np.random.default_rng(1), []
+    archs = draw(network.space, 10, seed=1)
+    traced = jax.device_get(jax.jit(jax.vmap(lambda arch: convnet_table(network, arch)))(archs))
+    for arch, *columns in zip(archs, *traced, strict=True):
+        model = untrained(network, arch, nasjax.data.images.SignalSource(128) if name == "signals" else None)
+        listed, table = footprint.table_for(model.layers()), Table(*columns)
+        np.testing.assert_allclose(latency.work_of(table), latency.work_of(listed), rtol=1e-5)
+        assert [table.having(kind).sum() for kind in Kind] == [listed.having(kind).sum() for kind in Kind]
+        assert footprint.ram(table, "tflite") == footprint.ram(listed, "tflite")
+        # Scales that all differ, as calibrated ones may, make the largest file.
+        quantised = quantising.quantise(model, None)
+        scales = [quantising.Scale(0.03 + 0.01 * rng.random(), int(rng.integers(-9, 9))) for _ in quantised.scales]
+        for position, layer in enumerate(quantised.layers):
+            scales[position] = scales[layer.inputs[0] if layer.kind == "max_pool" else position]
+        described = metadata.most_bytes(model.classes, model.signal) + len(model.arch)
+        for deploy in footprint.FORMATS:
+            integers = None if deploy == "onnx" else dataclasses.replace(quantised, scales=scales)
+            content = files.writer_of(deploy).build(model, integers)
+            assert (
+                len(content) <= footprint.flash(listed, deploy, described) <= footprint.flash(table, deploy, described)
+            )
+            assert footprint.flash(table, deploy, described) <= 1.1 * len(content)
+        (path := tmp_path / f"{len(tries)}.tflite").write_bytes(content)
+        tries += [f"{path}:{int(footprint.ram(table, 'tflite') / over)}" for over in (1, 1.1)]
+    pytest.importorskip("tflite_micro")
+    assert finish(start(*tries, module="tests.export.accepts_arena")).out.split() == ["True", "False"] * len(archs)
+
+
+def test_the_prices_of_a_latency_are_found_from_measurements():
+    network = NETWORKS["images"]
+    tables = [footprint.table_for(network.layers(arch)) for arch in draw(network.space, 40)]
+
+    def seconds(table):
+        return 1e-5 + 2e-9 * (table.weights * table.after).sum()
+
+    prices = latency.fit_prices(tables[:30], list(map(seconds, tables[:30])))
+    np.testing.assert_allclose(
+        [latency.latency(each, prices) for each in tables[30:]], list(map(seconds, tables[30:])), 0.02
+    )
