@@ -7,7 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nasjax import data, e2nas, evaluators, export, networks, report, searchers, spaces, surrogates, training
+    from nasjax import (
+        data,
+        e2nas,
+        evaluators,
+        export,
+        modules,
+        networks,
+        report,
+        searchers,
+        spaces,
+        surrogates,
+        training,
+    )
     from nasjax.errors import InputError
     from nasjax.models.evaluation import Evaluation
     from nasjax.models.model import Model, load_model
@@ -16,14 +28,17 @@ if TYPE_CHECKING:
     from nasjax.runs.training import train
     from nasjax.search import compose
     from nasjax.storage.result import Result
+    from nasjax.workflows.comparison import Comparison, compare
     from nasjax.workflows.evaluating import evaluate
 
 __version__ = "0.1.0"
 __all__ = [
+    "Comparison",
     "Evaluation",
     "InputError",
     "Model",
     "Result",
+    "compare",
     "compose",
     "data",
     "e2nas",
@@ -32,6 +47,7 @@ __all__ = [
     "export",
     "load_model",
     "load_vae",
+    "modules",
     "networks",
     "report",
     "run",
@@ -48,6 +64,8 @@ _HOMES = {
     "Model": "models.model",
     "Result": "storage.result",
     "compose": "search",
+    "compare": "workflows.comparison",
+    "Comparison": "workflows.comparison",
     "load_model": "models.model",
     "load_vae": "models.vae",
     "run": "runs.loop",

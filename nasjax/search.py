@@ -1,5 +1,6 @@
 """The pure loop that joins a searcher to an evaluator."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -74,6 +75,10 @@ def compose(searcher: Searcher, evaluator: Evaluator) -> Search:
         The search. Give it to `run`, or call `init(key, budget)` and then `step(state, data)`, which gives the
         next state and, at the end of a round, its batch and scores.
     """
+    if evaluator.calls is not None:
+        # What the function receives depends on the space.
+        calls = dataclasses.replace(evaluator.calls, space=searcher.space)
+        evaluator = evaluator._replace(calls=calls, step=calls.evaluator().step)
     size, steps = searcher.batch, evaluator.steps(searcher.batch)
     space = evaluator.space
     if space is not None and (space.sizes != searcher.space.sizes or space.node_types != searcher.space.node_types):

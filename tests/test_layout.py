@@ -6,6 +6,7 @@ from tests.helpers import ROOT
 ORDER = [
     *(
         "errors",
+        "calling",
         "identity",
         "seeds",
         "compiling",
@@ -16,6 +17,7 @@ ORDER = [
         "costs",
         "surrogates",
         "training",
+        "modules",
     ),
     *("searchers", "evaluators", "e2nas", "search", "families", "storage", "models", "export", "runs", "settings"),
     *("workflows", "report", "doctor", "cli", "__main__"),

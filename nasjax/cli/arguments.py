@@ -94,7 +94,9 @@ class OnData(Reading):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OnTable:
     table: str | None = None
-    """A CSV with an arch column, or the embedded lstm-small."""
+    """A CSV with an arch column or a column for each choice, Optuna's trials, or the embedded lstm-small."""
+    choices: str | None = None
+    """The columns that are its choices, joined by commas."""
     metric: str | None = None
     """The table's column to search."""
     minimize: bool = False
@@ -123,6 +125,8 @@ class Search(Delivering, OnTable, OnData, Common):
     """Search for the front of score against this cost: params, macs, flash, ram, latency, or a table's column."""
     confirm: int | None = None
     """Train this many of the best alone, and choose among them."""
+    workers: int | None = None
+    """Train this many networks at once, in the preset auto or with --evaluator alone. The trials are the same."""
     no_train: bool = False
     """Stop before the winner is trained."""
     gamma: float | None = None
@@ -155,6 +159,8 @@ class Compare(Limits, OnTable, Common):
     """Names joined by commas. By default bonas-plus,local,evolution,random."""
     seeds: int | None = None
     """Runs of each. By default 20."""
+    report: str | None = None
+    """Another column, such as the test score, to give for the row that each search ends with."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -157,12 +157,19 @@ def compare(given: arguments.Compare) -> None:
     config, out = resolve(filed, *flagged), given.out or _new_folder("compare")
     listed = listed if given.searchers is None else given.searchers.split(",")
     names = list(dict.fromkeys(filter(None, (str(name).strip().lower() for name in listed))))
-    curves = comparison.compare(config, names, seeds if given.seeds is None else given.seeds, out, True)
-    plot_regret(curves).savefig(out / "regret.png", dpi=150)
-    print(f"{'searcher':<12}{'mean regret (95% interval)':<36}{'found the best':<16}median trials to it")
-    for row in comparison.summarise(curves):
-        regret = f"{row['regret']:.4g} ({row['regret_low']:.4g} to {row['regret_high']:.4g})"
-        median = row["median_trials_to_best"]
-        needed = f"{median:g}" if median <= row["trials"] else f"over {row['trials']}"
-        print(f"{row['searcher']:<12}{regret:<36}{row['found_best']:<16.0%}{needed}")
+    found = comparison.compare_in_folder(
+        config, names, seeds if given.seeds is None else given.seeds, given.report, out
+    )
+    plot_regret(found.regrets).savefig(out / "regret.png", dpi=150)
+    titles = f"{'searcher':<12}{'mean regret (95% interval)':<36}{'found the best':<16}{'median trials to it':<28}"
+    print(f"{titles}{given.report or ''}".rstrip())
+    for row in found.summary():
+        regret = "{regret:.4g} ({regret_low:.4g} to {regret_high:.4g})".format(**row)
+        median, low, high = (
+            f"{row[name]:g}" if row[name] <= row["trials"] else f"over {row['trials']}"
+            for name in ("median_trials_to_best", "median_low", "median_high")
+        )
+        needed = median if low == high else f"{median} ({low} to {high})"
+        reported = "{reported:.5g} ({reported_low:.5g} to {reported_high:.5g})".format(**row) if given.report else ""
+        print(f"{row['searcher']:<12}{regret:<35} {row['found_best']:<16.0%}{needed:<27} {reported}".rstrip())
     print(f"Folder: {out}", file=sys.stderr)

@@ -5,18 +5,18 @@ import dataclasses
 import io
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nasjax.data import limits
+from nasjax.data import choice_tables, limits
 from nasjax.data.files import read_text
 from nasjax.data.loading import EMBEDDED
 from nasjax.data.numbers import read_numbers
-from nasjax.errors import InputError, unknown
+from nasjax.errors import InputError, listed, unknown
 from nasjax.spaces.recognition import recognise
 from nasjax.spaces.space import Space
 from nasjax.spaces.subsets import Listed, restrict
@@ -107,15 +107,17 @@ def unguarded(cell: str) -> str:
     return cell[1:] if re.match(r"'[=+\-@]", cell) else cell
 
 
-def _header(lines: list[str], source: str) -> tuple[int, str]:
-    for number, line in enumerate(lines[:_TITLE_LINES]):
-        for delimiter in _DELIMITERS:
-            names = [_plain(name).strip("\"' ") for name in line.split(delimiter)]
-            if "arch" in names and len(names) > 1:
-                return number, delimiter
-    first = next((line for line in lines if line.strip()), "")
-    raise InputError(
-        f"{source} needs a header with a column named arch and one of scores, but it starts with {first[:100]!r}."
+def _header(lines: list[str]) -> tuple[int, str]:
+    """The line that names a column `arch`, or else the first of those with the most fields."""
+    fields = {
+        (number, delimiter): [_plain(name).strip("\"' ") for name in line.split(delimiter)]
+        for number, line in enumerate(lines[:_TITLE_LINES])
+        for delimiter in _DELIMITERS
+    }
+    named = (place for place, names in fields.items() if "arch" in names and len(names) > 1)
+    # Names hold no decimal comma, so a line of them is told from the rows by its letters.
+    return next(named, None) or max(
+        fields, key=lambda at: sum(re.search(r"[^\W\d]", name) is not None for name in fields[at])
     )
 
 
@@ -124,12 +126,14 @@ def _records(path: Path, source: str) -> tuple[list[str], list[tuple[int, list[s
     text = read_text(path, "bytes in a table")
     limits.check("rows in a table", text.count("\n") - _TITLE_LINES, source)
     lines = text.split("\n", _TITLE_LINES)
-    skipped, delimiter = _header(lines, source)
+    skipped, delimiter = _header(lines)
     reader = csv.reader(
         io.StringIO("\n".join(lines[skipped:])), delimiter=delimiter, skipinitialspace=True, strict=True
     )
     try:
-        (_, header), *rows = [(skipped + reader.line_num, row) for row in reader if any(map(str.strip, row))]
+        (_, header), *rows = [(skipped + reader.line_num, row) for row in reader if any(map(str.strip, row))] or [
+            (0, ["arch"])
+        ]
     except csv.Error as error:
         raise InputError(
             f"{source}, line {skipped + reader.line_num}: {error}. Look for an unclosed quote up to there."
@@ -137,7 +141,7 @@ def _records(path: Path, source: str) -> tuple[list[str], list[tuple[int, list[s
     names = list(map(_plain, header))
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f"{source} has two columns named {repeated[0]!r}. Rename one.")
-    needed = max(index for index, name in enumerate(names) if name) + 1
+    needed = max((index for index, name in enumerate(names) if name), default=0) + 1
     for line, row in rows:
         if len(row) < needed or any(map(str.strip, row[len(names) :])):
             raise InputError(
@@ -147,12 +151,16 @@ def _records(path: Path, source: str) -> tuple[list[str], list[tuple[int, list[s
     return names, [(line, row) for line, row in rows if list(map(_plain, row)) != names], delimiter
 
 
-def load_table(source: str | os.PathLike[str], space: Space | str | None = None) -> Table:
+def load_table(
+    source: str | os.PathLike[str], space: Space | str | None = None, *, choices: Sequence[str] = ()
+) -> Table:
     """Read a table of architectures and their measurements.
 
     Args:
-        source: A CSV or CSV.gz file with an `arch` column, or the embedded table `lstm-small`.
+        source: A CSV or CSV.gz file with an `arch` column, with a column for each choice, or of Optuna's
+            `trials_dataframe`; or the embedded table `lstm-small`.
         space: The space of the architectures, or its name. None recognises it from the notation.
+        choices: The columns that are the choices. By default the first run of columns whose values repeat.
 
     Returns:
         The table.
@@ -161,9 +169,25 @@ def load_table(source: str | os.PathLike[str], space: Space | str | None = None)
     if name == "lstm-small" and not path.exists():
         path = EMBEDDED / "lstm-small.csv"
     names, rows, delimiter = _records(path, name)
-    if "arch" not in names or not rows:
+    own = (
+        []
+        if "arch" in names and not choices
+        else choice_tables.choices_among(names, rows, list(map(_plain, choices)), name)
+    )
+    if "arch" not in names and not own:
+        raise InputError(
+            f"{name} needs a header with a column named arch, or a column for each choice, and one of scores. It has"
+            f" {listed(names)!s:.200}."
+        )
+    if not rows:
         raise InputError(f"{name} has no rows under a column named arch.")
-    texts = [unguarded(row[names.index("arch")].strip()) for _, row in rows]
+    if own and "state" in names and own[0].startswith(choice_tables.OPTUNA):
+        rows = choice_tables.finished_trials(names, rows, own, name)
+    if own:
+        found, texts = choice_tables.space_and_texts(names, rows, own)
+        space = space if isinstance(space, Space) else found
+    else:
+        texts = [unguarded(row[names.index("arch")].strip()) for _, row in rows]
     if "" in texts:
         raise InputError(f"{name}, line {rows[texts.index('')][0]}: arch is empty. Fill it in or delete the row.")
     base = space if isinstance(space, Space) else recognise(texts, space)

@@ -20,12 +20,12 @@ from nasjax.identity import identify
 from nasjax.kernels.lowering import Context, Lowering
 from nasjax.networks.network import Network, Parameters
 from nasjax.spaces.space import Space
-from nasjax.training.classification import Classification, ImageBatch
+from nasjax.training.classification import Classification, ImageBatch, mean_cross_entropy
 from nasjax.training.devices import DATA, LANES
 from nasjax.training.lanes import Lanes
 from nasjax.training.recipe import Recipe
 from nasjax.training.steps import TrainState, supernet_step
-from nasjax.training.task import Measured, Task, cross_entropy
+from nasjax.training.task import Measured, Task
 from nasjax.training.trainer import Trainer
 
 
@@ -152,7 +152,7 @@ def latent_search(
             output = network.apply(
                 weights, arch, batch.images, gates=gates, lowering=context.lowering, data_axis=context.data_axis
             )
-            return cross_entropy(output.logits, batch.labels).mean()
+            return mean_cross_entropy(output.logits, batch.labels)
 
         return context.mean(jax.value_and_grad(loss)(jnp.ones(network.gate_shape)))
 

@@ -86,13 +86,15 @@ def convnet_parts(
         nobody = Survivor(jnp.asarray(arch), jnp.float32(-jnp.inf), blank.state.weights)
         return ConvnetState(key, blank, jnp.zeros((3, size)), (nobody,) * survivors)
 
+    def rows_of(batch: Batch, number: int) -> np.ndarray | None:
+        wanted = np.flatnonzero(batch.valid)
+        groups = by_resolution(np.asarray(batch.archs)[wanted], lanes)
+        return wanted[groups[number]] if number < len(groups) else None
+
     def step(state: ConvnetState, batch: Batch, index: Array, data: Images) -> ConvnetState:
         (number, piece), batch = divmod(int(index), _PIECES), jax.device_get(batch)
-        wanted = np.flatnonzero(batch.valid)
-        groups = by_resolution(np.asarray(batch.archs[wanted]), lanes)
-        if number >= len(groups):
+        if (rows := rows_of(batch, number)) is None:
             return state
-        rows = wanted[groups[number]]
         archs = np.asarray(batch.archs[rows])
         programs, steps = programs_for(trainer, archs), max(map(steps_of, archs))
         training = programs.start(state.key, archs, steps) if piece == 0 else _copied(state.training)
@@ -110,10 +112,22 @@ def convnet_parts(
         signals, weights = np.nan_to_num(_signal(measured)[rows], nan=-np.inf), jax.device_get(training.state.weights)
         lanes_used = np.unique(rows, return_index=True)[1]
         entrants = [Survivor(archs[lane], signals[lane], lane_of(weights, lane)) for lane in lanes_used]
-        best = sorted([*jax.device_get(state.survivors), *entrants], key=lambda each: -float(each.signal))[:survivors]
         # No checkpoint needs the weights of a training that has ended.
         ended = training._replace(state=_emptied(training.state))
-        return ConvnetState(state.key, ended, measured, tuple(best))  # type: ignore[arg-type]
+        return ConvnetState(state.key, ended, measured, best_of(state, entrants))  # type: ignore[arg-type]
+
+    def best_of(state: ConvnetState, entrants: list[Survivor]) -> tuple[Survivor, ...]:
+        return tuple(
+            sorted([*jax.device_get(state.survivors), *entrants], key=lambda each: -float(each.signal))[:survivors]
+        )
+
+    def join(state: ConvnetState, other: ConvnetState, batch: Batch, group: int) -> ConvnetState:
+        if (rows := rows_of(batch, group)) is None:
+            return state
+        measured, archs = np.array(state.measured), np.asarray(batch.archs)[rows].tolist()
+        measured[:, rows] = np.asarray(other.measured)[:, rows]
+        entrants = [each for each in other.survivors if np.asarray(each.arch).tolist() in archs]
+        return other._replace(measured=measured, survivors=best_of(state, entrants))  # type: ignore[arg-type]
 
     def finish(state: ConvnetState, batch: Batch) -> tuple[Scores, ConvnetState]:
         return Scores(state.measured[0], _signal(state.measured), {"loss": state.measured[1]}), state
@@ -128,6 +142,8 @@ def convnet_parts(
         "steps": lambda size: most_groups(size) * _PIECES,
         "finish": finish,
         "on_host": True,
+        "groups": most_groups,
+        "join": join,
     }
 
 

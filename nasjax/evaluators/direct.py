@@ -1,6 +1,5 @@
-"""Evaluators that need no training: a table, and a user's function."""
+"""Looking scores up in a table."""
 
-import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ from nasjax.evaluators.evaluator import Evaluator, Scores
 from nasjax.searchers.searcher import Batch
 
 
-def _in_one_step(step: Callable[..., Any], settings: dict[str, Any], minimize: bool, **options: Any) -> Evaluator:
+def in_one_step(step: Callable[..., Any], settings: dict[str, Any], minimize: bool, **options: Any) -> Evaluator:
     """The state is the (2, batch) scores and costs."""
 
     def finish(state: Array, batch: Batch) -> tuple[Scores, Array]:
@@ -58,45 +57,4 @@ def table(source: Table, *, minimize: bool = False) -> Evaluator:
         row = rows.get(arch.tobytes())
         return {} if row is None else {"arch": source.archs[row], "score": float(data[row])}
 
-    return _in_one_step(step, {"name": "table"}, minimize, describe=describe, space=source.space)
-
-
-def function(
-    evaluate: Callable[[np.ndarray], Any], *, minimize: bool = False, catch: tuple[type[Exception], ...] = ()
-) -> Evaluator:
-    """Call a Python function on the host, once for each architecture.
-
-    NaN, None and the exceptions in `catch` make a failed trial. Any other exception stops the run, and
-    `run` resumes it from that trial.
-
-    Args:
-        evaluate: From a (length,) NumPy architecture to a score, or to a score and a measured cost.
-        minimize: Whether a lower score is better.
-        catch: The exceptions that mean only that this trial failed.
-
-    Returns:
-        An evaluator that takes one step for each architecture.
-    """
-
-    def step(state: Array, batch: Batch, index: Array, data: Any) -> np.ndarray:
-        results = np.array(state)
-        if batch.valid[index]:
-            try:
-                returned = evaluate(np.asarray(batch.archs[index]))
-            except catch:
-                traceback.print_exc()
-                returned = None
-            results[:, index] = _score_and_cost(returned)
-        return results
-
-    return _in_one_step(step, {"name": "function"}, minimize, on_host=True)._replace(steps=lambda size: size)
-
-
-def _score_and_cost(returned: Any) -> np.ndarray:
-    try:
-        values = np.array(np.nan if returned is None else returned, np.float32).reshape(-1)
-    except (TypeError, ValueError):
-        values = np.zeros(0, np.float32)
-    if len(values) not in (1, 2):
-        raise InputError(f"The function must return a score, or a score and a cost, not {returned!r:.80}.")
-    return np.append(values, np.nan)[:2]
+    return in_one_step(step, {"name": "table"}, minimize, describe=describe, space=source.space)

@@ -45,6 +45,10 @@ class Evaluator(NamedTuple):
         whole_batches: Whether a score depends on the rest of its batch.
         on_host: Whether `step` must be called outside `jit`.
         kernels: Those that do the work of `step`. Around `cpp`, it can be compiled with less effort.
+        calls: For a user's function: how `run` calls it.
+        join: If a round's architectures train apart, each group in as many pieces: `join(state, other, batch, group)`
+            takes that group's results from a state in which only it has worked.
+        groups: With `join`, `groups(batch_size)` is their number.
     """
 
     init: Callable[[Array, int], Any]
@@ -61,6 +65,9 @@ class Evaluator(NamedTuple):
     whole_batches: bool = False
     on_host: bool = False
     kernels: str = "xla"
+    calls: Any = None
+    join: Callable[..., Any] | None = None
+    groups: Callable[[int], int] = lambda size: 1
 
 
 def with_cost(evaluator: Evaluator, cost: Callable[[Array], Array] | None) -> Evaluator:

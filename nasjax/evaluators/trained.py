@@ -165,9 +165,12 @@ def alone(
     def finish(state: AloneState, batch: Batch) -> tuple[Scores, AloneState]:
         return Scores(state.measured[0], _signal(state.measured), {"loss": state.measured[1]}), state
 
-    def pieces_in_a_round(size: int) -> int:
-        groups = math.ceil(size / lanes)
-        return groups * pieces
+    def groups(size: int) -> int:
+        return math.ceil(size / lanes)
+
+    def join(state: AloneState, other: AloneState, batch: Batch, group: int) -> AloneState:
+        rows, _ = _group(batch.archs, jnp.int32(group), lanes)
+        return other._replace(measured=state.measured.at[:, rows].set(other.measured[:, rows]))
 
     return _evaluator(
         trainer,
@@ -176,7 +179,9 @@ def alone(
         init=init,
         start=lambda state, batch: state,
         step=step,
-        steps=pieces_in_a_round,
+        steps=lambda size: groups(size) * pieces,
+        groups=groups,
+        join=join,
         finish=finish,
         window=lambda index: index % pieces,
     )

@@ -22,6 +22,7 @@ _ENDINGS = {
     "budget": "The budget is spent",
     "exhausted": "The space is exhausted",
     "time limit": "Stopped by its time limit",
+    "callback": "Stopped by its callback",
 }
 
 

@@ -1,8 +1,12 @@
 """The rounds of a composed search: ask for a batch, evaluate it piece by piece, and tell."""
 
+import contextlib
 import functools
 import math
 import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,10 +15,17 @@ import numpy as np
 
 from nasjax.errors import InputError
 from nasjax.runs.compilation import compiled
+from nasjax.runs.starts import Start, start_of
 from nasjax.runs.windows import Windows
 from nasjax.search import Info, Search, SearchState
+from nasjax.spaces.decisions import text_of
+from nasjax.storage.result import CHOICE
 from nasjax.storage.writing import Row, shortest
 from nasjax.training.devices import place
+
+_FORECASTS = ("forecast_low", "forecast", "forecast_high")
+#: The better scores are too close for float32 if they differ by less than this share. Below the next, by rounding.
+_CLOSE, _ROUNDING = 1e-5, 1e-13
 
 
 def _checked_budget(search: Search, budget: int | None) -> int:
@@ -32,10 +43,30 @@ def _checked_budget(search: Search, budget: int | None) -> int:
 class BatchRounds:
     """The parts of a round are compiled apart, so a growing history never recompiles the training."""
 
-    def __init__(self, search: Search, data: Any, budget: int | None) -> None:
-        self.search, self.data, self.init = search, data, search.init
+    _stopping = False
+
+    def __init__(
+        self, search: Search, data: Any, budget: int | None, start: Start | None = None, workers: int = 1
+    ) -> None:
+        self.search, self.data, self.start = search, data, start or start_of(search)
+        self.init = self._init_with_earlier if len(self.start.earlier) else search.init
+        self._threads = None if workers == 1 or search.evaluator.join is None else ThreadPoolExecutor(workers)
+        self._ahead: dict[int, Future[Any]] = {}
         self.budget, self.minimize = _checked_budget(search, budget), search.evaluator.minimize
         self.total = math.ceil(self.budget / search.searcher.batch) * search.steps_per_round
+
+    def _init_with_earlier(self, key: jax.Array) -> SearchState:
+        state = self.search.init(key)
+        return state._replace(searcher=self.start.told(self.search, state.searcher))
+
+    @contextlib.contextmanager
+    def working(self, directory: Path | None) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._stopping = True
+            if self._threads is not None:
+                self._threads.shutdown(cancel_futures=True)
 
     @functools.cached_property
     def _windows(self) -> Windows:
@@ -52,7 +83,7 @@ class BatchRounds:
 
     def advance(self, state: SearchState, record: dict[str, Any]) -> SearchState | None:
         if state.piece == 0:
-            state = self._begin(state, len(record["trials"]))
+            state = self._begin(state, record)
             if not np.any(state.batch.valid):
                 return None
         # A deadline can leave a checkpoint with all of a round's work done, and nothing told.
@@ -62,22 +93,59 @@ class BatchRounds:
             record["seconds"] += time.monotonic() - began
         return self._end(state, record) if state.piece == self.search.steps_per_round else state
 
-    def _begin(self, state: SearchState, trials: int) -> SearchState:
-        searcher = self.search.searcher
-        roomy = place(searcher.reserve(state.searcher, trials + searcher.batch))
-        batch, asked = compiled(self.search.propose)(roomy, np.int32(self.budget))
+    def _begin(self, state: SearchState, record: dict[str, Any]) -> SearchState:
+        searcher, trials, earlier = self.search.searcher, len(record["trials"]), len(self.start.earlier)
+        roomy = place(searcher.reserve(state.searcher, earlier + trials + searcher.batch))
+        spread = roomy._replace(history=self._spread_out(roomy.history, record))
+        batch, asked = compiled(self.search.propose)(spread, np.int32(earlier + self.budget))
+        if trials < len(self.start.favourites):
+            batch = self.start.with_favourites(batch, trials, self.budget)
         started = compiled(self.search.evaluator.start)(state.evaluator, batch)
-        return place(state._replace(searcher=asked, evaluator=started, batch=batch))
+        # The next batch is asked for only after this one is told, so nothing needs to be pending.
+        return place(state._replace(searcher=asked._replace(history=roomy.history), evaluator=started, batch=batch))
 
-    def _work(self, state: SearchState) -> SearchState:
-        evaluator, index = self.search.evaluator, int(state.piece)
+    def _spread_out(self, history: Any, record: dict[str, Any]) -> Any:
+        """Where float32 cannot tell the better scores apart, the searcher sees their distances from the best."""
+        sign, record["origin"] = -1 if self.minimize else 1, 0.0
+        if self.search.evaluator.estimates or any("rung" in row for row in record["trials"][:1]):
+            return history
+        exact = np.concatenate([self.start.signals, [sign * row["score"] for row in record["trials"]]])
+        finite = exact[np.isfinite(exact)]
+        if not len(finite) or not _ROUNDING < (finite.max() - np.median(finite)) / (abs(finite.max()) or 1) < _CLOSE:
+            return history
+        record["origin"], scores = sign * float(finite.max()), np.array(history.scores)
+        scores[: len(exact)] = np.where(np.isfinite(exact), exact - finite.max(), np.nan)
+        return history._replace(scores=place(scores))
+
+    def _piece(self, state: Any, batch: Any, index: int) -> Any:
+        evaluator = self.search.evaluator
         if evaluator.on_host:
             step, data = evaluator.step, self.data
         else:
             step = compiled(evaluator.step, donate=True, quickly=evaluator.kernels == "cpp")
             data = self._windows[evaluator.window(index)]
-        worked = step(state.evaluator, state.batch, np.int32(index), data)
-        return state._replace(evaluator=jax.block_until_ready(worked), piece=jnp.int32(index + 1))
+        return jax.block_until_ready(step(state, batch, np.int32(index), data))
+
+    def _work(self, state: SearchState) -> SearchState:
+        evaluator, index = self.search.evaluator, int(state.piece)
+        groups = evaluator.groups(self.search.searcher.batch)
+        pieces = self.search.steps_per_round // groups
+        if self._threads is None or evaluator.join is None or index % pieces:
+            return state._replace(
+                evaluator=self._piece(state.evaluator, state.batch, index), piece=jnp.int32(index + 1)
+            )
+
+        def whole(own: Any, group: int) -> Any:
+            for piece in range(group * pieces, (group + 1) * pieces):
+                own = own if self._stopping else self._piece(own, state.batch, piece)
+            return own
+
+        for group in () if self._ahead else range(index // pieces, groups):
+            self._ahead[group] = self._threads.submit(whole, jax.tree.map(jnp.copy, state.evaluator), group)
+        joined = evaluator.join(
+            state.evaluator, self._ahead.pop(index // pieces).result(), state.batch, index // pieces
+        )
+        return state._replace(evaluator=joined, piece=jnp.int32(index + pieces))
 
     def _end(self, state: SearchState, record: dict[str, Any]) -> SearchState:
         scores, finished = compiled(self.search.evaluator.finish)(place(state.evaluator), state.batch)
@@ -89,6 +157,7 @@ class BatchRounds:
         valid = np.nonzero(info.batch.valid)[0].tolist()
         for index in valid:
             row = {"trial": len(record["trials"]), "round": number, **self._row(info, index)}
+            row |= {name: row[name] + record.get("origin", 0) for name in _FORECASTS if name in row}
             if self.search.evaluator.estimates:
                 row["seconds"] = round(record["seconds"] / len(valid), 2)
             record["trials"].append(row)
@@ -110,11 +179,15 @@ class BatchRounds:
             columns["signal"] = scores.signal
         row |= {name: shortest(values[index]) for name, values in columns.items() if np.isfinite(values[index])}
         row |= evaluator.describe(arch, self.data)
+        named = self.search.searcher.space._as_dict(arch) or {}
+        row |= {
+            CHOICE + name: own if isinstance(own, int | float | None) else text_of(own) for name, own in named.items()
+        }
         if evaluator.estimates:
             row["kind"] = "estimate"
         if batch.forecast is not None and np.isfinite(batch.forecast[index]).all():
             # The searcher forecasts what it is told: a signal, or minus a score that is minimised.
             sign = -1 if evaluator.minimize and not evaluator.estimates else 1
             points = sorted(sign * batch.forecast[index])
-            row |= dict(zip(("forecast_low", "forecast", "forecast_high"), map(shortest, points), strict=True))
+            row |= dict(zip(_FORECASTS, map(shortest, points), strict=True))
         return row

@@ -1,7 +1,9 @@
 """The rounds of E2NAS: at even intervals, the current cell is scored."""
 
+import contextlib
 import functools
 import math
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -34,6 +36,9 @@ class LatentRounds:
     @functools.cached_property
     def _windows(self) -> Windows:
         return Windows(self.data)
+
+    def working(self, directory: Path | None) -> contextlib.nullcontext[None]:
+        return contextlib.nullcontext()
 
     def blank_record(self) -> dict[str, Any]:
         return {"trials": [], "references": [], "visited": []}

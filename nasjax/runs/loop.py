@@ -1,21 +1,29 @@
 """The host loop over a search's rounds."""
 
+import logging
 import os
 import time
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import jax
 from jax import Array
 
 from nasjax.e2nas.search import LatentSearch
-from nasjax.errors import require_positive
+from nasjax.errors import InputError, require_positive
 from nasjax.runs.batch_rounds import BatchRounds
+from nasjax.runs.function_rounds import FunctionRounds
 from nasjax.runs.latent_rounds import LatentRounds
 from nasjax.runs.rounds import Rounds
 from nasjax.runs.session import CHECKPOINT_SECONDS, Session, data_of, open_for, typed
+from nasjax.runs.starts import Start, start_of
 from nasjax.search import Search
 from nasjax.storage.folder import require_room
 from nasjax.storage.result import TRIAL_COLUMNS, Result, Trial
 from nasjax.storage.writing import write_csv, write_json
+
+Callback = Callable[[Trial], Any]
+_log = logging.getLogger("nasjax")
 
 
 def run(
@@ -28,6 +36,10 @@ def run(
     progress: bool = False,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
     time_limit: float | None = None,
+    earlier: Result | Iterable[Any] = (),
+    favourites: Iterable[Any] = (),
+    callback: Callback | None = None,
+    workers: int = 1,
 ) -> Result:
     """Run a search to its end.
 
@@ -41,31 +53,49 @@ def run(
         progress: Show a bar on standard error.
         checkpoint_seconds: The time between checkpoints inside a round. Each round ends with one.
         time_limit: Stop after this many seconds, with what has been found.
+        earlier: A `Result`, its trials, or pairs of an architecture and its score. The searcher learns from them and
+            does not repeat them. They are not among this run's trials, and take none of its budget.
+        favourites: Architectures to try first: as text, as dicts of named choices, or as arrays.
+        callback: Called with each `Trial` once its round is saved. If it returns True, the search stops.
+        workers: With `evaluators.alone`, how many threads train a round's architectures. The trials are the same.
 
     Returns:
         The trials, and why the search stopped.
     """
-    require_positive(time_limit=time_limit)
+    require_positive(time_limit=time_limit, workers=workers)
     data = data_of(directory, data)
-    key, rounds = typed(key), rounds_of(search, data, budget)
-    if isinstance(search, Search):
+    start = start_of(search, earlier, favourites) if isinstance(search, Search) else None
+    key, rounds = typed(key), rounds_of(search, data, budget, start, workers)
+    settings: dict[str, Any]
+    if isinstance(search, Search) and start is not None:
         settings = {"budget": budget, "searcher": search.searcher.settings, "evaluator": search.evaluator.settings}
-    else:
+        settings |= start.settings
+    elif earlier or favourites:
+        raise InputError("E2NAS moves one code, and so takes no earlier trials and no favourites.")
+    elif isinstance(search, LatentSearch):
         settings = {"searcher": search.settings, "scorings": rounds.budget}
     deadline = None if time_limit is None else time.monotonic() + time_limit
     options = {"progress": progress, "checkpoint_seconds": checkpoint_seconds, "deadline": deadline}
     with open_for(directory, settings, key, data, **options) as session:
-        return run_rounds(session, rounds, key)[0]
+        return run_rounds(session, rounds, key, callback)[0]
 
 
-def rounds_of(search: Search | LatentSearch, data: Any, budget: int | None) -> Rounds:
+def rounds_of(
+    search: Search | LatentSearch, data: Any, budget: int | None, start: Start | None = None, workers: int = 1
+) -> Rounds:
     """Refuses a budget that does not suit the search."""
-    return BatchRounds(search, data, budget) if isinstance(search, Search) else LatentRounds(search, data, budget)
+    if workers > 1 and not (isinstance(search, Search) and search.evaluator.join and jax.device_count() == 1):
+        _log.warning("The workers have no effect. They are for networks that train alone, on one device.")
+        workers = 1
+    if not isinstance(search, Search):
+        return LatentRounds(search, data, budget)
+    kind = BatchRounds if search.evaluator.calls is None else FunctionRounds
+    return kind(search, data, budget, start, workers)
 
 
-def run_rounds(session: Session, rounds: Rounds, key: Array) -> tuple[Result, Any]:
+def run_rounds(session: Session, rounds: Rounds, key: Array, callback: Callback | None = None) -> tuple[Result, Any]:
     """Advance until the budget, the space or the time is spent, publishing after each round. Also gives the state."""
-    with session.phase("search", "Searching", rounds.total) as phase:
+    with session.phase("search", "Searching", rounds.total) as phase, rounds.working(session.directory):
         state, record = phase.resume(rounds.init, key, record=rounds.blank_record())
         trials, stopped = record["trials"], "budget"
         if session.directory is not None:
@@ -90,6 +120,9 @@ def run_rounds(session: Session, rounds: Rounds, key: Array) -> tuple[Result, An
                     f"{len(trials)} trials" if best is None else f"{len(trials)} trials, best {best.score:.5g}"
                 )
             phase.step(state, record, rounds.done(state), milestone=ended)
+            if callback is not None and [row for row in trials[made:] if callback(Trial.from_row(row)) in (True,)]:
+                stopped = "callback"
+                break
     return _publish(session, rounds, record, stopped), state
 
 

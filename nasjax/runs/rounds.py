@@ -1,5 +1,7 @@
 """What the host loop needs from any kind of search."""
 
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, Protocol
 
 
@@ -19,6 +21,9 @@ class Rounds(Protocol):
     @property
     def init(self) -> Any:
         """A pure function from a key to the first state."""
+
+    def working(self, directory: Path | None) -> AbstractContextManager[None]:
+        """Around the loop. It holds any workers."""
 
     def blank_record(self) -> dict[str, Any]:
         """It has at least the lists `trials` and `references`."""

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from nasjax import modules
 from nasjax.data.images import Images, Split
 from nasjax.data.text import Text
 from nasjax.identity import identify
@@ -16,6 +17,7 @@ from nasjax.kernels.lowering import Lowering
 from nasjax.models import examples
 from nasjax.models.evaluation import evaluation_of
 from nasjax.models.model import Model
+from nasjax.modules.task import splits_of
 from nasjax.networks.masked import MaskedNetwork
 from nasjax.networks.network import Parameters
 from nasjax.networks.packed import PackedNetwork
@@ -109,17 +111,32 @@ class _Tested:
         return correct / total
 
 
+def _train_module(session: Session, trainer: Trainer, job: Job, data: modules.Splits) -> modules.Trained:
+    network: Any = trainer.task.network
+    _, training = train_each(session, f"final-{digest(job.archs)}", "Training", trainer, [job], data)
+
+    def on(split: Any) -> Measured:
+        seen = place(modules.Splits(data.train, split))
+        return jax.device_get(programs_for(trainer, job.archs).validate(training.state.weights, job.archs, seen))
+
+    validated = on(data.validation)
+    weights, statistics = jax.tree.map(lambda leaf: leaf[0], (training.state.weights, validated.statistics))
+    test = math.nan if data.test is None else shortest(on(data.test).score[0])
+    module, variables = network.chosen(weights, job.archs[0], statistics)
+    return modules.Trained(module, variables, shortest(validated.score[0]), test)
+
+
 def train(
     task: Task,
     recipe: Recipe,
     arch: Any,
-    data: Images | Text,
+    data: Images | Text | modules.Splits,
     *,
     key: Array,
     directory: str | os.PathLike[str] | None = None,
     lowering: Lowering | None = None,
     progress: bool = False,
-) -> Model:
+) -> Any:
     """Train one architecture, and test it.
 
     Args:
@@ -133,10 +150,11 @@ def train(
         progress: Show a bar on standard error.
 
     Returns:
-        The trained model, with its scores.
+        The trained `Model`, with its scores. For your own module it is `modules.Trained`, and no file is written.
     """
     space, trainer = task.network.space, Trainer(task, recipe, lowering or Lowering())
-    cell = space.parse(arch if isinstance(arch, str) else space.format(arch))
+    written: Any = arch if isinstance(arch, str | dict) else space.format(arch)
+    cell = space.parse(written)
     settings = {
         "arch": space.format(cell),
         "task": identify(task),
@@ -145,6 +163,9 @@ def train(
     }
     data = data_of(directory, data)
     with open_for(directory, settings, typed(key), data, progress=progress) as session:
-        model, _ = train_final(session, trainer, Job(np.asarray(cell, np.int32)[None], typed(key), recipe.steps), data)
+        job = Job(np.asarray(cell, np.int32)[None], typed(key), recipe.steps)
+        if isinstance(task, modules.Task):
+            return _train_module(session, trainer, job, splits_of(data))
+        model, _ = train_final(session, trainer, job, data)  # type: ignore[arg-type]
         session.write("model.npz", model.save)
     return model

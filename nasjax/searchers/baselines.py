@@ -102,7 +102,7 @@ def sequence(space: Space, archs: np.ndarray, *, batch: int = 1) -> Searcher:
     """These architectures, in order."""
 
     def propose(key: Array, history: History) -> Batch:
-        index = history.count + np.arange(batch)
+        index = history.taken.sum() + np.arange(batch)
         return Batch(jnp.asarray(archs)[jnp.minimum(index, len(archs) - 1)], index < len(archs))
 
     return from_proposal(space, batch, propose, {"name": "sequence"})

@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array, lax
 
 from nasjax.compiling import quick_jit
-from nasjax.errors import require_not_negative, require_positive
+from nasjax.errors import InputError, require_not_negative, require_positive
 from nasjax.identity import as_line, given, identify
 from nasjax.searchers import pools
 from nasjax.searchers.bonas import FORECAST_POINTS, after_random_start
 from nasjax.searchers.searcher import Batch, History, Searcher, from_proposal
+from nasjax.spaces.host_costs import is_traceable
 from nasjax.spaces.space import Space, fixed_archs, map_now
 from nasjax.surrogates.acquisition import expected_improvement, upper_confidence_bound
 from nasjax.surrogates.features import structural_features
@@ -25,6 +26,8 @@ _TRAINING_ROWS = 1024
 #: One program serves this many trials. While there are few, its process leaves out the rows that are empty.
 _CAPACITY, _FEW_ROWS = 256, 128
 _SHORTLIST = 256
+#: A batch keeps away from so many of the newest trials in flight.
+_PENDING_ROWS = 16
 _COST_LEVELS = 32
 _PARETO_PARENTS = 10
 _PATIENCE, _MOST_WIDENING = 20, 4
@@ -55,6 +58,11 @@ def bonas_plus(
     """
     require_positive(initial=initial, pool_size=pool_size)
     require_not_negative(exploration=exploration)
+    if callable(pareto) and not is_traceable(pareto, len(space.sizes)):
+        raise InputError(
+            "pareto must be a JAX function of the architecture alone. For a cost that is measured, use pareto=True,"
+            " and have your function return it beside the score."
+        )
     arguments = space, batch, initial, pool_size, exploration, pareto
     try:
         hash(arguments)
@@ -85,23 +93,26 @@ def _build(
         else:
             pool = pools.whole(rows, history)
         chosen = _training_rows(subset_key, targets, history.filled)
-        if listed is None:
-            tried, untried = jnp.split(features.of(jnp.concatenate([history.archs[chosen], pool.archs])), [len(chosen)])
-        else:
-            tried, untried = features.of(history.archs[chosen]), jnp.asarray(listed)
+        newest = history.taken.sum() - 1 - np.arange(_PENDING_ROWS)
+        known_archs = history.archs[jnp.concatenate([chosen, newest])]
+        own = features.of(jnp.concatenate([known_archs, pool.archs]) if listed is None else known_archs)
+        tried, waiting, untried = jnp.split(own, [len(chosen), len(known_archs)])
+        untried = untried if listed is None else jnp.asarray(listed)
         few = history.count <= _FEW_ROWS
         process, mean, variance = _fit(tried, targets[chosen], history.filled[chosen], features.groups, untried, few)
 
         if callable(pareto):
             rule = _hypervolume_rule(pool, jax.vmap(pareto)(pool.archs), history.costs, targets, history.succeeded)
         elif pareto:
-            known = ~jnp.isnan(history.costs)
+            known = jnp.isfinite(history.costs)
             costs = normal_scores(history.costs, known)
             guessed = _fit(tried, costs[chosen], known[chosen], features.groups, untried, few)[1]
             rule = _hypervolume_rule(pool, guessed, costs, targets, history.succeeded & known)
         else:
             rule = _bound_rule(exploration, history, batch)
-        index, valid = diverse_batch(process, pool, untried, mean, variance, rule, batch)
+        index, valid = diverse_batch(
+            process, pool, untried, mean, variance, rule, batch, (waiting, newest >= history.count)
+        )
         points = mean[index, None] + jnp.sqrt(variance[index, None] + process.noise) * FORECAST_POINTS[None]
         return Batch(pool.archs[index], valid, to_scores(points, history.scores, history.filled))
 
@@ -172,24 +183,39 @@ def _fit(
 
 
 def diverse_batch(
-    process: Process, pool: pools.Pool, features: Array, mean: Array, variance: Array, rule: Rule, batch: int
+    process: Process,
+    pool: pools.Pool,
+    features: Array,
+    mean: Array,
+    variance: Array,
+    rule: Rule,
+    batch: int,
+    pending: tuple[Array, Array] | None = None,
 ) -> tuple[Array, Array]:
-    """Pick one at a time, each time lowering the variances as if the pick had been measured."""
+    """Pick one at a time, each time lowering the variances as if the pick had been measured.
+
+    `pending` are the features of some trials, and which of them are in flight. Those count as measured too.
+    """
     value, update, state = rule
     shortlist, open_ = pools.highest(
         pool, value(jnp.arange(len(mean)), mean, variance, state), max(_SHORTLIST, 4 * batch)
     )
-    features, mean = features[shortlist], mean[shortlist]
+    waiting, in_flight = pending or (features[:0], jnp.zeros(0, bool))
+    features, mean = jnp.concatenate([features[shortlist], waiting]), mean[shortlist]
     projected = process.project(features)
     covariance = process.covariance(features, features) - matmul(projected, projected.T)
+
+    def measured(row: Array, covariance: Array) -> Array:
+        column = covariance[row]
+        return covariance - jnp.outer(column, column) / (jnp.maximum(column[row], 0) + process.noise)
+
+    covariance = lax.fori_loop(len(mean), len(mean) + in_flight.sum(), measured, covariance)[: len(mean), : len(mean)]
 
     def pick(carry: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
         covariance, open_, state = carry
         values = value(shortlist, mean, jnp.maximum(jnp.diag(covariance), 1e-6), state)
         best = jnp.argmax(jnp.where(open_, jnp.nan_to_num(values), -jnp.inf))
-        column = covariance[best]
-        covariance -= jnp.outer(column, column) / (jnp.maximum(column[best], 0) + process.noise)
-        return (covariance, open_.at[best].set(False), update(state, shortlist[best], mean[best])), (
+        return (measured(best, covariance), open_.at[best].set(False), update(state, shortlist[best], mean[best])), (
             shortlist[best],
             open_[best],
         )
@@ -215,6 +241,6 @@ def _hypervolume_rule(pool: pools.Pool, costs: Array, tried_costs: Array, target
 
 def _near_front(history: History) -> Array:
     """The rows of trials along the front: at each of some levels of cost, the best."""
-    levels = jnp.nanquantile(history.costs, np.linspace(0, 1, _PARETO_PARENTS))
+    levels = jnp.nanquantile(jnp.where(history.filled, history.costs, jnp.nan), np.linspace(0, 1, _PARETO_PARENTS))
     within = history.succeeded[:, None] & (history.costs[:, None] <= levels[None])
     return jnp.where(within, history.scores[:, None], -jnp.inf).argmax(axis=0)

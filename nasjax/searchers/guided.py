@@ -42,7 +42,7 @@ def guided(space: Space, guide: Guide, *, batch: int = 4, exploration: float = 1
     opening = np.maximum(batch - np.arange(len(guide.archs)), 0).astype(np.float32)
 
     def propose(key: Array, history: History) -> Batch:
-        same = (history.archs[:, None] == guide.archs[None]).all(axis=2) & history.filled[:, None]
+        same = (history.archs[:, None] == guide.archs[None]).all(axis=2) & history.taken[:, None]
         rows, known = same.argmax(axis=1), history.succeeded & same.any(axis=1)
         pool = Pool(jnp.asarray(guide.archs), ~same.any(axis=0))
         surprise = -jnp.log(jnp.maximum(-history.scores, 1e-6)) - jnp.asarray(expected)[rows]

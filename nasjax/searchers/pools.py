@@ -34,7 +34,7 @@ def _words(space: Space, archs: Array) -> list[Array]:
 def sift(space: Space, history: History, archs: Array, wanted: Array | bool = True) -> Pool:
     """Of equivalent candidates, only the first that is `wanted` is fresh."""
     archs = jax.vmap(space.canonical)(archs)
-    counts = jnp.concatenate([history.filled, jax.vmap(space.allows)(archs) & wanted])
+    counts = jnp.concatenate([history.taken, jax.vmap(space.allows)(archs) & wanted])
     words = [jnp.where(counts, word, -1) for word in _words(space, jnp.concatenate([history.archs, archs]))]
     *ordered, index = lax.sort([*words, jnp.arange(len(counts))], num_keys=len(words))
     first = jnp.pad(jnp.stack([word[1:] != word[:-1] for word in ordered]).any(axis=0), (1, 0), constant_values=True)
@@ -44,7 +44,7 @@ def sift(space: Space, history: History, archs: Array, wanted: Array | bool = Tr
 def whole(rows: np.ndarray, history: History) -> Pool:
     """Every architecture of a space that can be listed."""
     index, found = jax.vmap(lambda arch: find_row(rows, arch))(history.archs)
-    tried = jnp.where(found & history.filled, index, len(rows))
+    tried = jnp.where(found & history.taken, index, len(rows))
     return Pool(jnp.asarray(rows), jnp.ones(len(rows), bool).at[tried].set(False, mode="drop"))
 
 

@@ -19,12 +19,12 @@ _FIRST_CAPACITY = 64
 
 
 class History(NamedTuple):
-    """Buffers whose first `count` rows are the trials so far.
+    """Buffers whose first `count` rows are the trials so far. Those that are `pending` follow them.
 
     Attributes:
         archs: (capacity, length) in canonical form.
         scores: (capacity,) higher is better. NaN for a failed trial and for an unused row.
-        costs: (capacity,) NaN where unknown.
+        costs: (capacity,) NaN where unknown. Infinity marks a pending row.
         count: () how many trials there are.
     """
 
@@ -35,14 +35,33 @@ class History(NamedTuple):
 
     @property
     def filled(self) -> Array:
+        """(capacity,) true for the trials whose results were told."""
         return jnp.arange(len(self.scores)) < self.count
 
     @property
+    def pending(self) -> Array:
+        """(capacity,) true for the architectures that were asked for, and not told yet."""
+        return jnp.isinf(self.costs)
+
+    @property
+    def taken(self) -> Array:
+        """(capacity,) true for either, which must not be proposed."""
+        return self.filled | self.pending
+
+    @property
     def succeeded(self) -> Array:
+        """(capacity,) true for the trials with a score."""
         return ~jnp.isnan(self.scores)
 
     def best(self, count: int) -> Array:
-        """The rows of the best trials, best first. Rows of no successful trial come last."""
+        """Find the best trials.
+
+        Args:
+            count: How many.
+
+        Returns:
+            (count,) their rows, best first. Rows of no successful trial come last.
+        """
         return jax.lax.top_k(jnp.where(self.succeeded, self.scores, -jnp.inf), min(count, len(self.scores)))[1]
 
 
@@ -79,8 +98,9 @@ class Searcher(NamedTuple):
 
     Attributes:
         init: `init(key)` gives a state.
-        ask: `ask(state)` gives a `Batch` and the next state. Tell its scores before you ask again.
-        tell: `tell(state, batch, scores, costs=None)` gives the next state. NaN and infinity are failures.
+        ask: `ask(state)` gives a `Batch` and the next state. Until it is told, that batch is pending and not repeated.
+        tell: `tell(state, batch, scores, costs=None)` gives the next state. NaN and infinity are failures. It
+            takes batches, or slices of them, in any order. A row that is not valid is given back untried.
         reserve: `reserve(state, trials)` makes room for that many trials in all. `ask` and `tell` do it
             themselves, except under `jit`, where a full history leaves no row of a batch valid.
         space: The architectures that it chooses from.
@@ -111,9 +131,19 @@ def reserve(state: SearcherState, trials: int) -> SearcherState:
     return state._replace(history=History(jnp.pad(archs, [*widths, (0, 0)]), scores, costs, count))
 
 
-def _with_room(state: SearcherState, more: int) -> SearcherState:
-    count = state.history.count
-    return state if isinstance(count, jax.core.Tracer) else reserve(state, int(count) + more)
+def _with_room(state: SearcherState, more: int, beside_pending: bool) -> SearcherState:
+    count, costs = state.history.count, state.history.costs
+    if isinstance(count, jax.core.Tracer) or isinstance(costs, jax.core.Tracer):
+        return state
+    return reserve(state, int(count) + more + beside_pending * int(np.isinf(np.asarray(costs)).sum()))
+
+
+def _with_pending(history: History, first: Array, archs: Array, wanted: Array) -> History:
+    """The wanted architectures are pending, in the rows from `first` on."""
+    rows = jnp.where(wanted, first + jnp.cumsum(wanted) - 1, len(history.scores))
+    return history._replace(
+        archs=history.archs.at[rows].set(archs, mode="drop"), costs=history.costs.at[rows].set(jnp.inf, mode="drop")
+    )
 
 
 def _finite_or_nan(values: Array) -> Array:
@@ -143,21 +173,30 @@ def from_proposal(
     def ask(state: SearcherState) -> tuple[Batch, SearcherState]:
         key, own = jax.random.split(state.key)
         archs, valid, forecast = propose(own, state.history)
-        valid &= state.history.count + jnp.arange(batch) < len(state.history.scores)
+        taken = state.history.taken.sum()
+        valid &= taken + jnp.arange(batch) < len(state.history.scores)
         forecast = jnp.full((batch, 3), np.float32("nan")) if forecast is None else forecast
         archs = jnp.where(valid[:, None], archs, archs[:1]).astype(jnp.int32)
-        return Batch(archs, valid, forecast), state._replace(key=key)
+        return Batch(archs, valid, forecast), state._replace(
+            key=key, history=_with_pending(state.history, taken, archs, valid)
+        )
 
     @quick_jit
     def record(state: SearcherState, archs: Array, valid: Array, scores: Array, costs: Array) -> SearcherState:
-        history = state.history
-        rows = jnp.where(valid, history.count + jnp.cumsum(valid) - 1, len(history.scores))
+        before = state.history
+        waiting = before.pending & ~(before.archs[:, None] == archs[None]).all(axis=2).any(axis=1)
+        rows = jnp.where(valid, before.count + jnp.cumsum(valid) - 1, len(before.scores))
         costs = costs if cost is None else jax.vmap(cost)(archs).astype(jnp.float32)
-        archs = history.archs.at[rows].set(jax.vmap(space.canonical)(archs), mode="drop")
-        scores = history.scores.at[rows].set(_finite_or_nan(scores), mode="drop")
-        costs = history.costs.at[rows].set(_finite_or_nan(costs), mode="drop")
-        count = jnp.minimum(history.count + valid.sum(dtype=jnp.int32), len(scores))
-        return SearcherState(state.key, state.round + 1, History(archs, scores, costs, count))
+        archs = (
+            jnp.where(before.filled[:, None], before.archs, 0)
+            .at[rows]
+            .set(jax.vmap(space.canonical)(archs), mode="drop")
+        )
+        scores = before.scores.at[rows].set(_finite_or_nan(scores), mode="drop")
+        costs = _finite_or_nan(before.costs).at[rows].set(_finite_or_nan(costs), mode="drop")
+        count = jnp.minimum(before.count + valid.sum(dtype=jnp.int32), len(scores))
+        history = _with_pending(History(archs, scores, costs, count), count, before.archs, waiting)
+        return SearcherState(state.key, state.round + 1, history)
 
     def tell(state: SearcherState, batch: Batch, scores: ArrayLike, costs: ArrayLike | None = None) -> SearcherState:
         size = len(batch.valid)
@@ -170,7 +209,7 @@ def from_proposal(
             )
         archs, valid = jnp.asarray(batch.archs, jnp.int32), jnp.asarray(batch.valid)
         chex.assert_shape([archs, valid], [(size, length), (size,)])
-        return record(_with_room(state, size), archs, valid, scores, costs)
+        return record(_with_room(state, size, False), archs, valid, scores, costs)
 
     settings = {**settings, "space": identify(space), "batch": batch}
-    return Searcher(init, lambda state: ask(_with_room(state, batch)), tell, reserve, space, batch, settings)
+    return Searcher(init, lambda state: ask(_with_room(state, batch, True)), tell, reserve, space, batch, settings)

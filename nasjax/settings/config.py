@@ -25,6 +25,7 @@ class Input:
     flip: bool = False
     turn: bool = False
     crop: int = 0
+    colour: float = 0.0
     vocabulary: int = 10_000
     length: int = 35
     labels: str | None = None
@@ -60,6 +61,7 @@ class TrainingSettings:
     weight_decay: float = 3e-4
     clip: float = 5.0
     cutout: int = 0
+    mixup: float = 0.0
     drop_path: float = 0.0
     auxiliary_weight: float = 0.0
     label_smoothing: float = 0.0
@@ -112,7 +114,7 @@ class Auto:
         seconds: The work without a time limit, in about the seconds that it takes on two cores.
         search_share: Of the training time, for the trials. The winner gets what this and the next leave.
         halving_share: For successive halving among the best `confirm`.
-        choose: Which of the `input` settings `crop`, `flip` and `turn` are left to the data.
+        choose: Which of the `input` settings `crop`, `flip`, `turn` and `colour` are left to the data.
         candidates: How many networks `bonas-plus` chooses among. On an accelerator, those that the frame must hold.
         train_on_validation: Whether the winner also trains on three quarters of the validation split.
     """
@@ -193,6 +195,9 @@ class Config:
     start_from: str | None = None
     limits: tuple[str, ...] = ()
     pareto: str | None = None
+    #: The columns of a table that are its choices.
+    choices: tuple[str, ...] = ()
+    workers: int = 1
     confirm: int = 0
     confirm_share: float = 0.25
     train: bool = True

@@ -33,10 +33,10 @@ PRESETS = {
     "auto": Preset(
         always={"budget": 12, "batch": 4, "confirm": 4, "evaluator": "alone"},
         images={
-            **for_both(method="muon", rate=0.04, label_smoothing=0.1),
+            **for_both(method="muon", rate=0.04, label_smoothing=0.05),
             "input": {"longest_side": 128, "balance": True},
             "search": {"validation_size": 2048},
-            "auto": {"choose": ["crop", "flip", "turn"]},
+            "auto": {"choose": ["crop", "flip", "turn", "colour"]},
         },
         bonas_plus={"proposal.exploration": 0.5},
         # Every outlier among the candidates widens the frame, which slows each step of every lane.

@@ -166,6 +166,10 @@ class Space(abc.ABC):
         """
         return self._everything
 
+    def _as_dict(self, arch: ArrayLike) -> dict[str, Any] | None:
+        """What a user's function receives in place of the array, if the decisions have names."""
+        return None
+
     @functools.cached_property
     def _everything(self) -> np.ndarray | None:
         if math.prod(self.sizes) > ENUMERATION_LIMIT:

@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,9 +14,10 @@ from jax.typing import ArrayLike
 
 from nasjax.errors import InputError
 from nasjax.identity import Record, as_line, identify, record, response
+from nasjax.spaces import host_costs
+from nasjax.spaces.host_costs import Cost as Cost
 from nasjax.spaces.space import ENUMERATION_LIMIT, Graph, Space, find_row, map_now
 
-Cost = Callable[[Any], Any]
 _PLAIN_DRAWS, _DESCENT_STEPS, _DESCENTS = 24, 400, 256
 
 
@@ -55,6 +55,9 @@ class Subset(Space):
     def format(self, arch: ArrayLike) -> str:
         return self.base.format(arch)
 
+    def _as_dict(self, arch: ArrayLike) -> dict[str, Any] | None:
+        return self.base._as_dict(arch)
+
 
 class Listed(Subset):
     """Only the given architectures, each distinct from the others, as a table's rows are."""
@@ -63,6 +66,8 @@ class Listed(Subset):
         """With an `equivalence`, that space's canonical form holds among the rows."""
         super().__init__(base)
         self.rows, self._equivalence = np.unique(np.asarray(archs, np.int32), axis=0), equivalence
+        #: The rows that a run's folder knows it by.
+        self.known_by = self.rows
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Listed) or (self.base, self._equivalence) != (other.base, other._equivalence):
@@ -76,8 +81,8 @@ class Listed(Subset):
         return arch if self._equivalence is None else self._equivalence.canonical(arch)
 
     def _identity(self) -> Record:
-        digest = hashlib.sha256(self.rows.tobytes()).hexdigest()[:16]
-        return record("Listed", count=len(self.rows), base=identify(self.base), digest=digest)
+        digest = hashlib.sha256(self.known_by.tobytes()).hexdigest()[:16]
+        return record("Listed", count=len(self.known_by), base=identify(self.base), digest=digest)
 
     def index(self, arch: Array) -> Array:
         """The architecture's position in `rows`."""
@@ -144,17 +149,21 @@ class Limited(Subset):
 
     def sample(self, key: Array) -> Array:
         """Uniform if plain draws meet the limit. Under a tighter one, changes that lower the cost until it is met."""
-        sizes = np.asarray(self.sizes)
+        sizes, start, most_turns = np.asarray(self.sizes), None, _DESCENT_STEPS
+        if type(self.base).sample is not Space.sample:
+            # Plain draws may never hit a space that allows little. Then its own draw is where a second descent starts.
+            start, most_turns = self.base.sample(key), 2 * _DESCENT_STEPS
 
         def step(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             turn, arch = carry
             draw = jax.random.randint(jax.random.fold_in(key, turn), (len(sizes) + 1,), 0, np.append(sizes, len(sizes)))
             plain = turn < _PLAIN_DRAWS
             other = jnp.where(plain | (jnp.arange(len(sizes)) == draw[-1]), draw[:-1], arch)
-            return turn + 1, jnp.where(plain | (self._cost(other) <= self._cost(arch)), other, arch)
+            arch = jnp.where(plain | (self._cost(other) <= self._cost(arch)), other, arch)
+            return turn + 1, arch if start is None else jnp.where(turn == _DESCENT_STEPS, start, arch)
 
         def unfinished(carry: tuple[Array, Array]) -> Array:
-            return (carry[0] == 0) | (~self.allows(carry[1]) & (carry[0] < _DESCENT_STEPS))
+            return (carry[0] == 0) | (~self.allows(carry[1]) & (carry[0] < most_turns))
 
         return lax.while_loop(unfinished, step, (jnp.int32(0), jnp.zeros(len(sizes), jnp.int32)))[1]
 
@@ -167,8 +176,9 @@ def limit(space: Space, cost: Cost, most: float, *, name: str = "cost") -> Space
 
     Args:
         space: Any space, or one that is already limited.
-        cost: From a (length,) architecture to a number. If JAX cannot trace it, it is called on the host with
-            NumPy arrays, and a space too large to list is reduced to a fixed sample of 100,000 architectures.
+        cost: From a (length,) architecture, or a dict of named choices, to a number. If JAX cannot trace it, or it
+            reads a clock, it is called on the host with NumPy arrays. A space too large to list is then reduced to
+            a fixed sample of 100,000 architectures, and to those near the cheapest if few are within the limit.
         most: The highest cost that is allowed.
         name: What messages call the cost.
 
@@ -184,8 +194,9 @@ def limit(space: Space, cost: Cost, most: float, *, name: str = "cost") -> Space
         >>> int((small.enumerate() == 3).sum(axis=1).max())
         1
     """
-    bound, rows = _Limit(name, cost, most), space.enumerate()
-    traceable = _is_traceable(cost, len(space.sizes))
+    of_names = host_costs.by_names(space, cost)
+    cost, rows = of_names or cost, space.enumerate()
+    bound, traceable = _Limit(name, cost, most), of_names is None and host_costs.is_traceable(cost, len(space.sizes))
 
     if rows is None and traceable:
         limited = Limited(space, bound)
@@ -198,19 +209,17 @@ def limit(space: Space, cost: Cost, most: float, *, name: str = "cost") -> Space
     costs = map_now(cost, rows) if traceable else np.array([cost(row) for row in rows], float)
     # Compared in the cost's own type, so that a value equal to the limit passes.
     within = costs <= (costs.dtype.type(most) if costs.dtype.kind == "f" else most)
+    sampled = rows[within]
+    if space.enumerate() is None and within.sum() < host_costs.ENOUGH:
+        rows, costs = host_costs.walked_to(space, cost, most, rows, costs)
+        within = costs <= most
     if not within.any():
         raise bound.refuse(np.nanmin(costs))
-    return restrict(space, rows[within])
+    listed = restrict(space, rows[within])
+    listed.known_by = np.unique(sampled, axis=0) if len(sampled) else listed.rows
+    return listed
 
 
 def restrict(space: Space, archs: np.ndarray) -> Listed:
     """Some of a space's distinct architectures. Those equivalent to them still count as the same."""
     return Listed(space.base if isinstance(space, Listed) else space, archs, space)
-
-
-def _is_traceable(cost: Cost, length: int) -> bool:
-    try:
-        jax.eval_shape(cost, jax.ShapeDtypeStruct((length,), jnp.int32))
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError, TypeError):
-        return False
-    return True

@@ -27,6 +27,7 @@ _MAY_CHANGE = (
     "table",
     "checkpoint_seconds",
     "train",
+    "workers",
     "e2nas.vae",
     "input.labels",
     "device",

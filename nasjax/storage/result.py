@@ -18,7 +18,9 @@ from nasjax.storage.writing import Row
 
 TRIAL_COLUMNS = ("trial", "round", "arch", "score", "status")
 _NUMBERS = ("signal", "cost", "params", "forecast_low", "forecast", "forecast_high")
-RESERVED_COLUMNS = (*TRIAL_COLUMNS, *_NUMBERS, "kind")
+RESERVED_COLUMNS = (*TRIAL_COLUMNS, *_NUMBERS, "kind", "rung")
+#: Begins the column of a named choice, as in Optuna's tables.
+CHOICE = "params_"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +39,11 @@ class Trial:
         others = {name: value for name, value in row.items() if name not in TRIAL_COLUMNS}
         return cls(**{name: row[name] for name in TRIAL_COLUMNS}, columns=others)
 
+    @property
+    def choices(self) -> dict[str, Any]:
+        """Of a space with names: each decision's number, or its option's text."""
+        return {name.removeprefix(CHOICE): value for name, value in self.columns.items() if name.startswith(CHOICE)}
+
     def as_row(self) -> Row:
         return {name: getattr(self, name) for name in TRIAL_COLUMNS} | self.columns
 
@@ -47,7 +54,7 @@ class Result:
 
     Attributes:
         trials: In order. Each has its `trial` and `round` numbers, `arch`, `score`, `status` and other `columns`.
-        stopped: Why the search ended: `budget`, `exhausted` or `time limit`. `running` until then.
+        stopped: Why the search ended: `budget`, `exhausted`, `time limit` or `callback`. `running` until then.
         minimize: Whether a lower score is better.
         references: The rows of what was measured outside the budget.
     """
@@ -57,13 +64,13 @@ class Result:
     minimize: bool = False
     references: list[Row] = dataclasses.field(default_factory=list)
 
-    def _merit(self, trial: Trial) -> float:
-        return trial.columns.get("signal", -trial.score if self.minimize else trial.score)
+    def _merit(self, trial: Trial) -> tuple[float, float]:
+        return trial.columns.get("rung", 0), trial.columns.get("signal", -trial.score if self.minimize else trial.score)
 
     @property
     def ranked(self) -> list[Trial]:
-        """The trials that did not fail, best first. Estimates are ranked by their `signal`."""
-        return sorted((trial for trial in self.trials if trial.status == "ok"), key=lambda trial: -self._merit(trial))
+        """The trials that did not fail, best first. Estimates are ranked by their `signal`, and halving's by rung."""
+        return sorted((trial for trial in self.trials if trial.status == "ok"), key=self._merit, reverse=True)
 
     @property
     def best(self) -> Trial | None:
@@ -79,6 +86,16 @@ class Result:
             if not front or self._merit(trial) > self._merit(front[-1]):
                 front.append(trial)
         return front
+
+    def to_frame(self) -> Any:
+        """The trials for pandas, which must be installed.
+
+        Returns:
+            A `DataFrame` with the rows and columns of `trials.csv`.
+        """
+        import pandas
+
+        return pandas.DataFrame([trial.as_row() for trial in self.trials] or {name: [] for name in TRIAL_COLUMNS})
 
     def summary(self) -> dict[str, Any]:
         """The search in brief.

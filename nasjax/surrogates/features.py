@@ -16,7 +16,7 @@ from nasjax.compiling import quick_jit
 from nasjax.spaces.space import Space, map_now
 
 _SAMPLE = 2000
-_ALL_SUBSETS_UP_TO, _PATHS_UP_TO = 4, 16
+_ALL_SUBSETS_UP_TO, _PATHS_UP_TO, _OWN_UP_TO = 4, 16, 24
 
 
 class Features(NamedTuple):
@@ -68,8 +68,12 @@ def _raw_features(space: Space, archs: Array) -> list[Array]:
     edges, kinds = edges & live[:, None] & live[None], (one_hot & live[:, None]).astype(jnp.float32)
     paths = jnp.where(ends, through[:, 0], 0).sum(axis=0)
 
-    columns = np.concatenate([np.full(size, position) for position, size in enumerate(space.sizes)])
-    choices = np.concatenate([np.arange(size) for size in space.sizes])
+    # Of many numbers in order, none is tried often enough to learn anything about it alone.
+    sizes = [
+        1 if position in space.ordered and size > _OWN_UP_TO else size for position, size in enumerate(space.sizes)
+    ]
+    columns = np.concatenate([np.full(size, position) for position, size in enumerate(sizes)])
+    choices = np.concatenate([np.arange(size) for size in sizes])
     groups = [archs.T[columns] == choices[:, None], archs.T[np.array(space.ordered, int)]]
     if operations.sum() > _PATHS_UP_TO:
         return groups

@@ -60,7 +60,8 @@ def fit_regression(features: Array, targets: Array, mask: Array | None = None) -
         )
         return jnp.clip(a, _LEAST, _MOST), jnp.clip(b, _LEAST, _MOST)
 
-    a, b = jax.lax.fori_loop(0, _ITERATIONS, update, (jnp.float32(1), jnp.float32(1)))
+    kind = jnp.result_type(features, targets, float)
+    a, b = jax.lax.fori_loop(0, _ITERATIONS, update, (jnp.ones((), kind), jnp.ones((), kind)))
     variances = 1 / (a + b * spectrum)
     mean = matmul(right.T, b * singular * variances * projected)
     return Posterior(mean, right.T * jnp.sqrt(variances)[None], a, b)

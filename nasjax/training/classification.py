@@ -26,13 +26,19 @@ class ImageBatch(NamedTuple):
 
     Attributes:
         images: (batch, height, width, channels) normalised images.
-        labels: (batch,) class indices.
+        labels: (batch,) class indices, or after mixup each class's (batch, classes) share.
         gates: (batch, cells, slots) drop-path factors on the slots' outputs. None drops nothing.
     """
 
     images: Array
     labels: Array
     gates: Array | None = None
+
+
+def mean_cross_entropy(logits: Array, labels: Array) -> Array:
+    if labels.ndim == 1:
+        return cross_entropy(logits, labels).mean()
+    return -(jax.nn.log_softmax(logits) * labels).sum(axis=1).mean()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +58,9 @@ class Classification:
         label_smoothing: The share of each training label that is spread over all classes.
         class_counts: The training examples of each class, to make all classes count alike. The loss then allows for
             their shares, so that the logits do not favour the large ones, and the score is the balanced accuracy.
+        colour: Change each image's contrast by up to this share, and its brightness by as many standard deviations.
+        mixup: Blend up to this share of another image into each, and of its label. A third of it on average.
+        calm: The share of the steps at the end that have no cutout, colour or mixup.
     """
 
     network: Any
@@ -66,19 +75,25 @@ class Classification:
     turn: bool = False
     label_smoothing: float = 0.0
     class_counts: tuple[int, ...] | None = None
+    colour: float = 0.0
+    mixup: float = 0.0
+    calm: float = 0.0
     _no_label: ClassVar[float] = -1
 
     def __post_init__(self) -> None:
         require_positive(batch_size=self.batch_size, validation_size=self.validation_size)
         require_not_negative(crop=self.crop, cutout=self.cutout, auxiliary_weight=self.auxiliary_weight)
         require_fraction(drop_path=self.drop_path, label_smoothing=self.label_smoothing)
+        require_fraction(colour=self.colour, mixup=self.mixup, calm=self.calm)
         if self.class_counts is not None:
             object.__setattr__(self, "class_counts", tuple(map(int, self.class_counts)))
             if len(self.class_counts) != self.network.classes or min(self.class_counts) < 1:
                 raise InputError(f"class_counts needs a positive count for each of {self.network.classes} classes.")
 
     def _identity(self) -> Record:
-        newer = {"turn": self.turn, "label_smoothing": self.label_smoothing, "class_counts": self.class_counts}
+        newer = {
+            name: getattr(self, name) for name in ("turn", "label_smoothing", "class_counts", "colour", "mixup", "calm")
+        }
         return record(
             "Classification",
             network=identify(self.network),
@@ -157,9 +172,24 @@ class Classification:
         if self.drop_path:
             chance = self.drop_path * (step + 1) / steps
             gates = ((noise[:, 5:] >= chance) / (1 - chance)).reshape(-1, *self.network.gate_shape)
-        return ImageBatch(
-            jax.vmap(self._augment)(images, noise[:, :5]), self._labels(data, jnp.asarray(split.labels)[index]), gates
-        )
+        is_strong = step < (1 - self.calm) * steps if self.calm else True
+        images = jax.vmap(self._augment, (0, 0, None))(images, noise[:, :5], is_strong)
+        labels = self._labels(data, jnp.asarray(split.labels)[index])
+        if self.colour or self.mixup:
+            draws = jax.random.uniform(jax.random.fold_in(key, ~jnp.uint32(step)), (3, self.batch_size))
+            images, labels = self._blended(images, labels, draws, is_strong)
+        return ImageBatch(images, labels, gates)
+
+    def _blended(self, images: Array, labels: Array, draws: Array, is_strong: Array | bool) -> tuple[Array, Array]:
+        """With changed colours, and each with a share of the one at the other end of the batch."""
+        contrast, brightness = is_strong * self.colour * (2 * draws[:2, :, None, None, None] - 1)
+        mean = images.mean(axis=(1, 2, 3), keepdims=True)
+        images = (images - mean) * jnp.exp(contrast) + mean + brightness
+        if not self.mixup:
+            return images, labels
+        shares = is_strong * self.mixup * draws[2, :, None] ** 2
+        labels = jax.nn.one_hot(labels, self.network.classes) if labels.ndim == 1 else labels
+        return images + shares[..., None, None] * (images[::-1] - images), labels + shares * (labels[::-1] - labels)
 
     def _labels(self, data: Images, labels: Array) -> Array:
         """As the network learns them."""
@@ -169,12 +199,12 @@ class Classification:
 
     def _mean_loss(self, logits: Array, labels: Array, smoothing: float = 0.0) -> Array:
         if self.class_counts is None:
-            loss = cross_entropy(logits, labels).mean()
+            loss = mean_cross_entropy(logits, labels)
             return loss + smoothing * (-jax.nn.log_softmax(logits).mean() - loss) if smoothing else loss
         # Menon et al., Long-tail learning via logit adjustment, 2021. Smoothing keeps the classes' shares.
         shares = np.array([self.class_counts], np.float32) / sum(self.class_counts)
         logits += np.log(shares)
-        loss = cross_entropy(logits, labels).mean()
+        loss = mean_cross_entropy(logits, labels)
         return loss + smoothing * (-(jax.nn.log_softmax(logits) * shares).sum(axis=1).mean() - loss)
 
     def _tally(self, logits: Array, labels: Array) -> Array:
@@ -192,7 +222,7 @@ class Classification:
         score, loss = (jnp.where(occurs, each / tally[2], 0).sum() / occurs.sum() for each in tally[:2])
         return score, loss
 
-    def _augment(self, image: Array, noise: Array) -> Array:
+    def _augment(self, image: Array, noise: Array, is_strong: Array | bool = True) -> Array:
         if self.crop:
             top, left = (noise[:2] * (2 * self.crop + 1)).astype(jnp.int32)
             if len(image) == 1:
@@ -214,7 +244,7 @@ class Classification:
             rows = jnp.arange(height) - jnp.floor(noise[3] * height) + self.cutout // 2
             columns = jnp.arange(width) - jnp.floor(noise[4] * width) + self.cutout // 2
             inside = jnp.outer((rows >= 0) & (rows < self.cutout), (columns >= 0) & (columns < self.cutout))
-            image = jnp.where(inside[..., None], 0, image)
+            image = jnp.where(inside[..., None] & is_strong, 0, image)
         return image
 
     def loss(

@@ -61,7 +61,7 @@ class Lanes:
     def map(self, function: Callable[..., Any], in_specs: Any, out_specs: Any, common: Any, *each: Any) -> Any:
         """`function(context, common, *lane)` for every lane of `each`. The result is whole on every device."""
         lanes = len(jax.tree.leaves(each)[0])
-        grid = mesh(lanes, self.task.batch_size, self.devices)
+        grid = mesh(lanes, self.task.batch_size if getattr(self.task, "_divides_batches", True) else 1, self.devices)
         axis = DATA if grid is not None and grid.shape[DATA] > 1 else None
 
         def local(lowering: Lowering, common: Any, *each: Any) -> Any:

@@ -14,7 +14,7 @@ from nasjax.networks.network import Parameters
 
 #: From a layer's name, an array's name and its shape, to the matrices in it. None leaves the array to Adam.
 FindMatrices = Callable[[str, str, tuple[int, ...]], Matrices | None]
-_ADAM_SHARE, _SQUARES_DECAY = 0.3, 0.99
+_ADAM_SHARE, _SQUARES_DECAY = 0.2, 0.99
 
 
 class MuonState(NamedTuple):

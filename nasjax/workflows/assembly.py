@@ -60,7 +60,13 @@ def _absolute_function(name: str | None) -> str | None:
 
 def with_searcher_defaults(config: Config) -> Config:
     """Every option of the searcher spelled out, so that `config.toml` is complete."""
-    require_positive(budget=config.budget, batch=config.batch, time_limit=config.time_limit, repeats=config.repeats)
+    require_positive(
+        budget=config.budget,
+        batch=config.batch,
+        time_limit=config.time_limit,
+        repeats=config.repeats,
+        workers=config.workers,
+    )
     require_not_negative(confirm=config.confirm, checkpoint_seconds=config.checkpoint_seconds, seed=config.seed)
     if config.searcher not in (*SEARCHERS, "e2nas"):
         raise unknown("searcher", config.searcher, [*SEARCHERS, "e2nas"])

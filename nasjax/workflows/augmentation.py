@@ -17,6 +17,7 @@ _PROBED = 1024
 _KEPT, _LEAST_LEAD = 0.88, 0.1
 #: A shift is at most this share of the shorter side.
 SHIFT = 1 / 12
+COLOUR = 0.2
 
 
 def side_of(shape: tuple[int, ...]) -> int:
@@ -38,11 +39,20 @@ def _turned(images: np.ndarray) -> np.ndarray:
     return turned
 
 
+def _recoloured(images: np.ndarray) -> np.ndarray:
+    """By half the most: every other image brighter and stronger, and the others darker and paler."""
+    change = COLOUR / 2 * (-1) ** np.arange(len(images), dtype=np.float32).reshape(-1, 1, 1, 1)
+    mean = images.mean(axis=(1, 2, 3), keepdims=True, dtype=np.float32)
+    changed = (images - mean) * np.exp(change) + mean + change * images.std(dtype=np.float32)
+    return np.rint(changed).clip(0, 255).astype(np.uint8) if images.dtype == np.uint8 else changed
+
+
 #: By the setting under `input` that each turns on.
 TRANSFORMATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "crop": _shifted,
     "flip": lambda images: images[:, :, ::-1],
     "turn": _turned,
+    "colour": _recoloured,
 }
 
 

@@ -44,7 +44,8 @@ _MOST_EPOCHS = 1000
 _OVERHEAD = 0.15
 #: One validation example in so many is never trained on.
 _HELD_BACK = 4
-_CUTOUT_FROM_EPOCHS, _CUTOUT = 40, 0.3
+#: A training of more epochs than this would learn its images by heart.
+_MANY_EPOCHS, _CUTOUT, _MIXUP, _CALM = 40, 0.3, 0.5, 0.1
 _TIMED_STEPS, _SEARCH_ENDS_BY = 8, 0.5
 #: A table's row trains for this part of a run's time.
 _ROWS_IN_A_RUN = 25
@@ -207,17 +208,21 @@ class AutoAssembly(Assembly):
         if sizes.steps is None and sizes.epochs is None:
             sizes = dataclasses.replace(sizes, steps=1)
         trainer = super().trainer(sizes)
-        switches = {name: True for name in self.chosen if name != "crop"}
+        switches = {name: True for name in self.chosen if name in ("flip", "turn")}
         return dataclasses.replace(trainer, task=dataclasses.replace(trainer.task, **switches))  # type: ignore[type-var]
 
     def trainer_for(self, arch: np.ndarray, sizes: TrainingSettings | None = None) -> Trainer:
         """With the augmentation that depends on the resolution and on the length of the training."""
         trainer, side = self.trainer(sizes or self.config.final), augmentation.side_of(self.network.image_shape(arch))
-        changes = {}
-        if "crop" in self.chosen:
-            changes["crop"] = round(augmentation.SHIFT * side)
-            if sizes is None and not self.config.final.cutout and self._epochs(arch) > _CUTOUT_FROM_EPOCHS:
-                changes["cutout"] = round(_CUTOUT * side)
+        changes: dict[str, float] = {"crop": round(augmentation.SHIFT * side)} if "crop" in self.chosen else {}
+        # On signals these do harm.
+        if sizes is None and self.chosen and self.data.signal is None and self._epochs(arch) > _MANY_EPOCHS:
+            changes["calm"] = _CALM
+            if "colour" in self.chosen:
+                changes["colour"] = augmentation.COLOUR
+            if "crop" in self.chosen and self.data.label_scale is None:
+                changes["cutout"] = self.config.final.cutout or round(_CUTOUT * side)
+                changes["mixup"] = self.config.final.mixup or _MIXUP
         return dataclasses.replace(trainer, task=dataclasses.replace(trainer.task, **changes))  # type: ignore[type-var]
 
     def _epochs(self, arch: np.ndarray) -> float:
@@ -226,7 +231,7 @@ class AutoAssembly(Assembly):
     def augmentation(self, arch: np.ndarray) -> dict[str, Any]:
         """What the final training uses, by the names of its settings."""
         task = self.trainer_for(arch).task
-        return {name: getattr(task, name) for name in ("crop", "flip", "turn", "cutout")}
+        return {name: getattr(task, name) for name in ("crop", "flip", "turn", "cutout", "colour", "mixup")}
 
     @functools.cached_property
     def final_data(self) -> Images:

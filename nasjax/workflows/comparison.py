@@ -1,22 +1,27 @@
 """Searchers side by side on a table, over many seeds."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
-from nasjax.data.tables import load_table
+from nasjax import evaluators
+from nasjax.data.tables import Table, load_table
 from nasjax.errors import InputError, require_positive
 from nasjax.runs.loop import rounds_of, run_rounds
 from nasjax.runs.progress import Bar
 from nasjax.runs.session import Session
+from nasjax.search import Search, compose
+from nasjax.searchers import Searcher
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import updated
-from nasjax.spaces.space import map_now
+from nasjax.spaces.space import Space, map_now
 from nasjax.storage import folder
-from nasjax.storage.result import TRIAL_COLUMNS
+from nasjax.storage.result import TRIAL_COLUMNS, Result
 from nasjax.storage.writing import Row, write_csv
 from nasjax.workflows import table_search
 
@@ -38,52 +43,148 @@ def regrets(scores: Sequence[float], feasible: np.ndarray, length: int, minimize
     return np.nanmax(sign * feasible) - np.fmax(found, np.nanmin(sign * feasible))
 
 
+def _digits(values: np.ndarray) -> list[Any]:
+    return np.vectorize(lambda value: float(f"{value:.7g}"))(values).tolist()
+
+
 def summarise(curves: Mapping[str, np.ndarray]) -> list[Row]:
     """A row for each searcher's (seeds, trials) regrets. The median is infinite if most seeds miss the best."""
     rows = []
     for name, regret in curves.items():
         needed = np.where(regret[:, -1] <= 0, (regret > 0).sum(axis=1) + 1, np.inf)
-        row = dict(
-            zip(("regret", "regret_low", "regret_high"), mean_interval(regret[:, -1]).round(6).tolist(), strict=True)
-        )
+        row = dict(zip(("regret", "regret_low", "regret_high"), _digits(mean_interval(regret[:, -1])), strict=True))
+        medians = np.median(np.random.default_rng(0).choice(needed, (_RESAMPLES, len(needed))), axis=1)
+        low, high = np.quantile(medians, [0.025, 0.975], method="nearest").tolist()
         found = {"found_best": float(np.isfinite(needed).mean()), "median_trials_to_best": float(np.median(needed))}
+        found |= {"median_low": low, "median_high": high}
         rows.append({"searcher": name, "seeds": len(regret), "trials": regret.shape[1], **row, **found})
     return rows
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Comparison:
+    """Searchers side by side. Each dict is by the searcher's name.
+
+    Attributes:
+        results: A `Result` for each seed.
+        regrets: (seeds, trials) the distance from the best score so far to the table's best, for `plot_regret`.
+        reported: (seeds,) the reported column in the row that each search ended with. Empty without one.
+    """
+
+    results: dict[str, list[Result]]
+    regrets: dict[str, np.ndarray]
+    reported: dict[str, np.ndarray]
+
+    def summary(self) -> list[Row]:
+        """The means over the seeds, each with its 95% bootstrap interval.
+
+        Returns:
+            For each searcher its final `regret`, its `median_trials_to_best`, and any `reported` value.
+        """
+        rows = summarise(self.regrets)
+        for row in rows if self.reported else ():
+            points = _digits(mean_interval(self.reported[row["searcher"]]))
+            row |= dict(zip(("reported", "reported_low", "reported_high"), points, strict=True))
+        return rows
+
+
+def _compared(
+    searches: Mapping[str, Search],
+    table: Table,
+    scores: np.ndarray,
+    report: str | None,
+    budget: int,
+    seeds: range,
+    progress: bool,
+) -> Iterator[Comparison]:
+    """After each searcher."""
+    reports = None if report is None else dict(zip(table.archs, table.column(report), strict=True))
+    so_far = Comparison({}, {}, {})
+    for name, search in searches.items():
+        feasible, results = _feasible(search, table, scores), list[Result]()
+        length, minimize = min(budget, len(feasible)), search.evaluator.minimize
+        with Bar(name, len(seeds), progress) as bar:
+            for seed in seeds:
+                results.append(run_rounds(Session(), rounds_of(search, scores, length), jax.random.key(seed))[0])
+                bar.update(len(results))
+        so_far.results[name] = results
+        so_far.regrets[name] = np.array(
+            [regrets([trial.score for trial in each.trials], feasible, length, minimize) for each in results]
+        )
+        if reports is not None:
+            so_far.reported[name] = np.array(
+                [np.nan if each.best is None else reports[each.best.arch] for each in results]
+            )
+        yield so_far
+
+
+def _feasible(search: Search, table: Table, scores: np.ndarray) -> np.ndarray:
+    return scores[map_now(search.searcher.space.allows, table.space.rows)]
+
+
 def compare(
-    config: Config, names: Sequence[str], seeds: int, out: Path, progress: bool = False
-) -> dict[str, np.ndarray]:
+    searchers: Mapping[str, Searcher | Callable[[Space], Searcher]],
+    table: Table | str | os.PathLike[str],
+    metric: str,
+    *,
+    minimize: bool = False,
+    report: str | None = None,
+    budget: int = 100,
+    seeds: int = 20,
+    progress: bool = False,
+) -> Comparison:
+    """Run searchers side by side on a table.
+
+    Args:
+        searchers: By their names: searchers on the table's space, or functions that make one from a space.
+        table: Or its file.
+        metric: The column that they search.
+        minimize: Whether a lower value of it is better.
+        report: Another column, such as the test score, to give for the row that each search ends with.
+        budget: The trials of one search.
+        seeds: How many searches each makes, with the keys from 0 on.
+        progress: Show a bar on standard error.
+
+    Returns:
+        Their trials and regrets, and a `summary`.
+    """
+    require_positive(seeds=seeds, budget=budget, searchers=len(searchers))
+    table = table if isinstance(table, Table) else load_table(table)
+    scores, evaluator = table.column(metric), evaluators.table(table, minimize=minimize)
+    made = {name: each if isinstance(each, Searcher) else each(table.space) for name, each in searchers.items()}
+    searches = {name: compose(searcher, evaluator) for name, searcher in made.items()}
+    return list(_compared(searches, table, scores, report, budget, range(seeds), progress))[-1]
+
+
+def compare_in_folder(config: Config, names: Sequence[str], seeds: int, report: str | None, out: Path) -> Comparison:
     """Write `trials.csv`, `regret.csv` and `summary.csv`. Each seed's trials are those of `search` with that seed."""
     require_positive(seeds=seeds)
     if config.table is None or not names:
         raise InputError("A comparison needs --table, --metric and --searchers. The table lstm-small is embedded.")
-    table = load_table(config.table, config.space)
+    table = load_table(config.table, config.space, choices=config.choices)
     assembled = {name: table_search.assemble(updated(config, {"searcher": name}), table) for name in names}
     _, first, scores = assembled[names[0]]
     rounds_of(first, scores, config.budget)
-    feasible = scores[map_now(first.searcher.space.allows, table.space.rows)]
-    length = min(config.budget, len(feasible))
     settings = dataclasses.asdict(config) | {"command": "compare", "data_fingerprint": folder.fingerprint(scores)}
-    curves, trials = {}, []
-    folder.require_room(out / "trials.csv", len(names) * seeds * length)
+    folder.require_room(
+        out / "trials.csv", len(names) * seeds * min(config.budget, len(_feasible(first, table, scores)))
+    )
     settings |= {"searchers": names, "seeds": seeds}
+    searches, numbers = {name: own[1] for name, own in assembled.items()}, range(config.seed, config.seed + seeds)
     with folder.claim(out, settings, dataclasses.asdict(Config())) as directory:
-        for name, (_, search, _) in assembled.items():
-            found = []
-            with Bar(name, seeds, progress) as bar:
-                for seed in range(config.seed, config.seed + seeds):
-                    result, _ = run_rounds(Session(), rounds_of(search, scores, length), jax.random.key(seed))
-                    trials += [trial.as_row() | {"searcher": name, "seed": seed} for trial in result.trials]
-                    found.append(regrets([trial.score for trial in result.trials], feasible, length, config.minimize))
-                    bar.update(len(found))
-            curves[name] = np.array(found)
+        for found in _compared(searches, table, scores, report, config.budget, numbers, True):
+            trials = [
+                trial.as_row() | {"searcher": name, "seed": seed}
+                for name, results in found.results.items()
+                for seed, result in zip(numbers, results, strict=True)
+                for trial in result.trials
+            ]
             Session(directory).write_rows("trials.csv", trials, (*TRIAL_COLUMNS, "searcher", "seed"))
         points = [
             {"searcher": name, "trials": index + 1, "regret": mean, "low": low, "high": high}
-            for name, regret in curves.items()
-            for index, (mean, low, high) in enumerate(mean_interval(regret).round(6).T.tolist())
+            for name, regret in found.regrets.items()
+            for index, (mean, low, high) in enumerate(_digits(mean_interval(regret).T))
         ]
         write_csv(directory / "regret.csv", points)
-        write_csv(directory / "summary.csv", summarise(curves))
-    return curves
+        write_csv(directory / "summary.csv", found.summary())
+    return found

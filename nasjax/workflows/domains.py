@@ -81,6 +81,8 @@ def _image_task(network: Any, data: Images, given: Input, settings: TrainingSett
         class_counts=None if counts is None else tuple(counts.tolist()),
         label_smoothing=settings.label_smoothing,
         cutout=settings.cutout,
+        colour=given.colour,
+        mixup=settings.mixup,
         drop_path=settings.drop_path,
         auxiliary_weight=settings.auxiliary_weight,
         validation_size=settings.validation_size,

@@ -137,7 +137,7 @@ def _rounds(parts: Assembly, trained: tuple[e2nas.GraphVAE, Parameters] | None) 
         options["encoder"] = functools.partial(vae.encode, weights)
     cost = parts.cost(config.pareto) if config.pareto else None
     composed = compose(parts.searcher(cost, **options), with_cost(parts.evaluator(), cost))
-    return rounds_of(composed, parts.data, config.budget)
+    return rounds_of(composed, parts.data, config.budget, workers=config.workers)
 
 
 def _latent_search(parts: Assembly, vae: e2nas.GraphVAE, weights: Parameters) -> e2nas.LatentSearch:

@@ -77,7 +77,9 @@ def assemble(config: Config, table: Table | None = None) -> tuple[Config, Search
     if config.searcher == "e2nas" or config.proposal.encoder == "vae":
         raise InputError("e2nas and its VAE need --data. On a table, use another searcher.")
     config = updated(with_searcher_defaults(config), {"table": absolute(config.table)})
-    table = table or load_table(config.table or "", config.space)
+    table = table or load_table(config.table or "", config.space, choices=config.choices)
+    if config.metric is None and {"value", "state"} <= set(table.cells):
+        config = updated(config, {"metric": "value"})
     if config.metric is None:
         raise InputError(f"Say which column to search with --metric: {', '.join(table.cells)}.")
     scores, limits = table.column(config.metric), _limits(config, table)

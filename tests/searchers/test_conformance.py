@@ -75,13 +75,7 @@ def test_conformance(case, tmp_path):
     nasjax.run(search, key=KEY, budget=8, directory=tmp_path)
     assert nasjax.run(search, key=KEY, budget=14, directory=tmp_path).trials == whole.trials
 
-    failed, state = asked(searcher, searcher.init(KEY), lambda arch: np.nan, 2)
-    fine, state = asked(searcher, state, varied, 2)
-    infinite, state = asked(searcher, state, lambda arch: np.inf, 2)
-    assert_distinct_and_allowed(failed + fine + infinite, 24)
-    assert np.asarray(state.history.archs[state.history.best(1)[0]]).tolist() in fine
-
-    assert_distinct_and_allowed(asked(searcher, searcher.init(KEY), lambda arch: 0.5, 5)[0], 20)
+    searchers.check(searcher)
 
     traces = []
     for _ in range(2):

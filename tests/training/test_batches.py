@@ -4,8 +4,8 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 from nasjax.data import Text, from_arrays
-from nasjax.networks import NASNetNetwork, RecurrentNetwork
-from nasjax.spaces import NASNet, Recurrent
+from nasjax.networks import ConvNetwork, NASNetNetwork, RecurrentNetwork
+from nasjax.spaces import ConvNet, NASNet, Recurrent
 from nasjax.training import Classification, LanguageModelling
 from nasjax.training.shuffle import shuffled
 from nasjax.training.task import cross_entropy
@@ -68,3 +68,20 @@ def test_turns_and_flips_give_all_eight_symmetries():
     forms = [np.rot90(images, turns, (1, 2)) for images in (plain, plain[:, :, ::-1]) for turns in range(4)]
     matches = np.array([(form == turned).all(axis=(1, 2, 3)) for form in forms])
     assert (matches.sum(axis=0) == 1).all() and matches.sum(axis=1).min() > 10
+
+
+def test_mixup_blends_images_and_labels_alike_until_the_calm_end():
+    labels = np.arange(60) % 3
+    data = from_arrays(
+        np.full((60, 4, 4), 50) * labels[:, None, None],
+        labels,
+        validation=(np.zeros((1, 4, 4)), [0]),
+        test=(np.zeros((1, 4, 4)), [0]),
+    )
+    network = ConvNetwork(space=ConvNet((4,)), classes=3, input_shape=data.shape)
+    draw = jax.jit(lambda step: Classification(network, mixup=0.6, calm=0.1).batch(data, jax.random.key(0), step, 100))
+    images, shares, _ = draw(89)
+    np.testing.assert_allclose(
+        images[:, 0, 0, 0] * data.std[0] + data.mean[0], 50 * np.asarray(shares) @ np.arange(3), atol=1e-3
+    )
+    assert shares.max(axis=1).min() < 0.7 and draw(90).labels.max(axis=1).min() == 1

@@ -1,0 +1,42 @@
+"""One call of a user's function, wherever an executor runs it. A worker imports this, and so it imports no JAX."""
+
+import ctypes
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Called(NamedTuple):
+    """`error` is an exception that stops the run, and `failure` says why only this trial failed."""
+
+    returned: Any = None
+    seconds: float = 0.0
+    failure: str | None = None
+    error: BaseException | None = None
+
+
+def call(function: Callable[..., Any], arguments: tuple[Any, ...], catch: tuple[type[Exception], ...]) -> Called:
+    began = time.monotonic()
+    try:
+        return Called(function(*arguments), time.monotonic() - began)
+    except catch:
+        return Called(None, time.monotonic() - began, traceback.format_exc().strip())
+    except Exception as error:
+        return Called(failure=traceback.format_exc().strip(), error=error)
+
+
+def call_within(seconds: float | None, *arguments: Any) -> Called:
+    """The time starts when a worker takes the trial, which only the worker knows."""
+    if seconds is None:
+        return call(*arguments)
+    ended: list[Called] = []
+    thread = threading.Thread(target=lambda: ended.append(call(*arguments)), daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if ended:
+        return ended[0]
+    # No executor can stop a running call. This ends it at its next line of Python, and frees the worker now.
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))
+    return Called(None, seconds, f"It did not end within {seconds:g} seconds.")

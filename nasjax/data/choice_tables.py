@@ -1,0 +1,80 @@
+"""Tables without a column `arch`: those with a column for each choice, and Optuna's."""
+
+import contextlib
+from collections.abc import Sequence
+
+from nasjax.errors import InputError, listed, unknown, warn
+from nasjax.spaces.choices import Choices, in_order, number_in
+from nasjax.spaces.decisions import text_of
+
+#: Each row's line in the file, and its fields.
+Rows = list[tuple[int, list[str]]]
+OPTUNA = "params_"
+_MOST_NUMBERS, _UNUSED = 32, "-"
+
+
+def _column(rows: Rows, place: int) -> list[str]:
+    return [row[place].strip() for _, row in rows]
+
+
+def _looks_like_a_choice(cells: list[str]) -> bool:
+    """Its values repeat. A measurement's hardly do."""
+    distinct = set(cells)
+    are_numbers = all(number_in(cell.replace(",", ".")) is not None for cell in distinct - {""})
+    return len(distinct) <= len(cells) / 2 and not (are_numbers and len(distinct) > _MOST_NUMBERS)
+
+
+def choices_among(names: list[str], rows: Rows, given: Sequence[str], source: str) -> list[str]:
+    """Those that are given, or Optuna's, or else the first run of columns whose values repeat. Empty if none."""
+    for name in given:
+        if name not in names:
+            raise unknown(f"column of {source}", name, names)
+    if found := list(given) or [name for name in names if name.startswith(OPTUNA) and "state" in names]:
+        return found
+    for place, name in enumerate(names):
+        if name and _looks_like_a_choice(_column(rows, place)):
+            found.append(name)
+        elif found:
+            break
+    if found:
+        warn(f"The choices of {source} are taken to be {listed(found, 20)}. To name others: --choices.")
+    return found
+
+
+def _plain(cell: str) -> str:
+    """A data frame writes a column of integers with gaps as floats."""
+    with contextlib.suppress(ValueError):
+        if float(cell).is_integer() and abs(float(cell)) < 2**53:
+            return str(int(float(cell)))
+    return text_of(cell) if cell else _UNUSED
+
+
+def _value(text: str) -> object:
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            if str(kind(text)) == text:
+                return kind(text)
+    return text
+
+
+def space_and_texts(names: list[str], rows: Rows, choices: list[str]) -> tuple[Choices, list[str]]:
+    titles = [name.removeprefix(OPTUNA).replace(":", ";").replace("=", "_") for name in choices]
+    columns = [list(map(_plain, _column(rows, names.index(name)))) for name in choices]
+    space = Choices({title: list(map(_value, in_order(cells))) for title, cells in zip(titles, columns, strict=True)})
+    return space, [":".join(map("{}={}".format, titles, cells)) for cells in zip(*columns, strict=True)]
+
+
+def finished_trials(names: list[str], rows: Rows, choices: list[str], source: str) -> Rows:
+    """Of a study, each set of choices once. A pruned trial's value is of a shorter training, and is left out."""
+    states = [state.upper().removeprefix("TRIALSTATE.") for state in _column(rows, names.index("state"))]
+    kept: dict[str, tuple[int, list[str]]] = {}
+    texts = space_and_texts(names, rows, choices)[1]
+    for wanted in ("COMPLETE", "FAIL"):
+        for row, state, text in zip(rows, states, texts, strict=True):
+            if state == wanted:
+                kept.setdefault(text, row)
+    if not kept:
+        raise InputError(f"{source} has no finished trial.")
+    if len(kept) < len(rows):
+        warn(f"{len(rows) - len(kept):,} trials of {source} are left out: they are unfinished, pruned or repeated.")
+    return list(kept.values())

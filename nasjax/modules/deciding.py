@@ -1,0 +1,81 @@
+"""How a module's choice points learn what is chosen, without an argument that every module in between must pass on."""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+
+from nasjax.errors import InputError
+
+Path = tuple[str, ...]
+#: A decision's name, and the indices of its options under which something runs.
+Condition = tuple[str, tuple[int, ...]]
+
+
+class Branch(NamedTuple):
+    """A submodule that runs only under a condition. `widest` is the path of the one whose weights it shares."""
+
+    condition: Condition
+    widest: Path | None = None
+
+
+@dataclasses.dataclass
+class Survey:
+    """What a pass through every branch finds.
+
+    Attributes:
+        options: Of each decision, by its name.
+        conditions: Under which each decision is made.
+        branches: By their paths.
+    """
+
+    options: dict[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
+    conditions: dict[str, set[Condition]] = dataclasses.field(default_factory=dict)
+    branches: dict[Path, Branch] = dataclasses.field(default_factory=dict)
+
+    def along(self, path: Path) -> list[tuple[Path, Branch]]:
+        """The branches that this path lies in, outermost first."""
+        return [(path[:end], self.branches[path[:end]]) for end in range(len(path) + 1) if path[:end] in self.branches]
+
+    def add_decision(self, name: str, options: tuple[Any, ...], path: Path) -> None:
+        if not options or self.options.setdefault(name, options) != options:
+            raise InputError(f"The choice point {name} needs options, and the same ones wherever it occurs.")
+        own = {branch.condition for _, branch in self.along(path)}
+        self.conditions[name] = self.conditions.get(name, own) & own
+
+
+#: A `Survey`, or each decision's index by its name: an int for one architecture, and traced for the supernet.
+_DECIDER: contextvars.ContextVar[Survey | Mapping[str, Any]] = contextvars.ContextVar("decider")
+
+
+@contextlib.contextmanager
+def deciding(decider: Survey | Mapping[str, Any]) -> Iterator[None]:
+    token = _DECIDER.set(decider)
+    try:
+        yield
+    finally:
+        _DECIDER.reset(token)
+
+
+def decider() -> Survey | Mapping[str, Any]:
+    try:
+        return _DECIDER.get()
+    except LookupError:
+        raise InputError("This module has choice points. Use nasjax.modules.Network(module, example).") from None
+
+
+class Chosen(nn.Module):
+    """A module with its choices made. It has only the chosen parts' variables, under their own names."""
+
+    module: nn.Module
+    indices: tuple[tuple[str, int], ...]
+
+    @nn.compact
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        own = self.module.copy(name="chosen")
+        nn.share_scope(self, own)
+        with deciding({"": self.path} | dict(self.indices)):
+            return own(*arguments, **options)

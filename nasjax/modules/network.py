@@ -1,0 +1,262 @@
+"""The space, the costs and the supernet of a user's module."""
+
+import collections
+import functools
+import inspect
+import math
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax import Array
+from jax.typing import ArrayLike
+
+from nasjax.errors import InputError
+from nasjax.identity import Record, identify, record
+from nasjax.modules.arithmetic import macs_by_branch
+from nasjax.modules.deciding import Chosen, Condition, Path, Survey, deciding
+from nasjax.networks.network import Costs, Parameters
+from nasjax.spaces import Choices, When
+
+STATISTICS = "batch_stats"
+#: The arguments by which a module is told that it trains, and their value then.
+_TRAINING_FLAGS = {"train": True, "training": True, "is_training": True, "deterministic": False}
+
+
+class Network:
+    """A Linen module with choice points, as the family of all the networks that they allow.
+
+    Args:
+        module: If its `__call__` has an argument `train`, `training` or `deterministic`, nasjax sets that.
+        example: Its other arguments, for a batch of any size.
+        streams: The names of its random streams.
+    """
+
+    def __init__(self, module: nn.Module, *example: Any, streams: Iterable[str] = ("dropout",)) -> None:
+        self._module, self._example, self._streams = module, jax.tree.map(np.asarray, example), tuple(streams)
+        accepted = inspect.signature(module.__call__).parameters
+        self._flags = {name: value for name, value in _TRAINING_FLAGS.items() if name in accepted}
+        self._survey = Survey()
+        self._forms = jax.eval_shape(functools.partial(self._variables, self._survey), jax.random.key(0))
+        if not self._survey.options:
+            raise InputError("The module has no choice point. Put a OneOf, Width, Repeat or Input in it.")
+        self._names, self._shapes = list(self._survey.options), flatten_dict(self._forms.get("params", {}))
+        self._space = Choices({name: self._options(name) for name in self._names})
+        self._sources = {path: self._source(path) for path in self._shapes}
+
+    @property
+    def space(self) -> Choices:
+        """A named decision for each choice point."""
+        return self._space
+
+    def _options(self, name: str) -> Any:
+        options, conditions = self._survey.options, dict[str, list[Any]]()
+        for other, indices in self._survey.conditions[name]:
+            if len(indices) < len(options[other]) and other != name:
+                conditions[other] = [options[other][index] for index in indices]
+        return When(options[name], **dict(sorted(conditions.items())))
+
+    def _identity(self) -> Record:
+        shapes = str(sorted((path, form.shape) for path, form in self._shapes.items()))
+        name = type(self._module).__qualname__
+        return record("ModuleNetwork", module=name, space=identify(self.space), shapes=zlib.crc32(shapes.encode()))
+
+    def _mode(self, train: bool) -> dict[str, Any]:
+        return {name: value == train for name, value in self._flags.items()}
+
+    def _variables(self, survey: Survey, key: Array) -> dict[str, Any]:
+        """Of every branch."""
+        with deciding(survey):
+            keys = dict.fromkeys(("params", *self._streams), key)
+            return nn.unbox(dict(self._module.init(keys, *self._example, **self._mode(False))))
+
+    def _source(self, path: Path) -> Path:
+        """The supernet's array that holds this one: the widest width's, if that has room for it."""
+        source, shape = path, self._shapes[path].shape
+        for start, branch in reversed(self._survey.along(path)):
+            wider = source if branch.widest is None else (*branch.widest, *source[len(start) :])
+            room = self._shapes[wider].shape if wider in self._shapes else ()
+            if len(room) == len(shape) and wider in self._shapes and all(np.greater_equal(room, shape)):
+                source = wider
+        return source
+
+    def _conditions(self, path: Path) -> tuple[Condition, ...]:
+        return tuple(branch.condition for _, branch in self._survey.along(path))
+
+    def _holds(self, conditions: Iterable[Condition], arch: Any) -> Any:
+        holds: Any = np.True_
+        for name, indices in conditions:
+            holds = holds & (arch[self._names.index(name)] == np.array(indices)).any()
+        return holds
+
+    @functools.cached_property
+    def _counts(self) -> dict[tuple[Condition, ...], np.ndarray]:
+        """The parameters and the multiply-adds that there are under each set of conditions."""
+        counts: dict[tuple[Condition, ...], np.ndarray] = collections.defaultdict(lambda: np.zeros(2, np.int64))
+        for path, form in self._shapes.items():
+            counts[self._conditions(path)][0] += math.prod(form.shape)
+        survey, examples = Survey(), len(jax.tree.leaves(self._example)[0])
+        with deciding(survey):
+            trace = jax.make_jaxpr(
+                lambda variables: self._module.apply(
+                    variables, *self._example, **self._mode(False), rngs=self._keys(jax.random.key(0))
+                )
+            )(self._forms)
+        for number, macs in macs_by_branch(trace).items():
+            counts[() if number is None else self._conditions(list(survey.branches)[number])][1] += macs // examples
+        return counts
+
+    def _keys(self, key: Array) -> dict[str, Array]:
+        return {name: jax.random.fold_in(key, number) for number, name in enumerate(self._streams)}
+
+    def costs(self, arch: Any) -> Costs:
+        """Count one network.
+
+        Args:
+            arch: (length,) the architecture, which may be traced.
+
+        Returns:
+            Its `params`, and the `macs` of its matrix products and convolutions for one example.
+        """
+        xp, kind = (jnp, np.float32) if isinstance(arch, Array) else (np, np.int64)
+        holds = xp.stack([xp.asarray(self._holds(conditions, xp.asarray(arch))) for conditions in self._counts])
+        params, macs = (holds[:, None] * np.array(list(self._counts.values()), kind)).sum(axis=0)
+        return Costs(params, macs) if isinstance(arch, Array) else Costs(int(params), int(macs))
+
+    def sharing(self) -> Self:
+        """The variant that a supernet holds.
+
+        Returns:
+            Itself.
+        """
+        return self
+
+    def init(self, key: Array, arch: Array) -> Parameters:
+        """Draw weights for any one architecture, with the module's own initialisers.
+
+        Args:
+            key: Decides the draw.
+            arch: Unused, since every branch gets weights.
+
+        Returns:
+            The arrays of each submodule, by its path.
+        """
+        return _by_layer(flatten_dict(self._variables(Survey(), key).get("params", {})))
+
+    def init_supernet(self, key: Array) -> Parameters:
+        """Draw the shared weights.
+
+        Args:
+            key: Decides the draw.
+
+        Returns:
+            As `init`, but without the arrays that are part of a wider one.
+        """
+        drawn = flatten_dict(self._variables(Survey(), key).get("params", {}))
+        return _by_layer({source: drawn[source] for source in self._sources.values()})
+
+    def extract(self, supernet: Parameters, arch: Array) -> Parameters:
+        """An architecture's weights from the supernet's.
+
+        Args:
+            supernet: As `init_supernet` gives them.
+            arch: Unused, since every branch gets weights.
+
+        Returns:
+            As `init` gives them.
+        """
+        parts = {path: tuple(map(slice, form.shape)) for path, form in self._shapes.items()}
+        return _by_layer({path: _read(supernet, source)[parts[path]] for path, source in self._sources.items()})
+
+    def used(self, arch: Array) -> Parameters:
+        """Which of the supernet's weights an architecture reads.
+
+        Args:
+            arch: (length,) the architecture.
+
+        Returns:
+            Booleans that broadcast against them.
+        """
+        masks: dict[Path, Any] = {}
+        for path, source in self._sources.items():
+            room, inside = self._shapes[source].shape, np.ones(self._shapes[path].shape, bool)
+            part = (
+                np.pad(inside, [(0, more) for more in np.subtract(room, inside.shape)])
+                if room != inside.shape
+                else np.True_
+            )
+            masks[source] = masks.get(source, False) | jnp.asarray(self._holds(self._conditions(path), arch)) & part
+        return _by_layer(masks)
+
+    @functools.cached_property
+    def _others(self) -> dict[str, Any]:
+        """The collections beside the weights, as they start."""
+        if set(self._forms) <= {"params"}:
+            return {}
+
+        def others() -> dict[str, Any]:
+            return {name: own for name, own in self._variables(Survey(), jax.random.key(0)).items() if name != "params"}
+
+        return jax.device_get(jax.jit(others).lower().compile()())
+
+    def _all_variables(self, weights: Parameters, statistics: Any) -> dict[str, Any]:
+        params = unflatten_dict({path: _read(weights, path) for path in self._shapes})
+        return self._others | {"params": params} | ({STATISTICS: statistics} if statistics else {})
+
+    def _run(
+        self, weights: Parameters, arch: Array, statistics: Any, key: Array, train: bool, *inputs: Any, **options: Any
+    ) -> Any:
+        """The output, and the collections that the pass has changed."""
+        variables, mutable = self._all_variables(weights, statistics), [STATISTICS] if train else []
+        with deciding(dict(zip(self._names, jnp.asarray(arch), strict=True))):
+            return self._module.apply(
+                variables, *inputs, **self._mode(train), **options, rngs=self._keys(key), mutable=mutable
+            )
+
+    def apply(self, weights: Parameters, arch: Array, *inputs: Any, statistics: Any = None) -> Any:
+        """Run the module for inference, with the architecture as data.
+
+        Args:
+            weights: As `init` or `extract` gives them.
+            arch: (length,) the architecture, which may be traced.
+            inputs: The module's arguments.
+            statistics: Its `batch_stats`. None is those that it starts with.
+
+        Returns:
+            The module's output.
+        """
+        return self._run(weights, arch, statistics, jax.random.key(0), False, *inputs)[0]
+
+    def chosen(
+        self, weights: Parameters, arch: ArrayLike | str | Mapping[str, Any], statistics: Any = None
+    ) -> tuple[nn.Module, dict[str, Any]]:
+        """One architecture as an ordinary module.
+
+        Args:
+            weights: As `init` or `extract` gives them.
+            arch: (length,) the architecture, its text, or a dict of its choices.
+            statistics: Its `batch_stats`. None is those that it starts with.
+
+        Returns:
+            A Linen module that takes the original's arguments, and its variables at their true size.
+        """
+        choices = self.space.parse(arch) if isinstance(arch, str | Mapping) else np.asarray(arch)
+        every = flatten_dict(self._all_variables(weights, statistics))
+        kept = {path: array for path, array in every.items() if self._holds(self._conditions(path[1:]), choices)}
+        return Chosen(self._module, tuple(zip(self._names, choices.tolist(), strict=True))), unflatten_dict(kept)
+
+
+def _by_layer(arrays: Mapping[Path, Any]) -> Parameters:
+    layers: Parameters = {}
+    for (*layer, name), array in arrays.items():
+        layers.setdefault("/".join(layer), {})[name] = array
+    return layers
+
+
+def _read(weights: Parameters, path: Path) -> Array:
+    return weights["/".join(path[:-1])][path[-1]]

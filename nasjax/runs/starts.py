@@ -1,0 +1,102 @@
+"""What a search knows before its first trial: earlier results, and favourites to try first."""
+
+import dataclasses
+import math
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from nasjax.errors import InputError, warn
+from nasjax.search import Search
+from nasjax.searchers.searcher import Batch, SearcherState
+from nasjax.spaces.space import Space, map_now
+from nasjax.storage.result import Result, Trial
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """Distinct architectures in canonical form. `signals` are what the searcher is told of the `earlier` ones."""
+
+    earlier: np.ndarray
+    signals: np.ndarray
+    costs: np.ndarray
+    favourites: np.ndarray
+
+    @property
+    def settings(self) -> dict[str, str]:
+        content = b"|".join(values.tobytes() for values in vars(self).values())
+        return {"start": f"{zlib.crc32(content):08x}"} if len(self.earlier) + len(self.favourites) else {}
+
+    def told(self, search: Search, state: SearcherState) -> SearcherState:
+        if not len(self.earlier):
+            return state
+        batch = Batch(jnp.asarray(self.earlier), jnp.ones(len(self.earlier), bool))
+        roomy = search.searcher.reserve(state, len(self.earlier))
+        return search.searcher.tell(roomy, batch, self.signals, self.costs)._replace(round=state.round)
+
+    def with_favourites(self, batch: Batch, trials: int, budget: int) -> Batch:
+        """The favourites that are left, and then what the searcher proposed."""
+        left, size = self.favourites[trials:], len(batch.valid)
+        others = [
+            arch for arch in np.asarray(batch.archs)[np.asarray(batch.valid)] if arch.tolist() not in left.tolist()
+        ]
+        archs = np.array([*left, *others][: min(size, budget - trials)])
+        rows = np.arange(size)
+        return Batch(archs[rows * (rows < len(archs))], rows < len(archs), np.full((size, 3), np.nan, np.float32))  # type: ignore[arg-type]
+
+
+def _arch(space: Space, given: Any) -> np.ndarray:
+    if isinstance(given, str | Mapping):
+        return np.asarray(space.parse(given), np.int32)  # type: ignore[arg-type]
+    arch = np.asarray(given.arch if isinstance(given, Trial) else given)
+    if arch.dtype.kind == "U":
+        return _arch(space, str(arch))
+    if (
+        arch.shape != (len(space.sizes),)
+        or arch.dtype.kind not in "iu"
+        or not ((arch >= 0) & (arch < space.sizes)).all()
+    ):
+        raise InputError(f"{given!r:.120} is no architecture of this space. Give its text, a dict, or its choices.")
+    return arch.astype(np.int32)
+
+
+def _forms(space: Space, given: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """In canonical form, and whether each is allowed."""
+    archs = np.array([_arch(space, each) for each in given], np.int32).reshape(-1, len(space.sizes))
+    if not given:
+        return archs, np.zeros(0, bool)
+    return map_now(lambda arch: (space.canonical(arch), space.allows(space.canonical(arch))), archs)
+
+
+def _first_of_each(archs: np.ndarray) -> np.ndarray:
+    return np.sort(np.unique(archs, axis=0, return_index=True)[1])
+
+
+def _as_told(search: Search, given: Any) -> tuple[Any, float, float]:
+    """The architecture, the signal and the cost."""
+    columns = given.columns if isinstance(given, Trial) else {}
+    arch, score = (given.arch, given.score) if isinstance(given, Trial) else given
+    score, cost = math.nan if score is None else float(score), columns.get("cost", math.nan)
+    if not search.evaluator.estimates:
+        return arch, -score if search.evaluator.minimize else score, cost
+    if "signal" not in columns and math.isfinite(score):
+        raise InputError("This evaluator ranks by a signal, and so starts only from the trials of a search like it.")
+    return arch, columns.get("signal", math.nan), cost
+
+
+def start_of(search: Search, earlier: Result | Iterable[Any] = (), favourites: Iterable[Any] = ()) -> Start:
+    space = search.searcher.space
+    known = [_as_told(search, each) for each in (earlier.trials if isinstance(earlier, Result) else earlier)]
+    archs, allowed = _forms(space, [arch for arch, _, _ in known])
+    if not allowed.all():
+        warn(f"{np.sum(~allowed)} earlier trials are outside the space or its limit, and are left out.")
+    rows = np.flatnonzero(allowed)[_first_of_each(archs[allowed])]
+    wanted, allowed = _forms(space, list(favourites))
+    if not allowed.all():
+        raise InputError(f"The favourite {space.format(wanted[allowed.argmin()])} is outside the space or its limit.")
+    untried = _first_of_each(np.concatenate([archs[rows], wanted]))[len(rows) :] - len(rows)
+    signals, costs = np.array([numbers for _, *numbers in known], float).reshape(-1, 2)[rows].T
+    return Start(archs[rows], signals, costs, wanted[untried])
