@@ -35,6 +35,7 @@ class Sizes(NamedTuple):
     input_shape: tuple[int, int, int] = (32, 32, 3)
     stem_stride: int = 1
     auxiliary: bool = False
+    stem: str = "cifar"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -67,8 +67,12 @@ def head(x, weights):
 
 def nasnet(network, weights, text, images, gates):
     cells = [[token.split("~") for token in cell.split()] for cell in text.split("|")]
-    x = norm(conv(images.transpose(0, 3, 1, 2), weights["stem"]["kernel"], network.stem_stride), weights["stem"])
-    inputs, reduced_before = [x, x], False
+    reduced_before = network.stem == "imagenet"
+    stride = 2 if reduced_before else network.stem_stride
+    x = norm(conv(images.transpose(0, 3, 1, 2), weights["stem"]["kernel"], stride), weights["stem"])
+    inputs = [x, x]
+    for name in ("stem_second", "stem_third") if reduced_before else ():
+        inputs = [inputs[1], norm(conv(relu(inputs[1]), weights[name]["kernel"], 2), weights[name])]
     for position, (stage, cell) in enumerate((each, at) for each in network._stages for at in range(each.cells)):
         reduces = position in (network.cells // 3, 2 * network.cells // 3)
         states = []

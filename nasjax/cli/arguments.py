@@ -79,6 +79,8 @@ class OnData(Reading):
     """The width of a network of cells. It selects the preset small."""
     cells: int | None = None
     """Its depth, likewise."""
+    stem: str | None = None
+    """cifar (the default), or imagenet: NASNet's three convolutions of stride 2, for images of 224 pixels."""
     flip: bool = False
     """Mirror training images at random. The preset auto otherwise decides from the data."""
     no_flip: bool = False
@@ -179,6 +181,8 @@ class Describe:
     """Height, width and channels. By default 32x32x3, or a convnet's own side."""
     stem_stride: int = 1
     """The stride of the first convolution."""
+    stem: str = "cifar"
+    """With imagenet, NASNet's network for that: by default 48 channels, 14 cells, 224x224x3 and 1,000 classes."""
     deploy: str = "onnx"
     """The file whose flash, RAM and latency are shown: onnx, onnx-int8 or tflite."""
     json: bool = False

@@ -7,7 +7,7 @@ from nasjax.errors import InputError
 from nasjax.storage.configuration import read_toml
 
 _RENAMED = {
-    **{name: [f"input.{name}"] for name in ("size", "flip", "labels", "signal", "regress", "balance")},
+    **{name: [f"input.{name}"] for name in ("size", "flip", "labels", "signal", "regress", "balance", "stem")},
     "limit": ["limits"],
     **{name: [f"search.{name}", f"final.{name}"] for name in ("channels", "cells")},
     **{name: [f"e2nas.{name}"] for name in ("gamma", "b", "epsilon", "vae")},

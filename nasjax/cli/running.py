@@ -127,8 +127,8 @@ def _go_on(given: arguments.Train | arguments.Search, folder: Path) -> None:
     file = model_file(folder.expanduser())
     arch, earlier = load_model(folder).arch, _inherited(file.parent, given)
     config = resolve(earlier, _GOING_ON, {"arch": arch, "start_from": str(folder)}, *overrides(given, "train"))
-    if config.arch != arch or any(size is not None for size in (given.channels, given.cells, given.size)):
-        raise InputError("--from keeps that run's network. Leave out --arch, --channels, --cells and --size.")
+    if config.arch != arch or any(size is not None for size in (given.channels, given.cells, given.size, given.stem)):
+        raise InputError("--from keeps that run's network. Leave out --arch, --channels, --cells, --size and --stem.")
     _execute(config, given.out or _new_folder("train"))
 
 

@@ -27,7 +27,7 @@ from nasjax.workflows import describing
 def describe(given: arguments.Describe) -> None:
     stay_on_the_cpu()
     sizes: dict[str, Any] = {"channels": given.channels, "hidden": given.channels, "cells": given.cells}
-    sizes |= {"classes": given.classes, "stem_stride": given.stem_stride}
+    sizes |= {"classes": given.classes, "stem_stride": given.stem_stride, "stem": given.stem.lower()}
     if given.input is not None:
         if not re.fullmatch(r"\d{1,6}x\d{1,6}x\d{1,6}", given.input.lower()):
             raise InputError(f"--input reads HEIGHTxWIDTHxCHANNELS, such as 32x32x3, not {given.input!r}.")

@@ -1,6 +1,5 @@
 """E2NAS: one supernet, and gradient steps on a code that the VAE decodes to the cell to train."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -13,7 +12,8 @@ from jax.sharding import PartitionSpec as Spec
 
 from nasjax.data.images import Images
 from nasjax.e2nas.complement import complementation
-from nasjax.e2nas.novelty import Archive, gamma_schedule, novelty
+from nasjax.e2nas.moving import Mover, Place
+from nasjax.e2nas.novelty import Archive, gamma_schedule
 from nasjax.e2nas.vae import GraphVAE
 from nasjax.errors import InputError, require_not_negative, require_positive
 from nasjax.identity import identify
@@ -134,18 +134,13 @@ def latent_search(
     network, lanes = shared.network, Lanes(shared, lowering)
     width = 3 if epsilon else 1
     supernet = supernet_step(shared, recipe.optimiser(), lowering=lowering)
-    mover = optax.adam(rate, 0.5, 0.999)
-    # Novelty grows without end away from the archive, where the decoder no longer changes its choices.
-    radius = math.sqrt(vae.size)
+    mover = Mover(vae, rate, temperature)
 
     def init(key: Array) -> LatentState:
         key, weights_key, code_key = jax.random.split(key, 3)
-        code, weights = jax.random.normal(code_key, (vae.size,)), jax.tree.map(jnp.asarray, vae_weights)
-        arch = vae.decode(weights, code, within).arch
-        start = supernet.init(weights_key, width)
-        return LatentState(
-            key, jnp.int32(0), start, weights, code, mover.init(code), Archive.empty(vae.size), arch, arch + 0
-        )
+        place, weights = mover.start(code_key), jax.tree.map(jnp.asarray, vae_weights)
+        arch = vae.decode(weights, place.code, within).arch
+        return LatentState(key, jnp.int32(0), supernet.init(weights_key, width), weights, *place, arch, arch + 0)
 
     def gate_gradient(context: Context, batch: ImageBatch, weights: Parameters, arch: Array) -> Any:
         def loss(gates: Array) -> Array:
@@ -173,26 +168,15 @@ def latent_search(
         (validation_loss,), (to_gates,) = lanes.map(gate_gradient, specs, Spec(LANES), batch, path, arch[None])
         target = jax.nn.one_hot(arch, max(vae.space.sizes))
 
-        def probabilities(code: Array) -> Array:
-            return jax.nn.softmax(vae.logits(state.vae, code, arch) / temperature)
-
-        def through_gates(code: Array) -> Array:
+        def through_gates(probabilities: Array) -> Array:
             """Straight through: a gate is 1, with the gradient of the probability of its slot's choices."""
-            chosen = (probabilities(code) * target).sum(axis=1)
+            chosen = (probabilities * target).sum(axis=1)
             return jnp.vdot(to_gates, chosen[network._slot_positions].prod(axis=-1), precision="highest")
 
-        def unusual(code: Array) -> tuple[Array, Array]:
-            return novelty(
-                lambda code: probabilities(code).reshape(-1), code, target.reshape(-1), state.archive, vae.freedom
-            )
-
-        (value, square), to_novelty = jax.value_and_grad(unusual, has_aux=True)(state.code)
-        pulls = jnp.nan_to_num(jnp.stack([jax.grad(through_gates)(state.code), to_novelty]), posinf=0, neginf=0)
         weight = gamma_schedule(state.step, recipe.steps, b) if gamma is None else jnp.float32(gamma)
-        move, moments = mover.update((1 - weight) * pulls[0] - weight * pulls[1], state.moments)
-        code = (state.code + move) * jnp.minimum(1, radius / jnp.linalg.norm(state.code + move))
-        archive = state.archive.add(state.code, square)
-        moved = LatentState(state.key, state.step + 1, trained, state.vae, code, moments, archive, arch, previous)
+        before = Place(state.code, state.moments, state.archive)
+        place, value, pulls = mover.move(state.vae, before, arch, through_gates, weight)
+        moved = LatentState(state.key, state.step + 1, trained, state.vae, *place, arch, previous)
         return moved, LatentInfo(arch, info.losses[0], validation_loss, value, weight, pulls)
 
     def score(state: LatentState, data: Images) -> Measured:

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import chex
 import jax
@@ -110,6 +110,7 @@ class ImageNetwork(abc.ABC):
         stem_stride: Above 1, shrinks large images before the first cell.
         shared: Use a supernet's kind of batch norm in the cells, which has no scale or offset.
         auxiliary: Add a second head for training. It is not deployed, and not counted in the costs.
+        stem: `cifar` is one convolution. NASNet's `imagenet` is three of stride 2, and ignores `stem_stride`.
     """
 
     space: Space
@@ -120,12 +121,16 @@ class ImageNetwork(abc.ABC):
     stem_stride: int = 1
     shared: bool = False
     auxiliary: bool = False
+    stem: str = "cifar"
+    _stems: ClassVar[tuple[str, ...]] = ("cifar",)
 
     def __post_init__(self) -> None:
         require_positive(channels=self.channels, cells=self.cells, classes=self.classes, stem_stride=self.stem_stride)
         object.__setattr__(self, "input_shape", tuple(self.input_shape))
         if len(self.input_shape) != 3 or min(self.input_shape) < 1:
             raise InputError(f"input_shape must be (height, width, channels), not {self.input_shape}.")
+        if self.stem not in self._stems:
+            raise unknown("stem of this space", self.stem, self._stems)
         for name in self._operation_names:
             if name not in OPERATIONS:
                 raise unknown("trainable operation", name, OPERATIONS)
@@ -191,7 +196,7 @@ class ImageNetwork(abc.ABC):
         """
         layers = LayerList(self.input_shape)
         stem = cell_layers.Stored("stem", self._fixed["stem"].channels)
-        x = cell_layers.convolve(layers, 0, stem, Window(3, 3, self.stem_stride))
+        x = cell_layers.convolve(layers, 0, stem, self._first_window)
         return layers.classify(self._list_body(layers, np.asarray(arch), x), self.classes)
 
     @property
@@ -205,7 +210,11 @@ class ImageNetwork(abc.ABC):
 
     @property
     def _stem_size(self) -> tuple[int, int]:
-        return halved(self.input_shape[:2], self.stem_stride)
+        return halved(self.input_shape[:2], 8 if self.stem == "imagenet" else self.stem_stride)
+
+    @property
+    def _first_window(self) -> Window:
+        return Window(3, 3, 2 if self.stem == "imagenet" else self.stem_stride)
 
     def _stated_as(self, kind: str) -> Record:
         return record(
@@ -218,6 +227,7 @@ class ImageNetwork(abc.ABC):
             stem_stride=self.stem_stride,
             shared=self.shared,
             auxiliary=self.auxiliary,
+            **({} if self.stem == "cifar" else {"stem": self.stem}),
         )
 
     def sharing(self) -> Self:
@@ -379,7 +389,7 @@ class ImageNetwork(abc.ABC):
         ) -> Output:
             kernels = Context(lowering, data_axis).kernels(len(images))
             run = Pass(weights, arch, given, gates, lowering, kernels)
-            stem = run.convolve("stem", kernels.from_images(images), Window(3, 3, self.stem_stride))
+            stem = run.convolve("stem", kernels.from_images(images), self._first_window)
             last, middle = self._body(run, stem)
             logits = linear(kernels.global_average(last), weights["head"])
             if not self.auxiliary or given is not None:

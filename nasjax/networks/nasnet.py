@@ -7,7 +7,7 @@ and its four blocks. The two projections of a cell's output are thus adjacent, a
 import dataclasses
 import functools
 import itertools
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,7 @@ _ENTRIES = 2 + BLOCKS
 _BLOCK = np.arange(SLOTS) // 2
 _FIRST_EDGE = np.array([0, 2, 5, 9])[_BLOCK]
 _EDGES = 14
+_HALVING = Window(3, 3, 2)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,7 @@ class NASNetNetwork(ImageNetwork):
     """DARTS's network: the cells at a third and at two thirds of the depth halve the resolution."""
 
     space: NASNet
+    _stems: ClassVar[tuple[str, ...]] = ("cifar", "imagenet")
 
     def _identity(self) -> Record:
         return self._stated_as("NASNetNetwork")
@@ -71,12 +73,23 @@ class NASNetNetwork(ImageNetwork):
             )
         return stages
 
+    @property
+    def _stem_layers(self) -> dict[str, Fixed]:
+        """The first cell reads the last two, or twice the only one."""
+        names, widths = ["stem"], [_STEM_MULTIPLIER * self.channels]
+        if self.stem == "imagenet":
+            names, widths = ["stem", "stem_second", "stem_third"], [max(self.channels // 2, 1), *[self.channels] * 2]
+        layers, size, inputs = {}, self.input_shape[:2], self.input_shape[2]
+        for name, width in zip(names, widths, strict=True):
+            size = halved(size, self._first_window.stride)
+            layers[name], inputs = Fixed(width, (width, inputs, 3, 3), size), width
+        return layers
+
     @functools.cached_property
     def _fixed(self) -> dict[str, Fixed]:
-        stem, size = _STEM_MULTIPLIER * self.channels, self._stem_size
-        fixed = {"stem": Fixed(stem, (stem, self.input_shape[2], 3, 3), size)}
+        fixed, size = self._stem_layers, self._stem_size
         norm = "plain" if self.shared else "affine"
-        older = newer = stem
+        older = newer = list(fixed.values())[-1].channels
         for stage in self._stages:
             width, cells = stage.channels, stage.cells
             fixed[f"{stage.name}_input0"] = Fixed(width, (width, older), size, norm)
@@ -105,6 +118,8 @@ class NASNetNetwork(ImageNetwork):
 
     def _body(self, run: Pass, x: Features) -> tuple[Features, Features]:
         older = newer = x
+        for name in list(self._stem_layers)[1:]:
+            older, newer = newer, run.convolve(name, run.kernels.relu(newer), _HALVING)
         for stage in self._stages:
             entries = self._stage(run, stage, older, newer)
             older = _output(entries, stage.cells - 2) if stage.cells > 1 else newer
@@ -113,6 +128,9 @@ class NASNetNetwork(ImageNetwork):
 
     def _list_body(self, layers: LayerList, arch: np.ndarray, x: int) -> int:
         older = newer = x
+        for name, fixed in list(self._stem_layers.items())[1:]:
+            stored = cell_layers.Stored(name, fixed.channels)
+            older, newer = newer, cell_layers.convolve(layers, layers.relu(newer), stored, _HALVING)
         for stage in self._stages:
             for cell in range(stage.cells):
                 states = [self._list_projection(layers, stage, cell, *each) for each in enumerate((older, newer))]
@@ -143,7 +161,7 @@ class NASNetNetwork(ImageNetwork):
             if name == f"{stage.name}_second":
                 return stage.reduces
             if name == f"{stage.name}_input0":
-                return before is not None and before.reduces and before.cells == 1
+                return self.stem == "imagenet" if before is None else before.reduces and before.cells == 1
         return False
 
     def _projection(self, stage: Stage, cell: int, which: int) -> tuple[str, tuple[int, ...], slice]:

@@ -17,7 +17,7 @@ from nasjax.surrogates.encoder_training import embed, fit_encoder
 from nasjax.surrogates.encoders import ENCODERS
 from nasjax.surrogates.regression import fit_sigmoid_regression, predict_regression
 
-POOLS = {"evolutionary": pools.evolutionary_pool, "random": pools.random_pool}
+POOLS = {"evolutionary": pools.evolutionary_pool, "random": pools.random_pool, "tournament": pools.tournament_pool}
 MOMENTS = {"analytic": analytic_moments, "quadrature": quadrature_moments}
 #: The 5%, 50% and 95% points of a standard normal.
 FORECAST_POINTS = np.array([-1.6449, 0, 1.6449], np.float32)
@@ -43,7 +43,8 @@ def bonas(
     Args:
         space: The architectures to choose from.
         batch: How many each `ask` proposes.
-        pool: How candidates are drawn: `evolutionary` or `random`.
+        pool: How candidates are drawn: `evolutionary`, `random`, or the authors' `tournament`, which is every
+            mutation of one good and recent trial.
         pool_size: Candidates in a round.
         exploration: Standard deviations added to the mean.
         moments: `analytic`, as published, or the accurate `quadrature`.
@@ -80,7 +81,7 @@ def bonas(
         fit_key, pool_key = jax.random.split(key)
         zero, unit = _scale(history.scores, full_marks)
         accuracies = jnp.clip((history.scores - zero) / unit, 0, 1)
-        candidates = POOLS[pool](space, pool_key, history, max(pool_size, 4 * batch))
+        candidates = POOLS[pool](space, pool_key, history, batch if pool == "tournament" else max(pool_size, 4 * batch))
         features = embedding(fit_key, history, accuracies)(jnp.concatenate([history.archs, candidates.archs]))
         tried, untried = jnp.split(features, [len(history.archs)])
         mean, variance = predict_regression(fit_sigmoid_regression(tried, accuracies, history.succeeded), untried)

@@ -225,7 +225,9 @@ def diverse_batch(
 
 def _hypervolume_rule(pool: pools.Pool, costs: Array, tried_costs: Array, targets: Array, known: Array) -> Rule:
     """The expected improvement of the best score at each of some levels of cost, summed over the levels met."""
-    levels = jnp.nanquantile(jnp.where(pool.fresh, costs, jnp.nan).astype(jnp.float32), np.linspace(0, 1, _COST_LEVELS))
+    # Evenly spaced, as the hypervolume counts them. Spaced by the candidates, the few large ones would hardly count.
+    offered = jnp.where(pool.fresh, costs, jnp.nan).astype(jnp.float32)
+    levels = jnp.linspace(jnp.nanmin(offered), jnp.nanmax(offered), _COST_LEVELS)
     lowest = jnp.min(jnp.where(known, targets, 0))
     front = jnp.where(known[:, None] & (tried_costs[:, None] <= levels[None]), targets[:, None], lowest).max(axis=0)
 

@@ -11,6 +11,7 @@ from nasjax.searchers.searcher import Batch, History
 from nasjax.spaces.space import Space, find_row
 
 _PARENTS = 10
+_POPULATION, _ENTRANTS = 30, 10
 
 
 class Pool(NamedTuple):
@@ -96,3 +97,22 @@ def evolutionary_pool(space: Space, key: Array, history: History, size: int, par
     _, generations = lax.scan(mutate, parents[np.arange(size // 4) % len(parents)], jax.random.split(mutation_key, 3))
     strangers = jax.vmap(space.sample)(jax.random.split(sample_key, size - 3 * (size // 4)))
     return sift(space, history, jnp.concatenate([*generations, strangers]))
+
+
+def tournament_pool(space: Space, key: Array, history: History, size: int) -> Pool:
+    """Every mutation of one parent, the best of 10 out of the 30 newest trials. Random ones make it `size`."""
+    entrants_key, spare_key = jax.random.split(key)
+    ages = jnp.arange(_POPULATION)
+    order = jnp.argsort(jax.random.uniform(entrants_key, ages.shape) + (ages >= history.count))
+    entrants = jnp.maximum(history.count - 1 - order[:_ENTRANTS], 0)
+    parent = entrants[jnp.nan_to_num(history.scores[entrants], nan=-jnp.inf).argmax()]
+    mutations, spare = space.neighbours(history.archs[parent]), random_batch(space, spare_key, history, size)
+    pool = sift(
+        space,
+        history,
+        jnp.concatenate([mutations, spare.archs]),
+        jnp.pad(spare.valid, (len(mutations), 0), constant_values=True),
+    )
+    return pool._replace(
+        fresh=pool.fresh & ((jnp.arange(len(pool.fresh)) < len(mutations)) | (jnp.cumsum(pool.fresh) <= size))
+    )

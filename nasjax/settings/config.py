@@ -21,6 +21,7 @@ class Input:
     size: tuple[int, ...] | None = None
     longest_side: int | None = None
     stem_stride: int | None = None
+    stem: str = "cifar"
     validation_share: float | None = None
     flip: bool = False
     turn: bool = False

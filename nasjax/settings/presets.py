@@ -17,6 +17,7 @@ class Preset(NamedTuple):
     """Settings for every search, for images, for `--evaluator alone`, for two of the searchers, and for accelerators.
 
     Attributes:
+        imagenet: With that stem.
         lanes: The most that an accelerator trains side by side, unless the user says how many.
     """
 
@@ -26,6 +27,7 @@ class Preset(NamedTuple):
     e2nas: Settings = _NOTHING
     bonas_plus: Settings = _NOTHING
     accelerator: Settings = _NOTHING
+    imagenet: Settings = _NOTHING
     lanes: int = 16
 
 
@@ -81,6 +83,11 @@ PRESETS = {
             },
             "e2nas.rate": 3e-4,
         },
+        imagenet={
+            **for_both(channels=48, cells=14, batch_size=128, rate=0.1, weight_decay=3e-5, label_smoothing=0.1),
+            "final": {"epochs": 250, "cutout": 0, "drop_path": 0},
+            "input.crop": 16,
+        },
         # As published. At this size one cell fills a device.
         lanes=1,
     ),
@@ -92,7 +99,7 @@ _E2NAS_SCORINGS = 10
 _SIGNALS = {"input.longest_side": 4096, "auto.choose": ["crop", "flip"]}
 #: Settings, and beginnings of settings, that mean something for cells alone.
 _FOR_CELLS = (
-    *("evaluator", "cell.", "sharing.", "e2nas.", "input.stem_stride", "device.branch_free"),
+    *("evaluator", "cell.", "sharing.", "e2nas.", "input.stem", "device.branch_free"),
     *for_both(channels=0, cells=0, lanes=0, drop_path=0, auxiliary_weight=0),
 )
 
@@ -170,6 +177,10 @@ def _defaults(asked: Config, family: Family, name: str, data: str) -> list[Setti
         if not family.whole_networks:
             raise InputError("Signals need the space convnet. Leave out the settings that are for cells or text.")
         defaults.append(_SIGNALS)
+    if asked.input.stem != "cifar":
+        if family.name != "nasnet":
+            raise InputError(f"--stem is for the space nasnet, not {family.name}.")
+        defaults += [{"input.longest_side": 224}, preset.imagenet]
     if data == "digits":
         defaults.append({"input.flip": False})
     if asked.searcher == "e2nas":

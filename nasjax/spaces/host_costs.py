@@ -30,7 +30,7 @@ def by_names(space: Space, cost: Cost) -> Cost | None:
         return None
     try:
         cost(named)
-    except (KeyError, AttributeError, TypeError):
+    except (LookupError, AttributeError, TypeError):
         return None
     return lambda arch: cost(space._as_dict(arch))
 

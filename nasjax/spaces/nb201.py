@@ -1,6 +1,9 @@
 """The NAS-Bench-201 space."""
 
 import dataclasses
+import functools
+import itertools
+import math
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,12 +13,41 @@ from jax.typing import ArrayLike
 from nasjax.errors import InputError
 from nasjax.identity import Record, record
 from nasjax.spaces.notation import check_operations, parse_token
-from nasjax.spaces.space import Graph, Space, lexicographic_minimum
+from nasjax.spaces.space import ENUMERATION_LIMIT, Graph, Space, lexicographic_minimum, map_now
 
 OPERATIONS = ("none", "skip_connect", "nor_conv_1x1", "nor_conv_3x3", "avg_pool_3x3")
 SOURCES = np.array([0, 0, 1, 0, 1, 2])
 TARGETS = np.array([1, 2, 2, 3, 3, 3])
 _MIDDLE_NODES_SWAPPED = np.array([1, 0, 2, 3, 5, 4])
+
+
+def _every_cell(operations: tuple[str, ...]) -> np.ndarray:
+    return np.array(list(itertools.product(range(len(operations)), repeat=len(SOURCES))), np.int32)
+
+
+def _network_of(names: list[str]) -> tuple[tuple[str, ...], ...]:
+    """The terms that the output sums, and each operation that they hold, so that one used twice is not two."""
+    terms: list[list[str]] = [["x"], [], [], []]
+    holds: list[set[tuple[int, str]]] = [set(), set(), set(), set()]
+    for edge, (name, source, target) in enumerate(zip(names, SOURCES.tolist(), TARGETS.tolist(), strict=True)):
+        if name == "skip_connect":
+            terms[target] += terms[source]
+            holds[target] |= holds[source]
+        elif name != "none" and terms[source]:
+            terms[target].append(f"{name}({'+'.join(sorted(terms[source]))})")
+            holds[target] |= {*holds[source], (edge, terms[target][-1])}
+    return tuple(sorted(terms[-1])), tuple(sorted(term for _, term in holds[-1]))
+
+
+@functools.cache
+def _plainest(operations: tuple[str, ...]) -> np.ndarray:
+    """For every cell in order, the first of those with the fewest edges that are the same network."""
+    cells = _every_cell(operations)
+    names, first = np.array(operations)[cells], dict[object, int]()
+    networks = list(map(_network_of, names.tolist()))
+    for row in np.argsort((names != "none").sum(axis=1), kind="stable").tolist():
+        first.setdefault(networks[row], row)
+    return cells[[first[network] for network in networks]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +90,19 @@ class NB201(Space):
         return self._live(arch).any()
 
     def canonical(self, arch: Array) -> Array:
+        """The plainest cell that is the same network, whatever its dead edges, its skips and its nodes' order."""
+        if math.prod(self.sizes) > ENUMERATION_LIMIT:
+            return self._pruned(arch)
+        places = len(self.operations) ** np.arange(len(SOURCES))[::-1]
+        return jnp.asarray(_plainest(self.operations))[(jnp.asarray(arch) * places).sum()]
+
+    def _as_released(self) -> np.ndarray | None:
+        if self.enumerate() is None:
+            return None
+        forms, allowed = map_now(lambda arch: (self._pruned(arch), self.allows(arch)), _every_cell(self.operations))
+        return np.unique(forms[allowed], axis=0)
+
+    def _pruned(self, arch: Array) -> Array:
         """The cell without its dead edges, and with its middle nodes in order where they are independent."""
         if "none" not in self.operations:
             return arch

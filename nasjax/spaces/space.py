@@ -166,6 +166,10 @@ class Space(abc.ABC):
         """
         return self._everything
 
+    def _as_released(self) -> np.ndarray | None:
+        """As `enumerate` was in format 1. A run's folder knows a limit on the space by these rows."""
+        return self.enumerate()
+
     def _as_dict(self, arch: ArrayLike) -> dict[str, Any] | None:
         """What a user's function receives in place of the array, if the decisions have names."""
         return None

@@ -195,7 +195,7 @@ def limit(space: Space, cost: Cost, most: float, *, name: str = "cost") -> Space
         1
     """
     of_names = host_costs.by_names(space, cost)
-    cost, rows = of_names or cost, space.enumerate()
+    cost, rows = of_names or cost, space._as_released()
     bound, traceable = _Limit(name, cost, most), of_names is None and host_costs.is_traceable(cost, len(space.sizes))
 
     if rows is None and traceable:
@@ -213,6 +213,10 @@ def limit(space: Space, cost: Cost, most: float, *, name: str = "cost") -> Space
     if space.enumerate() is None and within.sum() < host_costs.ENOUGH:
         rows, costs = host_costs.walked_to(space, cost, most, rows, costs)
         within = costs <= most
+    if (distinct := space.enumerate()) is not None and len(distinct) < len(rows):
+        rows = map_now(space.canonical, rows)
+        costs = map_now(cost, rows) if traceable else np.array([cost(row) for row in rows], float)
+        within = within & (costs <= most)
     if not within.any():
         raise bound.refuse(np.nanmin(costs))
     listed = restrict(space, rows[within])

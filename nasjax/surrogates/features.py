@@ -3,6 +3,7 @@
 Reference: Kadlecova et al., Surprisingly Strong Performance Prediction with Neural Graph Features, 2024.
 """
 
+import collections
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,10 +14,14 @@ import numpy as np
 from jax import Array, lax
 
 from nasjax.compiling import quick_jit
+from nasjax.spaces.choices import Choices
 from nasjax.spaces.space import Space, map_now
+from nasjax.spaces.subsets import Subset
 
 _SAMPLE = 2000
 _ALL_SUBSETS_UP_TO, _PATHS_UP_TO, _OWN_UP_TO = 4, 16, 24
+#: Keeps a logarithm of nothing finite.
+_LITTLE = 0.05
 
 
 class Features(NamedTuple):
@@ -48,6 +53,45 @@ def _sweep(
     return lax.fori_loop(0, len(own), visit, jnp.full(own.shape, empty))
 
 
+def _directness(edges: Array, starts: Array, ends: Array, kinds: Array) -> list[Array]:
+    """For each type: how often a random walk from either end meets it, and how near to the ends it lies."""
+
+    def from_one_end(edges: Array, starts: Array) -> tuple[Array, Array]:
+        ways = jnp.maximum(edges.sum(axis=1), 1).astype(jnp.float32)[:, None]
+        visits = ways * _sweep(edges, starts, 0.0, jnp.sum, jnp.multiply, 1 / ways)
+        return visits, 2 * _sweep(edges, starts, 0.0, jnp.max, jnp.multiply, jnp.full_like(ways, 0.5))
+
+    forward, after_input = from_one_end(edges, starts)
+    backward, before_output = (each[::-1] for each in from_one_end(edges.swapaxes(0, 1)[::-1, ::-1], ends[::-1]))
+    # It halves with each node of the shortest path through a node.
+    nearness = 4 * after_input * before_output
+    return [
+        (kinds * forward).sum(axis=0),
+        (kinds * backward).sum(axis=0),
+        jnp.concatenate([(kinds * each).max(axis=0) for each in (nearness, after_input, before_output)]),
+        jnp.log(_LITTLE + (kinds * nearness).sum(axis=0)),
+    ]
+
+
+def _shared_options(space: Space) -> np.ndarray:
+    """(options, positions, choices) booleans, for the words that several decisions offer, such as an operation."""
+    while isinstance(space, Subset):
+        space = space.base
+    decisions = space.options if isinstance(space, Choices) else ()
+    offers = [
+        (name, at, index)
+        for at, own in enumerate(decisions)
+        if at not in space.ordered
+        for index, name in enumerate(own)
+    ]
+    names = [name for name, count in collections.Counter(name for name, _, _ in offers).items() if count > 1]
+    shared = np.zeros((len(names), len(space.sizes), max(space.sizes)), bool)
+    for name, position, index in offers:
+        if name in names:
+            shared[names.index(name), position, index] = True
+    return shared
+
+
 def _raw_features(space: Space, archs: Array) -> list[Array]:
     """Groups of (features, archs) values. The architectures are the last axis, so that every loop is vectorised."""
     names = space.node_types
@@ -75,6 +119,8 @@ def _raw_features(space: Space, archs: Array) -> list[Array]:
     columns = np.concatenate([np.full(size, position) for position, size in enumerate(sizes)])
     choices = np.concatenate([np.arange(size) for size in sizes])
     groups = [archs.T[columns] == choices[:, None], archs.T[np.array(space.ordered, int)]]
+    if len(shared := _shared_options(space)):
+        groups.append((shared[:, columns, choices, None] & groups[0][None]).sum(axis=1))
     if operations.sum() > _PATHS_UP_TO:
         return groups
 
@@ -103,11 +149,16 @@ def _raw_features(space: Space, archs: Array) -> list[Array]:
         pairs.reshape(-1, len(archs)),
         jnp.concatenate([*degrees, (through * kinds).sum(axis=0) / jnp.maximum(paths, 1)[None]]),
         jnp.concatenate([into_output / width, kinds.sum(axis=0) / width]),
+        jnp.log(_LITTLE + kinds.sum(axis=0) / width**2),
+        *_directness(edges, starts, ends, kinds),
     ]
 
 
 def structural_features(space: Space) -> Features:
     """Counts of operations, of pairs of them, and of the paths that use only some of them, with their lengths.
+
+    Others say how directly each operation lies between the ends, and how often an option that several decisions
+    offer is taken.
 
     Operations on no path from an input to an output are left out. Features that do not vary over a sample of
     the space, or that repeat another, are dropped.

@@ -10,6 +10,8 @@ from nasjax.kernels.fusion import fence
 from nasjax.kernels.xla import relu
 from nasjax.surrogates.products import matmul
 
+_FIRST_REACH = 0.05
+
 
 @jax.custom_vjp
 def propagate(incoming: Array, outgoing: Array, x: Array) -> Array:
@@ -46,6 +48,11 @@ def _norm_relu_saving(*arguments: Array) -> tuple[Array, tuple[Array, ...]]:
 _norm_relu.defvjp(_norm_relu_saving, _norm_relu_gradient)
 
 
+def _as_published(key: Array, shape: tuple[int, ...]) -> Array:
+    """The batch norm undoes the scale, so small kernels only learn faster. That matters in 100 epochs."""
+    return jax.random.uniform(key, shape, jnp.float32, -_FIRST_REACH, _FIRST_REACH)
+
+
 class GraphConvolution(nn.Module):
     """A product, a batch norm over the rows with a share, and ReLU. It keeps the last statistics that it measured."""
 
@@ -54,7 +61,7 @@ class GraphConvolution(nn.Module):
     @nn.compact
     def __call__(self, rows: Array, shares: Array | None, only: Array | None) -> Array:
         """With `only`, the result is for those rows alone."""
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), (rows.shape[1], self.width))
+        kernel = self.param("kernel", _as_published, (rows.shape[1], self.width))
         scale = self.param("scale", nn.initializers.ones, (self.width,))
         offset = self.param("offset", nn.initializers.zeros, (self.width,))
         kept = self.variable("statistics", "moments", jnp.ones, (2, self.width))

@@ -13,6 +13,7 @@ from nasjax.export.runtimes import MissingPackageError
 from nasjax.families import FAMILIES, Domain, notation_of, recognise
 
 _MOST_MEASURED_BYTES, _MOST_MEASURED_MACS = 1e8, 2e9
+_IMAGENET = {"channels": 48, "cells": 14, "classes": 1000, "input_shape": (224, 224, 3)}
 
 
 def describe(text: str, deploy: str = "onnx", **sizes: Any) -> dict[str, Any]:
@@ -23,6 +24,10 @@ def describe(text: str, deploy: str = "onnx", **sizes: Any) -> dict[str, Any]:
             f"{text[:80]!r} is not an architecture of {', '.join(FAMILIES)}, such as eight operation~input pairs."
         )
     family, space = FAMILIES[name], recognise([text])
+    if sizes.get("stem", "cifar") != "cifar":
+        if name != "nasnet":
+            raise InputError(f"--stem is for the space nasnet, and this is an architecture of {name}.")
+        sizes = _IMAGENET | sizes
     chosen, arch = family.published._replace(**sizes), space.parse(text)
     network = family.make_network(space, chosen)
     costs = network.costs(arch)

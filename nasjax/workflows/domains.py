@@ -66,7 +66,9 @@ def _image_sizes(data: Images, given: Input, settings: TrainingSettings) -> Size
     if stride is None:
         stride = 2 if min(data.shape[:2]) > _STRIDED_ABOVE else 1
     auxiliary = settings.auxiliary_weight > 0
-    return Sizes(settings.channels, settings.cells, settings.hidden, len(data.classes), data.shape, stride, auxiliary)
+    return Sizes(
+        settings.channels, settings.cells, settings.hidden, len(data.classes), data.shape, stride, auxiliary, given.stem
+    )
 
 
 def _image_task(network: Any, data: Images, given: Input, settings: TrainingSettings) -> Task:

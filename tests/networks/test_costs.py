@@ -1,3 +1,4 @@
+import json
 import math
 
 import jax
@@ -8,7 +9,7 @@ from jax.extend.core import jaxprs_in_params
 from nasjax.costs.counting import count
 from nasjax.networks import Lowering, NASNetNetwork, NB201Network
 from nasjax.spaces import NB201, NASNet
-from tests.helpers import DARTS_V2
+from tests.helpers import DARTS_V2, cli
 
 BONAS = (
     "sep_conv_3x3~0 sep_conv_3x3~0 skip_connect~0 max_pool_3x3~0"
@@ -30,6 +31,12 @@ def test_published_nasnet_counts(text, channels, cells, costs):
     arch = network.space.parse(text)
     assert network.costs(arch) == costs
     np.testing.assert_allclose(jax.jit(network.costs)(arch), costs, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("text", "costs"), [(DARTS_V2, (4_718_752, 529_911_552)), (BONAS, (5_096_224, 551_756_928))])
+def test_published_imagenet_counts(text, costs):
+    facts = json.loads(cli("describe", text, "--stem", "imagenet", "--json").out)
+    assert (facts["params"], facts["macs"]) == costs
 
 
 def test_published_nb201_counts():

@@ -176,3 +176,20 @@ def test_a_network_learns_in_bfloat16():
         Lowering(precision="bfloat16"),
     )
     assert nasjax.train(task, recipe, np.zeros(6, int), data, key=jax.random.key(0), lowering=half).test_score > 0.9
+
+
+def test_the_imagenet_stem_equals_a_plain_network():
+    network = NASNetNetwork(space=NASNet(), cells=1, stem="imagenet", **SHAPE | {"input_shape": (19, 32, 2)})
+    text, rng = " ".join(f"skip_connect~{source}" for source in (0, 1, 0, 2, 1, 3, 2, 4)), np.random.default_rng(0)
+    arch, images = network.space.parse(text), rng.normal(size=(5, 19, 32, 2)).astype("f")
+    forms = jax.eval_shape(network.init, jax.random.key(0), arch)
+    weights = jax.tree.map(lambda leaf: rng.normal(0, 0.5, leaf.shape).astype("f"), forms)
+
+    @jax.jit
+    def three_ways(weights):
+        wanted = plain_network.nasnet(network, weights, text, images, np.ones(network.gate_shape))
+        listed, _ = forward(network.layers(arch), weights, images, Context(LOWERINGS["cpp"]).kernels(5))
+        return wanted, listed, network.apply(weights, arch, images, lowering=LOWERINGS["cpp"]).logits
+
+    wanted, *found = three_ways(weights)
+    assert_close(found, [wanted] * 2, 1e-4)

@@ -121,11 +121,12 @@ def test_on_dask_a_dead_worker_and_a_killed_driver_lose_no_finished_trial(tmp_pa
         driver.kill()
         driver.communicate()
         finished = [line.split('"')[5] for line in journal.read_text().split("\n")[1:] if "failure" not in line]
+        before = set(tmp_path.glob("ended *"))
         (tmp_path / "go on").touch()
         finish(start(*words, module="tests.runs.objectives"))
     trials = rows(tmp_path / "run" / "trials.csv")
     assert len(trials) == 12 and [row["arch"] for row in trials if row["status"] == "failed"] == ["a=1:b=1"]
-    assert finished and all(len(list(tmp_path.glob(f"ended {arch[2]} {arch[6]} *"))) == 1 for arch in finished)
+    assert finished and all(set(tmp_path.glob(f"ended {arch[2]} {arch[6]} *")) <= before for arch in finished)
 
 
 def test_halving_gives_the_best_more_and_ranks_them_first():

@@ -90,6 +90,14 @@ def test_an_exhausted_space_ends_the_run(name):
     assert (result.stopped, len({trial.arch for trial in result.trials})) == ("exhausted", 27)
 
 
+@pytest.mark.slow
+def test_the_tournaments_pool_is_the_mutations_of_one_trial():
+    searcher = searchers.bonas(Choices([range(6)] * 5), batch=4, pool="tournament", epochs=2)
+    archs, _ = asked(searcher, searcher.init(KEY), varied, 2)
+    parent = max(archs[:4], key=lambda arch: varied(np.array(arch)))
+    assert (np.array(archs[4:]) != parent).sum(axis=1).tolist() == [1] * 4
+
+
 def test_the_history_grows_by_doubling():
     searcher = make("random", "nasnet")
     archs, state = asked(searcher, searcher.init(KEY), varied, 40)

@@ -121,3 +121,22 @@ def test_genotypes_as_other_programs_print_them(pair):
         cells.append(", ".join(f"[{first}, {second}]" for first, second in zip(pairs[::2], pairs[1::2], strict=True)))
     text = "Genotype(normal=[{}], normal_concat=range(2, 6), reduce=[{}], reduce_concat=[np.int64(2), 3, 4, 5])"
     assert space.format(space.parse(text.format(*cells))) == DARTS_V2
+
+
+def test_nb201_cells_are_one_exactly_if_they_compute_the_same_with_the_same_operations():
+    space, cells = NB201(), np.indices((5,) * 6).reshape(6, -1).T
+
+    # Each operation is another function of a number. An edge counts if changing it changes the output.
+    def output(nudged=None):
+        nodes = [np.full(len(cells), 0.7), *np.zeros((3, len(cells)))]
+        for edge, (source, target) in enumerate(zip((0, 0, 1, 0, 1, 2), (1, 2, 2, 3, 3, 3), strict=True)):
+            x, choice = nodes[source], cells[:, edge]
+            nodes[target] += np.where(
+                choice < 2, choice * x, (1.1 if edge == nudged else 1) * np.sin(choice * x) + x / 3
+            )
+        return nodes[3]
+
+    counts = sum((output(edge) != output()) * 7 ** cells[:, edge] for edge in range(6))
+    computed = np.unique(np.stack([output().round(11), counts], axis=1), axis=0, return_inverse=True)[1]
+    forms = np.unique(jax.jit(jax.vmap(space.canonical))(cells), axis=0, return_inverse=True)[1]
+    assert len(set(zip(computed.tolist(), forms.tolist(), strict=True))) == computed.max() + 1 == forms.max() + 1

@@ -71,12 +71,12 @@ def test_turns_and_flips_give_all_eight_symmetries():
 
 
 def test_mixup_blends_images_and_labels_alike_until_the_calm_end():
-    labels = np.arange(60) % 3
+    labels, bright = np.arange(60) % 3, (np.full((3, 4, 4), 255), [0, 1, 2])
     data = from_arrays(
         np.full((60, 4, 4), 50) * labels[:, None, None],
         labels,
-        validation=(np.zeros((1, 4, 4)), [0]),
-        test=(np.zeros((1, 4, 4)), [0]),
+        validation=bright,
+        test=(bright[0] - 1, bright[1]),
     )
     network = ConvNetwork(space=ConvNet((4,)), classes=3, input_shape=data.shape)
     draw = jax.jit(lambda step: Classification(network, mixup=0.6, calm=0.1).batch(data, jax.random.key(0), step, 100))
