@@ -1,5 +1,6 @@
-"""Searchers on NAS-Bench-201 and a sample of NAS-Bench-101: 100 evaluations in batches of 5."""
+"""Searchers on NAS-Bench-201, a sample of NAS-Bench-101, and NAS-Bench-Graph: 100 evaluations in batches of 5."""
 
+import argparse
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -83,8 +84,12 @@ def outcome(runs: list[list[int]], scores: np.ndarray, feasible: np.ndarray | No
     curves = np.array(
         [regrets(scores[rows].tolist(), scores if feasible is None else feasible, BUDGET) for rows in runs]
     )
-    median = summarise({"": curves})[0]["median_trials_to_best"]
-    return with_interval(curves[:, -1]), f"{median:g}" if median <= BUDGET else f"over {BUDGET}"
+    summary = summarise({"": curves})[0]
+    median, low, high = (
+        f"{summary[name]:g}" if summary[name] <= BUDGET else f"over {BUDGET}"
+        for name in ("median_trials_to_best", "median_low", "median_high")
+    )
+    return with_interval(curves[:, -1]), median if low == high else f"{median} ({low} to {high})"
 
 
 def hypervolume(scores: np.ndarray, costs: np.ndarray, rows: Any) -> float:
@@ -94,57 +99,90 @@ def hypervolume(scores: np.ndarray, costs: np.ndarray, rows: Any) -> float:
     return float(heights @ np.diff(costs[rows][order], append=costs.max()))
 
 
+class Study:
+    """Each method prints one table."""
+
+    def __init__(self, given: argparse.Namespace) -> None:
+        self.given, self.names = given, given.searchers
+
+    @functools.cached_property
+    def _nb201(self) -> tuple[Table, dict[str, Runner]]:
+        table = load_table(self.given.tables / "nasbench201.csv.gz")
+        return table, {name: self._runner(table, name) for name in self.names}
+
+    def _runner(self, table: Table, name: str) -> Runner:
+        return tpe(table) if name == "tpe" else runner(table, SEARCHERS[name])
+
+    def _visits(self, name: str, title: str, run: Runner, scores: np.ndarray, **options: Any) -> Any:
+        seeds = self.given.bonas_seeds if name == "bonas" else self.given.seeds
+        return visits(self.given.out, f"{name} {title}", run, scores, seeds, **options)
+
+    def _outcome(self, name: str, run: Runner, table: Table, metric: str, noise: float = 0) -> tuple[str, str]:
+        scores = table.column(metric)
+        return outcome(self._visits(name, metric, run, scores, noise=noise), scores)
+
+    def nb201(self) -> None:
+        (table, runners), rows = self._nb201, []
+        for name, run in runners.items():
+            regret, needed = zip(*(self._outcome(name, run, table, metric) for metric in METRICS), strict=True)
+            rows.append([name, *regret, " / ".join(needed)])
+        print_table(
+            ["Regret after 100", "CIFAR-10", "CIFAR-100", "ImageNet16-120", "Median evaluations to the best"], rows
+        )
+
+    def noise(self) -> None:
+        (nb201, runners), nb101, rows = self._nb201, load_table(self.given.tables / "nasbench101_15k.csv.gz"), []
+        for name in (name for name in self.names if name != "tpe"):
+            run = self._runner(nb101, name)
+            cases = [
+                (run, nb101, "cifar10_test", 0.0),
+                (run, nb101, "cifar10_test", 0.3),
+                (runners[name], nb201, METRICS[0], 0.3),
+            ]
+            rows.append([name, *(self._outcome(name, *case)[0] for case in cases)])
+        print_table(
+            ["Regret after 100", "NAS-Bench-101", "The same with noise", "NAS-Bench-201 CIFAR-10 with noise"], rows
+        )
+
+    def graphs(self) -> None:
+        table, rows = load_table(self.given.tables / "nasbench_graph.csv.gz"), []
+        for name in (name for name in self.names if name not in ("tpe", "bonas")):
+            run, found = self._runner(table, name), []
+            for metric in table.cells:
+                scores = table.column(metric)
+                found.append(
+                    [scores.max() - scores[visited].max() for visited in self._visits(name, metric, run, scores)]
+                )
+            rows.append([name, *(f"{np.mean(each):.2f}" for each in found), with_interval(np.sum(found, axis=0))])
+        print_table(["Regret after 100", *(metric.removesuffix("_val") for metric in table.cells), "Sum"], rows)
+
+    def costs(self) -> None:
+        table, rows = self._nb201[0], []
+        scores, costs = table.column(METRICS[0]), table.column("params_m")
+        small, whole = table.within({"params_m": 0.4}), hypervolume(scores, costs, slice(None))
+        for name, options in (("bonas-plus", {"pareto": table.cost("params_m")}), ("random", {})):
+            limited = self._visits(
+                name, "limited", runner(table, SEARCHERS[name], small), np.where(costs <= 0.4, scores, 0)
+            )
+            front = self._visits(
+                name, "front", runner(table, functools.partial(SEARCHERS[name], **options)), scores, stop=False
+            )
+            largest = max(costs[visited].max() for visited in limited)
+            shares = [hypervolume(scores, costs, visited) / whole for visited in front]
+            rows.append([name, outcome(limited, scores, scores[costs <= 0.4])[0], largest, with_interval(shares, 3)])
+        print_table(["", "Regret under 0.4 M parameters", "Largest trial, M", "Share of the best hypervolume"], rows)
+
+
 def main() -> None:
-    arguments = parser(__doc__, seeds=50)
-    arguments.add_argument("tables", type=Path, help="a folder with nasbench201.csv.gz and nasbench101_15k.csv.gz")
+    arguments, parts, names = parser(__doc__, seeds=60), ["nb201", "noise", "graphs", "costs"], [*SEARCHERS, "tpe"]
+    arguments.add_argument("tables", type=Path, help="a folder with the three tables")
     arguments.add_argument("--bonas-seeds", type=int, default=5, help="its encoder makes it slow")
+    arguments.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    arguments.add_argument("--searchers", nargs="+", choices=names, default=names)
     given = arguments.parse_args()
-    nb201, nb101 = (load_table(given.tables / name) for name in ("nasbench201.csv.gz", "nasbench101_15k.csv.gz"))
-    runners = {name: runner(nb201, make) for name, make in SEARCHERS.items()} | {"Optuna TPE": tpe(nb201)}
-
-    def measure(name: str, run: Runner, table: Table, metric: str, noise: float = 0) -> tuple[str, str]:
-        scores, seeds = table.column(metric), given.bonas_seeds if name == "bonas" else given.seeds
-        return outcome(visits(given.out, f"{name} {metric}", run, scores, seeds, noise), scores)
-
-    rows = []
-    for name, run in runners.items():
-        regret, needed = zip(*(measure(name, run, nb201, metric) for metric in METRICS), strict=True)
-        rows.append([name, *regret, " / ".join(needed)])
-    print_table(["Regret after 100", "CIFAR-10", "CIFAR-100", "ImageNet16-120", "Median evaluations to the best"], rows)
-
-    rows = []
-    for name, make in SEARCHERS.items():
-        run = runner(nb101, make)
-        cases = [
-            (run, nb101, "cifar10_test", 0.0),
-            (run, nb101, "cifar10_test", 0.3),
-            (runners[name], nb201, METRICS[0], 0.3),
-        ]
-        rows.append([name, *(measure(name, *case)[0] for case in cases)])
-    print_table(["Regret after 100", "NAS-Bench-101", "The same with noise", "NAS-Bench-201 CIFAR-10 with noise"], rows)
-
-    rows, scores, costs = [], nb201.column(METRICS[0]), nb201.column("params_m")
-    small, whole = nb201.within({"params_m": 0.4}), hypervolume(scores, costs, slice(None))
-    for name, options in (("bonas-plus", {"pareto": nb201.cost("params_m")}), ("random", {})):
-        limited = visits(
-            given.out,
-            f"{name} limited",
-            runner(nb201, SEARCHERS[name], small),
-            np.where(costs <= 0.4, scores, 0),
-            given.seeds,
-        )
-        front = visits(
-            given.out,
-            f"{name} front",
-            runner(nb201, functools.partial(SEARCHERS[name], **options)),
-            scores,
-            given.seeds,
-            stop=False,
-        )
-        largest = max(costs[visited].max() for visited in limited)
-        shares = [hypervolume(scores, costs, visited) / whole for visited in front]
-        rows.append([name, outcome(limited, scores, scores[costs <= 0.4])[0], largest, with_interval(shares, 3)])
-    print_table(["", "Regret under 0.4 M parameters", "Largest trial, M", "Share of the best hypervolume"], rows)
+    study = Study(given)
+    for part in given.parts:
+        getattr(study, part)()
 
 
 if __name__ == "__main__":

@@ -1,12 +1,18 @@
+import gc
 import os
 import shutil
 import tempfile
+from importlib.metadata import version
 
 import pytest
 from hypothesis import settings
 
 # Set before JAX starts, and inherited by workers and subprocesses: tests are bound by compilation.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# XLA stops at a flag that it does not know, so the second is only for the release that is known to have it.
+OLDER_EMITTERS = " --xla_cpu_use_fusion_emitters=false" if version("jaxlib").startswith("0.10.") else ""
+os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0{OLDER_EMITTERS}")
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+gc.set_threshold(100_000)
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 # An operand that silently gains an axis is a mistake more often than not.
 os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")

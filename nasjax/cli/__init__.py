@@ -1,6 +1,7 @@
 """The command line. Results go to standard output, and progress to standard error."""
 
 import errno
+import gc
 import os
 import shlex
 import sys
@@ -16,6 +17,8 @@ from nasjax.cli.commands import BEGAN, COMMANDS
 from nasjax.errors import DataWarning, InputError, unknown
 
 _MISTAKE, _FAULT = 2, 1
+#: Importing and tracing make many objects that live on. At Python's default, looking at them takes a tenth of the time.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _BAD_PATH = (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
 _MEMORY_SETTINGS = "--size, --channels or --cells, or --set search.batch_size, final.batch_size or search.lanes"
 
@@ -27,6 +30,7 @@ def _overview() -> str:
 
 def _dispatch(words: list[str]) -> None:
     BEGAN.set(time.monotonic())
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     length = 2 if words[:1] == ["table"] else 1
     name = " ".join(words[:length])
     if name.removeprefix("table").strip() in ("", "-h", "--help", "help", "--version"):

@@ -31,6 +31,9 @@ _PENDING_ROWS = 16
 _COST_LEVELS = 32
 _PARETO_PARENTS = 10
 _PATIENCE, _MOST_WIDENING = 20, 4
+#: After so many trials, this share of the exploration.
+_EXPLORATION_SHARES = ((20, 1.25), (90, 0.6))
+_TRUSTED_SHARE, _FEWEST_TRUSTED = 0.15, 1000
 
 
 def bonas_plus(
@@ -48,8 +51,8 @@ def bonas_plus(
         space: The architectures to choose from.
         batch: How many each `ask` proposes.
         initial: How many random trials come first.
-        pool_size: Candidates in a round. A space of up to twice this size is scored whole.
-        exploration: Standard deviations added to the mean.
+        pool_size: Candidates in a round. A space of up to three times this size is scored whole.
+        exploration: Standard deviations added to the mean. A quarter more at first, and 40% fewer from trial 90 on.
         pareto: Search for the whole front of score against a cost, by expected gain in hypervolume. Either a
             JAX function of an architecture, or True for the costs that you pass to `tell`.
 
@@ -82,7 +85,7 @@ def _build(
     space: Space, batch: int, initial: int, pool_size: int, exploration: float, pareto: Callable[[Array], Array] | bool
 ) -> Searcher:
     features, rows = structural_features(space), space.enumerate()
-    listed = None if rows is None or len(rows) > 2 * pool_size else np.asarray(quick_jit(features.of)(rows))
+    listed = None if rows is None or len(rows) > 3 * pool_size else np.asarray(quick_jit(features.of)(rows))
 
     def informed(key: Array, history: History) -> Batch:
         pool_key, subset_key = jax.random.split(key)
@@ -109,7 +112,7 @@ def _build(
             guessed = _fit(tried, costs[chosen], known[chosen], features.groups, untried, few)[1]
             rule = _hypervolume_rule(pool, guessed, costs, targets, history.succeeded & known)
         else:
-            rule = _bound_rule(exploration, history, batch)
+            rule = _bound_rule(exploration, history, batch, jnp.where(pool.fresh, mean, jnp.nan))
         index, valid = diverse_batch(
             process, pool, untried, mean, variance, rule, batch, (waiting, newest >= history.count)
         )
@@ -132,16 +135,21 @@ def _unchanged(state: Any, *_: Array) -> Any:
     return state
 
 
-def _bound_rule(exploration: float, history: History, batch: int) -> Rule:
-    """The upper confidence bound. The longer the best score stands, the more every other round explores.
+def _bound_rule(exploration: float, history: History, batch: int, means: Array) -> Rule:
+    """The upper confidence bound, among the candidates with the best means. It explores less as trials add up.
 
-    A process that has misjudged a region from a few trials would otherwise never look there again.
+    But the longer the best score stands, the more every other round explores. A process that has misjudged a region
+    from a few trials would otherwise never look there again.
     """
     stale = history.count - jnp.argmax(jnp.where(history.succeeded, history.scores, -jnp.inf))
     widening = jnp.clip(stale / _PATIENCE, 1, _MOST_WIDENING) ** (2 * (history.count // batch % 2))
+    share = jnp.interp(history.count, *np.array(_EXPLORATION_SHARES, np.float32).T)
+    trusted = max(round(_TRUSTED_SHARE * len(means)), min(len(means), _FEWEST_TRUSTED))
+    floor = lax.top_k(jnp.nan_to_num(means, nan=-jnp.inf), trusted)[0][-1]
 
     def value(candidates: Array, mean: Array, variance: Array, state: tuple[()]) -> Array:
-        return upper_confidence_bound(mean, widening * variance, exploration)
+        is_left_out = (mean < floor) & (widening < _MOST_WIDENING**2)
+        return upper_confidence_bound(mean, share**2 * widening * variance, exploration) - 100.0 * is_left_out
 
     return value, _unchanged, ()
 

@@ -17,7 +17,7 @@ from nasjax.surrogates.products import matmul
 _TUNING_ROWS = 384
 _STEPS, _RATE = 30, 0.2
 #: The priors' means, as logarithms, and the least noise.
-_LINEAR, _NOISE, _LEAST_NOISE = -1.5, -3.0, 1e-3
+_LINEAR, _NOISE, _LEAST_NOISE = -1.5, -2.0, 1e-3
 
 
 class Hyperparameters(NamedTuple):
