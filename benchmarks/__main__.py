@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import torch
 
-from benchmarks import convnets, images, loading, masked, recurrent, scaling, surrogate
+from benchmarks import convnets, images, loading, masked, recurrent, scaling, surrogate, workers
 from benchmarks.setups import lowering
 from benchmarks.timing import PEER_DEVICE, Row, matrix_rate
 from nasjax.cli.starting import ask_for_repeatable_sums, share_the_gpu
@@ -39,6 +39,7 @@ CASES: dict[str, Callable[[], Iterator[Row]]] = {
     "pixels": scaling.pixels,
     "paper": scaling.paper,
     "loading": loading.loading,
+    "workers": workers.workers,
 }
 
 

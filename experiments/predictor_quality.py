@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from scipy.stats import kendalltau
 
-from experiments.records import parser, print_table, remembered
+from experiments.records import fresh_seeds, parser, print_table, remembered
 from nasjax import surrogates
 from nasjax.data import Table, load_table
 from nasjax.searchers.bonas import FORECAST_POINTS
@@ -81,7 +81,7 @@ def accuracies_of(table: Table, metric: str) -> np.ndarray:
 
 def measure(predictor: Callable[[], Predictor], truth: np.ndarray, count: int, seeds: int) -> Any:
     results, predict = [], jax.jit(predictor())
-    for seed in range(seeds):
+    for seed in fresh_seeds(seeds):
         known, others = np.split(np.random.default_rng(seed).permutation(len(truth)), [count])
         low, middle, high = np.asarray(predict(jax.random.key(seed), known, truth[known]))[others].T
         results.append(

@@ -25,6 +25,11 @@ def parser(description: str | None, seeds: int) -> argparse.ArgumentParser:
     return arguments
 
 
+def fresh_seeds(count: int) -> range:
+    """None of them chose a default."""
+    return range(7000, 7000 + count)
+
+
 def remembered(out: Path, name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
     """`measure(*arguments)`, unless its result is on disk. Delete the folder after changing the code."""
     path = out / (re.sub(r"[^\w.+-]+", "_", name) + ".json")

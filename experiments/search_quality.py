@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from experiments.records import parser, print_table, remembered, with_interval
+from experiments.records import fresh_seeds, parser, print_table, remembered, with_interval
 from nasjax import searchers
 from nasjax.data import Table, load_table
 from nasjax.spaces import Space
@@ -76,7 +76,7 @@ def visits(
         seen = scores + noise * np.random.default_rng(seed).normal(size=len(scores))
         return run(seen, seed, int(scores.argmax()) if stop else -1)
 
-    return [remembered(out / "search", f"{name} {noise} {seed}", one, seed) for seed in range(seeds)]
+    return [remembered(out / "search", f"{name} {noise} {seed}", one, seed) for seed in fresh_seeds(seeds)]
 
 
 def outcome(runs: list[list[int]], scores: np.ndarray, feasible: np.ndarray | None = None) -> tuple[str, str]:

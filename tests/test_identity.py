@@ -10,7 +10,7 @@ from nasjax import evaluators, searchers, seeds
 from nasjax.identity import identify
 from nasjax.networks import ConvNetwork, NASNetNetwork, NB201Network, RecurrentNetwork
 from nasjax.settings.config import Config
-from nasjax.spaces import NB101, NB201, Choices, ConvNet, NASNet, Recurrent, limit
+from nasjax.spaces import NB101, NB201, Choices, ConvNet, NASNet, Recurrent, When, limit
 from nasjax.storage.configuration import differences
 from nasjax.training import Classification, LanguageModelling, Recipe
 from nasjax.workflows.opening import key_for
@@ -46,10 +46,16 @@ def test_a_record_holds_every_field_and_no_repr(thing, monkeypatch):
     assert stated["version"] == 1
     monkeypatch.setattr(type(thing), "__repr__", lambda self: "renamed")
     assert identify(thing) == stated
-    for field in dataclasses.fields(thing):
+    for field in (field for field in dataclasses.fields(thing) if field.init):
         changed = dataclasses.replace(thing)
         object.__setattr__(changed, field.name, other_value(getattr(thing, field.name)))
         assert identify(changed) != stated, field.name
+
+
+def test_the_names_and_conditions_of_choices_are_in_their_record():
+    variants = [{"a": "xy", "b": "xy"}, {"a": "xy", "c": "xy"}, {"a": "xy", "b": When(list("xy"), a="x")}]
+    listed = [{name: list(own) if isinstance(own, str) else own for name, own in each.items()} for each in variants]
+    assert len({str(identify(Choices(each))) for each in [*listed, ["xy", "xy"]]}) == 4
 
 
 def test_a_users_subclass_is_known_by_its_repr():

@@ -98,7 +98,7 @@ def test_flip_and_no_flip_are_binding():
     assert "flip" in resolve({"data": "photos"}).auto.choose
     for flip in (True, False):
         config = resolve({"data": "photos"}, {"input.flip": flip})
-        assert (config.input.flip, config.auto.choose) == (flip, ("crop", "turn"))
+        assert (config.input.flip, config.auto.choose) == (flip, ("crop", "turn", "colour"))
 
 
 def test_a_folder_of_an_earlier_default_keeps_its_preset(tmp_path, monkeypatch):

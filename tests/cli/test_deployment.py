@@ -109,7 +109,8 @@ def test_going_on_with_an_added_class_scores_nothing_that_was_trained_on(run, ph
     more = shutil.copytree(photos, tmp_path / "more")
     save(more, *patterns(60, (12, 12, 3), seed=2), first=1000)
     save(more, 255 - patterns(180, (12, 12, 3), seed=3)[0][::3], ["-"] * 60)
-    flags = ["--set", "final.steps=60", "--set", "auto.choose="]
+    # At the default rate, 60 steps turn a kernel too far to recognise it.
+    flags = ["--set", "final.steps=60", "--set", "final.rate=0.015", "--set", "auto.choose="]
     cli("search", "--from", run, "--data", more, *flags, "--out", tmp_path / "run")
     before, after = (examples_beside(folder / "model.npz") for folder in (run, tmp_path / "run"))
     assert np.isin(before.trained_on, after.trained_on).all()

@@ -71,7 +71,11 @@ def test_train_repeats_the_searchs_final_training(run, tmp_path):
 
 def test_the_report_draws_the_winner(run):
     page = nasjax.report.write_report(run).read_text()
-    assert page.count("<img") == 7 and "test accuracy" in page and nasjax.load_model(run).arch in page
+    assert (
+        page.count("<img") - page.count("<figure>") == 10
+        and "test accuracy" in page
+        and nasjax.load_model(run).arch in page
+    )
 
 
 @pytest.mark.parametrize(
