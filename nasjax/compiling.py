@@ -1,6 +1,7 @@
 """`jit` for programs that take longer to compile than to run: a searcher's, and the glue between C++ kernels."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +14,11 @@ _QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusi
 
 @functools.cache
 def quick_options() -> dict[str, Any]:
-    """Those that this platform and this release of XLA accept."""
+    """Those that this platform and this release of XLA accept, and that XLA_FLAGS leaves open."""
     accepted = {}
     for name, value in _QUICK.items() if jax.default_backend() == "cpu" else ():
+        if name in os.environ.get("XLA_FLAGS", ""):
+            continue
         try:
             jax.jit(lambda x: x).lower(jax.ShapeDtypeStruct((), jnp.float32)).compile({name: value})
         except jax.errors.JaxRuntimeError:

@@ -13,6 +13,8 @@ OLDER_EMITTERS = " --xla_cpu_use_fusion_emitters=false" if version("jaxlib").sta
 os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0{OLDER_EMITTERS}")
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 gc.set_threshold(100_000)
+# Many tests start a process, which would otherwise compile the sources again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 # An operand that silently gains an axis is a mistake more often than not.
 os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")

@@ -8,9 +8,14 @@ from tests.helpers import BRIEF, ROOT, cli, patterns
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+WITH_EXAMPLES = [
+    pytest.param(page, id=page.stem, marks=[pytest.mark.slow] if page.stem in ("modules", "deploying") else [])
+    for page in PAGES
+    if BLOCK.search(page.read_text())
+]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for index, (image, label) in enumerate(zip(*patterns(), strict=True)):

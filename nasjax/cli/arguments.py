@@ -239,6 +239,10 @@ class Evaluate:
     """train, validation, test or all. By default test if the data has one or is the model's own, and else all."""
     labels: str | None = None
     """A CSV file with each file's name and label."""
+    set: Annotated[UseAppendAction[list[str]], tyro.conf.arg(metavar="KEY=VALUE")] = dataclasses.field(
+        default_factory=list
+    )
+    """input.label_columns or input.skip_damaged. By default the run's."""
     json: bool = False
     """Print JSON."""
 

@@ -2,17 +2,23 @@
 
 import math
 import sys
+from typing import Any
 
 from nasjax.cli import arguments
+from nasjax.cli.flags import overrides
 from nasjax.cli.starting import share_the_gpu, stay_on_the_cpu
 from nasjax.cli.summary import aligned, file_costs, print_any
+from nasjax.errors import unknown
 from nasjax.models.evaluation import Evaluation
 from nasjax.runs.compilation import use_persistent_cache
+from nasjax.settings.config import Config
+from nasjax.settings.overrides import updated
 from nasjax.storage.writing import Row, json_line
 from nasjax.workflows import evaluating, exporting
 
 #: A wider matrix fits no terminal. The JSON has it.
 _MOST_SHOWN = 30
+_FINDING = ("input.label_columns", "input.skip_damaged")
 
 
 def _share(value: float) -> str:
@@ -48,10 +54,18 @@ def _lines(scores: Evaluation) -> list[str]:
     return lines
 
 
+def _finding(given: arguments.Evaluate) -> dict[str, Any]:
+    settings = overrides(arguments.Settings(set=given.set), "evaluate")[-1]
+    for name in settings.keys() - _FINDING:
+        raise unknown("setting of evaluate", name, _FINDING)
+    read = updated(Config(), settings).input
+    return {"label_columns": read.label_columns, "skip_damaged": read.skip_damaged}
+
+
 def evaluate(given: arguments.Evaluate) -> None:
     share_the_gpu()
     use_persistent_cache()
-    scores, which = evaluating.evaluated(given.model, given.data, given.split, given.labels)
+    scores, which = evaluating.evaluated(given.model, given.data, given.split, labels=given.labels, **_finding(given))
     if given.json:
         print(json_line(scores.summary() | {"scored": which}))
     else:

@@ -25,8 +25,8 @@ from nasjax.storage import folder
 from nasjax.storage.configuration import holds_run, read_settings, read_unedited
 from nasjax.storage.result import read_summary
 from nasjax.workflows import comparison, searching, table_building, training
-from nasjax.workflows.assembly import absolute
 from nasjax.workflows.deployment import COSTS
+from nasjax.workflows.opening import absolute
 
 _COMPARED, _SEEDS = ["bonas-plus", "local", "evolution", "random"], 20
 #: Weights that have learned need a third of a search's time.
@@ -113,7 +113,8 @@ def _inherited(folder: Path, given: arguments.Train | arguments.Search) -> dict[
         kept.append("data_format")
     if arch is None:
         kept.append("cell")
-    if arch is None and given.max_latency is None and given.deploy is None:
+    changed = [name for settings in overrides(given, "train") for name in settings]
+    if arch is None and not {"max_latency", "latency_function", "deploy"} & set(changed):
         kept.append("latency_prices")
     earlier = {name: stored[name] for name in kept if name in stored}
     of_the_source = {name: value for name, value in stored["input"].items() if name in OF_THE_SOURCE}
@@ -126,6 +127,8 @@ def _go_on(given: arguments.Train | arguments.Search, folder: Path) -> None:
     """`--from` tries no other network, so a search with it is a training too."""
     file = model_file(folder.expanduser())
     arch, earlier = load_model(folder).arch, _inherited(file.parent, given)
+    # Its examples are known by their bytes, so the files must be decoded alike, also by a run that goes on from this.
+    earlier["data_format"] = _stored(file.parent).get("data_format", 2)
     config = resolve(earlier, _GOING_ON, {"arch": arch, "start_from": str(folder)}, *overrides(given, "train"))
     if config.arch != arch or any(size is not None for size in (given.channels, given.cells, given.size, given.stem)):
         raise InputError("--from keeps that run's network. Leave out --arch, --channels, --cells, --size and --stem.")

@@ -46,6 +46,7 @@ FORMATS = tuple(_FLASH)
 #: What TFLite Micro keeps in the arena on a 64-bit machine: while it runs, and beside that while it plans.
 _KEPT = Bytes(850, _by_kind(256, 132, 188, 158, 160), channel=8)
 _PLANNING = Bytes(330, _by_kind(143, 72, 60, 122, 130))
+_RESAMPLING = 200
 
 
 def check_format(name: str) -> None:
@@ -61,6 +62,12 @@ def table_for(layers: Sequence[Layer]) -> Table:
 def flash(table: Table, deploy: str, metadata: int) -> Any:
     """The size of the file. `metadata` is the bytes of what it says about itself."""
     return _FLASH[deploy].of(table) + metadata
+
+
+def resampling(length: int, wanted: Any) -> Any:
+    """What an ONNX file takes to resample a signal: an index and a share for each step that an output reads."""
+    longer = wanted + (length > wanted) * (length - wanted)
+    return (wanted != length) * (_RESAMPLING + 8 * wanted * -(-2 * longer // wanted))
 
 
 def ram(table: Table, deploy: str) -> Any:

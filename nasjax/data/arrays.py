@@ -15,11 +15,15 @@ _PROBED, _OTHER_SCALE = 1024, 20
 
 
 class Form(NamedTuple):
-    """What a model's examples were like. `span` is the source's values that became 0 and 255."""
+    """What a model's examples were like. `span` is the source's values that became 0 and 255.
+
+    With `whole`, its files were decoded as in format 1, which gives other bytes for a large photograph.
+    """
 
     shape: tuple[int, int, int]
     span: tuple[float, ...]
     signal: SignalSource | None
+    whole: bool = False
 
 
 class Reading(NamedTuple):

@@ -64,14 +64,19 @@ def _settle(damaged: Sequence[str], skip: bool, remedy: str = "") -> None:
 
 
 def _decode(
-    files: Sequence[Any], size: tuple[int, int], channels: int, deep: tuple[float, float] | None, damaged: list[str]
+    files: Sequence[Any],
+    size: tuple[int, int],
+    channels: int,
+    deep: tuple[float, float] | None,
+    damaged: list[str],
+    whole: bool = False,
 ) -> tuple[np.ndarray, dict[int, np.uint64]]:
     """The images, and the key of each file that gave one, by its place."""
     limits.check("bytes of decoded images", len(files) * size[0] * size[1] * channels, "The data", "Lower --size.")
     images = np.empty((len(files), *size, channels), np.uint8)
 
     def read(place: int) -> np.uint64:
-        images[place], key = image_files.read_image(files[place], size, channels, deep)
+        images[place], key = image_files.read_image(files[place], size, channels, deep, whole)
         return key
 
     keys = _each(read, range(len(files)), damaged)
@@ -171,7 +176,7 @@ def read_folder(
             examples = signals.stacked([found[place] for place in places], files, length, trained[0])
             keys = splits.shape_keys(found[place].values for place in places)
         else:
-            examples, good = _decode(files, size, channels, deep, damaged)
+            examples, good = _decode(files, size, channels, deep, damaged, bool(reading.like and reading.like.whole))
             own, keys = [own[place] for place in good], np.array(list(good.values()))
         if own:
             groups = [row.group for row in own] if all(row.group for row in own) else None

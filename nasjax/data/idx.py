@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nasjax.data import image_files, signals
 from nasjax.data.entries import Entry
 from nasjax.data.files import read_bytes, read_text
 from nasjax.data.images import Part
@@ -17,7 +18,8 @@ _TYPES = {8: ">u1", 9: ">i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
 def is_idx(name: str) -> bool:
-    return re.fullmatch(r"[^.].*idx\d[-.]\w+(\.gz)?", name.lower()) is not None
+    is_example = name.lower().endswith((*image_files.EXTENSIONS, *signals.EXTENSIONS))
+    return not is_example and re.fullmatch(r"[^.].*idx\d[-.]\w+(\.gz)?", name.lower()) is not None
 
 
 def _words(name: str) -> list[str]:

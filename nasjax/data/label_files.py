@@ -84,13 +84,23 @@ def _with_file_column(sheet: Sheet, finder: _Finder) -> tuple[Sheet, int]:
     """The column that names most files. If its first line does too, the file has no header."""
     rows = sheet.rows[:_PROBED_ROWS]
 
-    def merit(column: int) -> tuple[int, bool, bool]:
-        named = {found[0] for row in rows if (found := finder.candidates(row[column]))}
-        return len(named), _key(sheet.names[column]) in _FILE, bool(sheet.names[column])
-
-    column = max(range(len(sheet.names)), key=merit)
-    if not merit(column)[0]:
+    named = [[finder.candidates(row[column])[:1] for row in rows] for column in range(len(sheet.names))]
+    counts = [len({file for found in own for file in found}) for own in named]
+    if not any(counts):
         raise InputError(f"No column of {sheet.source} names the data's files. Its first row is {listed(rows[0])}.")
+
+    def merit(column: int) -> tuple[int, ...]:
+        """Where the files are numbered, row numbers name them too."""
+        name, has_extension = _key(sheet.names[column]), any(posixpath.splitext(row[column])[1] for row in rows)
+        is_likely = 2 * counts[column] > max(counts)
+        return is_likely, name in _FILE, has_extension, counts[column], name not in _LABEL, bool(name)
+
+    column, *others = sorted(range(len(sheet.names)), key=merit, reverse=True)
+    if others and merit(others[0]) == merit(column) and named[others[0]] != named[column]:
+        raise InputError(
+            f"Both {sheet.names[column]!r} and {sheet.names[others[0]]!r} of {sheet.source} may name the files. Call"
+            " the right column 'file'."
+        )
     return (sheet.without_header() if finder.candidates(sheet.names[column]) else sheet), column
 
 
@@ -99,6 +109,9 @@ def _label_columns(sheet: Sheet, taken: set[int | None], wanted: Sequence[str]) 
         if _column(sheet, [_key(name)]) is None:
             raise unknown(f"column of {sheet.source}", name, sheet.names)
     named = [_column(sheet, [_key(name)]) for name in wanted] or [_column(sheet, _LABEL)]
+    if not wanted and named == [_column(sheet, ["y"])] and _column(sheet, ["x"]) is not None:
+        # A coordinate, and not the label.
+        named = []
     others = [at for at, name in enumerate(sheet.names) if at not in taken and _key(name) not in _NO_LABEL]
     return [column for column in named if column is not None and column not in taken] or others
 
@@ -138,16 +151,18 @@ def _read_one(
     sheet, files = _with_file_column(read_sheet(file), finder)
     splits, groups = _column(sheet, _SPLIT), _column(sheet, _GROUP)
     labels, names = _labels(sheet, _label_columns(sheet, {files, splits, groups}, wanted), regress)
-    rows = []
-    for row, label, line in zip(sheet.rows, labels, sheet.lines, strict=True):
+    rows, candidates = [], [finder.candidates(row[files]) for row in sheet.rows]
+    # Where the splits number their files alike, a file that is gone must not be taken from another split.
+    names_repeat = any(len({_split_of_path(each.parts[:-1]) for each in found}) > 1 for found in candidates)
+    for row, found, label, line in zip(sheet.rows, candidates, labels, sheet.lines, strict=True):
         where, split = f"{sheet.source}, line {line}", None
         if splits is not None and (split := _split_of_path([row[splits]])) is None:
             raise InputError(f"{where} has the split {row[splits]!r}. Write train, val or test.")
         if groups is not None and not row[groups].strip():
             raise InputError(f"{where} has no {sheet.names[groups]}. Give every example one.")
-        found = finder.candidates(row[files])
-        if len(found) > 1:
-            found = [each for each in found if _split_of_path(each.parts[:-1]) == (split or "train")] or found
+        if names_repeat and not _split_of_path(re.split(r"[\\/]", row[files])[:-1]):
+            own = [each for each in found if _split_of_path(each.parts[:-1]) == (split or "train")]
+            found = own if own or split is None else found
         if len(found) > 1:
             raise InputError(f"{where}: {row[files]!r} may be {listed(found)}. Write its folder and extension too.")
         if not found:

@@ -147,9 +147,9 @@ def layout_of(examples: Iterable[Entry], source: str) -> Layout:
     # Names of splits differ in that word alone: `trees_train` and `trees_test`, but not `toy train` and `test tube`.
     fellows = {name: found for name, found in named.items() if found.rest == rest or not found.rest}
     if len(train.folders) < 2:
-        if len(fellows) == len(root.folders) > 1:
+        if len(fellows) > 1:
             raise InputError(
-                f"The subfolders of {root.name} are splits without classes. Give each a subfolder for each class, or"
+                f"{listed(fellows)} in {root.name} are splits without classes. Give each a subfolder for each class, or"
                 f" give --labels FILE.csv. If {listed(root.folders)} are the classes, rename them."
             )
         return _splits_inside_classes(root) or {"train": _classes(root)}

@@ -56,7 +56,7 @@ def load_images(
     if size is not None:
         require_positive(height=size[0], width=size[1])
     as_released = functools.partial(load_as_released, source, size, longest_side, validation_share)
-    if _is_digits(source) and not (regress or signal or labels):
+    if is_digits(source) and not (regress or signal or labels):
         return as_released()
     path, reading = _path(source), Reading(None, size, channels_first, validation_share, regress, signal, longest_side)
     finding = folders.Finding(None if labels is None else Path(labels).expanduser(), label_columns, skip_damaged)
@@ -89,12 +89,12 @@ def _read(path: Path, reading: Reading, finding: folders.Finding) -> tuple[dict[
     return found[0], reading._replace(classes=found[1])
 
 
-def _is_digits(source: str | os.PathLike[str]) -> bool:
+def is_digits(source: str | os.PathLike[str]) -> bool:
     return source == "digits" and not Path(source).exists()
 
 
 def _path(source: str | os.PathLike[str]) -> Path:
-    return EMBEDDED / "digits.npz" if _is_digits(source) else locate(source)
+    return EMBEDDED / "digits.npz" if is_digits(source) else locate(source)
 
 
 def _packed(path: Path, entries: Sequence[Entry], upright: bool = True) -> array_files.Arrays | None:

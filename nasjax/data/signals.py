@@ -13,7 +13,7 @@ from nasjax.data.entries import Entry
 from nasjax.data.files import read_bytes
 from nasjax.data.image_files import UnreadableError
 from nasjax.data.numbers import are_numbers
-from nasjax.data.sheets import read_sheet
+from nasjax.data.sheets import Sheet, read_sheet
 from nasjax.errors import InputError, listed, warn
 
 EXTENSIONS = {".npy", ".csv", ".tsv"}
@@ -58,6 +58,18 @@ def as_rows(examples: Any, name: str, channels_first: bool | None = None) -> np.
     return _floats(examples, name)[:, None]
 
 
+def _with_decimal_commas(sheet: Sheet) -> np.ndarray | None:
+    """One column of them looks like two of integers, but no integer is written `-0` or `05`."""
+    lines = [sheet.delimiter.join(row) for row in (sheet.names, *sheet.rows)]
+    if not all(re.fullmatch(r"-?\d+,\d+", line) for line in lines):
+        return None
+    if any(re.search(r"^-0,|,0\d", line) for line in lines):
+        return np.array([line.replace(",", ".") for line in lines], float)
+    if sheet.lines[0] > 2:
+        raise InputError("it may be one column with decimal commas, or two of integers. Use points, or name both")
+    return None
+
+
 def _read(file: Path | Entry, channels_first: bool) -> Recording:
     if file.suffix.lower() == ".npy":
         try:
@@ -70,6 +82,8 @@ def _read(file: Path | Entry, channels_first: bool) -> Recording:
         return Recording(_floats(values.reshape(len(values), -1), "it"), None)
     sheet = read_sheet(file)
     named = not are_numbers(sheet.names) or not sheet.names[0]
+    if not named and (decimals := _with_decimal_commas(sheet)) is not None:
+        return Recording(_floats(decimals[:, None], "it"), None)
     sheet = sheet if named else sheet.without_header()
     columns = [at for at, name in enumerate(sheet.names) if not _CLOCK.fullmatch(name.lower())]
     if not columns:

@@ -19,7 +19,7 @@ from nasjax.searchers.searcher import Batch
 from nasjax.spaces.space import Space
 
 #: The columns of a trial that no metric may take.
-_RESERVED = ("trial", "round", "arch", "status", "signal", "kind", "rung", "budget", "failure")
+_RESERVED = ("trial", "round", "arch", "status", "signal", "kind", "rung", "budget", "first_score", "failure")
 _log = logging.getLogger("nasjax")
 
 

@@ -27,6 +27,10 @@ def header(stem: str, content: bytes, arena: int, kinds: Iterable[Kind]) -> str:
     name = name if name[0].isalpha() else f"model_{name}"
     sizes = {"SIZE": len(content), "ARENA_SIZE": arena, "OUTPUTS": len(file.classes)}
     sizes |= dict(zip(("INPUT_HEIGHT", "INPUT_WIDTH", "INPUT_CHANNELS"), file.shape, strict=True))
+    notes = []
+    if file.signal is not None:
+        sizes["SOURCE_LENGTH"] = file.signal.length
+        notes.append("/* Resample each signal from SOURCE_LENGTH steps to INPUT_WIDTH, where those differ. */")
     rows = (content[first : first + _BYTES_IN_A_LINE] for first in range(0, len(content), _BYTES_IN_A_LINE))
     lines = [
         f"{FIRST_WORDS} Operations to register: {', '.join(kind.name for kind in sorted(kinds))}. */",
@@ -36,6 +40,7 @@ def header(stem: str, content: bytes, arena: int, kinds: Iterable[Kind]) -> str:
         "#include <stdalign.h>",
         "",
         f"/* Align the arena to {ALIGNMENT} bytes. Optimised kernels, such as CMSIS-NN's, need more of it. */",
+        *notes,
         *(f"#define {name.upper()}_{what} {size}" for what, size in sizes.items()),
         "",
         f"static const char *const {name}_classes[] = {{{', '.join(map(_literal, file.classes))}}};",

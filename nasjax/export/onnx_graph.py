@@ -55,7 +55,10 @@ class _Builder:
             steps = np.argsort(-matrix, axis=1, kind="stable")[:, : np.count_nonzero(matrix, axis=1).max()]
             shares = np.take_along_axis(matrix, steps, axis=1)[..., None]
             x = self.node(
-                "ReduceSum", self.node("Mul", self.node("Gather", x, steps, axis=1), shares), np.array([2]), keepdims=0
+                "ReduceSum",
+                self.node("Mul", self.node("Gather", x, steps.astype(np.int32), axis=1), shares),
+                np.array([2]),
+                keepdims=0,
             )
         return self.node("Unsqueeze", x, np.array([1]))
 

@@ -60,6 +60,8 @@ def as_signals(given: Any, shape: Shape, source: SignalSource) -> np.ndarray:
     one = (channels, source.length) if source.channels_first else (source.length, channels)
     if np.ndim(given) == 1 or (np.ndim(given) == 2 and (channels > 1 or np.shape(given) == one)):
         given = np.asarray(given)[None]
+    elif np.ndim(given) == 2 and np.shape(given)[1] == 1 < source.length:
+        given = np.transpose(given)
     rows = signals.as_rows(given, "the signals", source.channels_first and np.ndim(given) == 3)
     if rows.shape[3] != channels:
         raise InputError(f"This model takes signals with {channels} channels, but these have shape {np.shape(given)}.")

@@ -13,6 +13,8 @@ from nasjax.errors import InputError
 Path = tuple[str, ...]
 #: A decision's name, and the indices of its options under which something runs.
 Condition = tuple[str, tuple[int, ...]]
+#: It stays in the paths of the submodules that a chosen module holds as fields.
+CHOSEN = "chosen=module"
 
 
 class Branch(NamedTuple):
@@ -75,7 +77,7 @@ class Chosen(nn.Module):
 
     @nn.compact
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        own = self.module.copy(name="chosen")
+        own = self.module.copy(name=CHOSEN)
         nn.share_scope(self, own)
         with deciding({"": self.path} | dict(self.indices)):
             return own(*arguments, **options)

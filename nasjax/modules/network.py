@@ -1,6 +1,7 @@
 """The space, the costs and the supernet of a user's module."""
 
 import collections
+import dataclasses
 import functools
 import inspect
 import math
@@ -63,7 +64,12 @@ class Network:
 
     def _identity(self) -> Record:
         shapes = str(sorted((path, form.shape) for path, form in self._shapes.items()))
-        name = type(self._module).__qualname__
+        plain = {
+            field.name: value
+            for field in dataclasses.fields(self._module)
+            if isinstance(value := getattr(self._module, field.name, None), int | float | str)
+        }
+        name = f"{type(self._module).__qualname__}{plain or ''}"
         return record("ModuleNetwork", module=name, space=identify(self.space), shapes=zlib.crc32(shapes.encode()))
 
     def _mode(self, train: bool) -> dict[str, Any]:

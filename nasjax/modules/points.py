@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nasjax.errors import InputError
-from nasjax.modules.deciding import Branch, Survey, decider
+from nasjax.modules.deciding import CHOSEN, Branch, Survey, decider
 from nasjax.spaces.decisions import text_of
 
 #: Begins the name of a width's submodule. A decision inside it is the same for every width.
@@ -54,7 +54,7 @@ class _Point(nn.Module):
         known = decider()
         # A chosen module may lie inside another.
         path = self.path[0 if isinstance(known, Survey) else len(known.get("", ())) :]
-        name = self.label or "/".join(part for part in path if not part.startswith(_WIDTH)) or "choice"
+        name = self.label or "/".join(part for part in path if not part.startswith((_WIDTH, CHOSEN))) or "choice"
         if isinstance(known, Survey):
             known.add_decision(name, tuple(options), self.path)
             return name, known

@@ -20,6 +20,9 @@ from nasjax.training.classification import CALIBRATION_IMAGES
 from nasjax.training.shuffle import shuffled
 from nasjax.training.task import Measured
 
+#: Beside it, the variance of raw data is lost in the rounding, and not the other way round.
+_HUGE = 2.0**56
+
 
 class Splits(NamedTuple):
     """The `data` of a `Task`. Each split is any pytree of arrays with the examples on their first axis.
@@ -194,7 +197,7 @@ class Task:
         return _taken(train, calibration), [_taken(validation, rows) for rows in parts]
 
     def _statistics(self, weights: Parameters, arch: Array, batches: Any) -> Any:
-        """A batch norm keeps m * old + (1 - m) * new. From an old value of 0 and of 1, that gives the batch's own."""
+        """A batch norm keeps m * old + (1 - m) * new. Old values of 0 and of a huge number give the batch's own."""
         if (initial := self.network._others.get(STATISTICS)) is None:
             return None
 
@@ -203,11 +206,11 @@ class Task:
             return self._apply(self.objective, examples, weights, arch, old, jax.random.key(0), True)[1]
 
         def solved(start: Array, new: Array) -> Array:
-            share = 1 - (new[-1] - new[0])
+            share = 1 - (new[-1] - new[0]) / _HUGE
             return jnp.where(share > 1e-6, new[:-1].mean(axis=0) / share, start)
 
         count = len(jax.tree.leaves(batches)[0])
-        turns = jnp.eye(count + 1)[-1], _taken(batches, np.arange(count + 1) % count)
+        turns = _HUGE * jnp.eye(count + 1)[-1], _taken(batches, np.arange(count + 1) % count)
         return jax.tree.map(solved, initial, lax.map(lambda turn: after(*turn), turns))
 
     def validate(self, weights: Parameters, arch: Array, batches: Any, context: Context) -> Measured:

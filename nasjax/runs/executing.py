@@ -38,10 +38,29 @@ class Workers:
         yield from self._together(calls, lost)
         # A dead worker takes other trials with it. To find the one that killed it, they run one at a time.
         for key in lost:
-            again: dict[Hashable, BaseException] = {}
-            yield from self._together({key: calls[key]}, again)
-            if again:
+            # Twice, since a cluster may hand a call to a worker that is still dying.
+            for _ in range(2):
+                again: dict[Hashable, BaseException] = {}
+                yield from self._together({key: calls[key]}, again)
+                if not again:
+                    break
+            else:
+                self._require_working(calls[key])
                 yield key, Called(failure=f"Its worker died ({type(again[key]).__name__}).")
+
+    def _require_working(self, arguments: tuple[Any, ...]) -> None:
+        """If workers die merely of receiving a call, no trial is to blame."""
+        for _ in range(2):
+            try:
+                error = _result(self._executor().submit(len, arguments))
+            except futures.BrokenExecutor:
+                break
+            if not isinstance(error, Exception):
+                return
+        raise InputError(
+            "The executor's workers die before they call the function. Define it in a module that they can import,"
+            " and start the search under `if __name__ == '__main__':`."
+        )
 
     def _executor(self) -> Any:
         if self._given is None and self._own is None:

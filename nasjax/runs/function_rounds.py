@@ -101,7 +101,10 @@ class FunctionRounds(BatchRounds):
         (rung, outcome), row = self._reached[index], super()._row(info, index)
         row |= {name: value for name, value in outcome.items() if name != "cost" or math.isfinite(value)}
         row["status"] = "ok" if math.isfinite(outcome["score"]) else "failed"
-        return row | {"rung": rung, "budget": self._calls.budgets[rung]} if self._calls.budgets else row
+        if not self._calls.budgets:
+            return row
+        first = self._journal.outcomes[row["arch"], 0]["score"]
+        return row | {"rung": rung, "budget": self._calls.budgets[rung], "first_score": first}
 
 
 def _in_float32(value: float) -> float:

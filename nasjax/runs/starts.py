@@ -13,6 +13,7 @@ from nasjax.errors import InputError, warn
 from nasjax.search import Search
 from nasjax.searchers.searcher import Batch, SearcherState
 from nasjax.spaces.space import Space, map_now
+from nasjax.spaces.subsets import Listed
 from nasjax.storage.result import Result, Trial
 
 
@@ -68,7 +69,10 @@ def _forms(space: Space, given: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     archs = np.array([_arch(space, each) for each in given], np.int32).reshape(-1, len(space.sizes))
     if not given:
         return archs, np.zeros(0, bool)
-    return map_now(lambda arch: (space.canonical(arch), space.allows(space.canonical(arch))), archs)
+    forms, allowed = map_now(lambda arch: (space.canonical(arch), space.allows(space.canonical(arch))), archs)
+    if isinstance(space, Listed) and space.sample_of is not None:
+        allowed = np.array([is_listed or space.sample_of(form) for form, is_listed in zip(forms, allowed, strict=True)])
+    return forms, allowed
 
 
 def _first_of_each(archs: np.ndarray) -> np.ndarray:
@@ -76,9 +80,9 @@ def _first_of_each(archs: np.ndarray) -> np.ndarray:
 
 
 def _as_told(search: Search, given: Any) -> tuple[Any, float, float]:
-    """The architecture, the signal and the cost."""
+    """The architecture, the signal and the cost. Under halving, a searcher learns from the first budget's scores."""
     columns = given.columns if isinstance(given, Trial) else {}
-    arch, score = (given.arch, given.score) if isinstance(given, Trial) else given
+    arch, score = (given.arch, columns.get("first_score", given.score)) if isinstance(given, Trial) else given
     score, cost = math.nan if score is None else float(score), columns.get("cost", math.nan)
     if not search.evaluator.estimates:
         return arch, -score if search.evaluator.minimize else score, cost

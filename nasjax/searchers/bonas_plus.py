@@ -72,7 +72,10 @@ def bonas_plus(
     except TypeError:
         return _build(*arguments)
     # A cost function may answer differently from one search to the next.
-    return _build(*arguments) if callable(pareto) else _remembered(as_line(identify(space)), *arguments)
+    if callable(pareto):
+        return _build(*arguments)
+    # Equal spaces may hold other objects under the same names.
+    return _remembered(as_line(identify(space)), *arguments)._replace(space=space)
 
 
 @functools.lru_cache(maxsize=8)

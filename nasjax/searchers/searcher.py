@@ -176,7 +176,9 @@ def from_proposal(
         taken = state.history.taken.sum()
         valid &= taken + jnp.arange(batch) < len(state.history.scores)
         forecast = jnp.full((batch, 3), np.float32("nan")) if forecast is None else forecast
-        archs = jnp.where(valid[:, None], archs, archs[:1]).astype(jnp.int32)
+        # Telling a batch releases all its rows, so an empty one must not hold a trial that is in flight.
+        filler = jnp.where(valid[0] | ~state.history.pending.any(), archs[:1], -1)
+        archs = jnp.where(valid[:, None], archs, filler).astype(jnp.int32)
         return Batch(archs, valid, forecast), state._replace(
             key=key, history=_with_pending(state.history, taken, archs, valid)
         )

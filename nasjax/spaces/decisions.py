@@ -48,7 +48,7 @@ class Range:
         spaced = (np.geomspace if self.log else np.linspace)(self.low, self.high, self.steps)
         if all(isinstance(end, int | np.integer) for end in (self.low, self.high)):
             return tuple(dict.fromkeys(map(round, spaced)))
-        digits = 3 + max(0, math.ceil(-math.log10((1 - self.low / self.high if self.high else 1) or 1)))
+        digits = 3 + max(0, math.ceil(-math.log10(abs(1 - self.low / self.high if self.high else 1) or 1)))
         return tuple(
             dict.fromkeys(
                 [self.low * 1.0, *(float(f"{each:.{digits + 1}g}") for each in spaced[1:-1]), self.high * 1.0]

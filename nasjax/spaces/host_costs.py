@@ -24,6 +24,12 @@ def is_traceable(cost: Cost, length: int) -> bool:
     return len({(str(trace), *(np.asarray(each).tobytes() for each in trace.consts)) for trace in traces}) == 1
 
 
+def varies(cost: Cost, archs: np.ndarray) -> bool:
+    """As a measured time does."""
+    first, second = ([cost(arch) for arch in archs[:8]] for _ in range(2))
+    return not np.array_equal(first, second, equal_nan=True)
+
+
 def by_names(space: Space, cost: Cost) -> Cost | None:
     """The cost as a function of an architecture, if it reads a dict of the space's named decisions."""
     if (named := space._as_dict(np.zeros(len(space.sizes), np.int32))) is None:

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -68,6 +69,10 @@ class Listed(Subset):
         self.rows, self._equivalence = np.unique(np.asarray(archs, np.int32), axis=0), equivalence
         #: The rows that a run's folder knows it by.
         self.known_by = self.rows
+        #: If the rows are a sample: whether an architecture is of what they were drawn from.
+        self.sample_of: Callable[[np.ndarray], bool] | None = None
+        #: In place of the rows, where a measurement chose them and would choose others next time.
+        self.measured_by: Record | None = None
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Listed) or (self.base, self._equivalence) != (other.base, other._equivalence):
@@ -80,7 +85,12 @@ class Listed(Subset):
     def canonical(self, arch: Array) -> Array:
         return arch if self._equivalence is None else self._equivalence.canonical(arch)
 
+    def _as_released(self) -> np.ndarray:
+        return self.known_by if len(self.known_by) > len(self.rows) else self.rows
+
     def _identity(self) -> Record:
+        if self.measured_by is not None:
+            return self.measured_by
         digest = hashlib.sha256(self.known_by.tobytes()).hexdigest()[:16]
         return record("Listed", count=len(self.known_by), base=identify(self.base), digest=digest)
 
@@ -216,11 +226,17 @@ def limit(space: Space, cost: Cost, most: float, *, name: str = "cost") -> Space
     if (distinct := space.enumerate()) is not None and len(distinct) < len(rows):
         rows = map_now(space.canonical, rows)
         costs = map_now(cost, rows) if traceable else np.array([cost(row) for row in rows], float)
-        within = within & (costs <= most)
+        within = within & (costs <= most) & map_now(space.allows, rows)
     if not within.any():
         raise bound.refuse(np.nanmin(costs))
     listed = restrict(space, rows[within])
     listed.known_by = np.unique(sampled, axis=0) if len(sampled) else listed.rows
+    inner = space if isinstance(space, Listed) else None
+    allows: Any = space.allows if distinct is None else inner and inner.sample_of
+    if allows:
+        listed.sample_of = lambda arch: bool(allows(arch) and cost(arch) <= most)
+    if (inner and inner.measured_by) or (not traceable and host_costs.varies(cost, rows)):
+        listed.measured_by = record("Limited", base=identify(space), name=name, most=most)
     return listed
 
 

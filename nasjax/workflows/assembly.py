@@ -32,7 +32,7 @@ from nasjax.workflows.deployment import COSTS, FILE_COSTS, Deployment, limits_of
 from nasjax.workflows.device_plan import lanes_that_fit
 from nasjax.workflows.domains import DOMAINS, Handling, read_images
 from nasjax.workflows.earlier import Earlier
-from nasjax.workflows.opening import open_session
+from nasjax.workflows.opening import absolute, open_session
 
 SEARCHERS: dict[str, Callable[..., searchers.Searcher]] = {
     "bonas-plus": searchers.bonas_plus,
@@ -44,13 +44,6 @@ SEARCHERS: dict[str, Callable[..., searchers.Searcher]] = {
 #: What testing and saving a model take.
 ENDING_SECONDS = 3.0
 _KEPT_FROM_THE_START = ("separate_seeds", "data_format", "latency_prices")
-
-
-def absolute(source: str | None) -> str | None:
-    """A path that holds from any working directory. A name stays as it is."""
-    if not source or not Path(source).expanduser().exists():
-        return source
-    return str(Path(source).expanduser().resolve())
 
 
 def _absolute_function(name: str | None) -> str | None:

@@ -110,7 +110,12 @@ class AutoAssembly(Assembly):
         """As wide as the user's limits allow, and quick enough to be trained well in the time."""
         config, batch = self.config, self.config.final.batch_size
         limits = [
-            Limit(name, self.cost(name), most * (latency_limit.AIM if name == "latency" else 1), peak=name == "ram")
+            Limit(
+                name,
+                latency_limit.with_margin(self.cost(name)) if name == "latency" else self.cost(name),
+                most,
+                name == "ram",
+            )
             for name, most in self.deployment.limits.items()
         ]
         wanted = np.clip(_WANTED_EPOCHS * len(self.data.train.labels) / batch, _FEWEST_STEPS, _MOST_STEPS)

@@ -85,9 +85,11 @@ class Deployment:
         scaled = data.shape[2] * (data.signal is not None) + len(data.classes) * (data.label_scale is not None)
         return metadata.most_bytes(data.classes, data.signal, 0 if self.format == "onnx" else scaled)
 
-    def _cost(self, name: str, table: Table, text_bytes: Any) -> Any:
+    def _cost(self, name: str, table: Table, text_bytes: Any, width: Any) -> Any:
         if name == "flash":
-            return footprint.flash(table, self.format, self._metadata_bytes + text_bytes)
+            signal = None if self.format == "tflite" else self.data.signal
+            resampling = footprint.resampling(signal.length, width) if signal else 0
+            return footprint.flash(table, self.format, self._metadata_bytes + text_bytes) + resampling
         if name == "ram":
             return footprint.ram(table, self.format)
         return latency.latency(table, self.config.latency_prices or ())
@@ -102,15 +104,18 @@ class Deployment:
             raise InputError(f"A search by {name} needs the space convnet. Leave out the settings that are for cells.")
 
         def cost(arch: Array) -> Array:
-            stages = (self.network.space._design(arch).depths > 0).sum()
-            return self._cost(name, self._traced_table(arch), _TEXT_BYTES * (1 + stages))
+            design = self.network.space._design(arch)
+            return self._cost(
+                name, self._traced_table(arch), _TEXT_BYTES * (1 + (design.depths > 0).sum()), design.side
+            )
 
         return jax.jit(cost)
 
     def counted(self, arch: np.ndarray) -> dict[str, Any]:
         """All its costs but the latency."""
-        table, text = footprint.table_for(self.network.layers(arch)), self.network.space.format(arch)
-        of_file = {name: int(self._cost(name, table, len(text))) for name in ("flash", "ram")}
+        layers, text = self.network.layers(arch), self.network.space.format(arch)
+        table, width = footprint.table_for(layers), layers[0].shape[1]
+        of_file = {name: int(self._cost(name, table, len(text), width)) for name in ("flash", "ram")}
         return self.network.costs(arch)._asdict() | of_file
 
     @functools.cached_property

@@ -15,6 +15,7 @@ from nasjax.settings.overrides import updated
 from nasjax.storage.configuration import holds_run, read_unedited
 from nasjax.storage.folder import fingerprint
 from nasjax.workflows.domains import read_images
+from nasjax.workflows.opening import absolute
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,4 +58,14 @@ class Earlier:
     def form(self) -> Form:
         """In which other data must be read, so that equal examples are equal arrays."""
         shape = self.model.network.input_shape if self.examples is None else self.examples.train.images.shape[1:]
-        return Form(shape, tuple(self.model.pixels["range"].tolist()), self.model.signal)
+        span = tuple(self.model.pixels["range"].tolist())
+        return Form(shape, span, self.model.signal, self.settings.get("data_format") == 1)
+
+    def is_source(self, source: Any) -> bool:
+        return absolute(str(source)) == self.settings.get("data")
+
+    def finding(self, source: Any) -> dict[str, Any]:
+        """The arguments of `read_like` that the run had. Its file of labels is of its own source alone."""
+        given = self.settings.get("input", {})
+        names = ("label_columns", "skip_damaged", *(["labels"] if self.is_source(source) else []))
+        return {name: given[name] for name in names if name in given}

@@ -1,7 +1,9 @@
 """What `evaluate` does: score a model or an exported file on labelled examples."""
 
+import functools
 import os
 import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,14 +12,13 @@ import numpy as np
 from nasjax.data import labels as labelling
 from nasjax.data.arrays import Form, Reading, as_stored, prepared
 from nasjax.data.images import Images, Part, Split, held_out_digest
-from nasjax.data.loading import read_like
+from nasjax.data.loading import is_digits, load_images, read_like
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.errors import DataWarning, InputError, unknown, warn
 from nasjax.export.runtimes import Exported, open_file
 from nasjax.models.evaluation import Evaluation, evaluation_of
 from nasjax.models.examples import contents
 from nasjax.models.model import Model
-from nasjax.workflows.assembly import absolute
 from nasjax.workflows.earlier import Earlier
 
 Runner = Model | Exported
@@ -36,6 +37,8 @@ def evaluate(
     *,
     split: str | None = None,
     labels: str | os.PathLike[str] | None = None,
+    label_columns: Sequence[str] = (),
+    skip_damaged: bool = False,
 ) -> Evaluation:
     """Score a model of images or signals.
 
@@ -46,29 +49,39 @@ def evaluate(
         split: `train`, `validation`, `test` or `all`. By default the test split if the data has one or is what the
             model learned from, and otherwise all of it.
         labels: A CSV file with a row for each example's file.
+        label_columns: The columns that hold the labels, where that is not plain. By default the run's.
+        skip_damaged: Go on without the files that cannot be read.
 
     Returns:
         The accuracy with its interval, the balanced accuracy, each class's figures and the confusion matrix; or R² and
         the mean absolute error.
     """
-    return evaluated(model, data, split, labels)[0]
+    return evaluated(model, data, split, labels=labels, label_columns=label_columns, skip_damaged=skip_damaged)[0]
 
 
-def evaluated(model: Any, data: Any, split: str | None, labels: Any) -> tuple[Evaluation, str]:
-    """Also says which examples were scored."""
+def evaluated(model: Any, data: Any, split: str | None, **finding: Any) -> tuple[Evaluation, str]:
+    """Also says which examples were scored. `finding` is for `read_like`."""
     if split not in (None, "all", *SPLIT_NAMES):
         raise unknown("split", split, [*SPLIT_NAMES, "all"])
-    runner, earlier = _opened(model)
+    (runner, earlier), finding = _opened(model), {name: value for name, value in finding.items() if value}
+    if earlier is not None and data is None and "labels" in finding:
+        data = earlier.settings.get("data")
     if isinstance(data, tuple):
-        chosen = Chosen(_from_parts(runner, [Part(*data)], None), "all the examples")
+        chosen = Chosen(_from_parts(runner, [Part(*data)], None, runner.prepare), "all the examples")
     elif isinstance(data, Images):
         chosen = _of_images(runner, data, split or "test")
-    elif earlier is not None and (own := _own_examples(earlier, data, split or "test")) is not None:
+    elif (
+        earlier is not None
+        and "labels" not in finding
+        and (own := _own_examples(earlier, data, split or "test")) is not None
+    ):
         chosen = own
     elif data is None:
         raise InputError("This model has no examples beside it. Say what to score it on, with --data.")
+    elif is_digits(data):
+        chosen = _of_images(runner, load_images(data), split or "test")
     else:
-        chosen = _of_source(runner, earlier, data, split, labels)
+        chosen = _of_source(runner, earlier, data, split, (earlier.finding(data) if earlier else {}) | finding)
     images, true = chosen.split
     return evaluation_of(runner.logits(images), true, runner.classes), chosen.description
 
@@ -85,13 +98,14 @@ def _opened(model: Any) -> tuple[Runner, Earlier | None]:
 
 def _own_examples(earlier: Earlier, source: Any, split: str) -> Chosen | None:
     """Of the run's own source, split as the run did."""
-    if source is not None and absolute(str(source)) != earlier.settings.get("data"):
+    if source is not None and not earlier.is_source(source):
         return None
     kept = earlier.examples
     if source is None and split == "test" and kept and kept.test and len(kept.test.labels) == kept.test_count:
         return Chosen(kept.test, "the test split")
     if earlier.unchanged_data is not None:
-        return _of_images(earlier.model, earlier.unchanged_data, split)
+        chosen = _of_images(earlier.model, earlier.unchanged_data, split)
+        return _unseen(chosen, earlier) if split == "validation" else chosen
     if source is None and split == "test" and kept and kept.test:
         return Chosen(kept.test, f"a sample of the {kept.test_count:,} test examples")
     return None
@@ -112,8 +126,8 @@ def _of_images(runner: Runner, data: Images, name: str) -> Chosen:
     return Chosen(Split(images, _in_order_of(runner, labels, data.classes)), description)
 
 
-def _from_parts(runner: Runner, parts: list[Part], names: Any) -> Split:
-    images = np.concatenate([runner.prepare(part.examples) for part in parts])
+def _from_parts(runner: Runner, parts: list[Part], names: Any, prepare: Callable[[Any], np.ndarray]) -> Split:
+    images = np.concatenate([prepare(part.examples) for part in parts])
     labels = np.concatenate([_in_order_of(runner, part.labels, names) for part in parts])
     if len(images) != len(labels):
         raise InputError(f"There are {len(images)} examples but {len(labels)} labels.")
@@ -138,23 +152,36 @@ def _split_as_learned(runner: Runner, parts: dict[str, Part], reading: Reading) 
     return data if held_out_digest(data) == runner.held_out else None
 
 
-def _of_source(runner: Runner, earlier: Earlier | None, source: Any, split: str | None, labels: Any) -> Chosen:
-    parts, reading = read_like(source, _form(runner, earlier), runner.regresses, labels)
-    if split == "all":
-        return Chosen(_from_parts(runner, list(parts.values()), reading.classes), "all the examples")
-    if (name := split or "test") in parts and name != "train":
-        return Chosen(_from_parts(runner, [parts[name]], reading.classes), f"the {name} split")
-    if split is not None:
-        return _of_images(runner, prepared(parts, reading), split)
-    if (own := _split_as_learned(runner, parts, reading)) is not None:
-        return _of_images(runner, own, "test")
-    every = _from_parts(runner, list(parts.values()), reading.classes)
+def _unseen(chosen: Chosen, earlier: Earlier | None) -> Chosen:
+    """Without the examples that the run's weights were trained on."""
     if earlier is None or earlier.examples is None:
-        return Chosen(every, "all the examples")
-    as_read = np.concatenate([as_stored(part.examples, reading) for part in parts.values()])
-    seen = np.isin(contents(Split(as_read, None)), earlier.examples.trained_on)
+        return chosen
+    seen = np.isin(contents(chosen.split), earlier.examples.trained_on)
     if seen.all():
         raise InputError("The model was trained on all these examples. To score them anyway, add --split all.")
-    if seen.any():
-        warn(f"{seen.sum():,} examples are left out, because the model was trained on them.")
-    return Chosen(Split(*(part[~seen] for part in every)), "the examples that it was not trained on")
+    if not seen.any():
+        return chosen
+    warn(f"{seen.sum():,} examples are left out, because the model was trained on them.")
+    return Chosen(Split(*(part[~seen] for part in chosen.split)), "the examples that it was not trained on")
+
+
+def _of_source(runner: Runner, earlier: Earlier | None, source: Any, split: str | None, finding: Any) -> Chosen:
+    parts, reading = read_like(source, _form(runner, earlier), runner.regresses, **finding)
+
+    def joined(own: list[Part], description: str) -> Chosen:
+        stored = functools.partial(as_stored, reading=reading)
+        return Chosen(_from_parts(runner, own, reading.classes, stored), description)
+
+    if split == "all":
+        return joined(list(parts.values()), "all the examples")
+    if split == "train":
+        return _of_images(runner, prepared(parts, reading), split)
+    if (name := split or "test") in parts:
+        return _unseen(joined([parts[name]], f"the {name} split"), earlier)
+    if split is not None:
+        return _unseen(_of_images(runner, prepared(parts, reading), split), earlier)
+    if (own := _split_as_learned(runner, parts, reading)) is not None:
+        return _unseen(_of_images(runner, own, "test"), earlier)
+    if earlier is None or earlier.examples is None:
+        warn("Every example is scored. Any that the model was trained on flatter it: its run's folder can tell which.")
+    return _unseen(joined(list(parts.values()), "all the examples"), earlier)

@@ -8,6 +8,7 @@ from nasjax.data.arrays import prepared
 from nasjax.data.loading import read_like
 from nasjax.errors import InputError, warn
 from nasjax.export import files, runtimes
+from nasjax.models.examples import Examples
 from nasjax.settings.quantities import shown
 from nasjax.storage.writing import Row
 from nasjax.workflows.deployment import limits_of, require_within
@@ -31,6 +32,11 @@ def _hold_to_limits(earlier: Earlier, deploy: str, costs: Row) -> None:
         warn(f"This file's {name} is {over}, which was for {planned}.")
 
 
+def _examples_of(earlier: Earlier, source: str) -> Examples:
+    parts, reading = read_like(source, earlier.form, earlier.model.regresses, **earlier.finding(source))
+    return files.examples_for(earlier.model, prepared(parts, reading))
+
+
 def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
     """Facts about the file. Its score is on the test split if the run has kept that."""
     earlier = Earlier(source)
@@ -38,11 +44,7 @@ def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
     out = out or (source if source.is_dir() else source.parent) / f"model{files.suffix_of(deploy)}"
     if out.suffix.lower() not in (".onnx", ".tflite") and out.exists():
         raise InputError(f"{out} exists and is not an .onnx or a .tflite file. Give another name with --out.")
-    examples = (
-        earlier.examples
-        if data is None
-        else files.examples_for(model, prepared(*read_like(data, earlier.form, model.regresses)))
-    )
+    examples = earlier.examples if data is None else _examples_of(earlier, data)
     built = files.built(model, deploy, examples)
     costs = {"flash": len(built.content), "ram": int(footprint.ram(footprint.table_for(model.layers()), deploy))}
     _hold_to_limits(earlier, deploy, costs)

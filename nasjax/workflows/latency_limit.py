@@ -10,11 +10,16 @@ from nasjax.runs.session import Session
 from nasjax.settings.quantities import shown
 from nasjax.spaces.filled import Filled, Limit
 from nasjax.spaces.space import map_now
+from nasjax.spaces.subsets import Cost
 from nasjax.workflows.deployment import Deployment
 
 #: As shares of the limit: where the model aims, what a measurement may reach, and below what the winner is widened.
-AIM, _MOST, _LEAST = 0.87, 0.96, 0.78
+_AIM, _MOST, _LEAST = 0.87, 0.96, 0.78
 _FITTED_ON, _CORRECTIONS = 32, 5
+
+
+def with_margin(cost: Cost) -> Cost:
+    return lambda arch: cost(arch) / _AIM
 
 
 def fitted_prices(deployment: Deployment, space: Filled, count: int = _FITTED_ON) -> tuple[float, ...]:
@@ -49,7 +54,7 @@ def corrected(session: Session, deployment: Deployment, space: Filled, arch: np.
             if seconds >= _LEAST * most or space.any_size:
                 break
         predicted = latency(footprint.table_for(deployment.network.layers(arch)), prices)
-        arch = np.asarray(refilled(arch, predicted * AIM * most / seconds))
+        arch = np.asarray(refilled(arch, predicted * _AIM * most / seconds))
     if within:
         return max(within, key=lambda pair: pair[0])[1]
     if (least := deployment.latency(session, space.smallest)) > most:

@@ -40,3 +40,10 @@ def open_session(
         for line in (f"Writing to {out}", *overview):
             session.say(line)
         yield session
+
+
+def absolute(source: str | None) -> str | None:
+    """A path that holds from any working directory. A name stays as it is."""
+    if not source or not Path(source).expanduser().exists():
+        return source
+    return str(Path(source).expanduser().resolve())

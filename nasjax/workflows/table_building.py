@@ -19,9 +19,9 @@ from nasjax.workflows.assembly import Assembly
 _BLOCK, _PATIENCE = 1024, 20
 
 
-def sample_distinct(space: Space, seed: int, count: int) -> np.ndarray:
+def sample_distinct(space: Space, seed: int, count: int, as_released: bool = False) -> np.ndarray:
     """Cells of which no two are equivalent. A larger count only adds to them. Fewer if the space has no more."""
-    rows = space.enumerate()
+    rows = space._as_released() if as_released else space.enumerate()
     if rows is not None:
         return rows[np.random.default_rng(seed).permutation(len(rows))[:count]]
 
@@ -41,7 +41,8 @@ def _cells(parts: Assembly) -> np.ndarray:
     config, space = parts.config, parts.space
     shares = config.cell.size_shares
     if shares is None or not isinstance(space, Recurrent):
-        return sample_distinct(parts.feasible, config.seed, config.budget)
+        # A table that was begun in format 1 keeps its cells.
+        return sample_distinct(parts.feasible, config.seed, config.budget, not config.separate_seeds)
     sizes = range(space.fewest_nodes or space.nodes, space.nodes + 1)
     if len(shares) != len(sizes) or not all(share > 0 for share in shares) or parts.feasible is not space:
         raise InputError(

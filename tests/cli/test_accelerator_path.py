@@ -95,3 +95,8 @@ def test_lanes_follow_the_memory_unless_given_and_a_folder_keeps_its_plan(tmp_pa
     with roomy.open(tmp_path, False):
         assert planned(1).config.plan == roomy.config.plan
     assert resolve({"data": "digits"}).plan.lanes is None
+
+
+def test_a_table_of_convnets_is_planned_on_a_device_that_tells_its_memory(images, tmp_path, monkeypatch):
+    monkeypatch.setattr(device_plan, "device_memory", lambda: 2**34)
+    assert assemble(resolve({"data": str(images), "command": "table build"}, accelerated=True), tmp_path).lanes == 1

@@ -117,7 +117,7 @@ def test_mirror_images_are_told_apart(tmp_path):
     rng, labels = np.random.default_rng(0), np.arange(400) % 2
     images = rng.integers(0, 120, (400, 16, 16, 1)) + 130 * np.eye(16)[None, :, :, None]
     images[labels == 1] = images[labels == 1, :, ::-1]
-    search_briefly(tmp_path, images, labels, seconds=20)
+    search_briefly(tmp_path, images, labels, seconds=6)
     result = result_of(tmp_path / "run")
     assert result["test_accuracy"] > 0.95 and not result["augmentation"]["flip"] and not result["augmentation"]["turn"]
 
@@ -127,7 +127,7 @@ def test_fine_detail_of_large_images_is_kept(tmp_path):
     rng, labels = np.random.default_rng(0), np.arange(300) % 2
     stripes = np.stack(np.indices((128, 128)) % 2)[labels]
     images = (rng.integers(0, 150, (300, 128, 128)) + 40 * stripes)[..., None]
-    search_briefly(tmp_path, images, labels, seconds=40)
+    search_briefly(tmp_path, images, labels, seconds=24)
     assert result_of(tmp_path / "run")["test_accuracy"] > 0.95
 
 

@@ -73,6 +73,8 @@ def test_evaluate_finds_the_test_split_of_the_models_own_source_and_takes_all_of
     )
     assert found["confusion"] == [[0, 0, 0], [0, 3, 0], [0, 0, 3]] and found["balanced_accuracy"] == 1
     assert "Confusion matrix" in cli("evaluate", run).out
+    assert "flatter" in cli("evaluate", file, "--data", tmp_path / "new", "--set", "input.skip_damaged=true").err
+    assert "left out, because the model was trained" in cli("evaluate", run, "--split", "validation").err
     assert "no class <7>" in cli("evaluate", run, "--data", save(tmp_path / "new", images[:1], [7]), code=2).err
     (tmp_path / "cut.tflite").write_bytes(b"0000TFL3")
     assert "damaged" in cli("evaluate", tmp_path / "cut.tflite", "--data", photos, code=2).err

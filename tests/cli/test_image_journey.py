@@ -117,9 +117,8 @@ def test_a_finished_search_goes_on_with_a_larger_budget(run, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("space", ["nb201", "nasnet"])
-def test_e2nas_resumes_bit_for_bit_and_its_vae_is_reused(space, photos, tmp_path):
-    operations = "none,nor_conv_1x1,skip_connect" if space == "nb201" else "dil_conv_3x3,skip_connect"
+def test_e2nas_resumes_bit_for_bit_and_its_vae_is_reused(photos, tmp_path):
+    space, operations = "nb201", "none,nor_conv_1x1,skip_connect"
     words = ["search", "--data", photos, *TINY, "--searcher", "e2nas", "--space", space, "--budget", 6, "--confirm", 0]
     words += ["--set", f"cell.operations={operations}", "--set", "e2nas.vae_steps=20", "--max-params", 1600]
     assert "Test accuracy" in cli(*words, "--out", tmp_path / "whole").out

@@ -39,6 +39,7 @@ def test_numbers_are_predicted_from_resampled_signals_in_their_own_units(tmp_pat
 
     session = onnxruntime.InferenceSession(cli("export", folder).out.strip())
     np.testing.assert_allclose(session.run(["values"], {"signals": SIGNALS[320:]})[0], predicted, atol=1e-4)
+    assert (folder / "model.onnx").stat().st_size <= result["flash"] <= 1.1 * (folder / "model.onnx").stat().st_size
     np.savetxt(tmp_path / "one.csv", SIGNALS[320], delimiter=",")
     rows = list(csv.DictReader(io.StringIO(cli("predict", folder, tmp_path / "one.csv", source).out)))
     assert len(rows) == 81 and float(rows[0]["value_1"]) == pytest.approx(predicted[0, 1], abs=1e-4)

@@ -16,9 +16,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nasjax import InputError
-from nasjax.data import image_files, load_images
+from nasjax.data import image_files, load_images, signals
+from nasjax.data.arrays import Form
 from nasjax.data.entries import Entry
 from nasjax.data.layouts import layout_of
+from nasjax.data.loading import load_as_released, read_like
 from nasjax.errors import DataWarning
 from nasjax.storage.folder import fingerprint
 from tests.helpers import cli
@@ -240,3 +242,60 @@ def test_a_large_photograph_is_shrunk_early_to_the_same_picture(suffix, tmp_path
         image_files.read_image(tmp_path / f"a.{suffix}", (32, 24), 3, whole=each).pixels for each in (False, True)
     )
     assert np.abs(quick.astype(int) - whole).mean() < 1.5
+
+
+def labelled(tmp_path, text, folders=("",), **options):
+    for folder in folders:
+        fill(tmp_path / "data" / folder, 12)
+    (tmp_path / "labels.csv").write_text(text)
+    return said(load_images, tmp_path / "data", labels=tmp_path / "labels.csv", **options)[0]
+
+
+def test_x_and_y_are_both_predicted(tmp_path):
+    assert labelled(tmp_path, "file,x,y\n" + "".join(f"{n},{n}.5,{n % 3}\n" for n in range(12))).classes == ("x", "y")
+
+
+def test_row_numbers_are_not_taken_for_the_files(tmp_path):
+    lines = [f"{n},{11 - n}.png,{'ab'[n < 6]}\n" for n in range(12)]
+    data = labelled(tmp_path, "id,photo,label\n" + "".join(lines))
+    first = np.asarray(Image.open(tmp_path / "data" / "0.png"))
+    splits = data.train, data.validation, data.test
+    assert [label for split in splits for image, label in zip(*split, strict=True) if (image == first).all()] == [0]
+    with pytest.raises(InputError, match="Both 'id' and 'photo'"):
+        labelled(tmp_path, "id,photo,label\n" + "".join(lines).replace(".png", ""))
+
+
+def test_a_missing_file_is_not_taken_from_another_split(tmp_path):
+    fill(tmp_path / "data" / "test", 13)
+    with pytest.raises(InputError, match=r"12 \(named in .* but not found"):
+        labelled(tmp_path, "id,label\n" + "".join(f"{n},{'ab'[n % 2]}\n" for n in range(13)), ["train"])
+
+
+@pytest.mark.parametrize("folders", ["train_images,test_images,samples", "cats_train,cats_test,dogs_train,dogs_test"])
+def test_splits_beside_other_folders_do_not_become_classes(folders):
+    with pytest.raises(InputError, match="splits without classes"):
+        classes_in(folders)
+
+
+def test_an_image_may_be_named_like_an_idx_file(tmp_path):
+    for name in "ab":
+        fill(tmp_path / name)
+    (tmp_path / "a" / "0.png").rename(tmp_path / "a" / "img_idx3.png")
+    assert sum(sizes(load_images(tmp_path))) == 8
+
+
+@pytest.mark.parametrize("header", ["", "value\n"])
+def test_one_column_with_decimal_commas_is_one_channel(header, tmp_path):
+    (tmp_path / "a.csv").write_text(f"{header}1,5\n-0,25\n3,05\n")
+    np.testing.assert_allclose(signals.read_recording(tmp_path / "a.csv", False).values, [[1.5], [-0.25], [3.05]])
+    (tmp_path / "a.csv").write_text("1,5\n-2,25\n")
+    assert signals.read_recording(tmp_path / "a.csv", False).values.tolist() == [[1, 5], [-2, 25]]
+
+
+def test_photographs_are_read_for_a_model_of_format_1_as_it_read_them(tmp_path):
+    for number in range(8):
+        (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        Image.fromarray(RNG.integers(0, 255, (64, 64, 3), np.uint8)).save(tmp_path / "ab"[number % 2] / f"{number}.jpg")
+    then = load_as_released(tmp_path, (4, 4), None, None).train.images
+    now = read_like(tmp_path, Form((4, 4, 3), (0, 255), None, whole=True), False)[0]["train"].examples
+    assert {image.tobytes() for image in then} < {image.tobytes() for image in now}

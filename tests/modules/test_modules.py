@@ -127,3 +127,22 @@ def test_mistakes(module, message):
         Network(module, X)
     with pytest.raises(nasjax.InputError, match="has choice points"):
         Searched().init(jax.random.key(0), X, False)
+
+
+def test_a_module_that_holds_its_points_as_fields_comes_out_with_the_statistics_of_raw_data():
+    class Holder(nn.Module):
+        rest: nn.Module
+
+        @nn.compact
+        def __call__(self, x, train):
+            return self.rest(nn.BatchNorm(use_running_average=not train, name="norm")(x))
+
+    rest = nn.Sequential([OneOf({"dense": nn.Dense(4), "none": None}), nn.Dense(1)])
+    network, raw = Network(Holder(rest), X[:2]), 1e5 * X[:64]
+    task, arch = Task(network, lambda model, batch: jnp.square(model(batch))), np.zeros(1, np.int32)
+    weights = network.init(jax.random.key(0), arch)
+    measured = task.validate(weights, arch, task.validation_batches(Splits(raw, raw)), Context(Lowering()))
+    module, variables = network.chosen(weights, arch, measured.statistics)
+    np.testing.assert_allclose(variables["batch_stats"]["norm"]["var"], raw.var(axis=0), rtol=1e-3)
+    outputs = module.apply(variables, raw, train=False)
+    np.testing.assert_allclose(np.square(outputs).mean(), measured.loss, rtol=1e-4)

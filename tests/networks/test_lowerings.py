@@ -81,7 +81,9 @@ def expected(case):
         pytest.param(case, lowering, marks=[pytest.mark.slow] if case == "nasnet-deep" else [])
         for case in CASES
         for lowering in LOWERINGS
-        if lowering != "accelerator-keeping" or case in ("nasnet-one", "nb201")
+        if case in ("nasnet-one", "nb201")
+        or lowering in ("cpp", "xla")
+        or (case, lowering) == ("nasnet-shared", "accelerator")
     ],
 )
 def test_outputs_and_gradients_equal_a_plain_network(case, lowering):

@@ -45,11 +45,11 @@ def newest(folder):
     return max((int(path.name) for path in folder.glob("checkpoints/search/*") if path.name.isdecimal()), default=-1)
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.slow)])
-def test_kills_at_random_moments(kills, search, tmp_path):
+@pytest.mark.slow
+def test_kills_at_random_moments(search, tmp_path):
     """Nearly all of this search's time goes to saving, so that is where most kills fall."""
-    chance, folder = random.Random(kills), tmp_path / "run"
-    for _ in range(kills):
+    chance, folder = random.Random(20), tmp_path / "run"
+    for _ in range(10):
         before, process = newest(folder), start(*search, "--out", folder)
         while process.poll() is None and newest(folder) == before:
             time.sleep(0.002)

@@ -2,6 +2,7 @@
 
 import math
 import multiprocessing
+import os
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -12,6 +13,8 @@ import pytest
 
 import nasjax
 from nasjax.evaluators import function
+from nasjax.identity import identify
+from nasjax.runs.starts import start_of
 from nasjax.searchers import Batch, check, custom, local
 from nasjax.spaces import Choices, NASNet, Range, When, limit
 from tests.helpers import cli, finish, rows, start
@@ -217,3 +220,46 @@ def test_optunas_table_and_a_column_for_each_choice(tmp_path):
     with pytest.warns(UserWarning, match="taken to be a, b"):
         found = nasjax.compare({"local": SEARCHER}, tmp_path / "grid.csv", "val", report="test", seeds=2)
     assert found.summary()[0]["reported"] == pytest.approx(1.667) and not found.regrets["local"][:, -1].any()
+
+
+def test_workers_that_cannot_start_stop_the_run_and_spend_no_trial(tmp_path):
+    def broken():
+        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os._exit, (1,))
+
+    with pytest.raises(nasjax.InputError, match="before they call the function"):
+        run(score, executor=broken, directory=tmp_path)
+    assert run(score, directory=tmp_path).trials == run(score).trials
+
+
+def test_a_range_may_be_negative_and_a_searcher_keeps_its_own_values():
+    assert Range(-5.0, -1.0, steps=3).values == (-5, -3, -1)
+    for value in (type("Model", (), {}), type("Model", (), {})):
+        assert nasjax.searchers.bonas_plus(Choices({"a": [value, 1], "b": [1, 2]})).space.values([0, 0])["a"] is value
+
+
+def test_an_empty_batch_releases_no_trial_in_flight():
+    state, batches = SEARCHER.init(KEY), []
+    for _ in range(4):
+        batch, state = SEARCHER.ask(state)
+        batches.append(batch)
+    assert not batches[3].valid.any()
+    assert not SEARCHER.ask(SEARCHER.tell(state, batches[3], np.zeros(4)))[0].valid.any()
+
+
+def test_earlier_trials_of_a_halving_count_with_their_first_scores():
+    result = run(lambda choices, budget: score(choices) + budget, budget=4, budgets=[1, 3])
+    start = start_of(nasjax.compose(SEARCHER, function(score)), result)
+    assert start.signals.tolist() == [score(trial.choices) + 1 for trial in result.trials]
+
+
+def test_a_measured_limit_is_known_by_its_bound_and_a_sampled_one_takes_any_favourite_within_it(monkeypatch):
+    noise = np.random.default_rng(0)
+    first, second = (limit(SPACE, lambda choices: choices["a"] + noise.random(), 1.5) for _ in range(2))
+    assert first != second and identify(first) == identify(second)
+    monkeypatch.setattr("nasjax.spaces.subsets.ENUMERATION_LIMIT", 100)
+    monkeypatch.setattr("nasjax.spaces.host_costs.ENOUGH", 1)
+    small = limit(Choices({name: range(100) for name in "abc"}), lambda choices: choices["a"], 50)
+    search = nasjax.compose(local(small), function(score))
+    assert start_of(search, favourites=[{"a": 50, "b": 1, "c": 2}]).favourites.tolist() == [[50, 1, 2]]
+    with pytest.raises(nasjax.InputError, match="outside"):
+        start_of(search, favourites=[{"a": 51, "b": 1, "c": 2}])

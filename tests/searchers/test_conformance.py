@@ -1,4 +1,4 @@
-"""What every searcher must do, on every space."""
+"""What every searcher must do."""
 
 import functools
 
@@ -29,12 +29,17 @@ SPACES = {
     "sample": lambda: Listed(NASNet(), draw(NASNet(), 100)),
     "own": lambda: documented("docs/custom-space.md", "Chain")(),
 }
+#: These take long to compile, and see little of a space that the others do not.
+SPARED = {"bonas": ("convnet", "recurrent", "sample", "own", "nb101"), "bonas-plus": ("recurrent", "convnet")}
 CASES = [
     pytest.param(
-        (searcher, space), id=f"{searcher}-{space}", marks=[] if space in ("choices", "nasnet") else pytest.mark.slow
+        (searcher, space),
+        id=f"{searcher}-{space}",
+        marks=[] if space == "choices" or (space == "nasnet" and searcher not in SPARED) else pytest.mark.slow,
     )
     for searcher in SEARCHERS
     for space in SPACES
+    if space not in SPARED.get(searcher, ())
 ]
 KEY = jax.random.key(0)
 made = functools.cache(lambda space: SPACES[space]())

@@ -18,6 +18,7 @@ from nasjax.storage.folder import fingerprint
 from nasjax.storage.formats import FORMAT, migrate
 from nasjax.training import Recipe
 from nasjax.training.programs import Programs
+from nasjax.workflows.table_building import sample_distinct
 from tests import stored_runs
 from tests.helpers import ROOT, cli, patterns, rows
 
@@ -126,3 +127,10 @@ def test_a_folder_of_images_is_read_as_format_1_read_it(tmp_path):
             Image.fromarray(image).save(folder / "abc"[label] / f"{index}.png")
     found = [as_released(nasjax.data.load_images(tmp_path / name, longest_side=4)) for name in ("flat", "split")]
     assert list(map(fingerprint, found)) == ["0d54be1ef0d34d314aa986703ce0f9af", "c5f0460d8dc1dd6f7ed8f00cb2545faf"]
+
+
+def test_nas_bench_201_is_drawn_from_and_known_as_in_format_1():
+    """The cells and the digest are what that release computed."""
+    once = nasjax.spaces.limit(nasjax.spaces.NB201(), lambda arch: (arch == 3).sum(), 2)
+    assert sample_distinct(once, 0, 2, as_released=True).tolist() == [[2, 1, 4, 1, 3, 4], [1, 0, 4, 1, 3, 4]]
+    assert repr(nasjax.spaces.limit(once, lambda arch: (arch == 2).sum(), 1)).endswith("eecbdccfe8b8c95b")
