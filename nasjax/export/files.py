@@ -11,7 +11,7 @@ from nasjax.costs.operations import Kind
 from nasjax.data.images import Images, Split
 from nasjax.errors import InputError, listed
 from nasjax.export import c_array
-from nasjax.export.quantising import quantise
+from nasjax.export.quantising import Quantised, quantise
 from nasjax.export.runtimes import Exported, opened, required
 from nasjax.models.evaluation import evaluation_of
 from nasjax.models.examples import Examples
@@ -20,6 +20,7 @@ from nasjax.storage.writing import write_atomically
 
 #: In accuracy or in R². Beyond it, the integers are fine-tuned.
 MOST_LOST = 0.01
+_NARROWINGS = (1, 0.7, 0.5, 0.35, 0.25)
 
 
 class Built(NamedTuple):
@@ -53,6 +54,8 @@ def built(model: Model, deploy: str, examples: Examples | None) -> Built:
     if examples is None:
         raise InputError("Integers are calibrated on examples, and this model has none beside it. Give its --data.")
     quantised = quantise(model, model.prepare(examples.train.images), writer.MOST_DENSE)
+    if model.signal is not None:
+        quantised = _with_best_ranges(model, writer, quantised, examples.train.images)
     # A small validation split alone would hide a loss in its noise. The test split decides nothing.
     splits = examples.validation, examples.train
     wanted = np.array([score_of(model, split) for split in splits])
@@ -66,6 +69,18 @@ def built(model: Model, deploy: str, examples: Examples | None) -> Built:
         return Built(first)
     second = writer.build(model, quantised.fine_tuned())
     return Built(second, True) if lost(second) < before else Built(first)
+
+
+def _with_best_ranges(model: Model, writer: ModuleType, quantised: Quantised, signals: np.ndarray) -> Quantised:
+    """A signal's rare peaks would set steps in which its quiet parts vanish. Its first layers may clip them instead."""
+    wanted = model.logits(signals)
+
+    def error(candidate: Quantised) -> float:
+        return np.square(opened(writer.build(model, candidate)).logits(signals) - wanted).mean()
+
+    for position in (0, 1):
+        quantised = min((quantised.narrowed(position, factor) for factor in _NARROWINGS), key=error)
+    return quantised
 
 
 def score_of(runner: Model | Exported, split: Split) -> float:

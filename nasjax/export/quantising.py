@@ -74,6 +74,7 @@ class Quantised:
         scales: Of each layer's output.
         outputs: From `own_scales`, if the last layer gives each of its numbers on a scale of its own.
         examples: The normalised examples that it was calibrated on.
+        means: Of each layer's channels.
     """
 
     layers: tuple[Layer, ...]
@@ -82,6 +83,16 @@ class Quantised:
     integers: dict[int, Integers]
     outputs: np.ndarray | None
     examples: np.ndarray
+    means: list[np.ndarray]
+
+    def narrowed(self, position: int, factor: float) -> "Quantised":
+        """With finer steps for a layer's output and for those of its scale, which clips more of their extremes."""
+        old = self.scales[position]
+        scales = [Scale(float(np.float32(old.step * factor)), old.zero) if own == old else own for own in self.scales]
+        most = {at: own.most for at, own in self.integers.items()}
+        return dataclasses.replace(
+            self, scales=scales, integers=_integers(self.layers, self.weights, scales, self.means, most)
+        )
 
     def fine_tuned(self) -> "Quantised":
         weights = simulation.fine_tuned(self.layers, self.weights, self.scales, self.integers, self.examples)
@@ -108,17 +119,24 @@ def quantise(model: Model, examples: np.ndarray | None, most_dense: int = 127) -
         ranges[-1] = Ranges(*(each - outputs[1] for each in ranges[-1]))
         _stretch(weights[len(layers) - 1], 1 / outputs[0])
         ranges[-1] = Ranges(*(each / outputs[0] for each in ranges[-1]))
-    scales, integers = _scales(layers, ranges), {}
+    scales, means = _scales(layers, ranges), [own.mean.mean(axis=0) for own in ranges]
+    most = {position: 127 if layers[position].kind == LayerKind.DEPTHWISE else most_dense for position in weights}
+    return Quantised(layers, weights, scales, _integers(layers, weights, scales, means, most), outputs, examples, means)
+
+
+def _integers(
+    layers: Sequence[Layer], weights: Folded, scales: list[Scale], means: list[np.ndarray], most: dict[int, int]
+) -> dict[int, Integers]:
+    integers = {}
     for position, own in weights.items():
         layer = layers[position]
-        before, most = scales[layer.inputs[0]], 127 if layer.kind == LayerKind.DEPTHWISE else most_dense
-        first = integers_of(own["kernel"], own["offset"], before, scales[position], most)
+        before, mean = scales[layer.inputs[0]], means[layer.inputs[0]]
+        first = integers_of(own["kernel"], own["offset"], before, scales[position], most[position])
         # Rounding a kernel shifts the mean of its output, which the offset takes back.
         error = (first.kernel * first.steps[:, None, None, None] - own["kernel"]).sum(axis=(2, 3))
-        mean = ranges[layer.inputs[0]].mean.mean(axis=0)
         shift = error[:, 0] * mean if layer.kind == LayerKind.DEPTHWISE else error @ mean
-        integers[position] = _with_steps(own["kernel"], own["offset"] - shift, first.steps, before, most)
-    return Quantised(layers, weights, scales, integers, outputs, examples)
+        integers[position] = _with_steps(own["kernel"], own["offset"] - shift, first.steps, before, most[position])
+    return integers
 
 
 def _stretch(own: dict[str, np.ndarray], factors: np.ndarray) -> None:

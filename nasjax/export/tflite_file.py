@@ -125,7 +125,10 @@ def _input(model: Model, quantised: Quantised) -> tuple[Scale, np.ndarray | None
     mean, spread = (model.pixels[name].astype(np.float64) for name in ("mean", "std"))
     scale, own = Scale(1.0, -128), None
     if model.signal is not None and quantised.examples.size:
-        lowest, highest = np.quantile(quantised.examples, [1e-4, 1 - 1e-4], axis=(0, 1, 2)) * spread + mean
+        # What the first layer would clip needs no integers.
+        step, zero = quantised.scales[0]
+        extremes = np.quantile(quantised.examples, [1e-4, 1 - 1e-4], axis=(0, 1, 2))
+        lowest, highest = extremes.clip(step * (-128 - zero), step * (127 - zero)) * spread + mean
         scale, own = scale_of(lowest.min(), highest.max()), own_scales(lowest, highest)
     if own is not None:
         scale, mean, spread = scale_of(-1, 1), (mean - own[1]) / own[0], spread / own[0]
