@@ -23,11 +23,10 @@ from nasjax.models.examples import examples_beside
 from nasjax.settings.presets import resolve
 from nasjax.spaces.filled import Filled
 from nasjax.spaces.space import map_now
-from nasjax.workflows import latency_limit
 from nasjax.workflows.auto import AutoAssembly
 
 _SETS = {"eurosat": (), "cifar10_5k": (), "activities": ("--signal",)}
-_FLASH, _RAM, _NETWORKS = 64_000, 32_000, 30
+_FLASH, _RAM, _NETWORKS, _FITTED_ON = 64_000, 32_000, 30, 32
 _EUROSAT = ("--max-params", 20_000)
 #: Pasture and permanent crop, which are easily taken for other fields.
 _RARE = (5, 6)
@@ -95,19 +94,22 @@ class Study:
         print_table(["Data", "Flash", "Arena", "Float, %", "LiteRT, %", "TFLite Micro, %"], rows)
 
     def _predicted(self, deploy: str) -> dict[str, list[float]]:
-        """Each prediction as a share of the truth, on other networks than the latency was fitted to."""
+        """Each prediction as a share of the truth, on other networks than the latency is fitted to."""
         settings = {"data": str(self.tables / "cifar10_5k.npz"), "deploy": deploy, "max_params": 200_000}
         parts: Any = AutoAssembly.load(resolve(settings))
-        prices = latency_limit.fitted_prices(parts.deployment, parts.feasible)
         any_size = Filled(parts.feasible.base, parts.feasible.limits, any_size=True)
-        shares: dict[str, list[float]] = {"flash": [], "ram": [], "latency": []}
-        for arch in map_now(lambda seed: any_size.sample(jax.random.key(seed)), 1000 + np.arange(_NETWORKS)):
+        archs = map_now(lambda seed: any_size.sample(jax.random.key(seed)), 1000 + np.arange(_NETWORKS + _FITTED_ON))
+        tables = [footprint.table_for(parts.network.layers(arch)) for arch in archs]
+        seconds = parts.deployment.measure(*archs)
+        prices = latency.fit_prices(tables[_NETWORKS:], seconds[_NETWORKS:])
+        predicted = np.array([latency.latency(table, prices) for table in tables]) / seconds
+        shares: dict[str, list[float]] = {"flash": [], "ram": [], "latency": predicted[:_NETWORKS].tolist()}
+        for arch in archs[:_NETWORKS]:
             model, counted = timing.untrained(parts.network, arch, None), parts.deployment.counted(arch)
             examples = model.prepare(parts.data.train.images[:8])
             integers = None if deploy == "onnx" else quantising.quantise(model, examples)
-            content, table = files.writer_of(deploy).build(model, integers), footprint.table_for(model.layers())
+            content = files.writer_of(deploy).build(model, integers)
             shares["flash"].append(counted["flash"] / len(content))
-            shares["latency"].append(latency.latency(table, prices) / runtimes.opened(content).latency())
             if deploy == "tflite":
                 (path := self.out / "random.tflite").write_bytes(content)
                 shares["ram"].append(counted["ram"] / _smallest_arena(path, counted["ram"]))

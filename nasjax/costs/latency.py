@@ -26,6 +26,9 @@ def work_of(table: Table) -> list[Any]:
         depthwise * table.taps * table.outputs,
         depthwise * table.taps * tiled,
         depthwise * tiled,
+        # In ONNX Runtime, depthwise layers are slow at such widths, and have a cost for each weight.
+        depthwise * table.taps * table.outputs * (table.outputs % 4 > 0),
+        table.having(Kind.DEPTHWISE_CONV_2D) * table.taps * table.outputs,
         others * table.before * table.inputs,
         others * table.before,
     )

@@ -6,7 +6,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from nasjax.networks.layers import Shape
 
 _BATCH = 64
 #: A latency is the median of the quickest of so many bursts, since a busy machine only ever adds time.
-_BURSTS, _BURST_SECONDS, _FEWEST_CALLS = 8, 0.004, 3
+_BURSTS, _BURST_SECONDS, _FEWEST_CALLS = 25, 0.002, 3
 
 
 class MissingPackageError(InputError):
@@ -68,16 +68,22 @@ class Exported:
     def logits(self, examples: Any) -> np.ndarray:
         raise NotImplementedError
 
+    def burst(self) -> float:
+        """The usual seconds for one example, over a few milliseconds."""
+        times = [time.perf_counter()]
+        while len(times) <= _FEWEST_CALLS or times[-1] - times[0] < _BURST_SECONDS:
+            self._call()
+            times.append(time.perf_counter())
+        return float(np.median(np.diff(times)))
+
     def latency(self) -> float:
-        """The seconds for one example."""
-        medians = []
-        for _ in range(_BURSTS):
-            times = [time.perf_counter()]
-            while len(times) <= _FEWEST_CALLS or times[-1] - times[0] < _BURST_SECONDS:
-                self._call()
-                times.append(time.perf_counter())
-            medians.append(np.median(np.diff(times)))
-        return float(f"{min(medians):.3g}")
+        return latencies([self])[0]
+
+
+def latencies(files: Sequence[Exported]) -> list[float]:
+    """The seconds for one example. The files take turns, so that a machine's changing speed affects all alike."""
+    bursts = np.array([[file.burst() for file in files] for _ in range(_BURSTS)])
+    return [float(f"{seconds:.3g}") for seconds in np.median(bursts, axis=0)]
 
 
 class _Onnx(Exported):

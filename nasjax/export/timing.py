@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +49,7 @@ def _draw(layer: Layer, layers: tuple[Layer, ...], weights: Any, statistics: Any
         statistics[name] = np.ones((2, shape[0]))
 
 
-def measure_file(content: bytes, deploy: str, measure: Measure | None) -> float:
-    """On one thread of this machine, unless the user measures."""
-    if measure is None:
-        return runtimes.opened(content).latency()
+def _by_the_user(content: bytes, deploy: str, measure: Measure) -> float:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model").with_suffix(files.suffix_of(deploy))
         path.write_bytes(content)
@@ -64,7 +61,11 @@ def measure_file(content: bytes, deploy: str, measure: Measure | None) -> float:
     return float(seconds)
 
 
-def measure_arch(
-    network: Any, arch: np.ndarray, signal: SignalSource | None, deploy: str, measure: Measure | None = None
-) -> float:
-    return measure_file(files.uncalibrated(untrained(network, arch, signal), deploy), deploy, measure)
+def measure_archs(
+    network: Any, archs: Iterable[np.ndarray], signal: SignalSource | None, deploy: str, measure: Measure | None = None
+) -> list[float]:
+    """On one thread of this machine, unless the user measures."""
+    contents = (files.uncalibrated(untrained(network, arch, signal), deploy) for arch in archs)
+    if measure is None:
+        return runtimes.latencies(list(map(runtimes.opened, contents)))
+    return [_by_the_user(content, deploy, measure) for content in contents]

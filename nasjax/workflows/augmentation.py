@@ -15,6 +15,8 @@ from nasjax.training.programs import Programs
 _PROBED = 1024
 #: The share of its accuracy above chance that the network must keep, and the least that makes the test tell anything.
 _KEPT, _LEAST_LEAD = 0.88, 0.1
+#: On aligned images, a shift misleads a network that never saw one, and still helps.
+_KEPT_SHIFTED = 0.4
 #: A shift is at most this share of the shorter side.
 SHIFT = 1 / 12
 COLOUR = 0.2
@@ -79,4 +81,5 @@ def harmless(
     before = lead(images)
     if not before > _LEAST_LEAD * (1 - chance):
         return [name for name in names if name == "crop"]
-    return [name for name in names if lead(TRANSFORMATIONS[name](images)) >= _KEPT * before]
+    kept = dict.fromkeys(names, _KEPT) | {"crop": _KEPT_SHIFTED}
+    return [name for name in names if lead(TRANSFORMATIONS[name](images)) >= kept[name] * before]

@@ -122,15 +122,15 @@ class Deployment:
     def _own_measure(self) -> timing.Measure | None:
         return None if self.config.latency_function is None else function_named(self.config.latency_function)
 
-    def measure(self, arch: np.ndarray) -> float:
-        seconds = timing.measure_arch(self.network, arch, self.data.signal, self.format, self._own_measure)
-        return float(f"{agreed(seconds)[0]:.4g}")
+    def measure(self, *archs: np.ndarray) -> list[float]:
+        seconds = timing.measure_archs(self.network, archs, self.data.signal, self.format, self._own_measure)
+        return [float(f"{each:.4g}") for each in agreed(*seconds)]
 
     def latency(self, session: Session, arch: np.ndarray) -> float:
         """Measured once. The folder keeps it, so that a resumed run decides alike."""
         path, text = session.directory and session.directory / _LATENCIES, self.network.space.format(arch)
         known = json.loads(path.read_bytes())["seconds"] if path and path.exists() else {}
         if not agreed(text in known)[0]:
-            known[text] = self.measure(arch)
+            (known[text],) = self.measure(arch)
             session.write(_LATENCIES, write_json, {"format": FORMAT, "seconds": known})
         return known[text]

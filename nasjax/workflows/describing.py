@@ -56,5 +56,5 @@ def _of_its_file(network: Any, arch: np.ndarray, deploy: str) -> dict[str, Any]:
         and network.costs(arch).macs < _MOST_MEASURED_MACS
     ):
         with contextlib.suppress(MissingPackageError):
-            facts["latency"] = timing.measure_arch(network, arch, signal, deploy)
+            (facts["latency"],) = timing.measure_archs(network, [arch], signal, deploy)
     return facts

@@ -27,7 +27,7 @@ def fitted_prices(deployment: Deployment, space: Filled, count: int = _FITTED_ON
     any_size = Filled(space.base, space.limits, any_size=True)
     archs = [*map_now(lambda seed: any_size.sample(jax.random.key(seed)), np.arange(count - 1)), space.smallest]
     tables = [footprint.table_for(deployment.network.layers(arch)) for arch in archs]
-    return fit_prices(tables, [deployment.measure(arch) for arch in archs])
+    return fit_prices(tables, deployment.measure(*archs))
 
 
 def fits(session: Session, deployment: Deployment, arch: np.ndarray) -> bool:

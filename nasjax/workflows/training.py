@@ -49,7 +49,7 @@ def _require_within_limits(parts: Assembly, arch: np.ndarray) -> None:
     costs = parts.deployment.counted(arch) if parts.is_for_a_file else parts.network.costs(arch)._asdict()
     # A search's own winner comes with its prices. It was measured then, and a busy machine must not refuse it now.
     if config.max_latency and not config.latency_prices:
-        costs["latency"] = parts.deployment.measure(arch)
+        (costs["latency"],) = parts.deployment.measure(arch)
     require_within(limits_of(vars(config)), costs)
 
 
