@@ -1,6 +1,6 @@
 """How well shared weights rank convnets, beside separate short trainings with the same number of updates.
 
-The truth is a long training of each. It wants an accelerator: the masked form takes a CPU hours.
+The truth is a long training of each. The defaults are small, since the masked form is slow on a CPU.
 """
 
 import dataclasses
@@ -24,6 +24,9 @@ def _evaluators(parts: MaskedAssembly, short: int, long: int) -> dict[str, evalu
     task, recipe = parts.searching.task, parts.searching.recipe
 
     def alone(steps: int) -> evaluators.Evaluator:
+        if jax.default_backend() == "cpu":
+            true_size = dataclasses.replace(task, network=parts.network)  # type: ignore[type-var]
+            return evaluators.alone(true_size, recipe, steps=lambda arch: steps)
         return evaluators.alone(task, recipe, lanes=_LANES, steps=lambda arch: steps)
 
     def shared(tuning: float) -> evaluators.Evaluator:
@@ -42,11 +45,13 @@ def _losses(parts: MaskedAssembly, evaluator: evaluators.Evaluator, archs: np.nd
 def main() -> None:
     arguments = parser(__doc__, seeds=3)
     arguments.add_argument("data")
-    arguments.add_argument("--max-params", type=int, default=50_000)
-    arguments.add_argument("--rounds", type=int, default=2, help=f"of {_LANES} networks")
-    arguments.add_argument("--steps", type=int, nargs=2, default=[100, 1000], metavar=("SHORT", "LONG"))
+    arguments.add_argument("--max-params", type=int, default=5000)
+    arguments.add_argument("--size", type=int, default=16)
+    arguments.add_argument("--rounds", type=int, default=1, help=f"of {_LANES} networks")
+    arguments.add_argument("--steps", type=int, nargs=2, default=[60, 600], metavar=("SHORT", "LONG"))
     given = arguments.parse_args()
-    settings = {"data": given.data, "max_params": given.max_params, "input": {"size": 32, "crop": 3, "flip": True}}
+    settings = {"data": given.data, "max_params": given.max_params, "input": {"size": given.size, "flip": True}}
+    settings["auto.candidates"] = given.rounds * _LANES
     parts = MaskedAssembly.load(resolve(settings, accelerated=True))
     assert isinstance(parts, MaskedAssembly)
     archs, out = parts.guide.archs[: given.rounds * _LANES], given.out / "convnet-sharing"

@@ -28,7 +28,7 @@ def _example() -> dict[str, Any]:
 
 
 def main() -> None:
-    given, example = parser(__doc__, seeds=5).parse_args(), _example()
+    given, example = parser(__doc__, seeds=3).parse_args(), _example()
     task, recipe, space, data = (example[name] for name in ("task", "recipe", "small", "data"))
     archs, out = np.unique(jax.vmap(space.canonical)(space.enumerate()), axis=0), given.out / "module-sharing"
     archs = archs[: len(archs) // _ROUND * _ROUND]
