@@ -4,6 +4,7 @@
 #include "filter.h"
 #include "threads.h"
 #include "winograd.h"
+#include "winograd_gradient.h"
 
 namespace nasjax {
 
@@ -195,6 +196,11 @@ class Backward {
     const Index row_length = f_.group_inputs() * f_.stored_taps(), count = item.rows * f_.columns.outputs();
     const Index run = f_.kind == kDense ? Ceiling(count, Ceiling(count * sizeof(Vector), kRunBytes)) : count;
     float* kernel = kernels_ + item.part * f_.weight_count() + item.group * row_length;
+    if (f_.suits_winograd()) {
+      thread_local Scratch scratch;
+      return WinogradGradient(f_, scratch)
+          .Compute(bands_.patch, staged, phases_.patch, to_y + phases_.pixels[0], item.rows, f_.columns.size, kernel);
+    }
     std::fill_n(kernel, f_.group_outputs() * row_length, 0.f);
     for (Index first = 0; first < count; first += run) {
       Multiply<Vector>({to_y, f_.group_outputs(), phases_.patch.stride(), staged, bands_.taps.data(),

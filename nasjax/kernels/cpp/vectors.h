@@ -1,8 +1,10 @@
 // A vector holds one value of each of kLanes examples, so every loop over pixels or channels is fully vectorised.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 namespace nasjax {
@@ -62,6 +64,36 @@ inline float SumLanes(Vector x) {
   std::memcpy(parts, &x, sizeof x);
   for (int part = 1; part < kLanes / 4; ++part) parts[0] += parts[part];
   return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
+}
+
+// Takes turns between the lanes of two vectors, from the lane `kFirst` of each.
+template <int kFirst, int... kLane>
+Vector Interleave(Vector one, Vector other, std::integer_sequence<int, kLane...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(one, other, (kFirst + kLane / 2 + kLane % 2 * kLanes)...);
+#else
+  return __builtin_shuffle(one, other, Mask{(kFirst + kLane / 2 + kLane % 2 * kLanes)...});
+#endif
+}
+
+// The columns of the square whose rows are `row(0)` to `row(kLanes - 1)`.
+template <typename Row>
+void Transpose(Row row, Vector* columns) {
+  constexpr auto kAll = std::make_integer_sequence<int, kLanes>{};
+  std::array<Register, kLanes> now, next;
+#pragma GCC unroll 16
+  for (int lane = 0; lane < kLanes; ++lane) now[lane] = row(lane);
+#pragma GCC unroll 4
+  for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
+#pragma GCC unroll 8
+    for (int pair = 0; pair < kLanes / 2; ++pair) {
+      next[2 * pair] = Interleave<0>(now[pair], now[pair + kLanes / 2], kAll);
+      next[2 * pair + 1] = Interleave<kLanes / 2>(now[pair], now[pair + kLanes / 2], kAll);
+    }
+    now = next;
+  }
+#pragma GCC unroll 16
+  for (int lane = 0; lane < kLanes; ++lane) columns[lane] = now[lane];
 }
 
 // Memory that a thread keeps from call to call, since fresh pages would cost more than the arithmetic.
