@@ -93,7 +93,7 @@ def _forecast_quality(runs: list[dict[str, Any]]) -> str:
 def main() -> None:
     arguments = parser(__doc__, seeds=3)
     arguments.add_argument("tables", type=Path, help="the folder with the data")
-    arguments.add_argument("--first-seed", type=int, default=1, help="the defaults were tuned with seed 0")
+    arguments.add_argument("--first-seed", type=int, default=2, help="the defaults were tuned with seeds 0 and 1")
     arguments.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     arguments.add_argument("--methods", nargs="+", choices=METHODS, default=["peer", "search"])
     given = arguments.parse_args()

@@ -109,7 +109,10 @@ def convnet_parts(
         training, measured = state.training, np.array(jax.device_get(state.measured))
         failed, *own = jax.device_get((training.failed, validated.score, validated.loss, training.losses))
         measured[:, rows] = np.where(failed[None], np.nan, own)
-        signals, weights = np.nan_to_num(_signal(measured)[rows], nan=-np.inf), jax.device_get(training.state.weights)
+        signals, weights = (
+            np.nan_to_num(signal_of(*measured[1:])[rows], nan=-np.inf),
+            jax.device_get(training.state.weights),
+        )
         lanes_used = np.unique(rows, return_index=True)[1]
         entrants = [Survivor(archs[lane], signals[lane], lane_of(weights, lane)) for lane in lanes_used]
         # No checkpoint needs the weights of a training that has ended.
@@ -130,7 +133,9 @@ def convnet_parts(
         return other._replace(measured=measured, survivors=best_of(state, entrants))  # type: ignore[arg-type]
 
     def finish(state: ConvnetState, batch: Batch) -> tuple[Scores, ConvnetState]:
-        return Scores(state.measured[0], _signal(state.measured), {"loss": state.measured[1]}), state
+        return Scores(
+            state.measured[0], signal_of(state.measured[1], state.measured[2]), {"loss": state.measured[1]}
+        ), state
 
     def most_groups(size: int) -> int:
         return min(size, math.ceil(size / lanes) + space.sizes[0] - 1)
@@ -156,5 +161,6 @@ def _copied(training: Training) -> Training:
     return jax.tree.map(jnp.copy, training)
 
 
-def _signal(measured: Any) -> Any:
-    return -(measured[1] + measured[2]) / 2
+def signal_of(validation_loss: Any, training_loss: Any) -> Any:
+    """The training loss is the less noisy, and shows room that a long, augmented training can use."""
+    return -(validation_loss + training_loss) / 2

@@ -122,7 +122,7 @@ class Auto:
 
     seconds: float = 300.0
     search_share: float = 0.12
-    halving_share: float = 0.14
+    halving_share: float = 0.2
     choose: tuple[str, ...] = ()
     candidates: int = 800
     train_on_validation: bool = True

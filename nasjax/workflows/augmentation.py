@@ -19,7 +19,7 @@ _KEPT, _LEAST_LEAD = 0.88, 0.1
 _KEPT_SHIFTED = 0.4
 #: A shift is at most this share of the shorter side.
 SHIFT = 1 / 12
-COLOUR = 0.2
+COLOUR = 0.4
 
 
 def side_of(shape: tuple[int, ...]) -> int:
@@ -42,8 +42,8 @@ def _turned(images: np.ndarray) -> np.ndarray:
 
 
 def _recoloured(images: np.ndarray) -> np.ndarray:
-    """By half the most: every other image brighter and stronger, and the others darker and paler."""
-    change = COLOUR / 2 * (-1) ** np.arange(len(images), dtype=np.float32).reshape(-1, 1, 1, 1)
+    """By a quarter of the most: every other image brighter and stronger, and the others darker and paler."""
+    change = COLOUR / 4 * (-1) ** np.arange(len(images), dtype=np.float32).reshape(-1, 1, 1, 1)
     mean = images.mean(axis=(1, 2, 3), keepdims=True, dtype=np.float32)
     changed = (images - mean) * np.exp(change) + mean + change * images.std(dtype=np.float32)
     return np.rint(changed).clip(0, 255).astype(np.uint8) if images.dtype == np.uint8 else changed

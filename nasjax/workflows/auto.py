@@ -38,6 +38,8 @@ from nasjax.workflows.opening import key_for
 #: At the default amount of work, a network must be quick enough for so many epochs, within these many steps.
 _WANTED_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 60, 2000, 5000
 _DEFAULT_SECONDS = 300.0
+#: Beyond so many epochs, a quicker network gains next to nothing from its further steps.
+_AMPLE_EPOCHS = 240
 #: Without a time limit, tiny data does not get minutes of the same few batches.
 _MOST_EPOCHS = 1000
 #: The share of a run that is not training: starting, compiling and validating.
@@ -45,7 +47,7 @@ _OVERHEAD = 0.15
 #: One validation example in so many is never trained on.
 _HELD_BACK = 4
 #: A training of more epochs than this would learn its images by heart.
-_MANY_EPOCHS, _CUTOUT, _MIXUP, _CALM = 40, 0.3, 0.5, 0.1
+_MANY_EPOCHS, _CUTOUT, _MIXUP, _CALM = 60, 0.3, 0.5, 0.1
 _TIMED_STEPS, _SEARCH_ENDS_BY = 8, 0.5
 #: A table's row trains for this part of a run's time.
 _ROWS_IN_A_RUN = 25
@@ -181,7 +183,7 @@ class AutoAssembly(Assembly):
                 for each in (self.usual_arch, arch, *field[:_FIELD])
             )
             epochs = self._final_seconds / usual * search.batch_size / examples
-            power = (1 + min(epochs / _WANTED_EPOCHS, 1)) / 2
+            power = (1 + min(epochs / _AMPLE_EPOCHS, 1)) / 2
             seconds *= own**power / np.mean(np.power(others, power))
         return self.steps_in(seconds, arch, search, examples)
 
@@ -219,9 +221,12 @@ class AutoAssembly(Assembly):
     def trainer_for(self, arch: np.ndarray, sizes: TrainingSettings | None = None) -> Trainer:
         """With the augmentation that depends on the resolution and on the length of the training."""
         trainer, side = self.trainer(sizes or self.config.final), augmentation.side_of(self.network.image_shape(arch))
-        changes: dict[str, float] = {"crop": round(augmentation.SHIFT * side)} if "crop" in self.chosen else {}
-        # On signals these do harm.
-        if sizes is None and self.chosen and self.data.signal is None and self._epochs(arch) > _MANY_EPOCHS:
+        # On signals the strong ones do harm.
+        adapts = sizes is None and self.data.signal is None
+        is_long = adapts and self._epochs(arch) > _MANY_EPOCHS
+        reach = augmentation.SHIFT * side / (2 if adapts and not is_long else 1)
+        changes: dict[str, float] = {"crop": round(reach)} if "crop" in self.chosen else {}
+        if is_long and self.chosen:
             changes["calm"] = _CALM
             if "colour" in self.chosen:
                 changes["colour"] = augmentation.COLOUR

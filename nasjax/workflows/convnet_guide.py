@@ -12,10 +12,12 @@ from nasjax.spaces.space import map_now
 
 #: For images of about 32 pixels, best first. Their widths are scaled to the limits.
 TEMPLATES = (
-    "stem 16 | 1x plain3 32 pool | 2x separable3 80 pool | 1x separable3 112 pool",
-    "stem 16 | 2x separable5 32 pool | 2x separable5 44 pool",
+    "stem 20 | 1x plain3 24 pool | 3x inverted5 24 pool | 1x separable3 96",
     "stem 16 | 1x plain3 32 pool | 1x plain3 48 pool | 1x plain3 68 pool",
-    "stem 20 | 1x residual3 32 pool | 2x separable5 96 pool | 1x separable3 144 pool",
+    "stem 24 | 2x separable3 56 pool | 3x separable3 64 pool",
+    "stem 16 | 1x separable3 32 | 2x separable3 48 pool | 2x separable5 64 pool",
+    "stem 16 | 1x plain3 32 pool | 2x separable3 80 pool | 1x separable3 112 pool",
+    "stem 16 | 1x residual3 24 pool | 1x residual3 36 pool",
 )
 #: For signals of about 128 steps.
 SIGNAL_TEMPLATES = (
@@ -26,23 +28,24 @@ SIGNAL_TEMPLATES = (
 )
 _USUAL_LENGTH = 128
 _USUAL_SIDE, _SMALLEST_SIDE, _POOL = 32, 14, 3000
-#: What each feature is expected to add to a score, before any trial. Set by hand from short trainings.
+#: What each feature is expected to add to a score, before any trial. It is a ridge regression on 200 short and middling
+#: trainings on three sets of images, rounded. The sides and the stem's stride hardly varied there, and are set by hand.
 PRIOR = {
-    "params": 0.04,
-    "macs": 0.0,
+    "params": 0.02,
+    "macs": 0.025,
     "side": 0.02,
     "features": 0.02,
-    "stem": 0.005,
-    "depth": 0.0,
-    "depth squared": -0.015,
+    "stem": 0.015,
+    "depth": -0.08,
+    "depth squared": -0.02,
     "last side": 0.0,
-    "last side squared": -0.03,
-    "plain": 0.0,
-    "residual": 0.0,
-    "separable": 0.0,
-    "inverted": 0.0,
-    "large kernels": 0.0,
-    "pools": 0.04,
+    "last side squared": -0.01,
+    "plain": -0.04,
+    "residual": -0.02,
+    "separable": -0.02,
+    "inverted": 0.09,
+    "large kernels": 0.015,
+    "pools": 0.09,
     "stem strides": -0.02,
 }
 

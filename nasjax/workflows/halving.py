@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from nasjax.evaluators.convnets import Survivor, by_resolution, lane_of
+from nasjax.evaluators.convnets import Survivor, by_resolution, lane_of, signal_of
 from nasjax.networks.network import Parameters
 from nasjax.runs.jobs import Job, digest, train_each
 from nasjax.runs.session import Session
 from nasjax.storage.result import Result
-from nasjax.storage.writing import Row
+from nasjax.storage.writing import Row, shortest
 from nasjax.workflows import latency_limit
 from nasjax.workflows.auto import AutoAssembly
 from nasjax.workflows.opening import key_for
@@ -37,7 +37,7 @@ def confirm(
 
 
 def _halve(session: Session, parts: AutoAssembly, result: Result, survivors: Sequence[Survivor]) -> list[Row]:
-    """A row for each training. Each rung keeps the half with the lowest validation loss."""
+    """A row for each training. Each rung keeps the half with the best signal."""
     numbers = {trial.arch: trial.trial for trial in result.trials}
     archs, weights = np.array([each.arch for each in survivors]), [each.weights for each in survivors]
     contest, rungs = digest(archs), math.ceil(math.log2(len(archs)))
@@ -51,12 +51,14 @@ def _halve(session: Session, parts: AutoAssembly, result: Result, survivors: Seq
             job = Job(archs[group], key, parts.rung_steps(first, rung, rungs, archs), joined)
             name, title = f"rung-{contest}-{rung}-{number}", f"Rung {rung}, {number} of {len(groups)}"
             (results,), training = train_each(session, name, title, parts.rung_trainer(first), [job], parts.data)
-            trained = jax.device_get(training.state.weights)
+            trained, fits = jax.device_get((training.state.weights, training.losses))
             for place, lane in zip(*np.unique(group, return_index=True), strict=True):
-                measured[place], weights[place] = results[lane], lane_of(trained, lane)
+                signal = signal_of(np.float32(results[lane]["loss"]), fits[lane])
+                measured[place] = results[lane] | {"signal": shortest(signal)}
+                weights[place] = lane_of(trained, lane)
         for place, text in enumerate(map(parts.space.format, archs)):
             rows.append({"kind": "confirmed", "trial": numbers[text], "rung": rung, "arch": text, **measured[place]})
-        kept = np.argsort([measured[place]["loss"] for place in range(len(archs))], kind="stable")
+        kept = np.argsort([-measured[place]["signal"] for place in range(len(archs))], kind="stable")
         kept = kept[: math.ceil(len(archs) / 2)]
         archs, weights = archs[kept], [weights[place] for place in kept]
     return rows

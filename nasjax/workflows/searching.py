@@ -193,7 +193,7 @@ def _with_winner(session: Session, result: Result, confirmed: list[Row]) -> Row:
 
     def place(row: Row) -> tuple[float, ...]:
         if "rung" in row:
-            return -row["rung"], row["loss"]
+            return -row["rung"], -row["signal"]
         return row["score"] if result.minimize else -row["score"], row["loss"]
 
     winner = min(finite, key=place)

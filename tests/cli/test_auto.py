@@ -45,7 +45,7 @@ def test_candidates_fill_the_limit_and_survivors_go_on_from_their_weights(run):
     ]
     # The rung is as long as a trial, so only weights that were kept explain a much lower loss.
     assert all(float(row["loss"]) < 0.8 * float(trials[int(row["trial"])]["loss"]) for row in rung)
-    assert result["best"]["loss"] == min(float(row["loss"]) for row in rung) and result["test_accuracy"] > 0.9
+    assert result["best"]["signal"] == max(float(row["signal"]) for row in rung) and result["test_accuracy"] > 0.9
 
 
 def test_the_other_commands(run, images, tmp_path):
