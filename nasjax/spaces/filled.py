@@ -18,6 +18,8 @@ from nasjax.spaces.subsets import Cost, Subset
 _HALVINGS, _MOST_FACTOR = 10, 64.0
 #: Once a limit on a peak is met, each later stage may grow by so much more.
 _LATER_FACTOR = 2.0
+#: Several widths may take their next step together. If that leaves a network under this share, its last stage grows.
+_LOOSE = 0.8
 
 
 class Limit(NamedTuple):
@@ -101,8 +103,15 @@ class Filled(Subset):
             )
             return widened(lax.fori_loop(0, _HALVINGS, halve, (low, high))[0])
 
-        in_stages = most_factor > 1 and any(limit.peak for limit in limits)
-        return self.base.canonical(lax.fori_loop(0, STAGES + 1 if in_stages else 1, scale_from, jnp.asarray(arch)))
+        def scale_then_top_up(turn: Array, arch: Array) -> Array:
+            last_stage = jnp.max((self.base._design(arch).depths > 0) * np.arange(1, STAGES + 1))
+            is_loose = _fits([limit._replace(most=_LOOSE * limit.most) for limit in limits], arch)
+            return jnp.where((turn == 0) | is_loose, scale_from(turn * last_stage, arch), arch)
+
+        if most_factor <= 1:
+            return self.base.canonical(scale_from(jnp.int32(0), jnp.asarray(arch)))
+        turns, scale = (STAGES + 1, scale_from) if any(limit.peak for limit in limits) else (2, scale_then_top_up)
+        return self.base.canonical(lax.fori_loop(0, turns, scale, jnp.asarray(arch)))
 
     def sample(self, key: Array) -> Array:
         """Under limits so tight that the draw cannot meet them, it is cut back to its first block."""
