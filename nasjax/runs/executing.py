@@ -3,10 +3,11 @@
 import concurrent.futures as futures
 import pickle
 import time
+import uuid
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
-from nasjax.calling import Called, call_within
+from nasjax.calling import Called, call_anew, call_within
 from nasjax.errors import InputError
 
 #: How long a wait may last before the host loop looks for a signal.
@@ -52,7 +53,7 @@ class Workers:
         """If workers die merely of receiving a call, no trial is to blame."""
         for _ in range(2):
             try:
-                error = _result(self._executor().submit(len, arguments))
+                error = _result(self._executor().submit(len, (uuid.uuid4().hex, *arguments)))
             except futures.BrokenExecutor:
                 break
             if not isinstance(error, Exception):
@@ -74,7 +75,7 @@ class Workers:
         try:
             for key, arguments in calls.items():
                 try:
-                    running[key] = self._executor().submit(call_within, *arguments)
+                    running[key] = self._executor().submit(call_anew, uuid.uuid4().hex, *arguments)
                 except futures.BrokenExecutor as error:
                     lost[key] = error
             while running:

@@ -76,6 +76,18 @@ def test_only_the_trial_that_kills_its_worker_fails():
         run(lambda choices: 1, executor=pool)
 
 
+def test_a_lost_trial_runs_again_on_an_executor_that_remembers_equal_calls():
+    class Remembering(ThreadPoolExecutor):
+        def submit(self, function, *arguments):
+            if (key := repr(arguments)) not in seen:
+                # The first call's worker dies through no fault of that trial.
+                seen[key] = super().submit(function, *arguments) if seen else super().submit(lambda: 1 / 0)
+            return seen[key]
+
+    seen = {}
+    assert run(score, executor=Remembering).trials == run(score).trials
+
+
 def test_a_timeout_fails_the_trial_and_stops_its_code():
     stopped = threading.Event()
 
