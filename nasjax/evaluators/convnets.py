@@ -109,10 +109,8 @@ def convnet_parts(
         training, measured = state.training, np.array(jax.device_get(state.measured))
         failed, *own = jax.device_get((training.failed, validated.score, validated.loss, training.losses))
         measured[:, rows] = np.where(failed[None], np.nan, own)
-        signals, weights = (
-            np.nan_to_num(signal_of(*measured[1:])[rows], nan=-np.inf),
-            jax.device_get(training.state.weights),
-        )
+        signals = np.nan_to_num(signal_of(*measured[1:])[rows], nan=-np.inf)
+        weights = jax.device_get(training.state.weights)
         lanes_used = np.unique(rows, return_index=True)[1]
         entrants = [Survivor(archs[lane], signals[lane], lane_of(weights, lane)) for lane in lanes_used]
         # No checkpoint needs the weights of a training that has ended.
@@ -133,9 +131,8 @@ def convnet_parts(
         return other._replace(measured=measured, survivors=best_of(state, entrants))  # type: ignore[arg-type]
 
     def finish(state: ConvnetState, batch: Batch) -> tuple[Scores, ConvnetState]:
-        return Scores(
-            state.measured[0], signal_of(state.measured[1], state.measured[2]), {"loss": state.measured[1]}
-        ), state
+        score, loss, training_loss = state.measured[0], state.measured[1], state.measured[2]
+        return Scores(score, signal_of(loss, training_loss), {"loss": loss}), state
 
     def most_groups(size: int) -> int:
         return min(size, math.ceil(size / lanes) + space.sizes[0] - 1)

@@ -221,7 +221,7 @@ class AutoAssembly(Assembly):
     def trainer_for(self, arch: np.ndarray, sizes: TrainingSettings | None = None) -> Trainer:
         """With the augmentation that depends on the resolution and on the length of the training."""
         trainer, side = self.trainer(sizes or self.config.final), augmentation.side_of(self.network.image_shape(arch))
-        # On signals the strong ones do harm.
+        # Only the winner's follows its length. On signals, colour, cutout and mixup do harm.
         adapts = sizes is None and self.data.signal is None
         is_long = adapts and self._epochs(arch) > _MANY_EPOCHS
         reach = augmentation.SHIFT * side / (2 if adapts and not is_long else 1)

@@ -28,8 +28,8 @@ SIGNAL_TEMPLATES = (
 )
 _USUAL_LENGTH = 128
 _USUAL_SIDE, _SMALLEST_SIDE, _POOL = 32, 14, 3000
-#: What each feature is expected to add to a score, before any trial. It is a ridge regression on 200 short and middling
-#: trainings on three sets of images, rounded. The sides and the stem's stride hardly varied there, and are set by hand.
+#: What each feature is expected to add to a score, before any trial. Set by hand from two ridge regressions, on short
+#: and on middling trainings on three sets of images. The sides and the stem's stride hardly varied there.
 PRIOR = {
     "params": 0.02,
     "macs": 0.025,
