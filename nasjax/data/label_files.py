@@ -12,6 +12,7 @@ import numpy as np
 from nasjax.data.entries import Entry, as_text
 from nasjax.data.labels import are_fractional, is_one_hot
 from nasjax.data.layouts import split_name
+from nasjax.data.numbers import are_numbers, is_decimal
 from nasjax.data.sheets import Sheet, read_sheet
 from nasjax.errors import InputError, listed, unknown, warn
 
@@ -116,6 +117,14 @@ def _label_columns(sheet: Sheet, taken: set[int | None], wanted: Sequence[str]) 
     return [column for column in named if column is not None and column not in taken] or others
 
 
+def _is_meant_for_numbers(sheet: Sheet, column: int, among_others: bool) -> bool:
+    """A cell such as #DIV/0! must not turn measurements into classes. Whole numbers and a word may be classes."""
+    cells = [row[column] for row in sheet.rows[:_PROBED_ROWS] if row[column].strip()]
+    numbers = [cell for cell in cells if are_numbers([cell])]
+    is_likely = 2 * len(numbers) > len(cells) and (among_others or any(map(is_decimal, numbers)))
+    return is_likely or sheet.is_numeric(column)
+
+
 def _labels(sheet: Sheet, columns: list[int], regress: bool) -> tuple[list[Any], list[str] | None]:
     """Each row's label, or None, and the names of the numbers to predict, if that is what they are."""
     names = [sheet.names[column] for column in columns]
@@ -125,7 +134,7 @@ def _labels(sheet: Sheet, columns: list[int], regress: bool) -> tuple[list[Any],
     )
     if not columns:
         raise choose
-    if not all(map(sheet.is_numeric, columns)) and not regress:
+    if not regress and not all(_is_meant_for_numbers(sheet, column, len(columns) > 1) for column in columns):
         if len(columns) > 1:
             raise choose
         return [as_text(row[columns[0]].strip()) or None for row in sheet.rows], None

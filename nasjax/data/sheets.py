@@ -10,7 +10,7 @@ import numpy as np
 from nasjax.data import limits
 from nasjax.data.entries import Entry
 from nasjax.data.files import read_text
-from nasjax.data.numbers import are_numbers, read_numbers
+from nasjax.data.numbers import are_numbers, is_decimal, read_numbers
 from nasjax.errors import InputError
 
 #: Where several give every row as many fields, the earlier one holds: commas may be decimal.
@@ -48,6 +48,11 @@ def _usual_fields(lines: list[str], delimiter: str) -> int:
     return counts[len(counts) // 2] if counts else 0
 
 
+def _is_part_of_a_row(cells: list[str]) -> bool:
+    """A line with one measurement and gaps is no title."""
+    return len(cells) > 1 and any(map(is_decimal, cells))
+
+
 def read_sheet(file: Path | Entry) -> Sheet:
     """The first line with several fields is taken for the header, so a title may come before it."""
     text = read_text(file, "bytes in a table")
@@ -62,7 +67,8 @@ def read_sheet(file: Path | Entry) -> Sheet:
     filled = [sum(bool(cell.strip()) for cell in row) for _, row in rows[:_PROBED_LINES]]
     # A header may lack the name of a column of row numbers.
     least = 2 if sorted(filled or [0])[len(filled) // 2] > 1 else 1
-    rows = rows[next((at for at, count in enumerate(filled) if count >= least), 0) :]
+    starts = (at for at, count in enumerate(filled) if count >= least or _is_part_of_a_row(rows[at][1]))
+    rows = rows[next(starts, 0) :]
     if len(rows) < 2:
         raise InputError(f"{file} has no rows.")
     (_, names), *rows = rows

@@ -12,7 +12,7 @@ from nasjax.data import limits
 from nasjax.data.entries import Entry
 from nasjax.data.files import read_bytes
 from nasjax.data.image_files import UnreadableError
-from nasjax.data.numbers import are_numbers
+from nasjax.data.numbers import are_numbers, is_decimal
 from nasjax.data.sheets import Sheet, read_sheet
 from nasjax.errors import InputError, listed, warn
 
@@ -70,6 +70,14 @@ def _with_decimal_commas(sheet: Sheet) -> np.ndarray | None:
     return None
 
 
+def _has_header(sheet: Sheet) -> bool:
+    """A first step with a gap or a damaged cell is none. Channels may be numbered, or named by their frequencies."""
+    first = sheet.names[0].lower()
+    if any(map(is_decimal, sheet.names)):
+        return bool(first and _CLOCK.fullmatch(first))
+    return not first or not are_numbers(sheet.names)
+
+
 def _read(file: Path | Entry, channels_first: bool) -> Recording:
     if file.suffix.lower() == ".npy":
         try:
@@ -81,7 +89,7 @@ def _read(file: Path | Entry, channels_first: bool) -> Recording:
         values = values.T if channels_first else values
         return Recording(_floats(values.reshape(len(values), -1), "it"), None)
     sheet = read_sheet(file)
-    named = not are_numbers(sheet.names) or not sheet.names[0]
+    named = _has_header(sheet)
     if not named and (decimals := _with_decimal_commas(sheet)) is not None:
         return Recording(_floats(decimals[:, None], "it"), None)
     sheet = sheet if named else sheet.without_header()
@@ -89,7 +97,11 @@ def _read(file: Path | Entry, channels_first: bool) -> Recording:
     if not columns:
         raise InputError("it has no column but the time")
     names = tuple(sheet.names[at].lower() for at in columns) if named else None
-    return Recording(_floats(np.transpose([sheet.numbers(at) for at in columns]), "it"), names)
+    values = np.transpose([sheet.numbers(at) for at in columns])
+    if len(gaps := np.argwhere(np.isnan(values))):
+        line, name = sheet.lines[gaps[0, 0]], sheet.names[columns[gaps[0, 1]]]
+        raise InputError(f"line {line} has a gap, NaN or infinity in {name!r}. Fill it in, or drop the line")
+    return Recording(_floats(values, "it"), names)
 
 
 def read_recording(file: Path | Entry, channels_first: bool) -> Recording:

@@ -13,14 +13,14 @@ import jax
 import numpy as np
 
 from nasjax.data.downloads import locate
-from nasjax.data.files import read_text
+from nasjax.data.files import read_pieces
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.errors import InputError
 
 END, UNKNOWN = "<eos>", "<unk>"
 _HELD_OUT = 0.05
 _FEWEST_TOKENS = 2
-#: Characters or tokens are worked on so many at a time, so that no copy of a whole text is made.
+#: Tokens are worked on so many at a time, so that no copy of a whole text is made.
 _PIECE = 2**18
 
 
@@ -44,9 +44,9 @@ class Text:
 
 def _tokens(path: Path, numbers: dict[str, int]) -> np.ndarray:
     """As `numbers` of words, which gives a new word the next."""
-    text, tokens, in_line = read_text(path, "bytes of text"), array.array("i"), False
-    for piece in re.finditer(rf"(?s).{{1,{_PIECE}}}\S*", text):
-        for number, line in enumerate(piece[0].split("\n")):
+    tokens, in_line = array.array("i"), False
+    for piece in read_pieces(path, "bytes of text"):
+        for number, line in enumerate(piece.split("\n")):
             if number and in_line:
                 tokens.append(numbers[END])
             words = line.split()

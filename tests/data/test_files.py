@@ -43,3 +43,10 @@ def test_binary_files_are_refused(tmp_path):
     for content in (picture, bytes(100), np.random.default_rng(0).bytes(4000), pickle.dumps([1, 2.0])):
         with pytest.raises(InputError, match="not a text file"):
             read(tmp_path, content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_long_text_whose_accents_come_late_is_read_in_one_encoding(tmp_path, encoding):
+    text = "plain\r\n" * 571_428 + "ab\u20ac\u20ac " + "caf\u00e9 au lait\r\n" * 200
+    (tmp_path / "file").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "file", "bytes of text") == text.replace("\r\n", "\n")

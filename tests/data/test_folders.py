@@ -190,6 +190,8 @@ def test_numbers_splits_and_groups_in_a_file(flat, tmp_path):
         ("file,label\n000,a\n001,b\n777,a", r"777 \(named in .*line 4"),
         ("file,label\n000,a\n000,b", "two rows"),
         ("file,a,b\n000,1,1\n001,0,1", "line 2 has several classes"),
+        ("file,mass\n000,0.5\n001,#DIV/0!\n002,0.5", "'#DIV/0!' on line 3"),
+        ("file,a,b\n000,1,0\n001,0,yes\n002,0,1", "'yes' on line 3"),
         ("file,colour,kind\n000,red,a\n001,blue,b", "label_columns"),
         ("file,label,split\n000,a,later\n001,b,train", "line 2 has the split 'later'"),
     ],
@@ -299,3 +301,23 @@ def test_photographs_are_read_for_a_model_of_format_1_as_it_read_them(tmp_path):
     then = load_as_released(tmp_path, (4, 4), None, None).train.images
     now = read_like(tmp_path, Form((4, 4, 3), (0, 255), None, whole=True), False)[0]["train"].examples
     assert {image.tobytes() for image in then} < {image.tobytes() for image in now}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("#DIV/0!,0.5\n1.5,2.5\n2.5,1.5", "'#DIV/0!' on line 1"),
+        (",0.5\n1.5,2.5\n2.5,1.5", "line 1 has a gap"),
+        ("ax,ay\n1.5,2.5\n2.5,n/a", "line 3 has a gap.* in 'ay'"),
+    ],
+)
+def test_a_damaged_cell_of_a_signal_is_named_and_never_taken_for_a_header(text, cause, tmp_path):
+    (tmp_path / "s.csv").write_text(text)
+    with pytest.raises(image_files.UnreadableError, match=cause):
+        signals.read_recording(tmp_path / "s.csv", False)
+
+
+@pytest.mark.parametrize("header", ["time,400.5,401.5", ",0,1"])
+def test_channels_may_be_named_by_numbers(header, tmp_path):
+    (tmp_path / "s.csv").write_text(f"{header}\n0,1.5,2.5\n1,3.5,4.5")
+    assert signals.read_recording(tmp_path / "s.csv", False).values.tolist() == [[1.5, 2.5], [3.5, 4.5]]

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nasjax import InputError
-from nasjax.data import load_text
+from nasjax.data import files, load_text
 from nasjax.data import text as reader
 from tests.helpers import real
 
@@ -46,7 +46,7 @@ def test_one_file_is_split(tmp_path):
 @given(st.text("ab \n\t", max_size=60))
 def test_a_text_is_cut_into_pieces_without_changing_its_words(text):
     lines = [line.split() for line in text.split("\n")]
-    with mock.patch.multiple(reader, _PIECE=3, read_text=lambda *_: text):
+    with mock.patch.multiple(files, _LETTERS=3, read_bytes=lambda *_: text.encode()):
         tokens = reader._tokens(None, numbers := collections.defaultdict(itertools.count().__next__))
     assert [list(numbers)[token] for token in tokens] == [
         word for words in lines if words for word in (*words, "<eos>")
