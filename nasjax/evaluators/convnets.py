@@ -61,8 +61,18 @@ def lane_of(weights: Parameters, lane: int) -> Parameters:
     return jax.tree.map(lambda leaf: leaf[lane : lane + 1].copy(), jax.device_get(weights))
 
 
+def kept_of(field: list[Survivor], places: int, favourite: np.ndarray | None) -> tuple[Survivor, ...]:
+    """The best, best first. The favourite takes the last of several places, unless its training failed."""
+    ranked = sorted(field, key=lambda each: -float(each.signal))
+    if favourite is not None and places > 1:
+        for each in ranked[places:]:
+            if np.isfinite(each.signal) and np.array_equal(each.arch, favourite):
+                return (*ranked[: places - 1], each)
+    return tuple(ranked[:places])
+
+
 def convnet_parts(
-    trainer: Trainer, steps_of: Callable[[np.ndarray], int], lanes: int, survivors: int
+    trainer: Trainer, steps_of: Callable[[np.ndarray], int], lanes: int, survivors: int, favourite: np.ndarray | None
 ) -> dict[str, Any]:
     """The functions of an `Evaluator` that trains a candidate for `steps_of(arch)` steps, or its group's most."""
     shrunk: dict[Any, tuple[Images, Images]] = {}
@@ -118,9 +128,7 @@ def convnet_parts(
         return ConvnetState(state.key, ended, measured, best_of(state, entrants))  # type: ignore[arg-type]
 
     def best_of(state: ConvnetState, entrants: list[Survivor]) -> tuple[Survivor, ...]:
-        return tuple(
-            sorted([*jax.device_get(state.survivors), *entrants], key=lambda each: -float(each.signal))[:survivors]
-        )
+        return kept_of([*jax.device_get(state.survivors), *entrants], survivors, favourite)
 
     def join(state: ConvnetState, other: ConvnetState, batch: Batch, group: int) -> ConvnetState:
         if (rows := rows_of(batch, group)) is None:

@@ -109,6 +109,7 @@ def alone(
     deployed: Network | None = None,
     steps: Callable[[np.ndarray], int] | None = None,
     survivors: int = 0,
+    favourite: np.ndarray | None = None,
     dispatch: int | None = None,
 ) -> Evaluator:
     """Train each cell from scratch, and score it on the validation split.
@@ -124,6 +125,7 @@ def alone(
         deployed: The network whose costs are recorded, if it is not the task's.
         steps: For convnets: from an architecture to the length of its training, in place of the recipe's.
         survivors: For convnets: the state keeps the weights of so many of the best, to go on from.
+        favourite: An architecture that takes the last of two or more such places, if it was tried and won none.
         dispatch: For cells: the steps in one piece of work. By default a few seconds' on a CPU.
 
     Returns:
@@ -139,7 +141,7 @@ def alone(
         settings: dict[str, Any] = {"name": "alone", "lanes": lanes, "survivors": survivors}
         if steps is not None:
             settings["steps"] = given([steps(np.array(task.network.space.sizes) // part) for part in (2, 3)])
-        parts = convnet_parts(trainer, steps or (lambda arch: recipe.steps), lanes, survivors)
+        parts = convnet_parts(trainer, steps or (lambda arch: recipe.steps), lanes, survivors, favourite)
         return _evaluator(trainer, deployed, settings, **parts)
     if steps is not None or survivors:
         raise InputError("steps and survivors are for convnets. Cells all train for the recipe's steps.")

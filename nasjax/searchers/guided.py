@@ -17,7 +17,7 @@ from nasjax.surrogates.gaussian_process import process_with
 #: In the logarithm of the loss: how far architectures stray from the prior, and how many trials that belief is worth.
 _SPREAD, _BELIEF = 0.06, 3
 #: Variances, as shares of the square of that spread.
-_LINEAR, _NOISE = 2.0, 0.1
+_LINEAR, _NOISE = 2.0, 0.15
 
 
 class Guide(NamedTuple):

@@ -40,7 +40,7 @@ PRESETS = {
             "search": {"validation_size": 2048},
             "auto": {"choose": ["crop", "flip", "turn", "colour"]},
         },
-        bonas_plus={"proposal.exploration": 0.5},
+        bonas_plus={"proposal.exploration": 2.0},
         # Every outlier among the candidates widens the frame, which slows each step of every lane.
         accelerator={"budget": 48, "batch": 16, "auto.candidates": 128},
     ),

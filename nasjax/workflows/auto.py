@@ -148,7 +148,18 @@ class AutoAssembly(Assembly):
 
     @functools.cached_property
     def guide(self) -> Guide:
-        return convnet_guide.guide_for(self.feasible, self.network, self.config.seed, self.config.auto.candidates)
+        config = self.config
+        return convnet_guide.guide_for(
+            self.feasible, self.network, config.seed, config.auto.candidates, config.search.batch_size, self.haste
+        )
+
+    def haste(self, usual: np.ndarray) -> float:
+        """0 if the winner can train for long, and all get equal steps. Up to a half, where quick networks get more."""
+        search = self.config.search
+        if search.steps is not None or search.epochs is not None:
+            return 0.0
+        steps = self._final_seconds / float(self.network._step_seconds(usual, search.batch_size))
+        return (1 - min(steps * search.batch_size / len(self.data.train.labels) / _AMPLE_EPOCHS, 1)) / 2
 
     @functools.cached_property
     def usual_arch(self) -> np.ndarray:
@@ -172,19 +183,13 @@ class AutoAssembly(Assembly):
         return self.guide.archs if self.is_guided else self.usual_arch[None]
 
     def _compared_steps(self, arch: np.ndarray, seconds: float, field: np.ndarray) -> int:
-        """Equal steps for all if the winner can train for long. Otherwise speed counts, and quick networks get more.
-
-        The networks of the `field` take these seconds on average.
-        """
+        """The networks of the `field` take these seconds on average."""
         search, examples = self.config.search, len(self.data.train.labels)
-        if search.steps is None and search.epochs is None:
-            usual, own, *others = (
-                float(self.network._step_seconds(each, search.batch_size))
-                for each in (self.usual_arch, arch, *field[:_FIELD])
-            )
-            epochs = self._final_seconds / usual * search.batch_size / examples
-            power = (1 + min(epochs / _AMPLE_EPOCHS, 1)) / 2
-            seconds *= own**power / np.mean(np.power(others, power))
+        power = 1 - self.haste(self.usual_arch)
+        own, *others = (
+            float(self.network._step_seconds(each, search.batch_size)) ** power for each in (arch, *field[:_FIELD])
+        )
+        seconds *= own / float(np.mean(others))
         return self.steps_in(seconds, arch, search, examples)
 
     @property
@@ -276,6 +281,8 @@ class AutoAssembly(Assembly):
             lowering=trainer.lowering,
             steps=self.trial_steps,
             survivors=max(self.finalists, 1),
+            # Short trials favour shallow networks, so a variant must also beat the first template in the halving.
+            favourite=self.usual_arch if self.is_guided else None,
         )
         return (
             evaluator._replace(describe=lambda arch, data: self.deployment.counted(arch))

@@ -59,8 +59,11 @@ class MaskedAssembly(AutoAssembly):
     def rung_trainer(self, arch: np.ndarray) -> Trainer:
         return self.searching
 
+    def haste(self, usual: np.ndarray) -> float:
+        """Lanes step together."""
+        return 0.0
+
     def trial_steps(self, arch: np.ndarray) -> int:
-        """Alike for all, since lanes step together."""
         return self.config.plan.search_steps or super().trial_steps(self.usual_arch)
 
     def rung_steps(self, arch: np.ndarray, rung: int, rungs: int, field: np.ndarray) -> int:

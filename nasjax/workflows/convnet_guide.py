@@ -1,5 +1,7 @@
 """What is known of convnets before a search: some good ones, and what tends to make one better."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -28,25 +30,28 @@ SIGNAL_TEMPLATES = (
 )
 _USUAL_LENGTH = 128
 _USUAL_SIDE, _SMALLEST_SIDE, _POOL = 32, 14, 3000
-#: What each feature is expected to add to a score, before any trial. Set by hand from two ridge regressions, on short
-#: and on middling trainings on three sets of images. The sides and the stem's stride hardly varied there.
+#: What each feature takes off the logarithm of a trial's loss. `experiments/convnet_prior.py` prints these.
 PRIOR = {
-    "params": 0.02,
-    "macs": 0.025,
-    "side": 0.02,
-    "features": 0.02,
-    "stem": 0.015,
-    "depth": -0.08,
-    "depth squared": -0.02,
-    "last side": 0.0,
-    "last side squared": -0.01,
-    "plain": -0.04,
-    "residual": -0.02,
-    "separable": -0.02,
-    "inverted": 0.09,
-    "large kernels": 0.015,
-    "pools": 0.09,
-    "stem strides": -0.02,
+    "params": 0.019,
+    "macs": -0.004,
+    "side": 0.063,
+    "features": 0.039,
+    "stem": 0.023,
+    "depth": -0.045,
+    "depth squared": -0.072,
+    "last side": -0.02,
+    "last side squared": 0.001,
+    "plain": -0.01,
+    "residual": 0.013,
+    "separable": -0.073,
+    "inverted": 0.07,
+    "large kernels": 0.048,
+    "pools": 0.042,
+    "stem strides": -0.031,
+    "narrowest": 0.033,
+    "first stage keeps the side": 0.04,
+    "first kernel is large": -0.038,
+    "steps": 0.221,
 }
 
 
@@ -57,8 +62,8 @@ def sides_for(shape: tuple[int, ...], signal: bool) -> tuple[int, ...]:
     return (*(side for side in lower if side >= (_USUAL_LENGTH if signal else _SMALLEST_SIDE)), own)
 
 
-def describe(network: ConvNetwork, arch: Array) -> Array:
-    """The features that `PRIOR` names. Sizes are in doublings."""
+def describe(network: ConvNetwork, arch: Array, batch: int) -> Array:
+    """The features that `PRIOR` names. Sizes are in doublings, and the steps are those of a fixed time."""
     design, work = network.space._design(arch), network._work(arch)
     present, blocks = design.depths > 0, jnp.maximum(design.depths.sum(), 1)
     reduces = present & (design.reductions > 0)
@@ -78,6 +83,10 @@ def describe(network: ConvNetwork, arch: Array) -> Array:
         "large kernels": (design.depths * (design.kernels > network.space._kernels[0])).sum() / blocks,
         "pools": (reduces & (design.reductions == 2)).sum() / jnp.maximum(reduces.sum(), 1),
         "stem strides": design.stem_strides,
+        "narrowest": jnp.log2(jnp.where(present, design.widths, design.widths.max()).min()),
+        "first stage keeps the side": ~reduces[0],
+        "first kernel is large": design.kernels[0] > network.space._kernels[0],
+        "steps": -jnp.log2(network._step_seconds(arch, batch)),
     }
     return jnp.stack([features[name] for name in PRIOR]).astype(jnp.float32)
 
@@ -127,16 +136,24 @@ def _variants(space: ConvNet, templates: np.ndarray, seed: int) -> np.ndarray:
     return np.where(rng.random(archs.shape) < rng.uniform(0.05, 0.4, (_POOL, 1)), others, archs).astype(np.int32)
 
 
-def guide_for(space: Filled, network: ConvNetwork, seed: int, count: int) -> Guide:
-    """The templates, then their variants, each as wide as the limits allow."""
+def guide_for(
+    space: Filled, network: ConvNetwork, seed: int, count: int, batch: int, haste: Callable[[np.ndarray], float]
+) -> Guide:
+    """The templates, then their variants, each as wide as the limits allow.
+
+    A trial's steps go as its speed to the power of the first candidate's `haste`.
+    """
 
     def prepare(arch: Array) -> tuple[Array, Array, Array]:
         filled = space.fill(arch)
-        return filled, describe(network, filled), space.allows(filled)
+        return filled, describe(network, filled, batch), space.allows(filled)
 
     templates = _templates(space.base)
     archs, features, allowed = map_now(
         prepare, np.concatenate([templates, _variants(space.base, templates, seed), space.smallest[None]])
+    )
+    features = features * np.where(np.array(list(PRIOR)) == "steps", haste(archs[allowed.argmax()]), 1).astype(
+        np.float32
     )
     distinct = np.flatnonzero(allowed)[np.unique(archs[allowed], axis=0, return_index=True)[1]]
     # A dozen trials cannot afford the outliers, which an upper confidence bound would try first.

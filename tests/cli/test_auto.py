@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 
 import nasjax
+from nasjax.evaluators.convnets import Survivor, kept_of
 from nasjax.settings.presets import resolve
 from nasjax.workflows.auto import AutoAssembly
 from tests.helpers import BRIEF, ROOT, cli, finish, patterns, rows, start
@@ -40,12 +41,21 @@ def run(images, tmp_path_factory):
 def test_candidates_fill_the_limit_and_survivors_go_on_from_their_weights(run):
     result, trials, rung = result_of(run), rows(run / "trials.csv"), rows(run / "remeasured.csv")
     assert len(trials) == 3 and all(2400 < int(row["params"]) <= 3000 for row in trials) and trials[2]["forecast"]
-    assert [row["arch"] for row in rung] == [
-        row["arch"] for row in sorted(trials, key=lambda row: -float(row["signal"]))[:2]
-    ]
+    best, second, _ = (row["trial"] for row in sorted(trials, key=lambda row: -float(row["signal"])))
+    assert [row["trial"] for row in rung] == [best, second if best == "0" else "0"]
     # The rung is as long as a trial, so only weights that were kept explain a much lower loss.
     assert all(float(row["loss"]) < 0.8 * float(trials[int(row["trial"])]["loss"]) for row in rung)
     assert result["best"]["signal"] == max(float(row["signal"]) for row in rung) and result["test_accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("places", "favourite", "kept"),
+    [(3, None, [1, 3, 2]), (3, 0, [1, 3, 0]), (3, 3, [1, 3, 2]), (1, 0, [1]), (3, 4, [1, 3, 2])],
+)
+def test_the_favourite_takes_the_last_place_unless_it_failed(places, favourite, kept):
+    field = [Survivor(np.array([arch]), signal, None) for arch, signal in enumerate([-4, -1, -3, -2, -np.inf])]
+    favourite = None if favourite is None else np.array([favourite])
+    assert [each.arch[0] for each in kept_of(field, places, favourite)] == kept
 
 
 def test_the_other_commands(run, images, tmp_path):
