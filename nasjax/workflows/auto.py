@@ -48,7 +48,9 @@ _OVERHEAD = 0.15
 _HELD_BACK = 4
 #: A training of more epochs than this would learn its images by heart.
 _MANY_EPOCHS, _CUTOUT, _MIXUP, _CALM = 60, 0.3, 0.5, 0.1
-_TIMED_STEPS, _SEARCH_ENDS_BY = 8, 0.5
+#: Beyond so many epochs, augmentation alone no longer stops that. The rate rises, and the calm end stops growing.
+_VERY_MANY_EPOCHS, _MOST_RATE_FACTOR, _FEWEST_CALM_STEPS = 100, 3.0, 300
+_TIMED_STEPS, _TIMINGS, _SEARCH_ENDS_BY = 8, 3, 0.5
 #: A table's row trains for this part of a run's time.
 _ROWS_IN_A_RUN = 25
 #: So many networks stand for a larger field.
@@ -224,7 +226,7 @@ class AutoAssembly(Assembly):
         return dataclasses.replace(trainer, task=dataclasses.replace(trainer.task, **switches))  # type: ignore[type-var]
 
     def trainer_for(self, arch: np.ndarray, sizes: TrainingSettings | None = None) -> Trainer:
-        """With the augmentation that depends on the resolution and on the length of the training."""
+        """With the augmentation and rate that depend on the resolution and on the length of the training."""
         trainer, side = self.trainer(sizes or self.config.final), augmentation.side_of(self.network.image_shape(arch))
         # Only the winner's follows its length. On signals, colour, cutout and mixup do harm.
         adapts = sizes is None and self.data.signal is None
@@ -232,7 +234,11 @@ class AutoAssembly(Assembly):
         reach = augmentation.SHIFT * side / (2 if adapts and not is_long else 1)
         changes: dict[str, float] = {"crop": round(reach)} if "crop" in self.chosen else {}
         if is_long and self.chosen:
-            changes["calm"] = _CALM
+            excess = max(self._epochs(arch) / _VERY_MANY_EPOCHS, 1)
+            changes["calm"] = min(max(_CALM / excess, _FEWEST_CALM_STEPS / self.steps_for(arch)), _CALM)
+            if trainer.recipe.method == "muon":
+                rate = trainer.recipe.rate * min(math.sqrt(excess), _MOST_RATE_FACTOR)
+                trainer = dataclasses.replace(trainer, recipe=dataclasses.replace(trainer.recipe, rate=rate))
             if "colour" in self.chosen:
                 changes["colour"] = augmentation.COLOUR
             if "crop" in self.chosen and self.data.label_scale is None:
@@ -322,11 +328,14 @@ class AutoAssembly(Assembly):
         few = Split(*(part[: 4 * self.config.search.batch_size] for part in self.data.train))
         data = dataclasses.replace(self.data, train=few, validation=few, test=None)
         data = place(resized(data, self.network.image_shape(archs[0])))
-        training = programs.start(jax.random.key(0), archs, _TIMED_STEPS + 1)
+        training = programs.start(jax.random.key(0), archs, _TIMINGS * _TIMED_STEPS + 1)
         training = jax.block_until_ready(programs.advance(training, archs, data, np.int32(1)))
-        warm = time.monotonic()
-        jax.block_until_ready(programs.advance(training, archs, data, np.int32(_TIMED_STEPS)))
-        return agreed(warm - started, (time.monotonic() - warm) / _TIMED_STEPS)
+        marks = [time.monotonic()]
+        for _ in range(_TIMINGS):
+            training = jax.block_until_ready(programs.advance(training, archs, data, np.int32(_TIMED_STEPS)))
+            marks.append(time.monotonic())
+        # Whatever else the machine does only slows a timing.
+        return agreed(marks[0] - started, float(np.diff(marks).min()) / _TIMED_STEPS)
 
     def planned(self, seconds: float, began: float) -> Config:
         """Time one network, to learn how this machine compares with the formula."""

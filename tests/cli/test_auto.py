@@ -81,6 +81,26 @@ def test_the_delivered_weights_never_see_the_held_back_slice(images):
 
 
 @pytest.mark.parametrize(
+    ("epochs", "method", "rate", "calm"),
+    [
+        (50, "muon", 0.04, 0),
+        (80, "muon", 0.04, 8),
+        (400, "muon", 0.08, 10),
+        (1600, "muon", 0.12, 10),
+        (400, "sgd", 0.04, 10),
+    ],
+)
+def test_a_very_long_training_gets_a_higher_rate_and_no_longer_calm_end(images, epochs, method, rate, calm):
+    final = {"epochs": epochs, "batch_size": 4, "method": method}
+    parts = AutoAssembly.load(resolve({"data": str(images), "final": final}))
+    parts.chosen, arch = ("crop",), parts.space.parse("12px | stem 8 | 1x plain3 8 pool")
+    trainer = parts.trainer_for(arch)
+    assert trainer.recipe.rate == pytest.approx(rate)
+    assert trainer.task.calm * epochs == pytest.approx(calm, abs=0.01)
+    assert parts.rung_trainer(arch).recipe.rate == 0.04
+
+
+@pytest.mark.parametrize(
     ("settings", "preset"),
     [
         ({}, "auto"),
