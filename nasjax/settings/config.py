@@ -25,6 +25,7 @@ class Input:
     validation_share: float | None = None
     flip: bool = False
     turn: bool = False
+    half_turn: bool = False
     crop: int = 0
     colour: float = 0.0
     vocabulary: int = 10_000
@@ -115,7 +116,7 @@ class Auto:
         seconds: The work without a time limit, in about the seconds that it takes on two cores.
         search_share: Of the training time, for the trials. The winner gets what this and the next leave.
         halving_share: For successive halving among the best `confirm`.
-        choose: Which of the `input` settings `crop`, `flip`, `turn` and `colour` are left to the data.
+        choose: Which of the `input` settings `crop`, `flip`, `turn`, `half_turn` and `colour` are left to the data.
         candidates: How many networks `bonas-plus` chooses among. On an accelerator, those that the frame must hold.
         train_on_validation: Whether the winner also trains on three quarters of the validation split.
     """

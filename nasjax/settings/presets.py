@@ -38,7 +38,7 @@ PRESETS = {
             **for_both(method="muon", rate=0.04, label_smoothing=0.05),
             "input": {"longest_side": 128, "balance": True},
             "search": {"validation_size": 2048},
-            "auto": {"choose": ["crop", "flip", "turn", "colour"]},
+            "auto": {"choose": ["crop", "flip", "turn", "half_turn", "colour"]},
         },
         bonas_plus={"proposal.exploration": 2.0},
         # Every outlier among the candidates widens the frame, which slows each step of every lane.
@@ -198,7 +198,8 @@ def _apply(overrides: Iterable[Settings]) -> Config:
         old, config = config, updated(config, settings)
         if "auto.choose" not in (given := flatten(settings)):
             # An augmentation that is turned on or off is not left to the data.
-            left = tuple(name for name in config.auto.choose if f"input.{name}" not in given)
+            decided = {*given, "input.half_turn"} if "input.turn" in given else given
+            left = tuple(name for name in config.auto.choose if f"input.{name}" not in decided)
             config = dataclasses.replace(config, auto=dataclasses.replace(config.auto, choose=left))
         # A plan holds only for the settings that it was made from.
         if config.plan == old.plan and _planned_from(config) != _planned_from(old):

@@ -55,6 +55,7 @@ class Classification:
         auxiliary_weight: Of the auxiliary head's loss, if the network has one.
         validation_size: Score on at most this many images. None is all.
         turn: Turn images by a random number of quarter turns, or of half turns if they are not square.
+        half_turn: Turn half of the images upside down, where a quarter turn would be too much.
         label_smoothing: The share of each training label that is spread over all classes.
         class_counts: The training examples of each class, to make all classes count alike. The loss then allows for
             their shares, so that the logits do not favour the large ones, and the score is the balanced accuracy.
@@ -73,6 +74,7 @@ class Classification:
     auxiliary_weight: float = 0.4
     validation_size: int | None = None
     turn: bool = False
+    half_turn: bool = False
     label_smoothing: float = 0.0
     class_counts: tuple[int, ...] | None = None
     colour: float = 0.0
@@ -91,9 +93,8 @@ class Classification:
                 raise InputError(f"class_counts needs a positive count for each of {self.network.classes} classes.")
 
     def _identity(self) -> Record:
-        newer = {
-            name: getattr(self, name) for name in ("turn", "label_smoothing", "class_counts", "colour", "mixup", "calm")
-        }
+        names = ("turn", "half_turn", "label_smoothing", "class_counts", "colour", "mixup", "calm")
+        newer = {name: getattr(self, name) for name in names}
         return record(
             "Classification",
             network=identify(self.network),
@@ -233,11 +234,11 @@ class Classification:
             image = lax.dynamic_slice(padded, (top, left, 0), image.shape)
         if self.flip:
             image = jnp.where(noise[2] < 0.5, image[:, ::-1], image)
-        if self.turn:
+        if self.turn or self.half_turn:
             # The lower digits of the mirror's draw, which do not depend on its side of a half.
             quarters = (8 * noise[2]).astype(jnp.int32)
             image = jnp.where(quarters & 2 > 0, jnp.rot90(image, 2), image)
-            if image.shape[0] == image.shape[1]:
+            if self.turn and image.shape[0] == image.shape[1]:
                 image = jnp.where(quarters & 1 > 0, jnp.rot90(image), image)
         if self.cutout:
             height, width = image.shape[:2]

@@ -17,9 +17,13 @@ _PROBED = 1024
 _KEPT, _LEAST_LEAD = 0.88, 0.1
 #: On aligned images, a shift misleads a network that never saw one, and still helps.
 _KEPT_SHIFTED = 0.4
+#: A change can spoil a number and keep most of R², as a shift does a position. So the squared error may only double.
+_MOST_ERROR = 2.0
 #: A shift is at most this share of the shorter side.
 SHIFT = 1 / 12
 COLOUR = 0.4
+#: The side of a blanked square, as a share of the shorter side.
+CUTOUT = 0.3
 
 
 def side_of(shape: tuple[int, ...]) -> int:
@@ -49,11 +53,22 @@ def _recoloured(images: np.ndarray) -> np.ndarray:
     return np.rint(changed).clip(0, 255).astype(np.uint8) if images.dtype == np.uint8 else changed
 
 
+def _cut_out(images: np.ndarray) -> np.ndarray:
+    """Each with a square of the mean colour, at a place of its own."""
+    side, cut = round(CUTOUT * side_of(images.shape[1:])), images.copy()
+    corners = np.random.default_rng(0).integers(images.shape[1:3], size=(len(images), 2)) - side // 2
+    mean = images.mean(axis=(0, 1, 2))
+    for image, (top, left) in zip(cut, corners, strict=True):
+        image[max(top, 0) : top + side, max(left, 0) : left + side] = mean
+    return cut
+
+
 #: By the setting under `input` that each turns on.
 TRANSFORMATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "crop": _shifted,
     "flip": lambda images: images[:, :, ::-1],
     "turn": _turned,
+    "half_turn": lambda images: images[:, ::-1, ::-1],
     "colour": _recoloured,
 }
 
@@ -66,7 +81,10 @@ def check_names(names: Collection[str]) -> None:
 def harmless(
     programs: Programs, weights: Parameters, arch: np.ndarray, data: Images, names: Collection[str]
 ) -> list[str]:
-    """Those of the named transformations that keep the classes, going by these weights on the validation split."""
+    """Those of the named transformations that keep the labels, going by these weights on the validation split.
+
+    For classes, cutout comes with `crop`. For numbers it is tried apart, since it would spoil a count.
+    """
     few = [Split(*(part[:_PROBED] for part in split)) for split in (data.train, data.validation)]
     own = dataclasses.replace(data, train=few[0], validation=few[1], test=None)
     own = resized(own, programs.trainer.task.network.input_shape)  # type: ignore[attr-defined]
@@ -81,5 +99,13 @@ def harmless(
     before = lead(images)
     if not before > _LEAST_LEAD * (1 - chance):
         return [name for name in names if name == "crop"]
-    kept = dict.fromkeys(names, _KEPT) | {"crop": _KEPT_SHIFTED}
-    return [name for name in names if lead(TRANSFORMATIONS[name](images)) >= kept[name] * before]
+    if data.label_scale is None:
+        kept = dict.fromkeys(names, _KEPT) | {"crop": _KEPT_SHIFTED}
+        allowed = [name for name in names if lead(TRANSFORMATIONS[name](images)) >= kept[name] * before]
+    else:
+        bearable = 1 - _MOST_ERROR * (1 - before)
+        allowed = [name for name in names if lead(TRANSFORMATIONS[name](images)) >= max(_KEPT * before, bearable)]
+        if "crop" in names and data.signal is None and lead(_cut_out(images)) >= bearable:
+            allowed.append("cutout")
+    # Quarter turns include the half.
+    return [name for name in allowed if name != "half_turn" or "turn" not in allowed]

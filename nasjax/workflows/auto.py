@@ -47,7 +47,7 @@ _OVERHEAD = 0.15
 #: One validation example in so many is never trained on.
 _HELD_BACK = 4
 #: A training of more epochs than this would learn its images by heart.
-_MANY_EPOCHS, _CUTOUT, _MIXUP, _CALM = 60, 0.3, 0.5, 0.1
+_MANY_EPOCHS, _MIXUP, _CALM = 60, 0.5, 0.1
 #: Beyond so many epochs, augmentation alone no longer stops that. The rate rises, and the calm end stops growing.
 _VERY_MANY_EPOCHS, _MOST_RATE_FACTOR, _FEWEST_CALM_STEPS = 100, 3.0, 300
 _TIMED_STEPS, _TIMINGS, _SEARCH_ENDS_BY = 8, 3, 0.5
@@ -222,7 +222,7 @@ class AutoAssembly(Assembly):
         if sizes.steps is None and sizes.epochs is None:
             sizes = dataclasses.replace(sizes, steps=1)
         trainer = super().trainer(sizes)
-        switches = {name: True for name in self.chosen if name in ("flip", "turn")}
+        switches = {name: True for name in self.chosen if name in ("flip", "turn", "half_turn")}
         return dataclasses.replace(trainer, task=dataclasses.replace(trainer.task, **switches))  # type: ignore[type-var]
 
     def trainer_for(self, arch: np.ndarray, sizes: TrainingSettings | None = None) -> Trainer:
@@ -241,8 +241,10 @@ class AutoAssembly(Assembly):
                 trainer = dataclasses.replace(trainer, recipe=dataclasses.replace(trainer.recipe, rate=rate))
             if "colour" in self.chosen:
                 changes["colour"] = augmentation.COLOUR
-            if "crop" in self.chosen and self.data.label_scale is None:
-                changes["cutout"] = self.config.final.cutout or round(_CUTOUT * side)
+            shifts_classes = "crop" in self.chosen and self.data.label_scale is None
+            if shifts_classes or "cutout" in self.chosen:
+                changes["cutout"] = self.config.final.cutout or round(augmentation.CUTOUT * side)
+            if shifts_classes:
                 changes["mixup"] = self.config.final.mixup or _MIXUP
         return dataclasses.replace(trainer, task=dataclasses.replace(trainer.task, **changes))  # type: ignore[type-var]
 
@@ -252,7 +254,8 @@ class AutoAssembly(Assembly):
     def augmentation(self, arch: np.ndarray) -> dict[str, Any]:
         """What the final training uses, by the names of its settings."""
         task = self.trainer_for(arch).task
-        return {name: getattr(task, name) for name in ("crop", "flip", "turn", "cutout", "colour", "mixup")}
+        names = ("crop", "flip", "turn", "half_turn", "cutout", "colour", "mixup")
+        return {name: getattr(task, name) for name in names}
 
     @functools.cached_property
     def final_data(self) -> Images:

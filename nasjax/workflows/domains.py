@@ -80,6 +80,7 @@ def _image_task(network: Any, data: Images, given: Input, settings: TrainingSett
         crop=given.crop,
         flip=given.flip,
         turn=given.turn,
+        half_turn=given.half_turn,
         class_counts=None if counts is None else tuple(counts.tolist()),
         label_smoothing=settings.label_smoothing,
         cutout=settings.cutout,

@@ -128,7 +128,11 @@ def test_flip_and_no_flip_are_binding():
     assert "flip" in resolve({"data": "photos"}).auto.choose
     for flip in (True, False):
         config = resolve({"data": "photos"}, {"input.flip": flip})
-        assert (config.input.flip, config.auto.choose) == (flip, ("crop", "turn", "colour"))
+        assert (config.input.flip, config.auto.choose) == (flip, ("crop", "turn", "half_turn", "colour"))
+
+
+def test_turn_is_binding_for_half_turns_too():
+    assert resolve({"data": "photos"}, {"input.turn": False}).auto.choose == ("crop", "flip", "colour")
 
 
 def test_a_folder_of_an_earlier_default_keeps_its_preset(tmp_path, monkeypatch):

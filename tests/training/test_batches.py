@@ -60,12 +60,14 @@ def test_cross_entropy_equals_scipys():
     np.testing.assert_allclose(gradient, softmax(logits, 1) - np.eye(4)[labels], atol=1e-4)
 
 
-def test_turns_and_flips_give_all_eight_symmetries():
+@pytest.mark.parametrize(("name", "quarters"), [("turn", (0, 1, 2, 3)), ("half_turn", (0, 2))])
+def test_turns_and_flips_give_all_their_symmetries(name, quarters):
     data = from_arrays(*patterns(shape=(6, 6, 1)))
     plain, turned = (
-        Classification(NETWORK, batch_size=200, flip=on, turn=on).batch(data, KEY, 0, 9).images for on in (False, True)
+        Classification(NETWORK, batch_size=200, flip=on, **{name: on}).batch(data, KEY, 0, 9).images
+        for on in (False, True)
     )
-    forms = [np.rot90(images, turns, (1, 2)) for images in (plain, plain[:, :, ::-1]) for turns in range(4)]
+    forms = [np.rot90(images, turns, (1, 2)) for images in (plain, plain[:, :, ::-1]) for turns in quarters]
     matches = np.array([(form == turned).all(axis=(1, 2, 3)) for form in forms])
     assert (matches.sum(axis=0) == 1).all() and matches.sum(axis=1).min() > 10
 
