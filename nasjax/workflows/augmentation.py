@@ -19,6 +19,8 @@ _KEPT, _LEAST_LEAD = 0.88, 0.1
 _KEPT_SHIFTED = 0.4
 #: A change can spoil a number and keep most of R², as a shift does a position. So the squared error may only double.
 _MOST_ERROR = 2.0
+#: A low R² swings more than an accuracy does, so mirrors and half turns need keep only this share of it.
+_KEPT_MIRRORED = 0.5
 #: A shift is at most this share of the shorter side.
 SHIFT = 1 / 12
 COLOUR = 0.4
@@ -104,7 +106,8 @@ def harmless(
         allowed = [name for name in names if lead(TRANSFORMATIONS[name](images)) >= kept[name] * before]
     else:
         bearable = 1 - _MOST_ERROR * (1 - before)
-        allowed = [name for name in names if lead(TRANSFORMATIONS[name](images)) >= max(_KEPT * before, bearable)]
+        kept = dict.fromkeys(names, _KEPT) | {"flip": _KEPT_MIRRORED, "half_turn": _KEPT_MIRRORED}
+        allowed = [name for name in names if lead(TRANSFORMATIONS[name](images)) >= max(kept[name] * before, bearable)]
         if "crop" in names and data.signal is None and lead(_cut_out(images)) >= bearable:
             allowed.append("cutout")
     # Quarter turns include the half.

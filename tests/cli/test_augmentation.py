@@ -58,6 +58,10 @@ def test_numbers_get_only_the_changes_that_keep_them(predict, allowed):
     assert allowed_for(predict, noise=0.1) == allowed
 
 
+def test_noise_does_not_hide_a_change_that_spoils_the_numbers():
+    assert "half_turn" not in allowed_for(row_of_the_bar, noise=1)
+
+
 @pytest.mark.parametrize(("chosen", "cutout"), [(("half_turn", "cutout"), 7), (("half_turn", "crop"), 0)])
 def test_a_long_training_on_numbers_uses_what_was_chosen(tmp_path, chosen, cutout):
     np.savez(tmp_path / "a.npz", x=bars(), y=np.linspace(0, 1, 1000))
