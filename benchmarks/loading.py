@@ -36,17 +36,27 @@ def _photograph(rng: np.random.Generator) -> bytes:
     return content.getvalue()
 
 
+def _small_pictures(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Of 32 pixels, and a tenth of them turned copies of others."""
+    coarse = rng.integers(0, 256, (count - count // 10, 10, 10, 3), np.uint8)
+    images = [Image.fromarray(each).resize((32, 32), Image.Resampling.BICUBIC) for each in coarse]
+    return np.array(images + [each.rotate(5, Image.Resampling.BILINEAR) for each in images[: count // 10]])
+
+
 def loading() -> Iterator[Row]:
-    """100 and 1,000 JPEGs of 12 megapixels, and text, whose memory is counted beyond that of the imports."""
+    """JPEGs of 12 megapixels; and arrays with copies and text, whose memory is counted beyond that of the imports."""
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as temporary:
-        folder, photographs = Path(temporary), [_photograph(rng) for _ in range(8)]
-        for count in (100, 1000):
-            for number in range(count):
+        folder = Path(temporary)
+        for first, count in ((0, 100), (100, 1000)):
+            for number in range(first, count):
                 path = folder / "photographs" / str(number % 2) / f"{number}.jpg"
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(photographs[number % len(photographs)])
+                path.write_bytes(_photograph(rng))
             yield _read(f"photographs-{count}", "load_images", folder / "photographs")
+        for count in (25_000, 100_000):
+            np.savez(folder / "small.npz", x=_small_pictures(count, rng), y=np.arange(count) % 10)
+            yield _read(f"copies-{count}", "load_images", folder / "small.npz", beyond_imports=True)
         words = np.char.mod("w%d", rng.zipf(1.2, (10_000, 20)) % 50_000)
         for name, mark in (("text", "."), ("text-with-emoji", "\U0001f642")):
             page = ("\n".join(map(" ".join, words)) + f" {mark}\n").encode()

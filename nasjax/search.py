@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from nasjax.errors import InputError
@@ -35,7 +36,10 @@ class SearchState(NamedTuple):
 
 
 class Info(NamedTuple):
-    """If this step ended a round, its batch, scores and costs. Otherwise no row of `batch` is valid."""
+    """If this step ended a round, its batch, scores and costs. Otherwise no row of `batch` is valid.
+
+    A row that is not valid, as past the budget, has NaN for its score and its cost.
+    """
 
     batch: Batch
     scores: Scores
@@ -106,7 +110,7 @@ def compose(searcher: Searcher, evaluator: Evaluator) -> Search:
 
     def carry_on(state: SearchState) -> tuple[SearchState, Info]:
         scores = evaluator.finish(state.evaluator, state.batch)[0]
-        return state, Info(state.batch._replace(valid=jnp.zeros(size, bool)), scores, jnp.zeros(size))
+        return state, _info(state.batch._replace(valid=jnp.zeros(size, bool)), scores, jnp.zeros(size))
 
     def step(state: SearchState, data: Any = None) -> tuple[SearchState, Info]:
         if evaluator.on_host and isinstance(state.piece, jax.core.Tracer):
@@ -117,6 +121,16 @@ def compose(searcher: Searcher, evaluator: Evaluator) -> Search:
         return _choose(steps == 1 or state.piece == steps, end, carry_on, state)
 
     return Search(init, step, steps, propose, conclude, searcher, evaluator)
+
+
+def _info(batch: Batch, scores: Scores, costs: Array) -> Info:
+    def of_trials(values: Array) -> Array:
+        return (
+            jnp.where(batch.valid, values, np.float32("nan")) if jnp.issubdtype(values.dtype, jnp.floating) else values
+        )
+
+    score, signal, columns, costs = jax.tree.map(of_trials, (scores.score, scores.signal, scores.columns, costs))
+    return Info(batch, scores._replace(score=score, signal=signal, columns=columns), costs)
 
 
 @functools.lru_cache(maxsize=8)
@@ -133,7 +147,7 @@ def _ends_of_a_round(
         signal = jnp.where(jnp.isfinite(scores.score), scores.signal, jnp.nan)
         told = tell(state, batch, signal, scores.columns.get("cost"))
         costs = told.history.costs.at[state.history.count + jnp.arange(size)].get(mode="fill")
-        return told, Info(batch, scores, costs)
+        return told, _info(batch, scores, costs)
 
     return propose, conclude
 

@@ -7,12 +7,14 @@ import itertools
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 from nasjax.cli import main
 
@@ -54,6 +56,27 @@ def patterns(count=120, shape=(6, 7, 3), seed=0):
     images = np.random.default_rng(seed).integers(0, 100, (count, *shape))
     images += 150 * (np.arange(shape[0]) * 3 // shape[0] <= labels[:, None])[:, :, None, None]
     return images.astype(np.uint8), labels
+
+
+def scenes(count, size=(32, 32), seed=0):
+    """Pillow images with a photograph's spectrum, no two of them alike."""
+    rng, frequencies = np.random.default_rng(seed), np.hypot(*np.meshgrid(*map(np.fft.fftfreq, size)))
+    planes = np.fft.ifft2(np.fft.fft2(rng.normal(size=(count, 3, *size[::-1]))) / (frequencies + 0.02) ** 1.3).real
+    planes = 120 + 40 * planes / planes.std(axis=(1, 2, 3), keepdims=True)
+    return [Image.fromarray(each) for each in planes.clip(0, 255).astype(np.uint8).transpose(0, 2, 3, 1)]
+
+
+def write_lines(path, lines):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{line}\n" for line in lines))
+    return path
+
+
+def said(read, *arguments, **options):
+    """The result, and the text of the warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        return read(*arguments, **options), " ".join(str(each.message) for each in caught)
 
 
 class Outcome(NamedTuple):

@@ -8,6 +8,7 @@ ORDER = [
         "errors",
         "calling",
         "identity",
+        "code_identity",
         "seeds",
         "compiling",
         "spaces",

@@ -40,7 +40,13 @@ def _dispatch(words: list[str]) -> None:
         raise unknown("command", name, COMMANDS)
     options: Any = tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone
     command = COMMANDS[name]
-    command.run(tyro.cli(command.flags, prog=f"nasjax {name}", args=words[length:], config=options))
+    command.run(tyro.cli(command.flags, prog=f"nasjax {name}", args=_joined(words[length:]), config=options))
+
+
+def _joined(words: list[str]) -> list[str]:
+    """`--columns -,x,y` would be read as two flags."""
+    at = words.index("--columns") if "--columns" in words[:-1] else None
+    return words if at is None else [*words[:at], f"--columns={words[at + 1]}", *words[at + 2 :]]
 
 
 def _show_data_warnings() -> None:

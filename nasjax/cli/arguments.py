@@ -66,6 +66,13 @@ class Reading:
     """The labels are numbers to predict. Fractions imply it."""
     size: str | None = None
     """Resize the images, such as 32 or 32x48, or resample the signals to so many steps."""
+    columns: Annotated[str | None, tyro.conf.arg(metavar="NAME,...")] = None
+    """Names for the columns of files without a header. - skips one."""
+    inputs: Annotated[str | None, tyro.conf.arg(metavar="NAME,...")] = None
+    """The columns that are a signal's channels. By default all that hold a sensor's readings."""
+    groups: Annotated[str | None, tyro.conf.arg(metavar="COLUMN|PATTERN")] = None
+    """What keeps one person's examples in one split: a column, a regular expression with a group that is read from
+    each path, or none. By default it is recognised."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -151,6 +158,8 @@ class Resume:
     """A larger budget."""
     data: str | None = None
     """Where the data or the table is, if it has moved."""
+    latency_function: Annotated[str | None, tyro.conf.arg(metavar="FILE.py:FUNCTION")] = None
+    """The run's own measurement of latency, if it had one. Code runs only when the command names it."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -236,7 +245,7 @@ class Evaluate:
     data: str | None = None
     """Labelled examples. By default the run's test split."""
     split: str | None = None
-    """train, validation, test or all. By default test if the data has one or is the model's own, and else all."""
+    """train, validation, test or all. By default the data's test split, or all that the model has not seen."""
     labels: str | None = None
     """A CSV file with each file's name and label."""
     set: Annotated[UseAppendAction[list[str]], tyro.conf.arg(metavar="KEY=VALUE")] = dataclasses.field(
@@ -257,7 +266,7 @@ class Report:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Data(Reading, Settings):
-    """Say what a search would read from a source: its splits, classes, counts and warnings."""
+    """Say what a search would read from a source: its splits, classes, counts, columns and warnings."""
 
     data: Positional[str]
     """Anything that --data takes."""

@@ -10,6 +10,7 @@ from nasjax.cli.starting import share_the_gpu, stay_on_the_cpu
 from nasjax.cli.summary import aligned, file_costs, print_any
 from nasjax.errors import unknown
 from nasjax.models.evaluation import Evaluation
+from nasjax.models.intervals import written
 from nasjax.runs.compilation import use_persistent_cache
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import updated
@@ -26,11 +27,11 @@ def _share(value: float) -> str:
 
 
 def _lines(scores: Evaluation) -> list[str]:
-    if scores.accuracy is None or scores.interval is None:
+    if scores.accuracy is None or scores.balanced_accuracy is None:
         rows = [[each["name"], f"{each['r2']:.3f}", f"{each['mae']:.4g}"] for each in scores.classes]
         return [
-            f"R^2: {scores.r2:.3f}",
-            f"Mean absolute error: {scores.mae:.4g}",
+            f"R^2: {written('r2', scores.score, scores.interval)}",
+            f"Mean absolute error: {written('mae', scores.mae or 0, scores.mae_interval)}",
             "",
             *aligned([["", "R^2", "error"], *rows]),
         ]
@@ -39,8 +40,8 @@ def _lines(scores: Evaluation) -> list[str]:
         [each["name"], f"{each['examples']:,}", *(_share(each[name]) for name in figures)] for each in scores.classes
     ]
     lines = [
-        "Accuracy: {:.2%} (95% interval: {:.2%} to {:.2%})".format(scores.accuracy, *scores.interval),
-        f"Balanced accuracy: {scores.balanced_accuracy:.2%}",
+        f"Accuracy: {written('accuracy', scores.accuracy, scores.interval)}",
+        f"Balanced accuracy: {written('accuracy', scores.balanced_accuracy, scores.balanced_interval)}",
         "",
         *aligned([["class", "examples", *figures], *rows]),
     ]
@@ -79,9 +80,11 @@ def _about_the_file(facts: Row) -> list[str]:
     if facts["fine_tuned"]:
         lines.append("Calibration alone lost over a point, so the integers were fine-tuned.")
     if "score" in facts:
-        name, form = ("R^2", ".3f") if facts["measure"] == "r2" else ("accuracy", ".2%")
-        scores = f"{facts['score']:{form}} (the trained model: {facts['float_score']:{form}})"
-        lines.append(f"The file's {name} on {facts['examples']:,} test examples: {scores}")
+        name, measure = "R^2" if facts["measure"] == "r2" else "accuracy", facts["measure"]
+        lines.append(
+            f"The file's test {name}: {written(measure, facts['score'], facts['interval'], facts['examples'])}"
+        )
+        lines.append(f"The trained model's, on the same examples: {written(measure, facts['float_score'], None)}")
     return lines
 
 

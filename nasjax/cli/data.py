@@ -10,7 +10,7 @@ from nasjax.cli import arguments
 from nasjax.cli.flags import overrides
 from nasjax.cli.starting import stay_on_the_cpu
 from nasjax.cli.summary import aligned, print_any
-from nasjax.data.images import Images
+from nasjax.data.images import Images, origin_of
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.data.text import Text
 from nasjax.errors import DataWarning
@@ -55,6 +55,7 @@ def _facts(data: Images | Text) -> dict[str, Any]:
         "regress": data.label_scale is not None,
     }
     facts |= {"classes": data.classes, "splits": {name: len(split.labels) for name, split in splits.items()}}
+    facts["columns"] = dict(origin_of(data).roles)
     if data.label_scale is None:
         counts = {
             name: np.bincount(split.labels, minlength=len(data.classes)).tolist() for name, split in splits.items()
@@ -78,6 +79,8 @@ def data(given: arguments.Data) -> None:
             )
         )
     else:
-        print_any(
-            "\n".join([*handling.overview(loaded), *aligned([[title, *cells] for title, cells in _rows(loaded)]), ""])
-        )
+        lines = [*handling.overview(loaded), *aligned([[title, *cells] for title, cells in _rows(loaded)])]
+        if roles := origin_of(loaded).roles:
+            width = max(map(len, ["column", *roles]))
+            lines += ["", *(f"{name:<{width}}  {role}" for name, role in [("column", "role"), *roles.items()])]
+        print_any("\n".join([*lines, ""]))

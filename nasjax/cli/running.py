@@ -12,7 +12,7 @@ import jax
 
 from nasjax.cli import arguments
 from nasjax.cli.commands import BEGAN
-from nasjax.cli.flags import overrides
+from nasjax.cli.flags import overrides, require_no_code
 from nasjax.cli.starting import start_jax
 from nasjax.cli.summary import summary_lines
 from nasjax.errors import InputError
@@ -26,7 +26,7 @@ from nasjax.storage.configuration import holds_run, read_settings, read_unedited
 from nasjax.storage.result import read_summary
 from nasjax.workflows import comparison, searching, table_building, training
 from nasjax.workflows.deployment import COSTS
-from nasjax.workflows.opening import absolute
+from nasjax.workflows.opening import absolute, absolute_function
 
 _COMPARED, _SEEDS = ["bonas-plus", "local", "evolution", "random"], 20
 #: Weights that have learned need a third of a search's time.
@@ -61,12 +61,18 @@ def _execute(config: Config, out: Path) -> None:
         print("\n".join(lines))
 
 
+def _names_code(asked: list[dict[str, Any]]) -> bool:
+    return any("latency_function" in flatten(each) for each in asked[1:])
+
+
 def _resolved(given: arguments.Common, command: str) -> Config:
     """A folder that was begun with another default preset, or on another platform, keeps those defaults."""
     asked = overrides(given, command)
     if given.out is None or not holds_run(given.out):
         return resolve(*asked, accelerated=jax.default_backend() != "cpu")
     stored = read_unedited(given.out)
+    if not _names_code(asked):
+        require_no_code(stored, given.out)
     named = any(name in flatten(each) for each in asked for name in ("preset", "space"))
     if not named and resolve(*asked).preset == "auto":
         asked.insert(0, {"preset": stored.get("preset")})
@@ -94,9 +100,17 @@ def _stored(directory: Path) -> dict[str, Any]:
 
 def resume(given: arguments.Resume) -> None:
     start_jax()
-    config = updated(Config(), _stored(given.folder))
+    config = updated(Config(), stored := _stored(given.folder))
+    if given.latency_function is None:
+        require_no_code(stored, given.folder)
     changes = {"budget": given.budget, "data" if config.table is None else "table": given.data}
+    changes["latency_function"] = given.latency_function
     _execute(updated(config, {name: value for name, value in changes.items() if value is not None}), given.folder)
+
+
+def _keeps_latency_limit(stored: dict[str, Any], asked: list[dict[str, Any]]) -> bool:
+    limits = [own["max_latency"] for own in map(flatten, [stored, *asked]) if "max_latency" in own]
+    return bool(limits) and updated(Config(), {"max_latency": limits[-1]}).max_latency is not None
 
 
 def _inherited(folder: Path, given: arguments.Train | arguments.Search) -> dict[str, Any]:
@@ -106,20 +120,24 @@ def _inherited(folder: Path, given: arguments.Train | arguments.Search) -> dict[
         if given.data is None:
             raise InputError(f"{folder} searched a table. Say what to train on with --data.")
         return {}
-    kept = ["data", "space", "deploy", "latency_function", *(f"max_{name}" for name in COSTS)]
+    kept = ["data", "space", "deploy", *(f"max_{name}" for name in COSTS)]
     if given.preset is None:
         kept += ["preset", "seed", "separate_seeds", "precision", "input", "final", "auto"]
-    if given.data is None:
+    if given.data is None and stored.get("data_format") == 1:
         kept.append("data_format")
     if arch is None:
         kept.append("cell")
-    changed = [name for settings in overrides(given, "train") for name in settings]
-    if arch is None and not {"max_latency", "latency_function", "deploy"} & set(changed):
+    asked = overrides(given, "train")
+    if _keeps_latency_limit(stored, asked) and not _names_code(asked):
+        require_no_code(stored, folder)
+    changed = {name for settings in asked for name in settings}
+    is_same_measure = stored.get("latency_function") == absolute_function(given.latency_function)
+    if arch is None and is_same_measure and not {"max_latency", "deploy"} & changed:
         kept.append("latency_prices")
     earlier = {name: stored[name] for name in kept if name in stored}
     of_the_source = {name: value for name, value in stored["input"].items() if name in OF_THE_SOURCE}
     is_same_source = given.data is None or absolute(given.data) == stored["data"]
-    earlier["input"] = earlier.get("input", of_the_source) | ({} if is_same_source else {"labels": None})
+    earlier["input"] = earlier.get("input", of_the_source) | ({} if is_same_source else {"labels": None, "groups": ""})
     return earlier
 
 
@@ -127,8 +145,7 @@ def _go_on(given: arguments.Train | arguments.Search, folder: Path) -> None:
     """`--from` tries no other network, so a search with it is a training too."""
     file = model_file(folder.expanduser())
     arch, earlier = load_model(folder).arch, _inherited(file.parent, given)
-    # Its examples are known by their bytes, so the files must be decoded alike, also by a run that goes on from this.
-    earlier["data_format"] = _stored(file.parent).get("data_format", 2)
+    earlier.pop("data_format", None)
     config = resolve(earlier, _GOING_ON, {"arch": arch, "start_from": str(folder)}, *overrides(given, "train"))
     if config.arch != arch or any(size is not None for size in (given.channels, given.cells, given.size, given.stem)):
         raise InputError("--from keeps that run's network. Leave out --arch, --channels, --cells, --size and --stem.")

@@ -3,6 +3,8 @@
 import math
 import sys
 
+from nasjax.models.intervals import as_range, written
+from nasjax.runs.scoring import interval_of
 from nasjax.settings.config import Config
 from nasjax.settings.quantities import shown
 from nasjax.storage.writing import Row
@@ -32,10 +34,6 @@ def _name(summary: Row) -> str:
     return {"r2": "R^2"}.get(_measure(summary), _measure(summary))
 
 
-def _shown(summary: Row, score: float) -> str:
-    return format(score, {"perplexity": ".1f", "accuracy": ".2%", "r2": ".3f"}[_measure(summary)])
-
-
 def _winner(config: Config, summary: Row) -> list[str]:
     best = summary["best"]
     lines = [f"Best {'network' if config.preset == 'auto' else 'cell'}: {best['arch']}"]
@@ -44,7 +42,10 @@ def _winner(config: Config, summary: Row) -> list[str]:
     elif config.command == "search":
         kind = "confirmed by training alone" if best["kind"] == "confirmed" else "an estimate"
         name = "balanced accuracy" if "goal" in summary else _name(summary)
-        lines.append(f"Validation {name} in the search: {_shown(summary, best['score'])} ({kind})")
+        score = written(
+            _measure(summary), best["score"], interval_of(best, summary), (summary | best)["scored_examples"]
+        )
+        lines.append(f"Validation {name} in the search, {kind}: {score}")
     known = best | summary
     if sizes := [f"{known[name]:,} {unit}" for name, unit in _UNITS.items() if name in known]:
         lines.append(f"Size: {', '.join(sizes)}")
@@ -72,20 +73,27 @@ def _trained(summary: Row) -> list[str]:
             continue
         if math.isnan(score):
             return [*lines, _DIVERGED]
-        line = f"{split.title()} {_name(summary)}: {_shown(summary, score)}"
-        if f"{split}_balanced_accuracy" in summary:
-            line += f" (balanced: {summary[f'{split}_balanced_accuracy']:.2%})"
-        if f"{split}_mae" in summary:
-            line += f" (mean absolute error: {summary[f'{split}_mae']:.4g})"
-        lines.append(line)
+        own = {name.removeprefix(f"{split}_"): value for name, value in summary.items() if name.startswith(split)}
+        lines.append(
+            f"{split.title()} {_name(summary)}: {written(_measure(summary), score, own['interval'], own['examples'])}"
+        )
+        if "balanced_accuracy" in own:
+            lines.append(f"  balanced: {written('accuracy', own['balanced_accuracy'], own['balanced_interval'])}")
+        if "mae" in own:
+            lines.append(f"  mean absolute error: {written('mae', own['mae'], own['mae_interval'])}")
     return lines
 
 
 def _front(config: Config, summary: Row) -> list[str]:
     if "front" not in summary:
         return []
-    kind = " (estimates, ranked by their losses)" if config.table is None else ""
-    rows = [f"  {row['cost']:<12.8g}{row['score']:<12.6g}{row['arch']}" for row in summary["front"]]
+    kind, rows = "", []
+    for row in summary["front"]:
+        interval = interval_of(row, summary)
+        within = f"{as_range(_measure(summary), interval):<22}" if interval else ""
+        rows.append(f"  {row['cost']:<12.8g}{row['score']:<12.6g}{within}{row['arch']}")
+    if config.table is None:
+        kind = f" (estimates on {summary['scored_examples']:,} examples with 95% intervals, ranked by their losses)"
     return [f"Front of score against {config.pareto}{kind}:", *rows]
 
 

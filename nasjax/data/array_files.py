@@ -3,15 +3,18 @@
 import re
 import zipfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nasjax.data import limits
+from nasjax.data.columns import words_of
+from nasjax.data.groups import NONE, is_named_for_people
 from nasjax.data.images import Part
 from nasjax.data.splits import SPLIT_NAMES
-from nasjax.errors import InputError, listed, warn
+from nasjax.errors import InputError, listed, unknown, warn
 
 #: Each split, and the names of the classes if the file has them.
 Arrays = tuple[dict[str, Part], Any]
@@ -39,13 +42,22 @@ _SPLIT_WORDS = {"train": ("tr", "trn"), "validation": ("va",), "test": ("te", "t
 _CLASS_NAMES = ("classes", "class_names", "label_names", "target_names")
 
 
-def read_arrays(path: Path, limit: str = "bytes of decoded images") -> dict[str, np.ndarray]:
-    """The arrays of an `.npz` file. Nothing is unpickled."""
+def _has_objects(archive: zipfile.ZipFile, name: str) -> bool:
+    with archive.open(name) as file:
+        return b"'|O'" in file.read(2**12).partition(b"\n")[0]
+
+
+def read_arrays(
+    path: Path, limit: str = "bytes of decoded images", objects: list[str] | None = None
+) -> dict[str, np.ndarray]:
+    """The arrays of an `.npz` file. Nothing is unpickled: the names of arrays of objects join any list `objects`."""
     try:
         with zipfile.ZipFile(path) as archive:
             limits.check(limit, sum(member.file_size for member in archive.infolist()), path)
+            if objects is not None:
+                objects += [name.removesuffix(".npy") for name in archive.namelist() if _has_objects(archive, name)]
         with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays)
+            return {name: arrays[name] for name in arrays if name not in (objects or ())}
     except InputError:
         raise
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
@@ -72,23 +84,48 @@ def _by_shape(arrays: dict[str, np.ndarray]) -> Part | None:
     return Part(examples, labels) if examples.size > labels.size else None
 
 
-def read_npz(path: Path, guess: bool = True) -> Arrays:
+def _groups(names: Iterable[str], split: str, wanted: str | None) -> str | None:
+    """The array that names each example's person: `PatientID`, `speaker_train`, or the user's own with its split."""
+    own, others = _SPLIT_WORDS[split] + SPLIT_NAMES[split], {word for each in SPLIT_NAMES.values() for word in each}
+    for name in names:
+        words = words_of(name)
+        is_wanted = is_named_for_people(name) if wanted is None else words - others == words_of(wanted) - others
+        if is_wanted and (words & set(own) or (split == "train" and not words & others)):
+            return name
+    return None
+
+
+def read_npz(path: Path, guess: bool = True, groups: str | None = None, by_name: bool = False) -> Arrays:
     """With `guess` it says which arrays it leaves out, and tells two with other names by their shapes."""
-    stored = read_arrays(path)
-    keys, parts = {_plain(name): name for name in stored}, {}
-    classes = next((stored.pop(keys[name]) for name in map(_plain, _CLASS_NAMES) if name in keys), None)
+    objects: list[str] = []
+    stored = read_arrays(path, objects=objects)
+    keys, parts = {_plain(name): name for name in (*stored, *objects)}, {}
+
+    def take(name: str | None) -> np.ndarray | None:
+        if name in objects:
+            raise InputError(
+                f"{name} in {path} holds Python objects, and only plain numbers and strings are read, since unpickling"
+                f" runs code. Save it as {name}.astype(str), or as numbers of one shape."
+            )
+        return None if name is None else stored.pop(name)
+
+    classes = take(next((keys[name] for name in map(_plain, _CLASS_NAMES) if name in keys), None))
     for split in SPLIT_NAMES:
         found = [next((keys[name] for name in _names(role, split) if name in keys), None) for role in _ROLES]
+        if not by_name and (groups is not None or found[2] is None):
+            found[2] = _groups([*stored, *objects], split, groups)
+        if split == "train" and groups not in (None, NONE) and found[2] is None:
+            raise unknown(f"array of {path} for --groups", groups, keys.values())
         if found[0] is not None and found[1] is not None:
-            parts[split] = Part(*(None if name is None else stored.pop(name) for name in found))
-        elif split == "train" and guess and (part := _by_shape(stored)):
-            return {"train": part}, classes
+            parts[split] = Part(*map(take, found))  # type: ignore[arg-type]
+        elif split == "train" and guess and (part := _by_shape({n: v for n, v in stored.items() if n != found[2]})):
+            return {"train": part._replace(groups=take(found[2]))}, classes
         elif split == "train" or (found[0] is not None and not guess) or found[1] is not None:
             raise InputError(
                 f"{path} needs the arrays x_{split} and y_{split}, but it holds {listed(keys.values()) or 'none'}."
             )
-    if stored and guess:
-        warn(f"{path} also holds {listed(stored)}, which are left out.")
+    if (stored or objects) and guess:
+        warn(f"{path} also holds {listed([*stored, *objects])}, which are left out.")
     return parts, classes
 
 
@@ -99,7 +136,7 @@ def read_unlabelled(path: Path) -> np.ndarray:
             return np.load(path, mmap_mode="r", allow_pickle=False)
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"Cannot read {path} as an .npy of plain numbers: {error}.") from None
-    stored = read_arrays(path)
+    stored = read_arrays(path, objects=[])
     arrays = {_plain(name): values for name, values in stored.items()}
     for name in arrays if len(arrays) == 1 else [*_names(_ROLES[0], "test"), *_ROLES[0]]:
         if name in arrays:

@@ -1,29 +1,38 @@
 """From arrays of examples and labels to `Images`. Every reader ends here."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nasjax.data import groups as grouping
+from nasjax.data import label_spelling, pixels, released, signals, signatures, splits
 from nasjax.data import labels as labelling
-from nasjax.data import pixels, released, signals, splits
-from nasjax.data.images import Images, Part, SignalSource, Split, channel_statistics, remember, taken
+from nasjax.data.images import (
+    Images,
+    Origin,
+    Part,
+    SignalSource,
+    Split,
+    channel_statistics,
+    origin_of,
+    taken,
+    with_origin,
+)
+from nasjax.data.rules import Rules
 from nasjax.errors import InputError, listed, require_fraction, warn
 
 _PROBED, _OTHER_SCALE = 1024, 20
 
 
 class Form(NamedTuple):
-    """What a model's examples were like. `span` is the source's values that became 0 and 255.
-
-    With `whole`, its files were decoded as in format 1, which gives other bytes for a large photograph.
-    """
+    """What a model's examples were like. `span` is the source's values that became 0 and 255."""
 
     shape: tuple[int, int, int]
     span: tuple[float, ...]
     signal: SignalSource | None
-    whole: bool = False
+    classes: tuple[str, ...] = ()
 
 
 class Reading(NamedTuple):
@@ -39,6 +48,8 @@ class Reading(NamedTuple):
     deep: tuple[float, float] | None = None
     source: SignalSource | None = None
     like: Form | None = None
+    rules: Rules = Rules()
+    roles: Mapping[str, str] = {}
 
 
 def from_arrays(
@@ -54,12 +65,15 @@ def from_arrays(
     groups: Any = None,
     regress: bool = False,
     signal: bool = False,
+    near_copies: bool = True,
+    exact_labels: bool = False,
 ) -> Images:
     """Prepare images or signals for a search.
 
     A split that is not given is held out of the training examples: 15% of each class, and at most 10,000. Copies stay
     in one split, and so does each group. The choice depends on the examples' content alone, so every run and seed sees
-    the same splits, and new examples move few old ones.
+    the same splits, and new examples move few old ones. From a split that is given, copies of training examples and
+    examples of their groups are left out.
 
     Args:
         images: (count, height, width), or with channels first or last. Any numeric type and range.
@@ -73,6 +87,8 @@ def from_arrays(
         groups: (count,) such as the person or the recording that each example is from.
         regress: The labels are numbers to predict: (count,) or (count, numbers).
         signal: The examples are (count, time, channels) or (count, time), and stay floats.
+        near_copies: Whether examples that were saved again, resized, brightened, mirrored or turned count as copies.
+        exact_labels: Make a class of every spelling of a label, also of `NA`, of -1, and of `Cat` beside `cat`.
 
     Returns:
         The three splits, with the names of the outputs and the training examples' statistics.
@@ -84,10 +100,35 @@ def from_arrays(
     """
     given = {"train": (images, labels, groups), "validation": validation, "test": test}
     parts = {name: Part(*part) for name, part in given.items() if part is not None}
-    data = prepared(parts, Reading(classes, size, channels_first, validation_share, regress, signal))
-    return remember(
-        data, functools.partial(released.from_parts, parts, classes, size, channels_first, validation_share)
+    reading = Reading(classes, size, channels_first, validation_share, regress, signal)
+    own = reading._replace(rules=Rules(near_copies, exact_labels))
+    return with_earlier(
+        prepared(labelled(parts, own), own),
+        functools.partial(prepared, parts, reading._replace(rules=released.FORMAT_2)),
+        functools.partial(released.from_parts, parts, classes, size, channels_first, validation_share),
     )
+
+
+def with_earlier(data: Images, *earlier: Callable[[], Images]) -> Images:
+    return with_origin(data, origin_of(data)._replace(earlier=earlier))
+
+
+def labelled(parts: Mapping[str, Part], reading: Reading) -> dict[str, Part]:
+    """Without the examples whose label is missing, and with each class in one spelling."""
+    if reading.rules.exact_labels:
+        return dict(parts)
+    regress = reading.regress or labelling.are_fractional(parts["train"].labels)
+    known = reading.like.classes if reading.like else ()
+    kept = {}
+    for name, (rows, labels) in label_spelling.cleaned({n: p.labels for n, p in parts.items()}, known, regress).items():
+        examples, _, groups = parts[name][:3]
+        if rows.all():
+            kept[name] = Part(examples, labels, groups)
+        elif len(examples) != len(rows) or (groups is not None and np.size(groups) != len(rows)):
+            raise InputError(f"The {name} split has {len(rows)} labels, and another number of examples or groups.")
+        elif rows.any():
+            kept[name] = Part(np.asarray(examples)[rows], labels, None if groups is None else np.ravel(groups)[rows])
+    return kept
 
 
 def prepared(parts: Mapping[str, Part], reading: Reading) -> Images:
@@ -100,7 +141,7 @@ def prepared(parts: Mapping[str, Part], reading: Reading) -> Images:
     span = _span(arrays["train"], reading)
     size = reading.size or pixels.fitted(arrays["train"].shape[1:3], reading.longest_side)
 
-    given, marks = {}, {}
+    given, marks, stored = {}, {}, []
     for name, x in arrays.items():
         if len(x) != len(labels[name]):
             kind = "signals" if reading.signal else "images"
@@ -108,10 +149,11 @@ def prepared(parts: Mapping[str, Part], reading: Reading) -> Images:
         _require_like_train(arrays["train"], x, name, reading)
         converted = x if reading.signal else pixels.to_bytes(x, span, f"The {name} split")
         given[name] = Split(pixels.resize(converted, (size[0], size[1])), labels[name])
-        marks[name] = _marks(name, parts[name], converted, np.zeros(len(x), int) if regress else labels[name])
-    splits.warn_of_overlaps(marks)
+        classes = np.zeros(len(x), int) if regress else labels[name]
+        marks[name] = _marks(name, parts[name], converted, classes, reading.rules)
+        stored.append(_as_kept(marks[name].signatures, converted, given[name].images, signatures.PLAIN_VIEWS))
 
-    chosen, groups = _split(given, marks, reading.validation_share)
+    chosen, together = _split(given, splits.divided(marks, reading.validation_share, reading.rules), marks)
     for name, split in {} if regress else chosen.items():
         if len(lacking := np.setdiff1d(np.arange(len(names)), split.labels)):
             warn(f"The {name} split has no example of {listed([names[index] for index in lacking])}.")
@@ -120,7 +162,7 @@ def prepared(parts: Mapping[str, Part], reading: Reading) -> Images:
         warn(f"The classes are unbalanced: {fewest} training examples, and {most}.")
     source = reading.source or SignalSource(arrays["train"].shape[2], bool(reading.channels_first))
     (mean, std), targets = channel_statistics(chosen["train"].images), chosen["train"].labels
-    return Images(
+    data = Images(
         **chosen,
         mean=mean,
         std=std,
@@ -128,8 +170,10 @@ def prepared(parts: Mapping[str, Part], reading: Reading) -> Images:
         value_range=reading.deep or span,
         signal=source if reading.signal else None,
         label_scale=np.array(channel_statistics(targets[:, None, None])) if regress else None,
-        validation_groups=groups,
+        validation_groups=together,
     )
+    groups = np.concatenate([each.groups for each in marks.values()])
+    return with_origin(data, Origin(signatures.joined(stored), groups, reading.roles))
 
 
 def _shaped(examples: Any, name: str, reading: Reading) -> np.ndarray:
@@ -151,35 +195,43 @@ def _span(train: np.ndarray, reading: Reading) -> tuple[float, float]:
     return reading.like.span[0], reading.like.span[1]
 
 
-def as_stored(examples: Any, reading: Reading) -> np.ndarray:
-    """As `prepared` would hold them. The reading has a size."""
-    x = _shaped(examples, "given", reading)
+def as_stored(part: Part, reading: Reading) -> tuple[np.ndarray, splits.Marks]:
+    """Its examples as `prepared` would hold them, and their marks but for the classes. The reading has a size."""
+    x = _shaped(part.examples, "given", reading)
     converted = x if reading.signal else pixels.to_bytes(x, _span(x, reading), "The data")
-    return pixels.resize(converted, reading.size or x.shape[1:3])
+    resized = pixels.resize(converted, reading.size or x.shape[1:3])
+    marks = _marks("given", part, converted, np.zeros(len(x), int), reading.rules)
+    return resized, marks._replace(signatures=_as_kept(marks.signatures, converted, resized))
 
 
-def _marks(name: str, part: Part, examples: np.ndarray, classes: np.ndarray) -> splits.Marks:
-    contents = splits.digests(map(np.ascontiguousarray, examples))
-    keys = splits.shape_keys(examples) if part.keys is None else part.keys
-    groups = None if part.groups is None else splits.group_keys(part.groups, len(examples), name)
-    return splits.Marks(contents, keys, groups, classes)
+def _as_kept(own: signatures.Signatures, read: np.ndarray, kept: np.ndarray, views: int | None = None) -> Any:
+    """The signatures of the examples that were `read`, with the digests of those that are `kept`."""
+    return own._replace(digests=own.digests if kept is read else signatures.contents(kept), edges=own.edges[:, :views])
+
+
+def _marks(name: str, part: Part, examples: np.ndarray, classes: np.ndarray, rules: Rules) -> splits.Marks:
+    if rules.near_copies:
+        own = signatures.signatures_of(examples, part.sketches)
+    else:
+        own = signatures.only_digests(signatures.contents(examples))
+    keys, blank = splits.shape_keys(examples) if part.keys is None else part.keys, np.zeros(len(examples), np.uint64)
+    groups = blank if part.groups is None else grouping.keys_of(part.groups, len(examples), name)
+    return splits.Marks(own, keys, groups, blank if part.originals is None else part.originals, classes)
 
 
 def _split(
-    given: Mapping[str, Split], marks: Mapping[str, splits.Marks], share: float | None
+    given: Mapping[str, Split], sources: Mapping[str, splits.Rows], marks: Mapping[str, splits.Marks]
 ) -> tuple[dict[str, Split], np.ndarray | None]:
-    """All three splits, shuffled but for a test split that was given, and the groups of the validation examples."""
-    rng, chosen, groups = np.random.default_rng(0), dict(given), None
-    held = splits.hold_out(marks["train"], splits.SPLIT_NAMES.keys() - given.keys(), share)
-    sources = {name: ("train", rows) for name, rows in held.items()}
-    if "validation" in given:
-        sources["validation"] = "validation", np.arange(len(given["validation"].labels))
-    for name, (source, rows) in sources.items():
-        rows, own_groups = rng.permutation(rows), marks[source].groups
-        chosen[name] = taken(given[source], rows)
-        if name == "validation" and own_groups is not None:
-            groups = own_groups[rows].astype(np.uint32)
-    return chosen, groups
+    """All three splits, shuffled but for a test split that was given, and the `validation_groups`."""
+    rng, chosen, together = np.random.default_rng(0), {}, None
+    for name, (source, rows, units) in sources.items():
+        order = np.arange(len(rows)) if source == "test" else rng.permutation(len(rows))
+        is_whole = source == "test" and len(rows) == len(given[source].labels)
+        chosen[name] = given[source] if is_whole else taken(given[source], rows[order])
+        distinct = len(np.unique(marks[source].signatures.digests[rows]))
+        if name == "validation" and units.any() and (marks[source].groups.any() or len(np.unique(units)) < distinct):
+            together = units[order].astype(np.uint32)
+    return chosen, together
 
 
 def _require_like_train(train: np.ndarray, other: np.ndarray, name: str, reading: Reading) -> None:

@@ -17,6 +17,23 @@ _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "c
 #: It takes a short tail with it, since a few bytes say little about their encoding.
 _BLOCK = re.compile(rb"(?s).{1,4000000}[\x80-\xff]*(.{1,1000}\Z)?")
 _LETTERS = 2**18
+_OTHER_TABLES = {
+    **dict.fromkeys((".parquet", ".pq"), ("Parquet", "read_parquet(FILE)")),
+    **dict.fromkeys((".jsonl", ".ndjson"), ("JSON Lines", "read_json(FILE, lines=True)")),
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), ("a spreadsheet", "read_excel(FILE)")),
+    ".json": ("JSON", "read_json(FILE)"),
+}
+
+
+def require_known_table(path: Path | Entry) -> None:
+    """These are common, and pandas converts them in a line."""
+    suffixes = Path(path.name.lower()).suffixes[-2:]
+    if found := next((_OTHER_TABLES[suffix] for suffix in suffixes if suffix in _OTHER_TABLES), None):
+        raise InputError(
+            f"{path} is {found[0]}, which nasjax does not read. Save it as CSV, such as by pandas.{found[1]}.to_csv("
+            "'table.csv', index=False). If it holds the examples themselves, write them to a folder for each class, or"
+            " to an .npz file with the arrays x and y."
+        )
 
 
 def read_bytes(path: Path | Entry, limit: str) -> bytes:

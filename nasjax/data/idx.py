@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nasjax.data import image_files, signals
+from nasjax.data import image_files, logs
 from nasjax.data.entries import Entry
 from nasjax.data.files import read_bytes, read_text
 from nasjax.data.images import Part
@@ -18,7 +18,7 @@ _TYPES = {8: ">u1", 9: ">i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
 def is_idx(name: str) -> bool:
-    is_example = name.lower().endswith((*image_files.EXTENSIONS, *signals.EXTENSIONS))
+    is_example = name.lower().endswith((*image_files.EXTENSIONS, *logs.EXTENSIONS))
     return not is_example and re.fullmatch(r"[^.].*idx\d[-.]\w+(\.gz)?", name.lower()) is not None
 
 

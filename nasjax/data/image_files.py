@@ -13,7 +13,9 @@ from PIL import Image, ImageOps
 
 from nasjax.data import limits, pixels
 from nasjax.data.entries import Entry
-from nasjax.data.splits import digests, shape_keys
+from nasjax.data.rules import Rules
+from nasjax.data.signatures import digests, sketch
+from nasjax.data.splits import shape_keys
 from nasjax.errors import InputError
 
 _HEIF = {".heic", ".heif"}
@@ -25,6 +27,7 @@ _GREY_MODES = {"1", "L", "LA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 #: A larger image is first shrunk by whole factors, to no less than this many times the wanted size.
 _MARGIN = 3
+_ORIENTATION = 0x0112
 _LEVELS, _KEY_SIDE, _HASHED_BYTES = 33, 32, 2**18
 _DAMAGE: tuple[type[Exception], ...] = (*Entry.ERRORS, SyntaxError, ValueError, Image.DecompressionBombError)
 
@@ -46,6 +49,7 @@ class Decoded(NamedTuple):
 
     pixels: np.ndarray
     key: np.uint64
+    sketch: np.ndarray
 
 
 @functools.cache
@@ -78,30 +82,60 @@ def _raw_mode(tile: Any) -> str:
     return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
 
 
-def _deep_values(image: Any, file: Path | Entry, whole: bool) -> np.ndarray | None:
-    """Upright, if it has over 8 bits. Pillow keeps a colour's high byte, so the other order gives the low one."""
-    if image.mode.startswith("I") or image.mode == "F":
-        return np.asarray(ImageOps.exif_transpose(image))
-    raw = _raw_mode(image.tile[0]) if getattr(image, "tile", None) else ""
-    if whole or not (raw.startswith("RGB") and raw[:-1].endswith(";16")):
-        return None
-    other = raw[:-1] + _OTHER_ORDER[raw[-1]]
+def _read_again(file: Path | Entry, image: Any, raw: str, other: str) -> np.ndarray:
     with _opened(file) as twin:
         twin.tile = [tile._replace(args=other if tile.args == raw else (other, *tile.args[1:])) for tile in image.tile]  # type: ignore[attr-defined]
-        low = np.asarray(ImageOps.exif_transpose(twin))
-    return np.asarray(ImageOps.exif_transpose(image)).astype(np.uint16) << 8 | low
+        return np.asarray(ImageOps.exif_transpose(twin))
 
 
-def inspect(file: Path | Entry, whole: bool = False) -> Header:
-    """`whole` is as for `read_image`."""
+def _deep_ppm(image: Any) -> np.ndarray:
+    """On the scale of 16 bits, as Pillow gives a grey one."""
+    (tile,), count = image.tile, 3 * image.width * image.height
+    image.fp.seek(tile.offset)
+    content = image.fp.read()
+    values = (
+        np.frombuffer(content, ">u2", count) if tile.codec_name == "ppm" else np.array(content.split()[:count], int)
+    )
+    return np.rint(values * (65535 / tile.args[1])).astype(np.uint16).reshape(image.height, image.width, 3)
+
+
+def _deep_values(image: Any, file: Path | Entry, rules: Rules) -> np.ndarray | None:
+    """Upright, with any alpha last, if it has over 8 bits. Of several channels, Pillow keeps only the high bytes."""
+    if image.mode.startswith("I") or image.mode == "F":
+        values, clear = np.asarray(ImageOps.exif_transpose(image)), image.info.get("transparency")
+        return values if clear is None or rules.trusting else np.dstack([values, 65535 * (values != clear)])
+    tile = image.tile[0] if getattr(image, "tile", None) else None
+    raw = "" if tile is None or rules.whole else _raw_mode(tile)
+    if raw.startswith("RGB") and raw[:-1].endswith(";16"):
+        low = _read_again(file, image, raw, raw[:-1] + _OTHER_ORDER[raw[-1]])
+        return np.asarray(ImageOps.exif_transpose(image)).astype(np.uint16) << 8 | low
+    if tile is None or rules.trusting:
+        return None
+    if raw == "LA;16B":
+        return np.ascontiguousarray(_read_again(file, image, raw, "RGBA")).view(">u2").astype(np.uint16)
+    return _deep_ppm(image) if tile.codec_name.startswith("ppm") and raw == "RGB" and tile.args[1] > 255 else None
+
+
+def _is_sideways(image: Image.Image) -> bool:
+    return image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
+
+
+def inspect(file: Path | Entry, rules: Rules = Rules()) -> Header:
     with _opened(file) as image:
-        sideways = image.format != "PNG" and image.getexif().get(0x0112) in (5, 6, 7, 8)
-        size = (image.width, image.height) if sideways else (image.height, image.width)
-        values, levels = _deep_values(image, file, whole), None
+        size, grey, levels = (image.height, image.width), image.mode in _GREY_MODES, None
+        # Pillow swaps a turned TIFF's sides by itself. It decodes a PNG to find its EXIF, and then forgets its depth.
+        unturned = image.format == ("PNG" if rules.trusting else "TIFF")
+        if not unturned and image.format != "PNG" and _is_sideways(image):
+            size = size[::-1]
+        values = _deep_values(image, file, rules)
+        if not unturned and image.format == "PNG" and _is_sideways(image):
+            size = size[::-1]
         if values is not None:
-            distinct = np.unique(np.nan_to_num(np.atleast_3d(values)[..., :3], posinf=0, neginf=0)).astype(float)
+            grey = np.atleast_3d(values).shape[2] < 3
+            colours = np.atleast_3d(values)[..., : 1 if grey else 3]
+            distinct = np.unique(np.nan_to_num(colours, posinf=0, neginf=0)).astype(float)
             levels = distinct[np.linspace(0, len(distinct) - 1, _LEVELS).astype(int)]
-        return Header(size, image.mode in _GREY_MODES, levels)
+        return Header(size, grey, levels)
 
 
 def _file_key(file: Path | Entry) -> np.uint64:
@@ -122,24 +156,23 @@ def read_image(
     size: tuple[int, int],
     channels: int,
     deep: tuple[float, float] | None = None,
-    whole: bool = False,
+    rules: Rules = Rules(),
 ) -> Decoded:
     """Upright, on white where it is transparent, grey or RGB, and stretched to `size`.
 
     An image of over 8 bits is scaled from the range `deep`: by default 16 bits, or for floats their usual range.
-    With `whole`, as in format 1, every pixel is decoded and resampled, and colours have 8 bits.
     """
-    least = _MARGIN * max(size)
+    least, whole = _MARGIN * max(size), rules.whole
     with _opened(file) as image:
         is_jpeg, own_size = image.format in ("JPEG", "MPO"), image.size
         if not whole and (drafted := image.draft(None, (least, least))) and image.size != own_size:
             # Its last row and column are only partly the picture's.
             image = image.resize(image.size, Image.Resampling.BILINEAR, drafted[1])
-        if (values := _deep_values(image, file, whole)) is not None:
+        if (values := _deep_values(image, file, rules)) is not None:
             usual = pixels.value_range(values, str(file)) if image.mode == "F" else (0.0, 65535.0)
             scaled = pixels.to_bytes(values, deep or usual, str(file))
-            if values.shape[2:] == (4,):
-                scaled[..., 3] = values[..., 3] >> 8
+            if values.shape[2:] in ((2,), (4,)):
+                scaled[..., -1] = values[..., -1] >> 8
             image = Image.fromarray(scaled)
         else:
             ImageOps.exif_transpose(image, in_place=True)
@@ -151,4 +184,4 @@ def read_image(
         if not whole and min(image.size) >= 2 * least:
             factor = min(image.size) // least
             image = image.resize((image.width // factor, image.height // factor), Image.Resampling.BOX)
-        return Decoded(pixels.resize(np.atleast_3d(np.asarray(image))[None], size)[0], key)
+        return Decoded(pixels.resize(np.atleast_3d(np.asarray(image))[None], size)[0], key, sketch(image))

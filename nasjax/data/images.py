@@ -1,8 +1,8 @@
 """Labelled images or signals, split three ways."""
 
 import dataclasses
-import zlib
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -11,33 +11,47 @@ import numpy as np
 from jax import Array
 
 from nasjax.data.pixels import resize
-from nasjax.errors import InputError
+from nasjax.data.signatures import Signatures, only_digests
+from nasjax.errors import DataWarning, InputError
 
 _STATISTICS_VALUES = 2**25
 
 
 class Part(NamedTuple):
-    """A split as a reader found it. `keys` are random numbers that follow from each example's file alone."""
+    """A split as a reader found it.
+
+    Attributes:
+        keys: Random numbers that follow from each example's file alone.
+        sketches: Of the images before they were shrunk, as `signatures.sketch` makes them.
+        originals: Equal, and not zero, where the names of files show them to be copies.
+    """
 
     examples: Any
     labels: Any
     groups: Any = None
     keys: np.ndarray | None = None
+    sketches: np.ndarray | None = None
+    originals: np.ndarray | None = None
 
 
 class SignalSource(NamedTuple):
-    """How the signals came: their steps before any resampling, and the names of their channels if files had any."""
+    """How the signals came: their steps before any resampling, and the names of their channels if files had any.
+
+    `columns` are all that the files had, by which the channels are found in one without a header.
+    """
 
     length: int
     channels_first: bool = False
     channel_names: tuple[str, ...] | None = None
+    columns: tuple[str, ...] | None = None
 
     @classmethod
     def stored(cls, fields: dict[str, Any] | None) -> "SignalSource | None":
         """From JSON."""
         if fields is None:
             return None
-        return cls(fields["length"], fields["channels_first"], tuple(fields["channel_names"] or ()) or None)
+        names, columns = (tuple(fields.get(name) or ()) or None for name in ("channel_names", "columns"))
+        return cls(fields["length"], fields["channels_first"], names, columns)
 
 
 class Split(NamedTuple):
@@ -65,7 +79,7 @@ class Images:
         value_range: The values of the source that became 0 and 255.
         signal: None for images. Signals keep their own scale, and so do `mean` and `std`.
         label_scale: (2, numbers) the mean and the standard deviation of the numbers to predict. None for classes.
-        validation_groups: (count,) a number for each validation example's group, if there are groups.
+        validation_groups: (count,) equal for the validation examples that must stay together. None if any may part.
     """
 
     train: Split
@@ -96,23 +110,45 @@ class Images:
         return normalise(images, self.mean, self.std)
 
 
-def remember(data: Images, as_released: Callable[[], Images]) -> Images:
+class Origin(NamedTuple):
+    """What the reader found out beside the arrays.
+
+    Attributes:
+        signatures: Of every example that was read, with its `groups`.
+        roles: Of the source's columns, by their names.
+        earlier: Each reads the source again as an earlier format did.
+    """
+
+    signatures: Signatures = only_digests(np.zeros(0, np.uint64))
+    groups: np.ndarray = np.zeros(0, np.uint64)
+    roles: Mapping[str, str] = {}
+    earlier: tuple[Callable[[], Images], ...] = ()
+
+
+def origin_of(data: Any) -> Origin:
+    return getattr(data, "_origin", Origin())
+
+
+def with_origin(data: Images, origin: Origin) -> Images:
     """It is no field, so that data which is changed or put on a device forgets it."""
-    object.__setattr__(data, "_as_released", as_released)
+    object.__setattr__(data, "_origin", origin)
     return data
 
 
-def as_released(data: Any) -> Images | None:
-    """The data's source as format 1 read it. None if it has none, or format 1 could not read it."""
-    try:
-        return getattr(data, "_as_released", lambda: None)()
-    except (InputError, OSError):
-        return None
+def regrouped(data: Images, **splits: Any) -> Images:
+    """With the same examples in other splits."""
+    return with_origin(dataclasses.replace(data, **splits), origin_of(data)._replace(earlier=()))
 
 
-def held_out_digest(data: Images) -> str | None:
-    """Of the test labels, whose order is the same at any resolution."""
-    return None if data.test is None else f"{zlib.crc32(np.asarray(data.test.labels).tobytes()):08x}"
+def as_read_earlier(data: Any) -> Iterator[Images]:
+    """The data's source as each earlier format read it, if that could."""
+    for read in origin_of(data).earlier:
+        try:
+            with warnings.catch_warnings(action="ignore", category=DataWarning):
+                earlier = read()
+        except (InputError, OSError):
+            continue
+        yield earlier
 
 
 def taken(split: Split, rows: np.ndarray) -> Split:

@@ -14,7 +14,7 @@ Encoded = tuple[tuple[str, ...], dict[str, np.ndarray]]
 _UNBALANCED = 2
 
 
-def _as_array(labels: Any, name: str) -> np.ndarray:
+def as_array(labels: Any, name: str) -> np.ndarray:
     try:
         labels = np.asarray(labels)
         if labels.dtype.kind == "O":
@@ -33,7 +33,7 @@ def _as_array(labels: Any, name: str) -> np.ndarray:
 
 
 def are_fractional(labels: Any) -> bool:
-    labels = _as_array(labels, "train")
+    labels = as_array(labels, "train")
     return labels.dtype.kind == "f" and bool((labels != np.rint(labels)).any())
 
 
@@ -48,7 +48,7 @@ def is_one_hot(rows: np.ndarray) -> bool:
 
 
 def _flat(labels: Any, name: str) -> np.ndarray:
-    labels = _as_array(labels, name)
+    labels = as_array(labels, name)
     if labels.ndim == 2 and labels.shape[1] > 1:
         if not is_one_hot(labels):
             raise InputError(
@@ -88,9 +88,9 @@ def as_classes(labels: Mapping[str, Any], classes: Sequence[str] | None) -> Enco
 
 
 def _as_floats(values: Any, split: str) -> np.ndarray:
-    values = _as_array(values, split)
+    values = as_array(values, split)
     try:
-        values = _as_array(values.astype(np.float64), split)
+        values = as_array(values.astype(np.float64), split)
     except InputError:
         raise
     except ValueError as error:

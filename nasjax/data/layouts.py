@@ -2,10 +2,11 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from nasjax.data.entries import Entry
+from nasjax.data.label_spelling import plain
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.errors import InputError, listed, warn
 
@@ -14,6 +15,7 @@ _WORDS = {word: split for split, words in SPLIT_NAMES.items() for word in words}
 _WORDS |= dict.fromkeys(
     ("pred", "predict", "prediction", "predictions", "unlabeled", "unlabelled", "inference"), "other"
 )
+_ALSO_CLASSES = ("valid", "dev")
 _JOINED = re.compile(rf"({'|'.join(_WORDS)})({'|'.join(_FILLERS)})")
 
 
@@ -114,7 +116,7 @@ def _splits(root: Folder, named: dict[str, SplitName], train: Folder) -> Layout:
     sources: dict[str, str] = {}
     for name, folder in root.folders.items():
         inner, split = folder.unwrapped(), named[name].split if name in named else None
-        shares_classes = bool(inner.folders.keys() & train.folders.keys())
+        shares_classes = _shares_classes(inner, train.folders)
         if split in (None, "other") and not shares_classes:
             warn(f"{folder.name} is no split with labels, and its {len(folder.all_files()):,} files are left out.")
         elif split in (None, "other"):
@@ -128,8 +130,31 @@ def _splits(root: Folder, named: dict[str, SplitName], train: Folder) -> Layout:
     return {"train": layout["train"]} | layout
 
 
-def layout_of(examples: Iterable[Entry], source: str) -> Layout:
-    """It begins with `train`."""
+def _beside_classes(root: Folder, named: Mapping[str, SplitName]) -> Layout:
+    """As in `cracked`, `sound` and `test`. Among `valid`, `expired` and `forged`, all are classes."""
+    held = {name: found.split for name, found in named.items() if not found.rest and found.split != "train"}
+    classes = {name: own for name, own in root.folders.items() if name not in held}
+    if len(classes) < 2:
+        return {"train": _classes(root)}
+    layout: Layout = {}
+    for name, split in held.items():
+        inner = root.folders[name].unwrapped()
+        if split != "other" and _shares_classes(inner, classes):
+            layout.setdefault(split, []).extend(_classes(inner))
+        elif name.lower() in _ALSO_CLASSES:
+            classes[name] = root.folders[name]
+        else:
+            count = len(inner.all_files())
+            warn(f"{inner.name} is no class, and its {count:,} files are left out. If it is one, rename it.")
+    return {"train": _classes(dataclasses.replace(root, folders=classes))} | layout
+
+
+def _shares_classes(folder: Folder, classes: Iterable[str]) -> bool:
+    return bool(set(map(plain, folder.folders)) & set(map(plain, classes)))
+
+
+def layout_of(examples: Iterable[Entry], source: str, trusting: bool = False) -> Layout:
+    """It begins with `train`. With `trusting`, every folder beside the classes is one."""
     root = _tree(examples, source).unwrapped()
     if not root.folders:
         raise InputError(
@@ -141,7 +166,7 @@ def layout_of(examples: Iterable[Entry], source: str) -> Layout:
     if not trains:
         if all(name in named and not named[name].rest and own.folders for name, own in root.folders.items()):
             raise InputError(f"{root.name} has the splits {listed(named)}, but none to train on. Name one train.")
-        return _splits_inside_classes(root) or {"train": _classes(root)}
+        return _splits_inside_classes(root) or _beside_classes(root, {} if trusting else named)
 
     rest, train = named[trains[0]].rest, root.folders[trains[0]].unwrapped()
     # Names of splits differ in that word alone: `trees_train` and `trees_test`, but not `toy train` and `test tube`.

@@ -4,13 +4,16 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from nasjax.data import array_files, cifar, folders, idx, image_files, pixels, released
-from nasjax.data.arrays import Form, Reading, prepared
+from nasjax.data.arrays import Form, Reading, labelled, prepared, with_earlier
 from nasjax.data.downloads import locate
 from nasjax.data.entries import Entry, listing
-from nasjax.data.images import Images, Part, remember
+from nasjax.data.files import require_known_table
+from nasjax.data.groups import NONE
+from nasjax.data.images import Images, Part
+from nasjax.data.label_files import Finding
+from nasjax.data.rules import Rules
 from nasjax.errors import InputError, require_positive
 
 EMBEDDED = Path(__file__).parent / "embedded"
@@ -28,6 +31,11 @@ def load_images(
     signal: bool = False,
     channels_first: bool | None = None,
     skip_damaged: bool = False,
+    columns: Sequence[str] = (),
+    inputs: Sequence[str] = (),
+    groups: str | None = None,
+    near_copies: bool = True,
+    exact_labels: bool = False,
 ) -> Images:
     """Read labelled images or signals. Anything that is left out or in doubt gives a warning.
 
@@ -44,6 +52,12 @@ def load_images(
         signal: The examples are signals: arrays of (count, time, channels), or `.npy` or `.csv` files.
         channels_first: For arrays whose shape leaves it in doubt.
         skip_damaged: Go on without the files that cannot be read.
+        columns: Names for the columns of signals, or of a file of labels, that have no header. `-` skips one.
+        inputs: The columns of signals that are the channels. By default all that hold a sensor's readings.
+        groups: The column or array that names each example's person or object, or a regular expression whose first
+            group is read from each file's path, or `none`. By default it is recognised.
+        near_copies: As in `from_arrays`.
+        exact_labels: As in `from_arrays`.
 
     Returns:
         The examples, split as by `from_arrays`.
@@ -52,28 +66,37 @@ def load_images(
         >>> load_images("digits").shape
         (8, 8, 1)
     """
-    require_positive(longest_side=longest_side)
-    if size is not None:
-        require_positive(height=size[0], width=size[1])
-    as_released = functools.partial(load_as_released, source, size, longest_side, validation_share)
-    if is_digits(source) and not (regress or signal or labels):
-        return as_released()
-    path, reading = _path(source), Reading(None, size, channels_first, validation_share, regress, signal, longest_side)
-    finding = folders.Finding(None if labels is None else Path(labels).expanduser(), label_columns, skip_damaged)
-    return remember(prepared(*_read(path, reading, finding)), as_released)
+    reading = Reading(None, size, channels_first, validation_share, regress, signal, longest_side)
+    finding = Finding(None if labels is None else Path(labels), label_columns, skip_damaged, columns, inputs, groups)
+    return loaded(source, reading._replace(rules=Rules(near_copies, exact_labels)), finding)
 
 
-def read_like(
-    source: str | os.PathLike[str], form: Form, regress: bool, labels: Any = None, **finding: Any
-) -> tuple[dict[str, Part], Reading]:
-    """A source's own splits, for a model that learned from examples of this form."""
-    signal = form.signal is not None
+def loaded(source: str | os.PathLike[str], reading: Reading, finding: Finding) -> Images:
+    require_positive(longest_side=reading.longest_side)
+    if reading.size is not None:
+        require_positive(height=reading.size[0], width=reading.size[1])
+    format_1 = functools.partial(load_as_released, source, reading.size, reading.longest_side, reading.validation_share)
+    if is_digits(source) and not (reading.regress or reading.signal or reading.like or finding.labels):
+        return format_1()
+
+    def read(rules: Rules) -> Images:
+        return prepared(*read_parts(source, reading._replace(rules=rules), finding))
+
+    return with_earlier(read(reading.rules), functools.partial(read, released.FORMAT_2), format_1)
+
+
+def like(form: Form, regress: bool, rules: Rules) -> Reading:
+    """For a model that learned from examples of this form."""
     first = True if form.signal and form.signal.channels_first else None
-    reading = Reading(size=form.shape[:2], channels_first=first, regress=regress, signal=signal, like=form)
-    return _read(_path(source), reading, folders.Finding(labels and Path(labels).expanduser(), **finding))
+    signal = form.signal is not None
+    return Reading(size=form.shape[:2], channels_first=first, regress=regress, signal=signal, like=form, rules=rules)
 
 
-def _read(path: Path, reading: Reading, finding: folders.Finding) -> tuple[dict[str, Part], Reading]:
+def read_parts(source: str | os.PathLike[str], reading: Reading, finding: Finding) -> tuple[dict[str, Part], Reading]:
+    """A source's own splits, and how to read on."""
+    path, finding = _path(source), finding._replace(labels=finding.labels and finding.labels.expanduser())
+    if (finding.inputs and not reading.signal) or (finding.columns and not (reading.signal or finding.labels)):
+        raise InputError("--inputs and --columns are for the columns of signals. Add --signal, or leave them out.")
     if path.is_dir() or path.suffix.lower() == ".zip":
         with listing(path) as entries:
             # A picture may lie beside a data set of arrays. Deep inside a tree of pictures, arrays are strays.
@@ -85,8 +108,11 @@ def _read(path: Path, reading: Reading, finding: folders.Finding) -> tuple[dict[
     elif finding.labels:
         raise InputError(f"--labels is for a folder or a .zip of files. {path} holds its own labels.")
     else:
-        found = _file(path)
-    return found[0], reading._replace(classes=found[1])
+        found = _file(path, finding.groups, reading.rules.trusting)
+    if finding.groups not in (None, NONE) and found[0]["train"].groups is None:
+        raise InputError(f"{path} has no columns and no paths for --groups to read. Leave that out.")
+    reading = reading._replace(classes=found[1])
+    return labelled(found[0], reading), reading
 
 
 def is_digits(source: str | os.PathLike[str]) -> bool:
@@ -106,11 +132,12 @@ def _packed(path: Path, entries: Sequence[Entry], upright: bool = True) -> array
     return cifar.read_cifar(members, path) if members else None
 
 
-def _file(path: Path) -> array_files.Arrays:
+def _file(path: Path, groups: str | None = None, by_name: bool = True) -> array_files.Arrays:
+    require_known_table(path)
     if cifar.is_archive(path):
         return cifar.read_cifar(cifar.members_of(path), path)
     if path.suffix.lower() == ".npz":
-        return array_files.read_npz(path)
+        return array_files.read_npz(path, groups=groups, by_name=by_name)
     if idx.is_idx(path.name):
         with listing(path.parent, deep=False) as entries:
             own = [
@@ -139,7 +166,7 @@ def load_as_released(
             return released.from_folder(path, size, longest_side, share)
     parts: dict[str, Part]
     parts, classes = found or (
-        array_files.read_npz(path, guess=False) if path.suffix.lower() == ".npz" else _file(path)
+        array_files.read_npz(path, guess=False, by_name=True) if path.suffix.lower() == ".npz" else _file(path)
     )
     if size is None and longest_side is not None:
         size = pixels.fitted(pixels.channels_last(parts["train"].examples, "the train images").shape[1:3], longest_side)

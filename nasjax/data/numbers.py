@@ -30,6 +30,10 @@ def are_numbers(cells: list[str]) -> bool:
     return all(any(pattern.fullmatch(text) for pattern in _CONVENTIONS.values()) for text in texts)
 
 
+def is_number(cell: str) -> bool:
+    return bool(_present([cell])) and are_numbers([cell])
+
+
 def is_decimal(cell: str) -> bool:
     """Whether it is a number with a point or a comma, which a name seldom is."""
     return ("." in cell or "," in cell) and are_numbers([cell])

@@ -1,4 +1,4 @@
-"""The rules by which format 1 chose a source's examples and splits. Its runs go on with them, so they never change."""
+"""The rules by which earlier formats chose a source's examples and splits. Their runs go on with them unchanged."""
 
 import dataclasses
 import re
@@ -13,12 +13,15 @@ from nasjax.data import image_files, pixels
 from nasjax.data.entries import is_stray
 from nasjax.data.images import Images, Part, Split, channel_statistics, taken
 from nasjax.data.labels import as_classes
+from nasjax.data.rules import Rules
 from nasjax.data.splits import MOST_HELD_OUT, SHARE, SPLIT_NAMES
 from nasjax.errors import InputError
 
 _EXTENSIONS = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm"}
 _FILLERS = {"seg", "set", "data", "images", "split"}
 _SIDE = 64
+FORMAT_2 = Rules(near_copies=False, exact_labels=True, trusting=True)
+FORMAT_1 = FORMAT_2._replace(whole=True)
 
 
 def _held_out(labels: np.ndarray, share: float, original_counts: np.ndarray) -> np.ndarray:
@@ -91,7 +94,7 @@ def from_folder(
     folder: Path, size: tuple[int, int] | None, longest_side: int | None, validation_share: float | None
 ) -> Images:
     splits = {split: _labelled_paths(path) for split, path in _split_folders(folder).items()}
-    found = [image_files.inspect(path, whole=True) for path, _ in splits["train"]]
+    found = [image_files.inspect(path, FORMAT_1) for path, _ in splits["train"]]
     if size is None:
         height, width = (statistics.median_low(sides) for sides in zip(*(each.size for each in found), strict=True))
         size = pixels.fitted((height, width), longest_side or _SIDE)
@@ -99,7 +102,7 @@ def from_folder(
     deep = pixels.deep_range([(each.levels[0], each.levels[-1]) for each in found if each.levels is not None])
     parts = {}
     for split, pairs in splits.items():
-        images = [image_files.read_image(path, size, channels, deep, whole=True).pixels for path, _ in pairs]
+        images = [image_files.read_image(path, size, channels, deep, FORMAT_1).pixels for path, _ in pairs]
         parts[split] = Part(np.array(images), [name for _, name in pairs])
     data = from_parts(parts, None, None, False, validation_share)
     return data if deep is None else dataclasses.replace(data, value_range=deep)

@@ -3,44 +3,69 @@
 import csv
 import dataclasses
 import io
+import re
+import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from nasjax.data import limits
 from nasjax.data.entries import Entry
-from nasjax.data.files import read_text
-from nasjax.data.numbers import are_numbers, is_decimal, read_numbers
+from nasjax.data.files import read_text, require_known_table
+from nasjax.data.numbers import are_numbers, is_decimal, is_number, read_numbers
 from nasjax.errors import InputError
 
 #: Where several give every row as many fields, the earlier one holds: commas may be decimal.
-_DELIMITERS, _PROBED_LINES = "\t;,", 50
+_DELIMITERS, _PROBED_LINES = "\t;,|", 200
+_COMMENT = re.compile(r"\s*(#(?!\w+[/.].*|\w+[!?]$|$)|//|% )")
+_UNIT = re.compile(r"|[(\[].*[)\]]|.*[/°%²].*|[mnµu]?[sgvat]|sec|deg|rad|dps|h?pa|hz|[mc]?m|c|-", re.IGNORECASE)
+#: A path may hold spaces, and so may the label after it.
+_PATH_AND_REST = re.compile(r"(.+?\.[a-z]\w{1,3})\s+(.+)", re.IGNORECASE)
+#: A row with its line in the file.
+Line = tuple[int, list[str]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Sheet:
-    """`lines` are those of the `rows` in the file."""
+    """`names` is its first line, whether or not that is a header. `lines` are those of the `rows` in the file."""
 
     source: str
     names: list[str]
     rows: list[list[str]]
     lines: list[int]
     delimiter: str
+    first_line: int = 1
 
-    def without_header(self) -> "Sheet":
+    def without_header(self, names: Sequence[str] = ()) -> "Sheet":
         """Its first line is a row like the others."""
-        names = [f"column {number + 1}" for number in range(len(self.names))]
-        return Sheet(self.source, names, [self.names, *self.rows], [1, *self.lines], self.delimiter)
+        if names and len(names) != len(self.names):
+            raise InputError(f"--columns names {len(names)} columns, but {self.source} has {len(self.names)}.")
+        own = list(names) or [f"column {number + 1}" for number in range(len(self.names))]
+        return Sheet(self.source, own, [self.names, *self.rows], [self.first_line, *self.lines], self.delimiter)
 
-    def _cells(self, column: int) -> list[str]:
-        return [row[column] for row in self.rows]
+    def cells(self, column: int) -> list[str]:
+        return [row[column].strip() for row in self.rows]
 
     def is_numeric(self, column: int) -> bool:
-        return are_numbers(self._cells(column))
+        return are_numbers(self.cells(column))
 
     def numbers(self, column: int) -> np.ndarray:
-        name, columns = f"The column {self.names[column]!r} of {self.source}", map(self._cells, range(len(self.names)))
-        return read_numbers(self._cells(column), self.lines, name, self.delimiter, columns)
+        name, columns = f"The column {self.names[column]!r} of {self.source}", map(self.cells, range(len(self.names)))
+        return read_numbers(self.cells(column), self.lines, name, self.delimiter, columns)
+
+
+def numeric_columns(rows: Sequence[list[str]]) -> list[int]:
+    """Those that hold numbers in most of these rows."""
+    width = statistics.mode(map(len, rows))
+    return [at for at in range(width) if 2 * sum(at < len(row) and is_number(row[at]) for row in rows) > len(rows)]
+
+
+def is_heading(row: list[str], numeric: Sequence[int]) -> bool:
+    """Whether it has words over the columns of numbers. A gap or a spreadsheet's error is no word."""
+    cells = [row[at].strip() for at in numeric if at < len(row)]
+    words = [cell for cell in cells if not are_numbers([cell]) and not re.fullmatch(r"#[A-Z/0]+[!?]", cell)]
+    return bool(words) and 2 * len(words) >= len(numeric)
 
 
 def _usual_fields(lines: list[str], delimiter: str) -> int:
@@ -48,36 +73,98 @@ def _usual_fields(lines: list[str], delimiter: str) -> int:
     return counts[len(counts) // 2] if counts else 0
 
 
+def _at_spaces(line: str) -> list[str]:
+    found = _PATH_AND_REST.fullmatch(line := line.strip())
+    return line.split() if found is None else [found[1], found[2]]
+
+
+def _split(text: str) -> tuple[list[Line], str]:
+    first = [line for line in text.split("\n", _PROBED_LINES)[:_PROBED_LINES] if not _COMMENT.match(line)]
+    # Notes above the header may outnumber a short file's rows.
+    late = [line for line in first if line.strip()]
+    late = late[len(late) // 2 :]
+    delimiter = next((each for each in _DELIMITERS if _usual_fields(late, each) > 1), None)
+    if delimiter is None and late and statistics.median_low(len(_at_spaces(line)) for line in late) > 1:
+        lines = [(number, _at_spaces(re.sub(r"^# ", "#", line))) for number, line in enumerate(text.split("\n"), 1)]
+        return [(number, row) for number, row in lines if row], " "
+    # A comment's stray quote would swallow the lines below it.
+    text = re.sub(r'(?m)^(# [^"\n]*)"([^"\n]*)$', r"\1\2", text)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter or ",", skipinitialspace=True, strict=True)
+    return [(reader.line_num, row) for row in reader if any(map(str.strip, row))], delimiter or ","
+
+
 def _is_part_of_a_row(cells: list[str]) -> bool:
     """A line with one measurement and gaps is no title."""
     return len(cells) > 1 and any(map(is_decimal, cells))
 
 
-def read_sheet(file: Path | Entry) -> Sheet:
-    """The first line with several fields is taken for the header, so a title may come before it."""
-    text = read_text(file, "bytes in a table")
-    limits.check("rows in a table", text.count("\n"), file)
-    try:
-        first = text.split("\n", _PROBED_LINES)[:_PROBED_LINES]
-        delimiter = next((each for each in _DELIMITERS if _usual_fields(first, each) > 1), ",")
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-        rows = [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
-    except csv.Error as error:
-        raise InputError(f"Cannot read {file}: {error}. Look for an unclosed quote.") from None
+def _below_titles(rows: list[Line]) -> list[Line]:
     filled = [sum(bool(cell.strip()) for cell in row) for _, row in rows[:_PROBED_LINES]]
     # A header may lack the name of a column of row numbers.
     least = 2 if sorted(filled or [0])[len(filled) // 2] > 1 else 1
     starts = (at for at, count in enumerate(filled) if count >= least or _is_part_of_a_row(rows[at][1]))
-    rows = rows[next(starts, 0) :]
+    return rows[next(starts, 0) :]
+
+
+def _used(row: list[str]) -> int:
+    return max(at for at, cell in enumerate(row) if cell.strip()) + 1
+
+
+def _without_notes(rows: list[Line]) -> list[Line]:
+    """From the header on, or from the first row. A header may be a comment, and have a line of units below it."""
+    plain = [row for _, row in rows[:_PROBED_LINES] if not _COMMENT.match(row[0])]
+    if len(plain) < 2:
+        return rows
+    body = plain[len(plain) // 2 :]
+    width, numeric = max(map(_used, body)), numeric_columns(body)
+
+    def is_note(row: list[str]) -> bool:
+        is_header = _used(row) == width and is_heading(row, numeric) and not re.search("[:=]", "".join(row))
+        return _COMMENT.match(row[0]) is not None and not is_header
+
+    rows = _below_titles([(line, row) for line, row in rows if not is_note(row)])
+    fits = [width <= _used(row) <= max(map(len, body)) for _, row in rows[:_PROBED_LINES]]
+    headings = [at for at, fit in enumerate(fits) if fit and is_heading(rows[at][1], numeric)]
+    if len(numeric) < 2 or not headings:
+        # Numbers under a header that is too short may have decimal commas, which must not pass for more columns.
+        is_title = len(numeric) < 2 and any(fits) and len(rows[0][1]) != len(body[-1])
+        return rows[fits.index(True) if is_title else 0 :]
+
+    def is_record(row: list[str]) -> bool:
+        return len(row) >= width and not is_heading(row, numeric) and any(is_number(row[at]) for at in numeric)
+
+    records = [is_record(row) for _, row in rows[:_PROBED_LINES]]
+    first = next((at for at in range(len(records)) if all(records[at : at + 3])), 0)
+    if not (above := [at for at in headings if at < first]):
+        return rows
+    has_units = above[-2:-1] == [above[-1] - 1] and all(
+        _UNIT.fullmatch(rows[above[-1]][1][at].strip()) for at in numeric
+    )
+    header = rows[above[-1 - has_units]]
+    if any(records[: above[-1]]) and not re.search(r"[^\W\d]{2}|^[^\W\d]$", header[1][numeric[0]] + header[1][0]):
+        return rows
+    return [header, *(each for each in rows[above[-1] + 1 :] if each[1] != header[1])]
+
+
+def read_sheet(file: Path | Entry) -> Sheet:
+    """Titles, comments and a logger's notes may come before the header."""
+    require_known_table(file)
+    text = read_text(file, "bytes in a table")
+    limits.check("rows in a table", text.count("\n"), file)
+    try:
+        rows, delimiter = _split(text)
+    except csv.Error as error:
+        raise InputError(f"Cannot read {file}: {error}. Look for an unclosed quote.") from None
+    rows = _without_notes(rows)
     if len(rows) < 2:
         raise InputError(f"{file} has no rows.")
-    (_, names), *rows = rows
-    needed = max(at for at, name in enumerate(names) if name.strip()) + 1
+    (first_line, names), *rows = rows
+    needed = _used(names)
     for line, row in rows:
         if len(row) < needed or any(map(str.strip, row[needed:])):
             raise InputError(
                 f"{file}, line {line}: {len(row)} fields where the first line has {needed}. Give every row all its"
                 f" fields, and quote any that holds {delimiter!r}."
             )
-    names = [name.strip() for name in names[:needed]]
-    return Sheet(str(file), names, [row[:needed] for _, row in rows], [line for line, _ in rows], delimiter)
+    names, cells = [name.strip() for name in names[:needed]], [row[:needed] for _, row in rows]
+    return Sheet(str(file), names, cells, [line for line, _ in rows], delimiter, first_line)

@@ -5,15 +5,14 @@ alone. The test split takes the lowest keys of each class and the validation spl
 few old ones.
 """
 
-import hashlib
-import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
+from nasjax.data import copies, signatures
+from nasjax.data.rules import Rules
+from nasjax.data.signatures import Signatures, digests
 from nasjax.errors import InputError, warn
 
 SPLIT_NAMES = {
@@ -22,51 +21,38 @@ SPLIT_NAMES = {
     "test": ("test", "testing", "t10k"),
 }
 SHARE, MOST_HELD_OUT = 0.15, 10_000
+#: Copies within the training examples are mentioned if they are this share of them.
+_TOLD = 0.05
 
 
 class Marks(NamedTuple):
     """(count,) for the examples of a split.
 
     Attributes:
-        contents: Equal for copies.
         keys: Random numbers that do not depend on the other examples.
-        groups: Equal within a group. None if there are no groups.
+        groups: Equal within a group, and zero for an example that is in none.
+        originals: Likewise for files whose names show them to be copies.
         classes: For numbers to predict, all zero.
     """
 
-    contents: np.ndarray
+    signatures: Signatures
     keys: np.ndarray
-    groups: np.ndarray | None
+    groups: np.ndarray
+    originals: np.ndarray
     classes: np.ndarray
 
 
-def digests(contents: Iterable[Any]) -> np.ndarray:
-    return np.frombuffer(b"".join(hashlib.blake2b(each, digest_size=8).digest() for each in contents), "<u8")
+class Rows(NamedTuple):
+    """Of a given split, with a number for each that is equal within its unit."""
+
+    source: str
+    rows: np.ndarray
+    units: np.ndarray
 
 
 def shape_keys(examples: Iterable[np.ndarray]) -> np.ndarray:
     """From where each example's values rise, which no change of their type or scale alters."""
     return digests(np.packbits(values[1:] > values[:-1]) for values in map(np.ravel, examples))
-
-
-def group_keys(groups: Any, count: int, split: str) -> np.ndarray:
-    groups = np.asarray(groups)
-    if groups.size != count:
-        raise InputError(f"The {split} split has {count} examples but {groups.size} groups.")
-    if groups.dtype.kind == "f" and np.isnan(groups).any():
-        raise InputError(f"The {split} groups hold NaN. Give every example a group.")
-    names, index = np.unique(groups.reshape(-1).astype(str), return_inverse=True)
-    return digests(name.encode(errors="replace") for name in names)[index]
-
-
-def _units(links: list[np.ndarray], count: int) -> np.ndarray:
-    """For each example, a number that it shares with all that any chain of equal values joins it to."""
-    firsts = [np.arange(count)]
-    for values in links:
-        _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
-        firsts.append(first[inverse])
-    rows, columns = np.tile(firsts[0], len(firsts)), np.concatenate(firsts)
-    return connected_components(coo_array((np.ones(len(rows)), (rows, columns))), directed=False)[1]
 
 
 def _how_many(sizes: np.ndarray, wanted: float) -> int:
@@ -78,7 +64,7 @@ def _hold_out(marks: Marks, units: np.ndarray, shares: Mapping[str, float]) -> d
     order = np.lexsort((marks.classes, units))
     starts = np.flatnonzero(np.diff(units[order], prepend=-1))
     sizes, lowest = np.diff(starts, append=len(order)), marks.classes[order][starts]
-    keys = np.minimum.reduceat((marks.keys if marks.groups is None else marks.groups)[order], starts)
+    keys = np.minimum.reduceat(np.where(marks.groups, marks.groups, marks.keys)[order], starts)
     # Units of several classes are drawn together, as one more class.
     strata = np.where(lowest == marks.classes[order][starts + sizes - 1], lowest, -1)
     ranked, homes = np.lexsort((keys, strata)), np.zeros(len(sizes), int)
@@ -93,29 +79,66 @@ def _hold_out(marks: Marks, units: np.ndarray, shares: Mapping[str, float]) -> d
     return {name: np.flatnonzero(homes[units] == number) for number, name in enumerate(["train", *shares])}
 
 
-def hold_out(marks: Marks, wanted: Iterable[str], validation_share: float | None) -> dict[str, np.ndarray]:
-    """The rows of the training examples that stay, and those of each wanted split."""
-    count = len(marks.keys)
-    shares = {name: min(SHARE, MOST_HELD_OUT / count) for name in ("test", "validation") if name in wanted}
+def _left_in(every: Marks, sources: np.ndarray, of_copies: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """The given splits' examples that share no unit with the training ones, nor validation's with the test's."""
+    kept = np.ones(len(units), bool)
+    for name, other in (("test", "train"), ("validation", "train"), ("validation", "test")):
+        own, theirs = kept & (sources == name), kept & (sources == other)
+        shared, copied = (own & np.isin(each, each[theirs]) for each in (units, of_copies))
+        causes = [f"{copied.sum():,} are copies of {other} examples"] * bool(copied.any())
+        causes += [f"{(shared & ~copied).sum():,} share a group with {other} examples"] * bool((shared & ~copied).any())
+        if name == "test" and causes and shared[own].all():
+            raise InputError(
+                f"No test example is new: {' and '.join(causes)}. Give other ones, or none, so that some are held out."
+                f" {_remedy(every, bool(copied.any()))}"
+            )
+        if causes:
+            warn(f"{shared.sum():,} of {own.sum():,} {name} examples are left out: {' and '.join(causes)}.")
+        kept &= ~shared
+    return kept
+
+
+def _remedy(marks: Marks, for_copies: bool) -> str:
+    if marks.groups.any():
+        return "To score on people or objects that were trained on: --groups none"
+    return "If they only look alike: --set input.near_copies=false" if for_copies else ""
+
+
+def divided(marks: Mapping[str, Marks], validation_share: float | None, rules: Rules) -> dict[str, Rows]:
+    """Where each of the three splits comes from. `marks` are of the given ones, and begin with `train`."""
+    own, *others = zip(*marks.values(), strict=True)
+    every = Marks(signatures.joined(own), *map(np.concatenate, others))
+    sources, train = np.repeat(list(marks), [len(each.keys) for each in marks.values()]), marks["train"]
+    linked = train if rules.trusting else every
+    links, groups = [copies.equal(linked.signatures.digests)], copies.equal(linked.groups)
+    if rules.near_copies:
+        links += [copies.near_copies(every.signatures, every.classes), copies.equal(every.originals)]
+    of_copies, units = (copies.units(each, len(sources)) for each in (links, [*links, groups]))
+    kept = np.ones(len(units), bool) if rules.trusting else _left_in(every, sources, of_copies, units)
+    given = {name: rows for name in marks if len(rows := np.flatnonzero(kept[sources == name]))}
+
+    count = len(train.keys)
+    shares = {name: min(SHARE, MOST_HELD_OUT / count) for name in ("test", "validation") if name not in given}
     if validation_share and "validation" in shares:
         shares["validation"] = validation_share
-    groups = [] if marks.groups is None else [marks.groups]
-    rows = _hold_out(marks, _units([marks.contents, *groups], count), shares)
-    if not all(map(len, rows.values())):
-        rows = _hold_out(marks, _units(groups, count), shares)
-        if all(map(len, rows.values())):
-            warn("Too few examples differ to keep copies in one split, so the scores will be too high.")
-    for name in (name for name in shares if not len(rows[name])):
-        few = "groups" if groups else "examples"
-        raise InputError(f"There are too few {few} to hold out a {name} split. Give at least 3 for each class.")
-    return rows
+    held = _hold_out(train, units[:count], shares)
+    if rules.trusting and not all(map(len, held.values())):
+        held = _hold_out(train, copies.units([groups], count), shares)
+    for name in (name for name in shares if not len(held[name])):
+        distinct = of_copies[:count].max() + 1
+        few = "groups" if train.groups.any() else "examples"
+        alike = f" The {count:,} training examples are copies of {distinct:,}." if distinct < count else ""
+        raise InputError(
+            f"There are too few {few} to hold out a {name} split.{alike} Give at least 3 for each class."
+            f" {_remedy(train, distinct < len(np.unique(train.signatures.digests)))}".rstrip()
+        )
+    if (altered := len(np.unique(train.signatures.digests)) - of_copies[:count].max() - 1) >= _TOLD * count:
+        warn(f"{altered:,} of {count:,} examples are altered copies of others, and stay in one split with them.")
 
-
-def warn_of_overlaps(marks: Mapping[str, Marks]) -> None:
-    """Among the splits that the user gave."""
-    for (first, one), (second, other) in itertools.combinations(marks.items(), 2):
-        if copies := int(np.isin(other.contents, one.contents).sum()):
-            warn(f"{copies:,} {second} examples are copies of {first} examples, which flatters the scores.")
-        both_grouped = one.groups is not None and other.groups is not None
-        if both_grouped and (shared := len(np.intersect1d(one.groups, other.groups))):  # type: ignore[arg-type]
-            warn(f"{shared:,} groups are in both the {first} and the {second} split, which flatters the scores.")
+    # A unit is known by its lowest key, which no other unit changes.
+    keys = np.full(len(units), np.iinfo(np.uint64).max)
+    np.minimum.at(keys, units, np.where(every.groups, every.groups, every.keys))
+    keys = every.groups if rules.trusting else keys[units]
+    found = {name: ("train", rows) for name, rows in held.items()}
+    found |= {name: (name, rows) for name, rows in given.items() if name != "train"}
+    return {name: Rows(source, rows, keys[sources == source][rows]) for name, (source, rows) in found.items()}

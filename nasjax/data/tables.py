@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from nasjax.data import choice_tables, limits
-from nasjax.data.files import read_text
+from nasjax.data.files import read_text, require_known_table
 from nasjax.data.loading import EMBEDDED
 from nasjax.data.numbers import read_numbers
 from nasjax.errors import InputError, listed, unknown
@@ -123,6 +123,7 @@ def _header(lines: list[str]) -> tuple[int, str]:
 
 def _records(path: Path, source: str) -> tuple[list[str], list[tuple[int, list[str]]], str]:
     """The column names, each row with its line number, and the delimiter."""
+    require_known_table(path)
     text = read_text(path, "bytes in a table")
     limits.check("rows in a table", text.count("\n") - _TITLE_LINES, source)
     lines = text.split("\n", _TITLE_LINES)

@@ -49,6 +49,7 @@ class Evaluator(NamedTuple):
         join: If a round's architectures train apart, each group in as many pieces: `join(state, other, batch, group)`
             takes that group's results from a state in which only it has worked.
         groups: With `join`, `groups(batch_size)` is their number.
+        task: The one that it trains, if any.
     """
 
     init: Callable[[Array, int], Any]
@@ -68,6 +69,7 @@ class Evaluator(NamedTuple):
     calls: Any = None
     join: Callable[..., Any] | None = None
     groups: Callable[[int], int] = lambda size: 1
+    task: Any = None
 
 
 def with_cost(evaluator: Evaluator, cost: Callable[[Array], Array] | None) -> Evaluator:

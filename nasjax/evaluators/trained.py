@@ -96,6 +96,7 @@ def _evaluator(trainer: Trainer, deployed: Network | None, settings: dict[str, A
         minimize=task.minimize,
         estimates=True,
         kernels=trainer.kernels,
+        task=task,
         **parts,
     )
 

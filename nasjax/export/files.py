@@ -13,7 +13,7 @@ from nasjax.errors import InputError, listed
 from nasjax.export import c_array
 from nasjax.export.quantising import Quantised, quantise
 from nasjax.export.runtimes import Exported, opened, required
-from nasjax.models.evaluation import evaluation_of
+from nasjax.models.evaluation import Evaluation, evaluation_of
 from nasjax.models.examples import Examples
 from nasjax.models.model import Model
 from nasjax.storage.writing import write_atomically
@@ -58,11 +58,11 @@ def built(model: Model, deploy: str, examples: Examples | None) -> Built:
         quantised = _with_best_ranges(model, writer, quantised, examples.train.images)
     # A small validation split alone would hide a loss in its noise. The test split decides nothing.
     splits = examples.validation, examples.train
-    wanted = np.array([score_of(model, split) for split in splits])
+    wanted = np.array([scores_of(model, split).score for split in splits])
 
     def lost(content: bytes) -> float:
         runtime = opened(content)
-        return max(wanted - [score_of(runtime, split) for split in splits])
+        return max(wanted - [scores_of(runtime, split).score for split in splits])
 
     first = writer.build(model, quantised)
     if (before := lost(first)) <= MOST_LOST:
@@ -83,8 +83,8 @@ def _with_best_ranges(model: Model, writer: ModuleType, quantised: Quantised, si
     return quantised
 
 
-def score_of(runner: Model | Exported, split: Split) -> float:
-    return evaluation_of(runner.logits(split.images), split.labels, runner.classes).score
+def scores_of(runner: Model | Exported, split: Split) -> Evaluation:
+    return evaluation_of(runner.logits(split.images), split.labels, runner.classes)
 
 
 def examples_for(model: Model, data: Images) -> Examples:

@@ -17,7 +17,7 @@ def metadata_of(model: Model) -> dict[str, Any]:
         "arch": model.arch,
         "signal": model.signal and model.signal._asdict(),
         "regresses": model.regresses,
-        "held_out": model.held_out,
+        "model": model.digest,
     }
 
 

@@ -58,7 +58,7 @@ class Exported:
     def __init__(self, metadata: dict[str, Any]) -> None:
         self.metadata, self.classes = metadata, tuple(metadata["classes"])
         self.signal, self.regresses = SignalSource.stored(metadata.get("signal")), metadata.get("regresses", False)
-        self.value_range, self.held_out = tuple(metadata["value_range"]), metadata.get("held_out")
+        self.value_range = tuple(metadata["value_range"])
 
     def prepare(self, examples: Any) -> np.ndarray:
         if self.signal is not None:

@@ -1,16 +1,14 @@
 """How good a model's outputs are."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from nasjax.models import intervals
 from nasjax.training.regression import r_squared
 
-#: The normal distribution's point for an interval of 95%.
-_Z = 1.959964
 #: With more classes than this there is no confusion matrix, which would not fit in memory or on a page.
 _MOST_CONFUSED = 2000
 
@@ -24,11 +22,13 @@ class Evaluation:
         classes: For each class its `name`, `examples`, `precision`, `recall` and `f1`, which are NaN where nothing was
             counted. For each number to predict its `name`, `r2` and `mae`.
         accuracy: As a fraction.
-        interval: Wilson's 95% interval of the accuracy.
+        interval: The 95% interval of the accuracy, by Wilson's method, or of R².
         balanced_accuracy: The mean recall of the classes that have examples.
         confusion: (classes, classes) counts, with the true class as the row. None beyond 2,000 classes.
         r2: R², averaged over the numbers.
         mae: The mean absolute error, in the data's units.
+        balanced_interval: That of the balanced accuracy.
+        mae_interval: That of the mean absolute error.
     """
 
     examples: int
@@ -39,6 +39,8 @@ class Evaluation:
     confusion: np.ndarray | None = None
     r2: float | None = None
     mae: float | None = None
+    balanced_interval: tuple[float, float] | None = None
+    mae_interval: tuple[float, float] | None = None
 
     def summary(self) -> dict[str, Any]:
         """The scores that apply.
@@ -64,7 +66,9 @@ def evaluation_of(outputs: np.ndarray, labels: np.ndarray, names: Sequence[str])
         {"name": name, "r2": r_squared(outputs[:, [index]], labels[:, [index]]), "mae": float(errors[index])}
         for index, name in enumerate(names)
     ]
-    return Evaluation(len(labels), rows, r2=r_squared(outputs, labels), mae=float(errors.mean()))
+    r2, missed = r_squared(outputs, labels), outputs.astype(float) - labels
+    interval, of_mae = intervals.of_r_squared(r2, missed, labels.astype(float)), intervals.of_mean_error(missed)
+    return Evaluation(len(labels), rows, interval=interval, r2=r2, mae=float(errors.mean()), mae_interval=of_mae)
 
 
 def _of_classes(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> Evaluation:
@@ -85,10 +89,8 @@ def _of_classes(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str])
     if size <= _MOST_CONFUSED:
         confusion = np.bincount(labels * size + predicted, minlength=size**2).reshape(size, size)
     accuracy, balanced = float(np.mean(predicted == labels)), float(np.nanmean(figures["recall"]))
-    return Evaluation(len(labels), rows, accuracy, _wilson(accuracy, len(labels)), balanced, confusion)
-
-
-def _wilson(share: float, count: int) -> tuple[float, float]:
-    pull = _Z**2 / count
-    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return max((share + pull / 2 - reach) / (1 + pull), 0.0), min((share + pull / 2 + reach) / (1 + pull), 1.0)
+    plain, of_balanced = (
+        intervals.wilson(accuracy, len(labels)),
+        intervals.wilson(balanced, intervals.balanced_count(true)),
+    )
+    return Evaluation(len(labels), rows, accuracy, plain, balanced, confusion, balanced_interval=of_balanced)

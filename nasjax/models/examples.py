@@ -7,45 +7,34 @@ from typing import NamedTuple
 import numpy as np
 
 from nasjax.data.images import Images, Split
-from nasjax.data.splits import SPLIT_NAMES, digests
+from nasjax.data.seen import Seen
+from nasjax.data.signatures import Signatures
+from nasjax.data.splits import SPLIT_NAMES
 from nasjax.storage.archives import load_tree, save_tree
 
-FILE = "calibration.npz"
+FILE, SEEN = "calibration.npz", "seen.npz"
 #: Of each split: the most examples, and the most bytes.
 _MOST = {"train": (1024, 2**24), "validation": (1024, 2**24), "test": (math.inf, 2**26)}
 _FEWEST = 32
 
 
 class Examples(NamedTuple):
-    """Some of each split, at the size that the source was read at.
-
-    Attributes:
-        test_count: The size of the whole test split.
-        trained_on: The sorted `contents` of every example that the weights have seen.
-    """
+    """Some of each split, at the size that the source was read at. `test_count` is the size of the whole test split."""
 
     train: Split
     validation: Split
     test: Split | None
     test_count: int
-    trained_on: np.ndarray
 
     @classmethod
-    def of(cls, data: Images, seen_before: np.ndarray | None = None) -> "Examples":
+    def of(cls, data: Images) -> "Examples":
         splits = {name: _sample(split, *_MOST[name]) for name in SPLIT_NAMES if (split := getattr(data, name))}
-        seen = contents(data.train) if seen_before is None else np.concatenate([contents(data.train), seen_before])
         count = 0 if data.test is None else len(data.test.labels)
-        return cls(splits["train"], splits["validation"], splits.get("test"), count, np.unique(seen))
+        return cls(splits["train"], splits["validation"], splits.get("test"), count)
 
     def save(self, path: Path) -> None:
         splits = {name: split._asdict() for name in SPLIT_NAMES if (split := getattr(self, name))}
-        header = {"kind": "examples", "test_count": self.test_count}
-        save_tree(path, header, splits | {"trained_on": self.trained_on}, compress=False)
-
-
-def contents(split: Split) -> np.ndarray:
-    """(count,) digests, which are equal for equal examples."""
-    return digests(map(np.ascontiguousarray, np.asarray(split.images)))
+        save_tree(path, {"kind": "examples", "test_count": self.test_count}, splits, compress=False)
 
 
 def _sample(split: Split, most: float, most_bytes: int) -> Split:
@@ -63,4 +52,23 @@ def examples_beside(model_file: Path) -> Examples | None:
     header, tree = load_tree(path, ["examples"], "a run's examples")
     train, validation = (Split(**tree[name]) for name in ("train", "validation"))
     test = Split(**tree["test"]) if "test" in tree else None
-    return Examples(train, validation, test, header["test_count"], tree["trained_on"])
+    return Examples(train, validation, test, header["test_count"])
+
+
+def trained_on_beside(model_file: Path) -> np.ndarray:
+    """The digests that format 2 kept of what its weights had seen."""
+    path = model_file.with_name(FILE)
+    tree = load_tree(path, ["examples"], "a run's examples")[1] if path.exists() else {}
+    return tree.get("trained_on", np.zeros(0, np.uint64))
+
+
+def save_seen(path: Path, seen: Seen, model: str) -> None:
+    save_tree(path, {"kind": "seen", "model": model}, seen._asdict() | {"signatures": seen.signatures._asdict()})
+
+
+def seen_beside(model_file: Path, model: str) -> Seen | None:
+    """None unless it is of the model with this digest."""
+    if not (path := model_file.with_name(SEEN)).exists():
+        return None
+    header, tree = load_tree(path, ["seen"], "a record of a run's examples")
+    return Seen(Signatures(**tree.pop("signatures")), **tree) if header["model"] == model else None

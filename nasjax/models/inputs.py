@@ -54,9 +54,8 @@ def as_images(images: Any, shape: Shape, span: tuple[float, float]) -> np.ndarra
 def as_signals(given: Any, shape: Shape, source: SignalSource) -> np.ndarray:
     """They are cut or padded to the source's length, and then resampled as its signals were."""
     _, length, channels = shape
-    like = signals.Recording(np.zeros((0, channels)), source.channel_names)
     if files := _files(given):
-        return pixels.resize(folders.read_signals(files, source, like)[:, None], (1, length))
+        return pixels.resize(folders.read_signals(files, source, channels)[:, None], (1, length))
     one = (channels, source.length) if source.channels_first else (source.length, channels)
     if np.ndim(given) == 1 or (np.ndim(given) == 2 and (channels > 1 or np.shape(given) == one)):
         given = np.asarray(given)[None]
@@ -66,6 +65,5 @@ def as_signals(given: Any, shape: Shape, source: SignalSource) -> np.ndarray:
     if rows.shape[3] != channels:
         raise InputError(f"This model takes signals with {channels} channels, but these have shape {np.shape(given)}.")
     if rows.shape[2] != source.length and np.ndim(given) < 4:
-        recordings = [signals.Recording(row[0], None) for row in rows]
-        rows = signals.stacked(recordings, recordings, source.length, like)[:, None]
+        rows = signals.stacked(rows[:, 0], source.length)[:, None]  # type: ignore[arg-type]
     return pixels.resize(rows, (1, length))

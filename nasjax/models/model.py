@@ -12,7 +12,8 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from nasjax.data.images import Images, SignalSource, held_out_digest, normalise
+from nasjax.data.images import Images, SignalSource, normalise
+from nasjax.data.seen import Seen
 from nasjax.data.text import Text
 from nasjax.errors import InputError
 from nasjax.families import FAMILIES, family_of
@@ -22,6 +23,7 @@ from nasjax.networks import Lowering
 from nasjax.networks.layers import Layer
 from nasjax.networks.network import Parameters
 from nasjax.storage.archives import load_tree, save_tree
+from nasjax.storage.folder import fingerprint
 from nasjax.storage.result import read_summary
 
 _BATCH = 32
@@ -43,7 +45,6 @@ class Model:
         test_score: The same on the test split.
         regresses: Whether its outputs are numbers in the data's units, which `classes` names.
         signal: For a model of signals, their `length` and the order and names of their channels.
-        held_out: A digest of its test split, by which that is recognised in its source.
     """
 
     network: Any
@@ -56,8 +57,9 @@ class Model:
     test_score: float
     regresses: bool = False
     signal: SignalSource | None = None
-    held_out: str | None = None
     _file: Path | None = None
+    #: What it was trained on, if that happened in this process.
+    _seen: Callable[[], Seen | None] = lambda: None
 
     @classmethod
     def of(
@@ -78,7 +80,7 @@ class Model:
         """
         text = network.space.format(arch)
         if isinstance(data, Text):
-            return cls(network, text, weights, statistics, data.words, {}, scores[0], scores[1])
+            return cls(network, text, weights, {}, data.words, {}, scores[0], scores[1])
         if getattr(network, "auxiliary", False):
             network = dataclasses.replace(network, auxiliary=False)
         deployed = {name: layer for name, layer in weights.items() if not name.startswith("auxiliary")}
@@ -88,8 +90,13 @@ class Model:
             (mean, spread), head = np.asarray(data.label_scale), jax.device_get(deployed["head"])
             deployed["head"] = {"kernel": head["kernel"] * spread[:, None], "offset": head["offset"] * spread + mean}
         kind: dict[str, Any] = {"regresses": data.label_scale is not None, "signal": data.signal}
-        kind["held_out"] = held_out_digest(data)
+        kind["_seen"] = functools.cache(lambda: Seen.of(data, data.classes).compact())
         return cls(network, text, deployed, statistics, data.classes, scale, scores[0], scores[1], **kind)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of its weights. An exported file names its model by it."""
+        return fingerprint(self.weights)[:12]
 
     def layers(self) -> tuple[Layer, ...]:
         """An image model as a static list, which says where each layer's arrays lie in `weights` and `statistics`.
@@ -171,7 +178,6 @@ class Model:
         header = {"kind": family.name, "network": network, "arch": self.arch, "classes": self.classes}
         header |= {"validation_score": self.validation_score, "test_score": self.test_score}
         header |= {"regresses": self.regresses, "signal": self.signal and self.signal._asdict()}
-        header["held_out"] = self.held_out
         save_tree(Path(path), header, {"weights": self.weights, "statistics": self.statistics, "pixels": self.pixels})
 
 
@@ -215,6 +221,5 @@ def load_model(source: str | os.PathLike[str]) -> Model:
         test_score=header["test_score"],
         regresses=header["regresses"],
         signal=SignalSource.stored(header["signal"]),
-        held_out=header["held_out"],
         _file=file.absolute(),
     )

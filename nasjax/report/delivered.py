@@ -1,5 +1,6 @@
 """The part of a report about the model that a folder delivers. Every figure in it is of that one network."""
 
+import inspect
 import io
 import math
 import shlex
@@ -14,7 +15,9 @@ from scipy.special import softmax
 
 from nasjax.data.images import Split
 from nasjax.data.sheets import read_sheet
+from nasjax.export import standalone
 from nasjax.models.evaluation import Evaluation, evaluation_of
+from nasjax.models.intervals import certainty
 from nasjax.models.model import Model, load_model, model_file
 from nasjax.networks import ConvNetwork
 from nasjax.report import model_plots
@@ -27,6 +30,14 @@ from nasjax.workflows.earlier import Earlier
 
 _MISTAKES, _PLOTTED, _LISTED, _THUMBNAIL = 16, 10, 100, 124
 _COSTS = {"params": "parameters", "macs": "multiply-adds", "flash": "flash", "ram": "RAM", "latency": "latency"}
+_RUNNING = """
+
+session = onnxruntime.InferenceSession("model.onnx")
+metadata = session.get_modelmeta().custom_metadata_map
+images = prepared("example.png", *session.get_inputs()[0].shape[1:], json.loads(metadata["value_range"]))
+(outputs,) = session.run(None, {"images": images})
+print(dict(zip(json.loads(metadata["classes"]), outputs[0].tolist())))
+"""
 
 
 def delivered(folder: Path) -> Iterator[str]:
@@ -41,7 +52,7 @@ def delivered(folder: Path) -> Iterator[str]:
     is_whole = examples is not None and scores is not None and scores.examples == examples.test_count
     yield "<h2>The model</h2>" if file.parent == folder else "<h2>The model, as <code>nasjax train</code> left it</h2>"
     yield f"<p><code>{escape(model.arch)}</code></p>"
-    yield block("facts", [*_scores(model, scores if is_whole else None), *_costs(model, earlier, file.parent)])
+    yield block("facts", [*_scores(model, scores, is_whole, file.parent), *_costs(model, earlier, file.parent)])
     if isinstance(model.network, ConvNetwork):
         yield image(model_plots.draw_layers(model.layers()), "The network's layers")
     else:
@@ -57,22 +68,26 @@ def delivered(folder: Path) -> Iterator[str]:
         yield from ("<h2>Each output</h2>" if model.regresses else "<h2>Each class</h2>", _each_class(scores))
     if model.pixels:
         yield from ("<h2>Using it</h2>", f"<pre>{escape(_code(folder, model))}</pre>")
+    if model.pixels and model.signal is None and model.network.input_shape[2] in (1, 3):
+        yield from ("<p>The ONNX file, without nasjax:</p>", f"<pre>{escape(_code_for_onnx())}</pre>")
 
 
-def _scores(model: Model, scores: Evaluation | None) -> Iterator[str]:
-    if math.isnan(model.test_score):
-        return
-    if not model.pixels:
-        yield card(f"{model.test_score:.1f}", "test perplexity")
-    elif model.regresses:
-        yield card(f"{model.test_score:.3f}", "test R²")
-        if scores is not None:
-            yield card(f"{scores.mae:.4g}", "mean absolute error")
-    elif scores is None or scores.interval is None:
-        yield card(f"{model.test_score:.1%}", "test accuracy")
-    else:
-        yield card(f"{model.test_score:.1%}", "test accuracy", "{:.1%} to {:.1%}".format(*scores.interval))
-        yield card(f"{scores.balanced_accuracy:.1%}", "balanced accuracy")
+def _scores(model: Model, scores: Evaluation | None, is_whole: bool, home: Path) -> Iterator[str]:
+    """Of the whole test split where its count is known, and else of the examples that the run has kept."""
+    measure = "perplexity" if not model.pixels else "r2" if model.regresses else "accuracy"
+    name, form = {"perplexity": ("perplexity", ".1f"), "r2": ("R²", ".3f"), "accuracy": ("accuracy", ".1%")}[measure]
+    summary = read_summary(home)
+    if not is_whole and summary.get(f"test_{measure}") == model.test_score and "test_examples" in summary:
+        note = certainty(measure, summary["test_interval"], summary["test_examples"])
+        yield card(format(model.test_score, form), f"test {name}", note)
+    elif scores is not None:
+        yield card(format(scores.score, form), f"test {name}", certainty(measure, scores.interval, scores.examples))
+    elif not math.isnan(model.test_score):
+        yield card(format(model.test_score, form), f"test {name}", "(the run did not record its count)")
+    if scores is not None and is_whole and model.regresses:
+        yield card(f"{scores.mae:.4g}", "mean absolute error", certainty("mae", scores.mae_interval))
+    elif scores is not None and is_whole:
+        yield card(f"{scores.balanced_accuracy:.1%}", "balanced accuracy", certainty(measure, scores.balanced_interval))
 
 
 def _costs(model: Model, earlier: Earlier, home: Path) -> Iterator[str]:
@@ -135,15 +150,18 @@ def _each_class(scores: Evaluation) -> str:
 
 
 def _code(folder: Path, model: Model) -> str:
-    example, quoted = "example.png" if model.signal is None else "example.csv", shlex.quote(str(folder.resolve()))
+    """For a shell or a program in the folder that holds the run's."""
+    example, name = "example.png" if model.signal is None else "example.csv", folder.resolve().name
+    exports = (f"#   nasjax export {shlex.quote(name)} --out model.{kind}" for kind in ("onnx", "tflite"))
+    lines = ["import nasjax", "", f"model = nasjax.load_model({name!r})", f"print(model.predict([{example!r}]))", ""]
     return "\n".join(
-        [
-            "import nasjax",
-            "",
-            f"model = nasjax.load_model({str(folder.resolve())!r})",
-            f"print(model.predict([{example!r}]))",
-            "",
-            "# For a device without nasjax, in a shell:",
-            *(f"#   nasjax export {quoted} --out model.{kind}".replace("\n", "\n#") for kind in ("onnx", "tflite")),
-        ]
+        [*lines, "# For a device without nasjax, in a shell:", *(each.replace("\n", "\n#") for each in exports)]
+    )
+
+
+def _code_for_onnx() -> str:
+    source = inspect.getsource(standalone).partition("\n\n")[2]
+    return (
+        source.replace("import io", "import io\nimport json").replace("from PIL", "import onnxruntime\nfrom PIL")
+        + _RUNNING
     )

@@ -1,6 +1,7 @@
 """One self-contained HTML page for a run's folder."""
 
 import os
+import re
 from collections.abc import Iterable
 from html import escape
 from pathlib import Path
@@ -8,15 +9,19 @@ from typing import Any
 
 from nasjax.errors import InputError
 from nasjax.families import recognise
+from nasjax.models.intervals import certainty
 from nasjax.report import plots
 from nasjax.report.delivered import delivered
 from nasjax.report.drawing import draw_cell
 from nasjax.report.markup import block, card, document, image, table, text
+from nasjax.runs.scoring import interval_of
 from nasjax.storage.configuration import as_toml, read_settings
 from nasjax.storage.result import Result, load_result, read_summary
 from nasjax.storage.writing import write_atomically
 
 _DRAWN, _LISTED = 3, 10
+#: Of an absolute path that is a whole value, or is quoted within one.
+_FOLDERS = re.compile(r"""^(/|[A-Za-z]:[\\/]|\\\\)(.*[\\/])?|(?<=['"])(/|[A-Za-z]:\\)[^'"]*[\\/]""", re.DOTALL)
 _ENDINGS = {
     "running": "In progress",
     "budget": "The budget is spent",
@@ -26,12 +31,28 @@ _ENDINGS = {
 }
 
 
+def _certainty(row: dict[str, Any], summary: dict[str, Any]) -> str:
+    """Empty for a table's score or a user's own, of which nothing more is known."""
+    count, interval = (summary | row).get("scored_examples"), interval_of(row, summary)
+    return "" if count is None else certainty(summary["measure"], interval, count)
+
+
 def _facts(summary: dict[str, Any], result: Result, label: str) -> str:
-    best = summary.get("best") or {}
-    facts = {f"best {label}" + (f" ({best['kind']})" if "kind" in best else ""): best.get("score")}
+    best, facts = summary.get("best") or {}, dict[str, Any]()
+    cards = (
+        []
+        if best.get("score") is None
+        else [
+            card(
+                best["score"],
+                f"best {label}" + (f" ({best['kind']})" if "kind" in best else ""),
+                _certainty(best, summary),
+            )
+        ]
+    )
     facts["trials"] = len(result.trials) or None
     facts["failed"] = sum(trial.status != "ok" for trial in result.trials) or None
-    return block("facts", (card(value, name) for name, value in facts.items() if value is not None))
+    return block("facts", [*cards, *(card(value, name) for name, value in facts.items() if value is not None)])
 
 
 def _cells(archs: list[str], settings: dict[str, Any]) -> Iterable[str]:
@@ -75,8 +96,18 @@ def _search(folder: Path, settings: dict[str, Any]) -> Iterable[str]:
         yield from ("<h2>The best architectures</h2>", *_cells(archs, settings))
     for title, rows in (("Confirmed by training alone", summary.get("confirmed")), ("The best trials", ranked)):
         if rows:
-            columns = ("trial", "score", "kind", "loss", "params", "flash", "ram", "cost", "arch")
+            rows = [row | ({"measured": own} if (own := _certainty(row, summary)) else {}) for row in rows]
+            columns = ("trial", "score", "measured", "kind", "loss", "params", "flash", "ram", "cost", "arch")
             yield from (f"<h2>{title}</h2>", table(rows, columns))
+
+
+def _without_paths(value: Any) -> Any:
+    """A report is sent to others, and a path tells of the user's name and projects. Its last part stays."""
+    if isinstance(value, dict):
+        return {name: _without_paths(inner) for name, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_paths, value))
+    return _FOLDERS.sub("", value) if isinstance(value, str) else value
 
 
 def write_report(directory: str | os.PathLike[str]) -> Path:
@@ -92,10 +123,11 @@ def write_report(directory: str | os.PathLike[str]) -> Path:
     settings = read_settings(folder)
     if settings.get("command") in ("compare", "table build"):
         raise InputError(f"{directory} is of `nasjax {settings['command']}`. A report is of a search or a training.")
-    name, source = folder.resolve().name, settings.get("table") or settings.get("data")
+    shown = _without_paths(settings)
+    name, source = folder.resolve().name, shown.get("table") or shown.get("data")
     body = [f"<h1>{escape(name)}</h1>", f"<p>{text(source)}</p>", *delivered(folder)]
     if settings.get("command") != "train" and "task" not in settings:
         body += _search(folder, settings)
-    body += ["<h2>Configuration</h2>", f"<pre>{escape(as_toml(settings))}</pre>"]
+    body += ["<h2>Configuration</h2>", f"<pre>{escape(as_toml(shown))}</pre>"]
     write_atomically(folder / "report.html", document(f"nasjax: {name}", body))
     return folder / "report.html"

@@ -15,7 +15,8 @@ from nasjax.runs.batch_rounds import BatchRounds
 from nasjax.runs.function_rounds import FunctionRounds
 from nasjax.runs.latent_rounds import LatentRounds
 from nasjax.runs.rounds import Rounds
-from nasjax.runs.session import CHECKPOINT_SECONDS, Session, data_of, open_for, typed
+from nasjax.runs.scoring import scoring_of
+from nasjax.runs.session import CHECKPOINT_SECONDS, Session, code_of, data_of, open_for, typed
 from nasjax.runs.starts import Start, start_of
 from nasjax.search import Search
 from nasjax.storage.folder import require_room
@@ -40,6 +41,7 @@ def run(
     favourites: Iterable[Any] = (),
     callback: Callback | None = None,
     workers: int = 1,
+    same_code: bool = False,
 ) -> Result:
     """Run a search to its end.
 
@@ -58,6 +60,8 @@ def run(
         favourites: Architectures to try first: as text, as dicts of named choices, or as arrays.
         callback: Called with each `Trial` once its round is saved. If it returns True, the search stops.
         workers: With `evaluators.alone`, how many threads train a round's architectures. The trials are the same.
+        same_code: Resume although your function or module was edited, because it still means the same. After an
+            exception, an edit is taken for its repair anyway.
 
     Returns:
         The trials, and why the search stopped.
@@ -76,7 +80,10 @@ def run(
         settings = {"searcher": search.settings, "scorings": rounds.budget}
     deadline = None if time_limit is None else time.monotonic() + time_limit
     options = {"progress": progress, "checkpoint_seconds": checkpoint_seconds, "deadline": deadline}
-    with open_for(directory, settings, key, data, **options) as session:
+    task, calls = (search.evaluator.task, search.evaluator.calls) if isinstance(search, Search) else (None, None)
+    code = code_of(task) if calls is None else {"the function": calls.evaluate}
+    with open_for(directory, settings, key, data, code, same_code, **options) as session:
+        session.facts |= {} if task is None else scoring_of(task, data)
         return run_rounds(session, rounds, key, callback)[0]
 
 

@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
+import itertools
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,11 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from nasjax.data.images import Images, as_released
+from nasjax import modules
+from nasjax.data.images import Images, as_read_earlier
 from nasjax.runs.compilation import compiled
 from nasjax.runs.progress import Bar
+from nasjax.storage import code_record
 from nasjax.storage.checkpoints import Checkpoints
 from nasjax.storage.configuration import holds_run, read_unedited
 from nasjax.storage.folder import claim, count_rows, fingerprint, is_writer
@@ -135,24 +139,38 @@ def typed(key: jax.Array) -> jax.Array:
 
 
 def data_of(directory: str | os.PathLike[str] | None, data: Any) -> Any:
-    """The data, or its source with the splits of format 1 if the folder's run began with those."""
+    """The data, or its source with the splits of an earlier format if the folder's run began with those."""
     if not isinstance(data, Images) or directory is None or not holds_run(path := Path(directory).expanduser()):
         return data
     stored = read_unedited(path).get("data_fingerprint")
-    earlier = None if stored == fingerprint(data) else as_released(data)
-    return earlier if earlier is not None and fingerprint(earlier) == stored else data
+    return next((each for each in itertools.chain([data], as_read_earlier(data)) if fingerprint(each) == stored), data)
+
+
+def code_of(task: Any) -> dict[str, Any]:
+    """The user's own code in a task, by what it is."""
+    if isinstance(task, modules.Task):
+        return {"the module": task.network._module, "the objective": task.objective, "the score": task.score}
+    parts = {"the task": task, "the network": getattr(task, "network", None)}
+    return {name: own for name, own in parts.items() if own and not type(own).__module__.startswith("nasjax.")}
 
 
 @contextlib.contextmanager
 def open_for(
-    directory: str | os.PathLike[str] | None, settings: dict[str, Any], key: jax.Array, data: Any, **options: Any
+    directory: str | os.PathLike[str] | None,
+    settings: dict[str, Any],
+    key: jax.Array,
+    data: Any,
+    code: Mapping[str, Any],
+    same_code: bool,
+    **options: Any,
 ) -> Iterator[Session]:
     """The session of a call from Python, with its folder claimed if it has one."""
     if directory is None:
         yield Session(**options)
         return
     identity = {"key": jax.random.key_data(key).tolist(), "data_fingerprint": fingerprint(data)}
-    with claim(directory, identity | settings) as path:
+    checks = [] if same_code else [functools.partial(code_record.require_same_code, roots=code)]
+    with claim(directory, identity | settings, checks=checks) as path, code_record.recorded(path, code):
         yield Session(path, **options)
 
 

@@ -1,6 +1,7 @@
 """Training one architecture to the end, and testing it."""
 
 import dataclasses
+import functools
 import math
 import os
 from typing import Any
@@ -11,10 +12,11 @@ from jax import Array
 
 from nasjax import modules
 from nasjax.data.images import Images, Split
+from nasjax.data.seen import Home, Seen, joined
 from nasjax.data.text import Text
 from nasjax.identity import identify
 from nasjax.kernels.lowering import Lowering
-from nasjax.models import examples
+from nasjax.models import examples, intervals
 from nasjax.models.evaluation import evaluation_of
 from nasjax.models.model import Model
 from nasjax.modules.task import splits_of
@@ -22,7 +24,8 @@ from nasjax.networks.masked import MaskedNetwork
 from nasjax.networks.network import Parameters
 from nasjax.networks.packed import PackedNetwork
 from nasjax.runs.jobs import Job, digest, for_network, train_each
-from nasjax.runs.session import Session, data_of, open_for, typed
+from nasjax.runs.scoring import scoring_of
+from nasjax.runs.session import Session, code_of, data_of, open_for, typed
 from nasjax.runs.windows import Windows
 from nasjax.storage.writing import Row, shortest
 from nasjax.training.devices import place
@@ -32,20 +35,23 @@ from nasjax.training.task import Measured, Task
 from nasjax.training.trainer import Trainer
 
 _MOST_PIECES, _LARGE_PIECE = 8, 2048
+#: Of a cross-entropy. Beyond it the training has diverged.
+_LARGEST_ERROR = 100
 
 
 def train_final(
-    session: Session, trainer: Trainer, job: Job, source: Images | Text, seen_before: np.ndarray | None = None
+    session: Session, trainer: Trainer, job: Job, source: Images | Text, seen_before: Seen | None = None
 ) -> tuple[Model, Row]:
-    """Train one architecture, then read the test split. Also gives its steps, and scores that a model does not hold.
+    """Train one architecture, then read the test split. Also gives its steps, and each score's count and interval.
 
-    `seen_before` are the `contents` of the examples that the job's weights were trained on.
+    `seen_before` is what the job's weights were trained on.
     """
     (arch,), programs = job.archs, programs_for(trainer, job.archs)
     data = for_network(source, programs.trainer)
     results, training = train_each(session, f"final-{digest(arch)}", "Training", trainer, [job], data, curves=True)
     tested = _Tested(programs, training.state.weights, job.archs, Windows(data)[0])
-    trained = training.state.weights, tested.on(data.validation).statistics
+    validated = tested.on(data.validation)
+    trained = training.state.weights, validated.statistics
     weights, statistics = jax.tree.map(lambda leaf: np.asarray(leaf)[0], trained)
     network = programs.trainer.task.network
     if isinstance(network, PackedNetwork):
@@ -54,28 +60,52 @@ def train_final(
         weights, statistics = network.at_true_size(weights, arch), network.statistics_at_true_size(statistics, arch)
         network = dataclasses.replace(network.network, input_shape=network.input_shape)
     model = Model.of(network, arch, weights, statistics, data, results[0][0]["score"], math.nan)
-    facts = {"steps": int(training.step)}
-    if isinstance(data, Text):
-        return dataclasses.replace(model, test_score=tested.perplexity(data)), facts
+    facts: Row = {"steps": int(training.step)}
+    if isinstance(source, Text):
+        model = dataclasses.replace(model, test_score=shortest((measured := tested.text(source)).score[0]))
+        return model, facts | _of_words("validation", validated) | _of_words("test", measured)
     if not math.isfinite(model.validation_score):
         return model, facts
-    session.write(examples.FILE, lambda path: examples.Examples.of(source, seen_before).save(path))  # type: ignore[arg-type]
+    seen = functools.cache(lambda: _seen(source, seen_before))
+    session.write(examples.FILE, lambda path: examples.Examples.of(source).save(path))
+    session.write(examples.SEEN, lambda path: examples.save_seen(path, seen(), model.digest))
+    model = dataclasses.replace(model, _seen=seen)
     if model.regresses or getattr(trainer.task, "class_counts", None):
         model, scores = _with_scores_of_outputs(model, data)
         return model, facts | scores
-    return dataclasses.replace(model, test_score=tested.accuracy(data)), facts
+    model = dataclasses.replace(model, test_score=tested.accuracy(data))
+    facts |= _counted("validation", model.validation_score, scoring_of(trainer.task, data)["scored_examples"])
+    return model, facts | (_counted("test", model.test_score, len(data.test.labels)) if data.test else {})
+
+
+def _seen(data: Images, before: Seen | None) -> Seen:
+    own = Seen.of(data, data.classes).compact()
+    if before is None:
+        return own
+    is_gone = ~np.isin(before.signatures.digests, own.signatures.digests)
+    return joined(own, before.at(is_gone & (before.homes == Home.TRAIN)))
+
+
+def _counted(split: str, accuracy: float, count: int) -> Row:
+    return {f"{split}_examples": count, f"{split}_interval": intervals.wilson(accuracy, count)}
+
+
+def _of_words(split: str, measured: Measured) -> Row:
+    error, words = float(measured.statistics["error"][0]), int(measured.statistics["words"][0])
+    interval = intervals.of_perplexity(float(measured.score[0]), error) if error < _LARGEST_ERROR else None
+    return {f"{split}_examples": words, f"{split}_interval": interval, "word_error": error * math.sqrt(words)}
 
 
 def _with_scores_of_outputs(model: Model, data: Images) -> tuple[Model, Row]:
     """The task's own score is not the plain one, or does not tell all."""
-    plain, others = {}, {}
+    plain, facts = {}, dict[str, Any]()
+    others = ("mae", "mae_interval") if model.regresses else ("balanced_accuracy", "balanced_interval")
     for name, split in (("validation", data.validation), ("test", data.test)):
         if split is not None:
             scores = evaluation_of(model.logits(split.images), split.labels, model.classes)
             plain[f"{name}_score"] = scores.score
-            other = "mae" if model.regresses else "balanced_accuracy"
-            others[f"{name}_{other}"] = getattr(scores, other)
-    return dataclasses.replace(model, **plain), others  # type: ignore[arg-type]
+            facts |= {f"{name}_{other}": getattr(scores, other) for other in ("examples", "interval", *others)}
+    return dataclasses.replace(model, **plain), facts  # type: ignore[arg-type]
 
 
 @dataclasses.dataclass
@@ -91,10 +121,10 @@ class _Tested:
         seen = dataclasses.replace(self.resident, validation=place(split))
         return jax.device_get((programs or self.programs).validate(self.weights, self.archs, seen))
 
-    def perplexity(self, data: Text) -> float:
+    def text(self, data: Text) -> Measured:
         trainer = self.programs.trainer
         task = dataclasses.replace(trainer.task, validation_size=None)  # type: ignore[type-var]
-        return shortest(self.on(data.test, Programs(dataclasses.replace(trainer, task=task))).score[0])
+        return self.on(data.test, Programs(dataclasses.replace(trainer, task=task)))
 
     def accuracy(self, data: Images) -> float:
         if data.test is None:
@@ -136,6 +166,7 @@ def train(
     directory: str | os.PathLike[str] | None = None,
     lowering: Lowering | None = None,
     progress: bool = False,
+    same_code: bool = False,
 ) -> Any:
     """Train one architecture, and test it.
 
@@ -148,6 +179,7 @@ def train(
         directory: Where it is checkpointed, and `model.npz` is written. The same call resumes it.
         lowering: By default, the one that suits the platform.
         progress: Show a bar on standard error.
+        same_code: Resume although your module or its loss was edited, because it still means the same.
 
     Returns:
         The trained `Model`, with its scores. For your own module it is `modules.Trained`, and no file is written.
@@ -162,7 +194,7 @@ def train(
         "precision": trainer.lowering.precision,
     }
     data = data_of(directory, data)
-    with open_for(directory, settings, typed(key), data, progress=progress) as session:
+    with open_for(directory, settings, typed(key), data, code_of(task), same_code, progress=progress) as session:
         job = Job(np.asarray(cell, np.int32)[None], typed(key), recipe.steps)
         if isinstance(task, modules.Task):
             return _train_module(session, trainer, job, splits_of(data))

@@ -13,9 +13,9 @@ from nasjax.searchers import pools
 from nasjax.searchers.searcher import Batch, History, Searcher, from_proposal
 from nasjax.spaces.space import Space, fixed_archs
 from nasjax.surrogates.acquisition import analytic_moments, quadrature_moments, upper_confidence_bound
-from nasjax.surrogates.encoder_training import embed, fit_encoder
+from nasjax.surrogates.encoder_training import embed, fitted_encoder
 from nasjax.surrogates.encoders import ENCODERS
-from nasjax.surrogates.regression import fit_sigmoid_regression, predict_regression
+from nasjax.surrogates.regression import fit_regression, logits_of, predict_regression
 
 POOLS = {"evolutionary": pools.evolutionary_pool, "random": pools.random_pool, "tournament": pools.tournament_pool}
 MOMENTS = {"analytic": analytic_moments, "quadrature": quadrature_moments}
@@ -50,8 +50,8 @@ def bonas(
         moments: `analytic`, as published, or the accurate `quadrature`.
         encoder: `gcn`, `mlp` or `lstm`; or a fixed function from architectures to embeddings, such as a VAE's.
         epochs: Of the encoder's training, in each round.
-        full_marks: If scores are accuracies, the perfect one: 1 or 100. Other scores have their observed range
-            mapped onto [0.05, 0.95].
+        full_marks: If scores are accuracies, the perfect one: 1 or 100. Other scores, and any beyond it, have their
+            observed range mapped onto [0.05, 0.95].
 
     Returns:
         The searcher.
@@ -74,7 +74,7 @@ def bonas(
         if not isinstance(encoder, str):
             return encoder
         module, graphs = ENCODERS[encoder](len(space.node_types)), jax.vmap(space.graph)
-        variables = fit_encoder(module, key, graphs(history.archs), accuracies, history.succeeded, epochs=epochs)
+        variables = fitted_encoder(module, key, graphs(history.archs), accuracies, history.succeeded, epochs)
         return lambda archs: embed(module, variables, graphs(archs))
 
     def informed(key: Array, history: History) -> Batch:
@@ -84,7 +84,7 @@ def bonas(
         candidates = POOLS[pool](space, pool_key, history, batch if pool == "tournament" else max(pool_size, 4 * batch))
         features = embedding(fit_key, history, accuracies)(jnp.concatenate([history.archs, candidates.archs]))
         tried, untried = jnp.split(features, [len(history.archs)])
-        mean, variance = predict_regression(fit_sigmoid_regression(tried, accuracies, history.succeeded), untried)
+        mean, variance = predict_regression(fit_regression(tried, logits_of(accuracies), history.succeeded), untried)
         index, valid = pools.highest(
             candidates, upper_confidence_bound(*MOMENTS[moments](mean, variance), exploration), batch
         )
@@ -113,8 +113,9 @@ def after_random_start(
 
 def _scale(scores: Array, full_marks: float | None) -> tuple[Array | float, Array | float]:
     """The score that stands for an accuracy of 0, and the distance from it to that for 1."""
-    if full_marks is not None:
-        return 0.0, full_marks
     low, high = jnp.nanmin(scores), jnp.nanmax(scores)
     unit = jnp.where(high > low, high - low, jnp.maximum(jnp.abs(low), 1)) / (_HIGHEST - _LOWEST)
-    return (low + high - unit) / 2, unit
+    if full_marks is None:
+        return (low + high - unit) / 2, unit
+    are_accuracies = (low >= 0) & (high <= full_marks)
+    return jnp.where(are_accuracies, 0, (low + high - unit) / 2), jnp.where(are_accuracies, full_marks, unit)

@@ -36,12 +36,20 @@ class Input:
     signal: bool = False
     channels_first: bool | None = None
     skip_damaged: bool = False
+    columns: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    groups: str = ""
+    near_copies: bool = True
+    exact_labels: bool = False
     #: Whether unbalanced classes count alike, in the training and in the scores that decide.
     balance: bool = False
 
 
 #: The settings of `Input` that say what the data is, whatever is trained on it.
-OF_THE_SOURCE = ("labels", "label_columns", "regress", "signal", "channels_first", "skip_damaged")
+OF_THE_SOURCE = (
+    *("labels", "label_columns", "regress", "signal", "channels_first", "skip_damaged"),
+    *("columns", "inputs", "groups", "near_copies", "exact_labels"),
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -180,8 +188,8 @@ class Config:
     seed: int = 0
     #: False in runs begun in format 1, whose later trainings drew on keys of the search.
     separate_seeds: bool = True
-    #: 1 in runs begun in format 1, which keep its choice of examples and its splits.
-    data_format: int = 2
+    #: That in which the run began, whose choice of examples and splits it keeps.
+    data_format: int = 3
     max_params: float | None = None
     max_macs: float | None = None
     #: The file that the next three are of. None is `onnx`.

@@ -21,6 +21,9 @@ _CASE_MATTERS = {
     "operations",
     "labels",
     "label_columns",
+    "columns",
+    "inputs",
+    "groups",
     "latency_function",
     "start_from",
 }

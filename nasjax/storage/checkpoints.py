@@ -7,6 +7,7 @@ shape of each of the state's arrays, whose bytes follow each other in `state`. I
 import contextlib
 import errno
 import functools
+import importlib.metadata
 import json
 import logging
 import math
@@ -28,8 +29,11 @@ from nasjax.errors import InputError
 from nasjax.storage.archives import named_leaves
 from nasjax.storage.folder import is_writer
 from nasjax.storage.formats import CHECKPOINTS, FORMAT, migrate
+from nasjax.storage.writing import write_json
 
 _KEPT = 3
+#: The checksum of each file that Orbax wrote, which tells damage from a change of Orbax.
+_FILES = "files.json"
 _log = logging.getLogger("nasjax")
 
 
@@ -80,19 +84,63 @@ class Checkpoints:
             number = int(multihost_utils.broadcast_one_to_all(np.int32(number)))
         with _plain_failures(self.directory):
             _orbax().save(self.directory / str(number), tree)
+        if is_writer():
+            write_json(self.directory / str(number) / _FILES, _checksums(self.directory / str(number)))
         for old in saved[: 1 - _KEPT]:
             shutil.rmtree(old, ignore_errors=True)
 
     def restore(self, template: Any) -> tuple[Any, dict[str, Any]] | None:
         """The newest good state, structured like `template`, and its record. None if there is no checkpoint."""
-        saved = self._saved()
+        saved, failures = self._saved(), dict[Path, Exception]()
         for path in reversed(saved):
-            if (loaded := _load(path)) is not None:
-                return _fitted(path, template, loaded["arrays"]), loaded["record"]
-            _log.warning("The checkpoint %s is damaged; going back to the one before.", path)
+            try:
+                loaded = _load(path)
+            except Exception as error:
+                failures[path] = error
+                if _is_intact(path) or not _may_be_damage(error):
+                    raise _unreadable(path, error) from None
+                continue
+            for damaged in failures:
+                _log.warning("The checkpoint %s is damaged; going back to the one before.", damaged)
+            return _fitted(path, template, loaded["arrays"]), loaded["record"]
+        for path in (path for path in failures if _is_intact(path) is None):
+            raise _unreadable(
+                path, failures[path], f" If that does not help, move {self.directory} away to start again."
+            )
         if len(saved) > 1:
             raise InputError(f"Every checkpoint in {self.directory} is damaged. Delete that folder to start again.")
+        for damaged in failures:
+            _log.warning("The only checkpoint, %s, is damaged; starting again.", damaged)
         return None
+
+
+def _checksums(path: Path) -> dict[str, int]:
+    files = (file for file in sorted(path.rglob("*")) if file.is_file() and file.name != _FILES)
+    return {file.relative_to(path).as_posix(): zlib.crc32(file.read_bytes()) for file in files}
+
+
+def _is_intact(path: Path) -> bool | None:
+    """Whether its files are as they were written. None if it has no list of them, as in format 2."""
+    if not (path / _FILES).exists():
+        return None if (path / "state").exists() else False
+    try:
+        return json.loads((path / _FILES).read_bytes()).items() <= _checksums(path).items()
+    except ValueError:
+        return False
+
+
+def _unreadable(path: Path, error: Exception, otherwise: str = "") -> Exception:
+    """The machine's and the user's faults keep their own messages."""
+    if (
+        isinstance(error, InputError | MemoryError)
+        or getattr(error, "errno", None)
+        or "RESOURCE_EXHAUSTED" in str(error)
+    ):
+        return error if not otherwise else InputError(f"Cannot read {path}: {error}.{otherwise}")
+    return InputError(
+        f"Orbax {importlib.metadata.version('orbax-checkpoint')} cannot read {path}: {error!r:.200}. Its interface may"
+        f" have changed. Keep the folder, and install the version that wrote it, or a newer nasjax.{otherwise}"
+    )
 
 
 @contextlib.contextmanager
@@ -131,8 +179,10 @@ def _silenced(name: str) -> Iterator[None]:
         logger.disabled = was_disabled
 
 
-def _is_damage(error: Exception) -> bool:
-    """Whether the files' content is at fault, rather than the machine, the permissions or the installation."""
+def _may_be_damage(error: Exception) -> bool:
+    """Whether the files' content may be at fault, rather than the machine, the permissions or the installation."""
+    if isinstance(error, InputError):
+        return False
     if isinstance(error, OSError):
         return error.errno in (None, errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
     # What Orbax raises when its metadata is empty, cut short or of another form.
@@ -141,19 +191,13 @@ def _is_damage(error: Exception) -> bool:
     )
 
 
-def _load(path: Path) -> dict[str, Any] | None:
-    """The `arrays` by name and the `record`, in today's format. None if the checkpoint is damaged."""
-    try:
-        with _plain_failures(path):
-            tree = _orbax().load(path)
-        index_text, content = (np.asarray(tree[name]).tobytes() for name in ("index", "state"))
-        checksum = tree["checksum"][0]
-    except Exception as error:
-        if _is_damage(error):
-            return None
-        raise
-    if zlib.crc32(content, zlib.crc32(index_text)) != checksum:
-        return None
+def _load(path: Path) -> dict[str, Any]:
+    """The `arrays` by name and the `record`, in today's format."""
+    with _plain_failures(path):
+        tree = _orbax().load(path)
+    index_text, content = (np.asarray(tree[name]).tobytes() for name in ("index", "state"))
+    if zlib.crc32(content, zlib.crc32(index_text)) != tree["checksum"][0]:
+        raise ValueError("the checksum differs")
     index = json.loads(index_text)
     arrays, offset = {}, 0
     for name, dtype, shape in index["arrays"]:

@@ -30,6 +30,7 @@ _MAY_CHANGE = (
     "workers",
     "e2nas.vae",
     "input.labels",
+    "latency_function",
     "device",
 )
 #: TOML has no None, and in these sections a missing key would bring back the preset's value.

@@ -7,7 +7,8 @@ import hashlib
 import io
 import logging
 import os
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from nasjax.errors import InputError
 from nasjax.storage import configuration
 
 _OUTPUTS = ("trials.csv", "result.json", "model.npz", "table.csv", "checkpoints")
+CODE = Path("checkpoints", "code.json")
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 _NAMED_DIFFERENCES = 6
 _log = logging.getLogger("nasjax")
@@ -71,14 +73,19 @@ def _lock(directory: Path, held: contextlib.ExitStack) -> None:
 
 @contextlib.contextmanager
 def claim(
-    directory: str | os.PathLike[str], settings: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+    directory: str | os.PathLike[str],
+    settings: Mapping[str, Any],
+    defaults: Mapping[str, Any] | None = None,
+    checks: Iterable[Callable[[Path], None]] = (),
 ) -> Iterator[Path]:
     """Lock the folder and write its `config.toml`. A folder of another run is refused untouched.
 
-    `defaults` stand for the settings that did not exist yet when the folder was written.
+    `defaults` stand for the settings that did not exist yet when the folder was written. `checks` may refuse it too.
     """
     path = Path(directory).expanduser().resolve()
     _check(path, settings, defaults or {})
+    for check in checks:
+        check(path)
     with contextlib.ExitStack() as held:
         _meet("checked")
         if is_writer():
@@ -99,9 +106,8 @@ def _release_if_unused(directory: Path) -> None:
     """Some mistakes show only when the work is traced. The mended call must find the folder free."""
     checkpoints = directory / "checkpoints"
     outputs = [directory / name for name in _OUTPUTS if (directory / name).is_file()]
-    if not outputs and [path.name for path in checkpoints.iterdir()] == ["config.toml"]:
-        (checkpoints / "config.toml").unlink()
-        checkpoints.rmdir()
+    if not outputs and {path.name for path in checkpoints.iterdir()} <= {"config.toml", CODE.name}:
+        shutil.rmtree(checkpoints)
         (directory / "config.toml").unlink()
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from nasjax.errors import InputError
 from nasjax.identity import TEXT, record
 
-FORMAT = 2
+FORMAT = 3
 Content = dict[str, Any]
 Migrations = Mapping[int, Callable[[Content], Content]]
 
@@ -69,7 +69,6 @@ def _archive_1_to_2(header: Content) -> Content:
         "test_score": header["scores"][1],
         "regresses": False,
         "signal": None,
-        "held_out": None,
     }
 
 

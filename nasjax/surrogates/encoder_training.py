@@ -14,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 from nasjax.spaces.space import Graph
 from nasjax.surrogates.encoders import Encoder
 from nasjax.surrogates.products import matmul
+from nasjax.surrogates.regression import require_accuracies
 
 _BATCH = 128
 _EMBEDDING_BATCH = 500
@@ -47,7 +48,15 @@ def fit_encoder(
     Returns:
         The encoder's variables, for `embed`.
     """
+    require_accuracies(accuracies, mask)
     mask = jnp.ones(len(accuracies), bool) if mask is None else mask
+    return fitted_encoder(encoder, key, graphs, accuracies, mask, epochs)
+
+
+def fitted_encoder(
+    encoder: Encoder, key: Array, graphs: Graph, accuracies: Array, mask: Array, epochs: int
+) -> VariableDict:
+    """Without the check, whose call to the host would keep a searcher out of the compilation cache."""
     _check_graphs(graphs)
     chex.assert_shape([accuracies, mask], (len(graphs.mask),))
     accuracies = jnp.where(mask, accuracies, 0)

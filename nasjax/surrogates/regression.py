@@ -1,12 +1,14 @@
 """Bayesian linear regression with evidence maximisation, and BONAS's sigmoid on top of it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from nasjax.errors import InputError
 from nasjax.surrogates.products import matmul
 
 _ITERATIONS = 100
@@ -67,6 +69,25 @@ def fit_regression(features: Array, targets: Array, mask: Array | None = None) -
     return Posterior(mean, right.T * jnp.sqrt(variances)[None], a, b)
 
 
+def require_accuracies(accuracies: Array, mask: Array | None) -> None:
+    """Percentages would all be clipped to 1. Under `jit` the error is raised when the values are known."""
+
+    def check(values: Any, counted: Any) -> None:
+        if (wrong := np.asarray(counted) & ~(np.abs(np.asarray(values) - 0.5) <= 0.5 + _EDGE)).any():
+            first = np.asarray(values)[wrong][0]
+            raise InputError(f"Accuracies must lie in [0, 1], but one is {first:g}. Divide percentages by 100.")
+
+    counted = True if mask is None else mask
+    if any(isinstance(each, jax.core.Tracer) for each in (accuracies, counted)):
+        jax.debug.callback(check, accuracies, counted)
+    else:
+        check(accuracies, counted)
+
+
+def logits_of(accuracies: Array) -> Array:
+    return jax.scipy.special.logit(jnp.clip(accuracies, _EDGE, 1 - _EDGE))
+
+
 def fit_sigmoid_regression(features: Array, accuracies: Array, mask: Array | None = None) -> Posterior:
     """The regression of logit(accuracy). Accuracies of exactly 0 or 1 are moved just inside.
 
@@ -77,8 +98,12 @@ def fit_sigmoid_regression(features: Array, accuracies: Array, mask: Array | Non
 
     Returns:
         The posterior, for `predict_regression`.
+
+    Raises:
+        InputError: If an accuracy lies outside [0, 1], as a percentage does.
     """
-    return fit_regression(features, jax.scipy.special.logit(jnp.clip(accuracies, _EDGE, 1 - _EDGE)), mask)
+    require_accuracies(accuracies, mask)
+    return fit_regression(features, logits_of(accuracies), mask)
 
 
 def predict_regression(posterior: Posterior, features: Array) -> tuple[Array, Array]:

@@ -163,14 +163,18 @@ class LanguageModelling:
             context: The lowering, and the mesh axis that divides the batch.
 
         Returns:
-            The perplexity, the mean cross-entropy, and no statistics.
+            The perplexity, the mean cross-entropy, and as statistics the `error` of that and the count of `words`.
         """
 
         def read(hidden: Array, batch: TextBatch) -> tuple[Array, Array]:
             losses, hidden = self._losses(weights, arch, hidden, batch)
             scored = batch.targets.T >= 0
-            return hidden, jnp.stack([jnp.where(scored, losses, 0).sum(), scored.sum()])
+            # The words of a row are not independent, so the error comes from how the rows differ.
+            own, words = jnp.where(scored, losses, 0).sum(axis=0), scored.sum(axis=0, dtype=jnp.float32)
+            return hidden, jnp.stack([own, words, own**2, own * words, words**2]).sum(axis=1)
 
         _, sums = lax.scan(read, jnp.zeros((batches.tokens.shape[1], self.network.hidden)), batches)
-        loss, count = context.total(sums.sum(axis=0))
-        return Measured(jnp.exp(loss / count), loss / count, {})
+        loss, count, squares, products, counts = context.total(sums.sum(axis=0))
+        mean = loss / count
+        error = jnp.sqrt(jnp.maximum(squares - 2 * mean * products + mean**2 * counts, 0)) / count
+        return Measured(jnp.exp(mean), mean, {"error": error, "words": count})

@@ -19,6 +19,7 @@ from nasjax.data.text import Text
 from nasjax.errors import InputError, require_not_negative, require_positive, unknown
 from nasjax.families import FAMILIES, Family, recognise
 from nasjax.kernels.lowering import Lowering
+from nasjax.runs.scoring import scoring_of
 from nasjax.runs.session import Session
 from nasjax.settings.config import Cell, Config, TrainingSettings
 from nasjax.settings.overrides import updated
@@ -32,7 +33,7 @@ from nasjax.workflows.deployment import COSTS, FILE_COSTS, Deployment, limits_of
 from nasjax.workflows.device_plan import lanes_that_fit
 from nasjax.workflows.domains import DOMAINS, Handling, read_images
 from nasjax.workflows.earlier import Earlier
-from nasjax.workflows.opening import absolute, open_session
+from nasjax.workflows.opening import absolute, absolute_function, open_session
 
 SEARCHERS: dict[str, Callable[..., searchers.Searcher]] = {
     "bonas-plus": searchers.bonas_plus,
@@ -44,11 +45,6 @@ SEARCHERS: dict[str, Callable[..., searchers.Searcher]] = {
 #: What testing and saving a model take.
 ENDING_SECONDS = 3.0
 _KEPT_FROM_THE_START = ("separate_seeds", "data_format", "latency_prices")
-
-
-def _absolute_function(name: str | None) -> str | None:
-    place, _, function = (name or "").rpartition(":")
-    return f"{absolute(place)}:{function}" if place.endswith(".py") else name
 
 
 def with_searcher_defaults(config: Config) -> Config:
@@ -118,7 +114,7 @@ class Assembly:
                 "e2nas.vae": absolute(config.e2nas.vae),
                 "input.labels": absolute(config.input.labels),
                 "start_from": absolute(config.start_from),
-                "latency_function": _absolute_function(config.latency_function),
+                "latency_function": absolute_function(config.latency_function),
             },
         )
         if config.limits or config.metric or config.minimize:
@@ -133,7 +129,9 @@ class Assembly:
         if config.start_from is None:
             return cls(config, DOMAINS[_family(config).domain].load(config), stored)
         earlier = Earlier(Path(config.start_from))
-        return cls(config, with_honest_splits(read_images(config, earlier.form), earlier), stored)
+        return cls(
+            config, with_honest_splits(read_images(config, earlier.form), earlier, config.data_format < 3), stored
+        )
 
     def open(self, out: Path, progress: bool) -> AbstractContextManager[Session]:
         config = updated(self.config, {"device.kernels": self.final.kernels})
@@ -146,7 +144,7 @@ class Assembly:
     @property
     def facts(self) -> dict[str, Any]:
         """For `result.json`."""
-        return {"measure": self.measure} | ({"goal": "balanced_accuracy"} if self.is_rebalanced else {})
+        return scoring_of((self.searching if self.config.command == "search" else self.final).task, self.data)
 
     def _goal(self) -> list[str]:
         data = self.data

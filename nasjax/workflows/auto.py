@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from nasjax import evaluators, searchers
-from nasjax.data.images import Images, Split, resized
+from nasjax.data.images import Images, Split, regrouped, resized
 from nasjax.errors import InputError, require_fraction, require_positive
 from nasjax.networks import ConvNetwork
 from nasjax.runs.jobs import Job, digest, train_each
@@ -270,7 +270,7 @@ class AutoAssembly(Assembly):
         if not held.any():
             return self.data
         joined = Split(*(np.concatenate([own, other[~held]]) for own, other in zip(train, validation, strict=True)))
-        return dataclasses.replace(
+        return regrouped(
             self.data, train=joined, validation=Split(*(part[held] for part in validation)), validation_groups=None
         )
 

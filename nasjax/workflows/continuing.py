@@ -1,14 +1,14 @@
 """Going on from an earlier run's network and weights, on more data or with other classes."""
 
-import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
 
-from nasjax.data.images import Images, Split, taken
+from nasjax.data.images import Images, Split, regrouped, taken
+from nasjax.data.seen import Home, Seen, are_faint
+from nasjax.data.signatures import contents
 from nasjax.errors import InputError, warn
-from nasjax.models.examples import contents
 from nasjax.models.model import Model
 from nasjax.networks import ConvNetwork
 from nasjax.networks.network import Parameters
@@ -19,21 +19,27 @@ from nasjax.workflows.deployment import Deployment
 from nasjax.workflows.earlier import Earlier
 
 
-def trained_on(earlier: Earlier) -> np.ndarray:
-    if earlier.examples is None:
+def seen_by(earlier: Earlier) -> Seen:
+    if earlier.seen is None:
         raise InputError(
             f"{earlier.source} does not say which examples it was trained on, and its data has moved or changed. So"
             " no score would be honest. Put that data back, or search afresh."
         )
-    return earlier.examples.trained_on
+    return earlier.seen
 
 
-def with_honest_splits(data: Images, earlier: Earlier) -> Images:
-    """Whatever the earlier weights trained on joins the training split."""
+def with_honest_splits(data: Images, earlier: Earlier, exactly: bool) -> Images:
+    """Whatever the earlier weights trained on joins the training split. With `exactly`, altered copies of it do not."""
     changes: dict[str, Any] = {}
     joining = [data.train]
     for name, split in (("validation", data.validation), ("test", data.test)):
-        if split is None or not (seen := np.isin(contents(split), trained_on(earlier))).any():
+        if split is None:
+            continue
+        if exactly:
+            seen = np.isin(contents(split.images), earlier.trained_on)
+        else:
+            seen = seen_by(earlier).homes_of(Seen.new(split, data.classes, data), are_faint(split.images)) == Home.TRAIN
+        if not seen.any():
             continue
         if seen.all():
             raise InputError(f"{earlier.source} was trained on the whole {name} split. Give new examples for that.")
@@ -43,7 +49,7 @@ def with_honest_splits(data: Images, earlier: Earlier) -> Images:
             changes["validation_groups"] = data.validation_groups[~seen]
         joining.append(taken(split, seen))
         changes[name] = taken(split, ~seen)
-    return dataclasses.replace(data, train=Split(*map(np.concatenate, zip(*joining, strict=True))), **changes)
+    return regrouped(data, train=Split(*map(np.concatenate, zip(*joining, strict=True))), **changes)
 
 
 def narrowed(deployment: Deployment, arch: np.ndarray) -> np.ndarray:

@@ -1,12 +1,15 @@
 """For each kind of data: how it is read, and the task that trains a network on it."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from nasjax.data.arrays import Form, prepared
+from nasjax.data import loading, released
+from nasjax.data.arrays import Form, Reading
 from nasjax.data.images import Images
+from nasjax.data.label_files import Finding
 from nasjax.data.labels import counts_if_unbalanced
-from nasjax.data.loading import load_as_released, load_images, read_like
+from nasjax.data.rules import Rules
 from nasjax.data.text import Text, load_text
 from nasjax.errors import InputError, listed
 from nasjax.families import Domain, Sizes
@@ -38,27 +41,34 @@ class Handling(NamedTuple):
     measure: Callable[[Any], str]
 
 
+def rules_of(config: Config) -> Rules:
+    if config.data_format < 3:
+        return released.FORMAT_1 if config.data_format == 1 else released.FORMAT_2
+    return Rules(config.input.near_copies, config.input.exact_labels)
+
+
+def finding_of(config: Config) -> Finding:
+    given = config.input
+    labels = None if given.labels is None else Path(given.labels)
+    return Finding(labels, given.label_columns, given.skip_damaged, given.columns, given.inputs, given.groups or None)
+
+
 def read_images(config: Config, form: Form | None = None) -> Images:
     """With a `form`, as an earlier run's examples were."""
-    given = config.input
+    given, source, rules = config.input, config.data or "", rules_of(config)
     if form is not None:
-        finding = {"label_columns": given.label_columns, "skip_damaged": given.skip_damaged}
-        parts, reading = read_like(config.data or "", form, given.regress, given.labels, **finding)
-        return prepared(parts, reading._replace(validation_share=given.validation_share))
+        reading = loading.like(form, given.regress, rules)._replace(validation_share=given.validation_share)
+        return loading.loaded(source, reading, finding_of(config))
     if given.size is not None and len(given.size) not in ((1,) if given.signal else (1, 2)):
         wanted = "a number of steps" if given.signal else "a side, or a height and a width such as 32x48"
         raise InputError(f"The size must be {wanted}, not {given.size}.")
     size = (1 if given.signal else given.size[0], given.size[-1]) if given.size else None
-    options = {name: value for name in OF_THE_SOURCE if (value := getattr(given, name)) != getattr(Input(), name)}
-    if config.data_format == 1 and not options:
-        return load_as_released(config.data or "", size, given.longest_side, given.validation_share)
-    return load_images(
-        config.data or "",
-        size=size,
-        longest_side=given.longest_side,
-        validation_share=given.validation_share,
-        **options,
+    if config.data_format == 1 and all(getattr(given, name) == getattr(Input(), name) for name in OF_THE_SOURCE):
+        return loading.load_as_released(source, size, given.longest_side, given.validation_share)
+    reading = Reading(
+        None, size, given.channels_first, given.validation_share, given.regress, given.signal, given.longest_side
     )
+    return loading.loaded(source, reading._replace(rules=rules._replace(whole=False)), finding_of(config))
 
 
 def _image_sizes(data: Images, given: Input, settings: TrainingSettings) -> Sizes:

@@ -1,34 +1,36 @@
-"""What `evaluate` does: score a model or an exported file on labelled examples."""
+"""What `evaluate` does: score a model or an exported file on labelled examples that it has not seen."""
 
-import functools
 import os
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nasjax.data import labels as labelling
-from nasjax.data.arrays import Form, Reading, as_stored, prepared
-from nasjax.data.images import Images, Part, Split, held_out_digest
-from nasjax.data.loading import is_digits, load_images, read_like
+from nasjax.data import loading
+from nasjax.data.arrays import Form, as_stored
+from nasjax.data.images import Images, Split
+from nasjax.data.label_files import Finding
+from nasjax.data.rules import Rules
+from nasjax.data.seen import Home, Seen, are_faint, joined
 from nasjax.data.splits import SPLIT_NAMES
-from nasjax.errors import DataWarning, InputError, unknown, warn
+from nasjax.errors import InputError, unknown, warn
 from nasjax.export.runtimes import Exported, open_file
+from nasjax.models import inputs
 from nasjax.models.evaluation import Evaluation, evaluation_of
-from nasjax.models.examples import contents
 from nasjax.models.model import Model
-from nasjax.workflows.earlier import Earlier
+from nasjax.workflows.earlier import Earlier, run_of
 
 Runner = Model | Exported
+_CANNOT_TELL = "which may include some that it was trained on"
 
 
-class Chosen(NamedTuple):
-    """Examples with their labels in the model's order, and in words which they are."""
+class Offered(NamedTuple):
+    """Examples with their labels in the model's order, and what they are recognised by."""
 
     split: Split
-    description: str
+    marks: Seen
 
 
 def evaluate(
@@ -40,148 +42,167 @@ def evaluate(
     label_columns: Sequence[str] = (),
     skip_damaged: bool = False,
 ) -> Evaluation:
-    """Score a model of images or signals.
+    """Score a model of images or signals, leaving out what it was trained on, and copies and groups of that.
 
     Args:
-        model: A `Model`, a run's folder, a `model.npz`, or an exported `.onnx` or `.tflite` file.
+        model: A `Model`, a run's folder, a `model.npz`, or an exported `.onnx` or `.tflite` file. A file knows what it
+            was trained on only if its run's folder lies near it or near the working directory.
         data: A source as `load_images` takes it, `Images`, or a pair of examples and their labels. None is the run's
             own test split.
-        split: `train`, `validation`, `test` or `all`. By default the test split if the data has one or is what the
-            model learned from, and otherwise all of it.
+        split: `train`, `validation`, `test` or `all`. By default the data's test split if it has one, and otherwise
+            all of it. `train` and `all` leave nothing out.
         labels: A CSV file with a row for each example's file.
         label_columns: The columns that hold the labels, where that is not plain. By default the run's.
         skip_damaged: Go on without the files that cannot be read.
 
     Returns:
-        The accuracy with its interval, the balanced accuracy, each class's figures and the confusion matrix; or R² and
-        the mean absolute error.
+        The accuracy, the balanced accuracy, each class's figures and the confusion matrix; or R² and the mean absolute
+        error. Each score has its interval.
     """
     return evaluated(model, data, split, labels=labels, label_columns=label_columns, skip_damaged=skip_damaged)[0]
 
 
 def evaluated(model: Any, data: Any, split: str | None, **finding: Any) -> tuple[Evaluation, str]:
-    """Also says which examples were scored. `finding` is for `read_like`."""
+    """Also says which examples were scored. `finding` has fields of a `Finding`."""
     if split not in (None, "all", *SPLIT_NAMES):
         raise unknown("split", split, [*SPLIT_NAMES, "all"])
     (runner, earlier), finding = _opened(model), {name: value for name, value in finding.items() if value}
-    if earlier is not None and data is None and "labels" in finding:
-        data = earlier.settings.get("data")
+    seen = earlier.seen if earlier else runner._seen() if isinstance(runner, Model) else None
     if isinstance(data, tuple):
-        chosen = Chosen(_from_parts(runner, [Part(*data)], None, runner.prepare), "all the examples")
+        offered = {"train": _of_pair(runner, _form(runner, earlier), *data)}
     elif isinstance(data, Images):
-        chosen = _of_images(runner, data, split or "test")
-    elif (
-        earlier is not None
-        and "labels" not in finding
-        and (own := _own_examples(earlier, data, split or "test")) is not None
-    ):
-        chosen = own
-    elif data is None:
+        offered, split = _of_images(runner, data, split or "test"), split or "test"
+    elif data is None and (kept := _kept(earlier, split, finding)) is not None:
+        offered = {"test": Offered(kept, Seen.new(kept, runner.classes))}
+    elif data is None and (earlier is None or earlier.config.data is None):
         raise InputError("This model has no examples beside it. Say what to score it on, with --data.")
-    elif is_digits(data):
-        chosen = _of_images(runner, load_images(data), split or "test")
     else:
-        chosen = _of_source(runner, earlier, data, split, (earlier.finding(data) if earlier else {}) | finding)
-    images, true = chosen.split
-    return evaluation_of(runner.logits(images), true, runner.classes), chosen.description
+        offered = _of_source(runner, earlier, data, split if seen is None else split or "test", finding)
+    chosen, description = _unchecked(offered, split) if seen is None else _unseen(offered, split, seen)
+    return evaluation_of(runner.logits(chosen.images), chosen.labels, runner.classes), description
 
 
 def _opened(model: Any) -> tuple[Runner, Earlier | None]:
     if isinstance(model, Model):
         model.require_images()
-        return model, None
+        return model, None if model._file is None else run_of(model.digest, model._file)
     path = Path(model).expanduser()
     if path.suffix.lower() in (".onnx", ".tflite") and not path.is_dir():
-        return open_file(path), None
-    return (earlier := Earlier(path)).model, earlier
+        return (file := open_file(path)), run_of(file.metadata.get("model"), path)
+    earlier = Earlier(path)
+    return earlier.model, earlier if earlier.settings or earlier.examples else run_of(earlier.model.digest, path)
 
 
-def _own_examples(earlier: Earlier, source: Any, split: str) -> Chosen | None:
-    """Of the run's own source, split as the run did."""
-    if source is not None and not earlier.is_source(source):
+def _kept(earlier: Earlier | None, split: str | None, finding: Any) -> Split | None:
+    """The test examples in the run's folder, unless they are a sample and the source has the rest."""
+    kept = earlier and earlier.examples
+    if not earlier or not kept or not kept.test or split not in (None, "test") or "labels" in finding:
         return None
-    kept = earlier.examples
-    if source is None and split == "test" and kept and kept.test and len(kept.test.labels) == kept.test_count:
-        return Chosen(kept.test, "the test split")
-    if earlier.unchanged_data is not None:
-        chosen = _of_images(earlier.model, earlier.unchanged_data, split)
-        return _unseen(chosen, earlier) if split == "validation" else chosen
-    if source is None and split == "test" and kept and kept.test:
-        return Chosen(kept.test, f"a sample of the {kept.test_count:,} test examples")
-    return None
-
-
-def _in_order_of(runner: Runner, labels: Any, names: Any) -> np.ndarray:
-    if runner.regresses:
-        return labelling.as_numbers_of(labels, names, runner.classes)
-    return labelling.as_classes_of(labels, names, runner.classes)
-
-
-def _of_images(runner: Runner, data: Images, name: str) -> Chosen:
-    splits = [split for each in SPLIT_NAMES if name in (each, "all") and (split := getattr(data, each))]
-    if not splits:
-        raise InputError(f"The data has no {name} split.")
-    images, labels = map(np.concatenate, zip(*splits, strict=True))
-    description = "all the examples" if name == "all" else f"the {name} split"
-    return Chosen(Split(images, _in_order_of(runner, labels, data.classes)), description)
-
-
-def _from_parts(runner: Runner, parts: list[Part], names: Any, prepare: Callable[[Any], np.ndarray]) -> Split:
-    images = np.concatenate([prepare(part.examples) for part in parts])
-    labels = np.concatenate([_in_order_of(runner, part.labels, names) for part in parts])
-    if len(images) != len(labels):
-        raise InputError(f"There are {len(images)} examples but {len(labels)} labels.")
-    return Split(images, labels)
+    return kept.test if len(kept.test.labels) == kept.test_count or earlier.unchanged_data is None else None
 
 
 def _form(runner: Runner, earlier: Earlier | None) -> Form:
     if earlier is not None:
         return earlier.form
     if isinstance(runner, Model):
-        return Form(runner.network.input_shape, tuple(runner.pixels["range"].tolist()), runner.signal)
-    return Form(runner.shape, runner.value_range, runner.signal)
+        return Form(runner.network.input_shape, tuple(runner.pixels["range"].tolist()), runner.signal, runner.classes)
+    return Form(runner.shape, runner.value_range, runner.signal, runner.classes)
 
 
-def _split_as_learned(runner: Runner, parts: dict[str, Part], reading: Reading) -> Images | None:
-    """None unless this is the source that the model learned from. Any other may be too small to split."""
-    try:
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
-            data = prepared(parts, reading)
-    except InputError:
-        return None
-    return data if held_out_digest(data) == runner.held_out else None
+def _labels(runner: Runner, examples: Any, labels: Any, names: Any) -> np.ndarray:
+    in_order = labelling.as_numbers_of if runner.regresses else labelling.as_classes_of
+    if len(found := in_order(labels, names, runner.classes)) != len(examples):
+        raise InputError(f"There are {len(examples)} examples but {len(found)} labels.")
+    return found
 
 
-def _unseen(chosen: Chosen, earlier: Earlier | None) -> Chosen:
-    """Without the examples that the run's weights were trained on."""
-    if earlier is None or earlier.examples is None:
-        return chosen
-    seen = np.isin(contents(chosen.split), earlier.examples.trained_on)
-    if seen.all():
-        raise InputError("The model was trained on all these examples. To score them anyway, add --split all.")
-    if not seen.any():
-        return chosen
-    warn(f"{seen.sum():,} examples are left out, because the model was trained on them.")
-    return Chosen(Split(*(part[~seen] for part in chosen.split)), "the examples that it was not trained on")
+def _of_pair(runner: Runner, form: Form, examples: Any, labels: Any, *_: Any) -> Offered:
+    if form.signal is None:
+        examples = inputs.as_images(examples, form.shape, (form.span[0], form.span[1]))
+    else:
+        examples = inputs.as_signals(examples, form.shape, form.signal)
+    split = Split(examples, _labels(runner, examples, labels, None))
+    return Offered(split, Seen.new(split, runner.classes))
 
 
-def _of_source(runner: Runner, earlier: Earlier | None, source: Any, split: str | None, finding: Any) -> Chosen:
-    parts, reading = read_like(source, _form(runner, earlier), runner.regresses, **finding)
+def _of_images(runner: Runner, data: Images, name: str) -> dict[str, Offered]:
+    offered = {}
+    for each in (each for each in SPLIT_NAMES if name in (each, "all") and getattr(data, each)):
+        images, labels = map(np.asarray, getattr(data, each))
+        split = Split(images, _labels(runner, images, labels, data.classes))
+        offered[each] = Offered(split, Seen.new(split, runner.classes, data))
+    if not offered:
+        raise InputError(f"The data has no {name} split.")
+    return offered
 
-    def joined(own: list[Part], description: str) -> Chosen:
-        stored = functools.partial(as_stored, reading=reading)
-        return Chosen(_from_parts(runner, own, reading.classes, stored), description)
 
-    if split == "all":
-        return joined(list(parts.values()), "all the examples")
-    if split == "train":
-        return _of_images(runner, prepared(parts, reading), split)
-    if (name := split or "test") in parts:
-        return _unseen(joined([parts[name]], f"the {name} split"), earlier)
-    if split is not None:
-        return _unseen(_of_images(runner, prepared(parts, reading), split), earlier)
-    if (own := _split_as_learned(runner, parts, reading)) is not None:
-        return _unseen(_of_images(runner, own, "test"), earlier)
-    if earlier is None or earlier.examples is None:
-        warn("Every example is scored. Any that the model was trained on flatter it: its run's folder can tell which.")
-    return _unseen(joined(list(parts.values()), "all the examples"), earlier)
+def _of_source(
+    runner: Runner, earlier: Earlier | None, source: Any, split: str | None, given: Any
+) -> dict[str, Offered]:
+    source = earlier.config.data if earlier and source is None else source
+    rules, finding = (earlier.rules_for(source), earlier.finding(source)) if earlier else (Rules(), Finding())
+    finding = finding._replace(**given | ({"labels": Path(given["labels"])} if "labels" in given else {}))
+    parts, reading = loading.read_parts(source, loading.like(_form(runner, earlier), runner.regresses, rules), finding)
+    reading = reading._replace(rules=rules._replace(near_copies=earlier is None or earlier.config.input.near_copies))
+    offered = {}
+    for name in [split] if split in parts else parts:
+        examples, marks = as_stored(parts[name], reading)
+        labels = _labels(runner, examples, parts[name].labels, reading.classes)
+        offered[name] = Offered(
+            Split(examples, labels), Seen.marked(marks.signatures, labels, runner.classes, marks.groups)
+        )
+    return offered
+
+
+def _together(offered: dict[str, Offered]) -> Split:
+    return Split(*map(np.concatenate, zip(*(each.split for each in offered.values()), strict=True)))
+
+
+def _unchecked(offered: dict[str, Offered], split: str | None) -> tuple[Split, str]:
+    """Nothing says what the model was trained on."""
+    if split in (None, "all"):
+        if split is None:
+            warn("Every example is scored. Any that the model was trained on flatter it: its run's folder knows which.")
+        return _together(offered), f"all the examples, {_CANNOT_TELL}"
+    if split not in offered:
+        raise InputError(
+            f"The data has no {split} examples of its own, and only the model's run folder knows which were held out."
+            " Put the file in that folder, or leave out --split."
+        )
+    return offered[split].split, f"the data's own {split} examples, {_CANNOT_TELL}"
+
+
+def _unseen(offered: dict[str, Offered], split: str | None, seen: Seen) -> tuple[Split, str]:
+    every, name = _together(offered), split or "test"
+    if name == "all":
+        return every, f"all the examples, {_CANNOT_TELL}"
+    homes, wanted = (
+        seen.homes_of(joined(*(each.marks for each in offered.values())), are_faint(every.images)),
+        Home[name.upper()],
+    )
+    if name == "train":
+        kept = homes == wanted if wanted in homes else np.ones(len(homes), bool)
+    else:
+        kept = homes >= wanted if name in offered or name == "test" else homes == wanted
+    if not kept.any() and (homes < wanted).all():
+        raise InputError(
+            "The model was trained or chosen on all these examples, or on copies or groups of them. To score them"
+            " anyway, add --split all."
+        )
+    if not kept.any():
+        raise InputError("None of these is one of the model's validation examples. Leave out --split.")
+    chosen = Split(*(part[kept] for part in every))
+    is_own, is_whole = (homes[kept] == wanted).all(), kept.sum() == np.sum(seen.homes == wanted)
+    if name == "train":
+        return chosen, "examples that it was trained on" if is_own else "the data's train split"
+    if (dropped := np.sum(homes < wanted)) and not (is_own and is_whole and name == "test"):
+        warn(
+            f"{dropped:,} examples are left out, because the model was trained or chosen on them, or on copies or"
+            " groups of them."
+        )
+    if is_own:
+        return chosen, f"the {name} split" if is_whole else f"examples of the {name} split"
+    return (
+        chosen,
+        f"the data's {name} split" if name in offered and not dropped else "the examples that it has not seen",
+    )

@@ -4,8 +4,7 @@ import importlib.util
 from pathlib import Path
 
 from nasjax.costs import footprint
-from nasjax.data.arrays import prepared
-from nasjax.data.loading import read_like
+from nasjax.data import loading
 from nasjax.errors import InputError, warn
 from nasjax.export import files, runtimes
 from nasjax.models.examples import Examples
@@ -33,8 +32,10 @@ def _hold_to_limits(earlier: Earlier, deploy: str, costs: Row) -> None:
 
 
 def _examples_of(earlier: Earlier, source: str) -> Examples:
-    parts, reading = read_like(source, earlier.form, earlier.model.regresses, **earlier.finding(source))
-    return files.examples_for(earlier.model, prepared(parts, reading))
+    """Its other splits may hold what the model was trained on, so only the run's own test split is scored."""
+    reading = loading.like(earlier.form, earlier.model.regresses, earlier.rules_for(source))
+    own = files.examples_for(earlier.model, loading.loaded(source, reading, earlier.finding(source)))
+    return own._replace(test=earlier.examples and earlier.examples.test)  # type: ignore[arg-type]
 
 
 def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
@@ -42,8 +43,8 @@ def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
     earlier = Earlier(source)
     model, deploy = earlier.model, _format(earlier, out, int8)
     out = out or (source if source.is_dir() else source.parent) / f"model{files.suffix_of(deploy)}"
-    if out.suffix.lower() not in (".onnx", ".tflite") and out.exists():
-        raise InputError(f"{out} exists and is not an .onnx or a .tflite file. Give another name with --out.")
+    if out.suffix.lower() not in (".onnx", ".tflite"):
+        raise InputError(f"nasjax writes ONNX and TFLite, so --out must end in .onnx or .tflite, not {out.name!r}.")
     examples = earlier.examples if data is None else _examples_of(earlier, data)
     built = files.built(model, deploy, examples)
     costs = {"flash": len(built.content), "ram": int(footprint.ram(footprint.table_for(model.layers()), deploy))}
@@ -56,6 +57,7 @@ def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
     written = runtimes.open_file(out)
     facts["latency"] = written.latency()
     if examples is not None and examples.test is not None:
-        facts |= {"measure": "r2" if model.regresses else "accuracy", "examples": len(examples.test.labels)}
-        facts |= {"score": files.score_of(written, examples.test), "float_score": files.score_of(model, examples.test)}
+        own, trained = (files.scores_of(runner, examples.test) for runner in (written, model))
+        facts |= {"measure": "r2" if model.regresses else "accuracy", "examples": own.examples}
+        facts |= {"score": own.score, "interval": own.interval, "float_score": trained.score}
     return facts

@@ -47,3 +47,8 @@ def absolute(source: str | None) -> str | None:
     if not source or not Path(source).expanduser().exists():
         return source
     return str(Path(source).expanduser().resolve())
+
+
+def absolute_function(name: str | None) -> str | None:
+    place, _, function = (name or "").rpartition(":")
+    return f"{absolute(place)}:{function}" if place.endswith(".py") else name

@@ -17,6 +17,7 @@ from nasjax.networks.network import Parameters
 from nasjax.runs.jobs import Job, digest, train_each
 from nasjax.runs.loop import rounds_of, run_rounds
 from nasjax.runs.rounds import Rounds
+from nasjax.runs.scoring import scoring_of
 from nasjax.runs.session import Session
 from nasjax.runs.vae_training import obtain_vae
 from nasjax.search import compose
@@ -176,8 +177,9 @@ def _confirm(session: Session, parts: Assembly, result: Result) -> list[Row]:
     key, steps = key_for(config, "confirm"), math.ceil(config.confirm_share * parts.final_steps)
     jobs = [Job(arch[None], key, steps) for arch in archs]
     results, _ = train_each(session, f"confirm-{digest(archs)}", "Confirming", parts.final, jobs, parts.data)
+    counts = {name: count for name, count in scoring_of(parts.final.task, parts.data).items() if "examples" in name}
     return [
-        {"kind": "confirmed", "trial": trial.trial, "arch": trial.arch, **row}
+        {"kind": "confirmed", "trial": trial.trial, "arch": trial.arch, **row, **counts}
         for trial, (row,) in zip(finalists, results, strict=True)
     ]
 

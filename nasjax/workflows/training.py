@@ -29,7 +29,7 @@ def deploy(session: Session, parts: Assembly, arch: np.ndarray, began: float, ea
     job, seen_before = Job(arch[None], key, parts.steps_for(arch), ends_at=parts.ends_at(arch, began)), None
     if earlier is not None and isinstance(data, Images):
         job = job._replace(weights=continuing.starting_weights(earlier.model, data, trainer, arch, key))
-        seen_before = continuing.trained_on(earlier)
+        seen_before = continuing.seen_by(earlier)
     model, measured = train_final(session, trainer, job, data, seen_before)
     if math.isfinite(model.validation_score):
         session.write("model.npz", model.save)

@@ -10,9 +10,12 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 import nasjax
+from nasjax.data.seen import Home
+from nasjax.data.signatures import contents
 from nasjax.models.evaluation import evaluation_of
-from nasjax.models.examples import contents, examples_beside
+from nasjax.models.examples import examples_beside
 from nasjax.settings.presets import resolve
+from nasjax.workflows.earlier import Earlier
 from tests.export.test_integers import in_micro
 from tests.helpers import BRIEF, cli, patterns, rows
 
@@ -62,7 +65,7 @@ def test_the_file_keeps_the_limits_fills_one_and_runs_in_its_arena(run):
 
 
 def test_evaluate_finds_the_test_split_of_the_models_own_source_and_takes_all_of_another(run, photos, tmp_path):
-    file = cli("export", run, "--int8", "--out", tmp_path / "model.onnx").out.strip()
+    file = cli("export", run, "--int8", "--out", run / "integers.onnx").out.strip()
     own = nasjax.evaluate(run)
     assert own.accuracy == result_of(run)["test_accuracy"] and own.examples == 34
     for model in (run, file, nasjax.load_model(run)):
@@ -73,7 +76,7 @@ def test_evaluate_finds_the_test_split_of_the_models_own_source_and_takes_all_of
     )
     assert found["confusion"] == [[0, 0, 0], [0, 3, 0], [0, 0, 3]] and found["balanced_accuracy"] == 1
     assert "Confusion matrix" in cli("evaluate", run).out
-    assert "flatter" in cli("evaluate", file, "--data", tmp_path / "new", "--set", "input.skip_damaged=true").err
+    assert "6 examples" in cli("evaluate", file, "--data", tmp_path / "new", "--set", "input.skip_damaged=true").out
     assert "left out, because the model was trained" in cli("evaluate", run, "--split", "validation").err
     assert "no class <7>" in cli("evaluate", run, "--data", save(tmp_path / "new", images[:1], [7]), code=2).err
     (tmp_path / "cut.tflite").write_bytes(b"0000TFL3")
@@ -96,7 +99,8 @@ def test_the_report_is_of_the_delivered_model(run):
 
 def test_train_keeps_the_limits_and_an_impossible_one_names_the_smallest(run, photos, tmp_path):
     wider = "12px | stem 64 | 1x plain3 64"
-    assert "over the limit of 12,000 bytes" in cli("train", run, "--arch", wider, "--out", tmp_path / "a", code=2).err
+    flags = ["--arch", wider, "--latency-function", "none", "--out", tmp_path / "a"]
+    assert "over the limit of 12,000 bytes" in cli("train", run, *flags, code=2).err
     message = cli(
         "search", "--data", photos, "--deploy", "tflite", "--max-flash", "1kB", "--out", tmp_path / "a", code=2
     ).err
@@ -112,11 +116,21 @@ def test_going_on_with_an_added_class_scores_nothing_that_was_trained_on(run, ph
     save(more, *patterns(60, (12, 12, 3), seed=2), first=1000)
     save(more, 255 - patterns(180, (12, 12, 3), seed=3)[0][::3], ["-"] * 60)
     # At the default rate, 60 steps turn a kernel too far to recognise it.
-    flags = ["--set", "final.steps=60", "--set", "final.rate=0.015", "--set", "auto.choose="]
+    flags = [
+        "--set",
+        "final.steps=60",
+        "--set",
+        "final.rate=0.015",
+        "--set",
+        "auto.choose=",
+        "--set",
+        "max_latency=none",
+    ]
     cli("search", "--from", run, "--data", more, *flags, "--out", tmp_path / "run")
-    before, after = (examples_beside(folder / "model.npz") for folder in (run, tmp_path / "run"))
-    assert np.isin(before.trained_on, after.trained_on).all()
-    assert not any(np.isin(contents(split), after.trained_on).any() for split in (after.validation, after.test))
+    before, after = (Earlier(folder) for folder in (run, tmp_path / "run"))
+    then, now = (each.seen.signatures.digests[each.seen.homes == Home.TRAIN] for each in (before, after))
+    assert np.isin(then, now).all()
+    assert not any(np.isin(contents(split.images), now).any() for split in after.examples[1:3])
     result, old, new = result_of(tmp_path / "run"), nasjax.load_model(run), nasjax.load_model(tmp_path / "run")
     assert new.classes == ("<->", *old.classes) and result["test_accuracy"] > 0.9 and result["flash"] <= 12_000
     kernels = [model.weights["stem"]["kernel"].ravel() for model in (old, new)]

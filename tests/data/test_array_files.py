@@ -23,6 +23,12 @@ def test_other_names_of_arrays(names, tmp_path):
     assert same(load_images(tmp_path / "a.npz"), from_arrays(IMAGES, LABELS))
 
 
+def test_an_array_of_objects_is_never_unpickled_and_blocks_nothing_unless_it_is_needed(tmp_path):
+    np.savez(tmp_path / "a.npz", x=IMAGES, y=LABELS, folds=np.array([np.arange(3), os.getcwd], object))
+    with pytest.warns(DataWarning, match="also holds folds"):
+        assert same(load_images(tmp_path / "a.npz"), from_arrays(IMAGES, LABELS))
+
+
 @pytest.mark.parametrize("images", [SQUARES[..., 0], SQUARES, SQUARES.transpose(0, 3, 1, 2)])
 def test_flat_images(images):
     assert same(from_arrays(images.reshape(60, -1), LABELS[:60]), from_arrays(images, LABELS[:60]))

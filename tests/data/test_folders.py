@@ -1,11 +1,8 @@
 """Folders, archives and files of labels, as people have them."""
 
 import shutil
-import struct
 import tempfile
-import warnings
 import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +13,17 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nasjax import InputError
-from nasjax.data import image_files, load_images, signals
+from nasjax.data import image_files, load_images, logs, released
 from nasjax.data.arrays import Form
 from nasjax.data.entries import Entry
+from nasjax.data.label_files import Finding
 from nasjax.data.layouts import layout_of
-from nasjax.data.loading import load_as_released, read_like
+from nasjax.data.loading import like, load_as_released, read_parts
+from nasjax.data.rules import Rules
 from nasjax.errors import DataWarning
 from nasjax.storage.folder import fingerprint
-from tests.helpers import cli
+from tests.data.test_picture_files import save_deep_png
+from tests.helpers import cli, said
 
 RNG = np.random.default_rng(0)
 
@@ -38,10 +38,10 @@ def sizes(data):
     return [len(split.labels) for split in (data.train, data.validation, data.test)]
 
 
-def said(read, *arguments, **options):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        return read(*arguments, **options), " ".join(str(each.message) for each in caught)
+def channels(file):
+    log = logs.read_log(file, False)
+    _, source = logs.chosen([log], ["a"], (), False)
+    return logs.channels_of(log, file, source, len(source.channel_names or log.names))
 
 
 def classes_in(folders):
@@ -62,6 +62,9 @@ def classes_in(folders):
         ("a/train,a/test,b/train,b/test", {"train": "ab", "test": "ab"}, ""),
         ("a/in,a/out,b/in,b/out", {"train": "ab"}, "If in, out are the classes"),
         ("a/x,a/y,b", {"train": "ab"}, "give top/a as the data"),
+        ("a,b,test,Unlabeled", {"train": "ab"}, "top/test is no class"),
+        ("a,b,test/a,test/b", {"train": "ab", "test": "ab"}, ""),
+        ("a,b,valid", {"train": "abvalid"}, ""),
         ("bus,train", {"train": "bustrain"}, ""),
         ("test tube,toy train", {"train": "test tubetoy train"}, ""),
         ("contest/a,contest/b,strain/c,strain/d", {"train": "conteststrain"}, ""),
@@ -214,15 +217,6 @@ def test_roboflows_and_hugging_faces_labels_are_found(name, header, labels, tmp_
     assert (data.classes, sizes(data), text) == (("a", "b"), [6, 4, 2], "")
 
 
-def save_deep_png(path, values):
-    def chunk(kind, content):
-        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
-
-    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", values.shape[1], len(values), 16, 2, 0, 0, 0))
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b""))
-
-
 def test_twelve_bits_of_colour_in_sixteen_keep_their_levels_despite_a_hot_pixel(tmp_path):
     values = RNG.integers(0, 4096, (8, 6, 6, 3))
     values[:, 0, 0] = 65535
@@ -241,7 +235,8 @@ def test_a_large_photograph_is_shrunk_early_to_the_same_picture(suffix, tmp_path
     small = Image.fromarray(RNG.integers(0, 255, (9, 12, 3), np.uint8))
     small.resize((1203, 901), Image.Resampling.BICUBIC).save(tmp_path / f"a.{suffix}", exif=turned)
     quick, whole = (
-        image_files.read_image(tmp_path / f"a.{suffix}", (32, 24), 3, whole=each).pixels for each in (False, True)
+        image_files.read_image(tmp_path / f"a.{suffix}", (32, 24), 3, rules=Rules(whole=each)).pixels
+        for each in (False, True)
     )
     assert np.abs(quick.astype(int) - whole).mean() < 1.5
 
@@ -289,9 +284,9 @@ def test_an_image_may_be_named_like_an_idx_file(tmp_path):
 @pytest.mark.parametrize("header", ["", "value\n"])
 def test_one_column_with_decimal_commas_is_one_channel(header, tmp_path):
     (tmp_path / "a.csv").write_text(f"{header}1,5\n-0,25\n3,05\n")
-    np.testing.assert_allclose(signals.read_recording(tmp_path / "a.csv", False).values, [[1.5], [-0.25], [3.05]])
+    np.testing.assert_allclose(channels(tmp_path / "a.csv"), [[1.5], [-0.25], [3.05]])
     (tmp_path / "a.csv").write_text("1,5\n-2,25\n")
-    assert signals.read_recording(tmp_path / "a.csv", False).values.tolist() == [[1, 5], [-2, 25]]
+    assert channels(tmp_path / "a.csv").tolist() == [[1, 5], [-2, 25]]
 
 
 def test_photographs_are_read_for_a_model_of_format_1_as_it_read_them(tmp_path):
@@ -299,7 +294,9 @@ def test_photographs_are_read_for_a_model_of_format_1_as_it_read_them(tmp_path):
         (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
         Image.fromarray(RNG.integers(0, 255, (64, 64, 3), np.uint8)).save(tmp_path / "ab"[number % 2] / f"{number}.jpg")
     then = load_as_released(tmp_path, (4, 4), None, None).train.images
-    now = read_like(tmp_path, Form((4, 4, 3), (0, 255), None, whole=True), False)[0]["train"].examples
+    now = read_parts(tmp_path, like(Form((4, 4, 3), (0, 255), None), False, released.FORMAT_1), Finding())[0][
+        "train"
+    ].examples
     assert {image.tobytes() for image in then} < {image.tobytes() for image in now}
 
 
@@ -314,10 +311,10 @@ def test_photographs_are_read_for_a_model_of_format_1_as_it_read_them(tmp_path):
 def test_a_damaged_cell_of_a_signal_is_named_and_never_taken_for_a_header(text, cause, tmp_path):
     (tmp_path / "s.csv").write_text(text)
     with pytest.raises(image_files.UnreadableError, match=cause):
-        signals.read_recording(tmp_path / "s.csv", False)
+        channels(tmp_path / "s.csv")
 
 
 @pytest.mark.parametrize("header", ["time,400.5,401.5", ",0,1"])
 def test_channels_may_be_named_by_numbers(header, tmp_path):
     (tmp_path / "s.csv").write_text(f"{header}\n0,1.5,2.5\n1,3.5,4.5")
-    assert signals.read_recording(tmp_path / "s.csv", False).values.tolist() == [[1.5, 2.5], [3.5, 4.5]]
+    assert channels(tmp_path / "s.csv").tolist() == [[1.5, 2.5], [3.5, 4.5]]

@@ -93,19 +93,17 @@ def test_idx_and_npz(tmp_path):
 
 @pytest.mark.parametrize("hundred", [False, True])
 def test_cifar_archives(hundred, tmp_path):
-    images, labels = patterns(30, (32, 32, 3))
-    records = (
-        np.c_[np.full((30, int(hundred)), 9), labels, images.transpose(0, 3, 1, 2).reshape(30, -1)]
-        .astype(np.uint8)
-        .tobytes()
+    images, labels = patterns(60, (32, 32, 3))
+    records = np.c_[np.full((60, int(hundred)), 9), labels, images.transpose(0, 3, 1, 2).reshape(60, -1)].astype(
+        np.uint8
     )
     names = ["train", "test"] if hundred else [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]
     with tarfile.open(tmp_path / "c.tar.gz", "w:gz") as archive:
         for name in names:
-            member = tarfile.TarInfo(f"cifar/{name}.bin")
-            member.size = len(records)
-            archive.addfile(member, io.BytesIO(records))
-    assert same(load_images(tmp_path / "c.tar.gz").test, (images, labels.astype(np.int32)))
+            member, own = tarfile.TarInfo(f"cifar/{name}.bin"), records[30:] if "test" in name else records[:30]
+            member.size = own.size
+            archive.addfile(member, io.BytesIO(own.tobytes()))
+    assert same(load_images(tmp_path / "c.tar.gz").test, (images[30:], labels[30:].astype(np.int32)))
 
 
 def test_every_kind_of_file_gives_the_same_picture(tmp_path):
@@ -139,7 +137,7 @@ def test_class_folders(splits, tmp_path):
             for stray in ("notes.txt", "._0.png"):
                 (tmp_path / split / name / stray).write_text("stray")
             for index in range(5):
-                Image.new("RGB", (100 + 14 * index, 64), (len(name), 0, 0)).save(
+                Image.new("RGB", (100 + 14 * index, 64), (len(name), len(split), index)).save(
                     tmp_path / split / name / f"{index}.png"
                 )
     data = load_images(tmp_path)
@@ -204,8 +202,8 @@ def test_splits_are_never_taken_for_classes(tmp_path):
     save_all(tmp_path / "flat", IMAGES[:20], ["train", "test"] * 10)
     with pytest.raises(InputError, match="splits without classes"):
         load_images(tmp_path / "flat")
-    for name in ("seg_train", "seg_test"):
-        save_all(tmp_path / "named" / name, IMAGES[:12], LABELS[:12])
+    for name, images in (("seg_train", IMAGES[:12]), ("seg_test", IMAGES[12:24])):
+        save_all(tmp_path / "named" / name, images, LABELS[:12])
     assert load_images(tmp_path / "named").classes == ("0", "1", "2")
 
 
@@ -218,6 +216,6 @@ def test_deep_images_keep_their_levels(kind, factor, suffix, tmp_path):
 
 
 def test_many_channels_first_and_splits_on_two_scales():
-    assert from_arrays(np.zeros((12, 6, 16, 16)), LABELS[:12]).shape == (16, 16, 6)
+    assert from_arrays(np.random.default_rng(0).random((12, 6, 16, 16)), LABELS[:12]).shape == (16, 16, 6)
     with pytest.raises(InputError, match="one scale"):
         from_arrays(IMAGES / 255, LABELS, test=(IMAGES, LABELS))

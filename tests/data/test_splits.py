@@ -39,18 +39,26 @@ def test_more_examples_in_another_order_and_on_another_scale_move_few():
     assert all(len(set(old) & set(new)) > 0.9 * len(old) for old, new in zip(before, after, strict=True))
 
 
-def test_warnings_about_a_users_own_splits():
-    with pytest.warns(DataWarning) as caught:
-        from_arrays(IMAGES[:60], LABELS[:60], groups=np.arange(60), test=(IMAGES[58:60], LABELS[58:60], [5, 99]))
-    text = " ".join(str(each.message) for each in caught)
-    assert all(
-        part in text
-        for part in ("2 test examples are copies", "1 groups are in both", "test split has no example of 0")
-    )
+def test_copies_and_groups_of_training_examples_are_left_out_of_a_users_own_splits():
+    train = {"images": IMAGES[:60], "labels": LABELS[:60], "groups": np.arange(60)}
+    with pytest.warns(
+        DataWarning, match="3 of 12 test examples are left out: 2 are copies of train examples and 1 share"
+    ):
+        data = from_arrays(**train, test=(IMAGES[58:70], LABELS[58:70], [98, 99, 5, *range(100, 109)]))
+    assert numbers(data)[2] == list(range(61, 70))
+    with pytest.raises(InputError, match=r"No test example is new: 9 share a group.*--groups none"):
+        from_arrays(**train, test=(IMAGES[60:69], LABELS[60:69], range(9)))
+
+
+def test_a_validation_split_that_is_the_test_split_is_held_out_anew():
+    held = IMAGES[60:90], LABELS[60:90]
+    with pytest.warns(DataWarning, match="30 of 30 validation examples are left out"):
+        _, validation, test = numbers(from_arrays(IMAGES[:60], LABELS[:60], validation=held, test=held))
+    assert test == list(range(60, 90)) and len(validation) == 9 and max(validation) < 60
 
 
 def test_too_few_groups_or_distinct_images():
     with pytest.raises(InputError, match="too few groups"):
         from_arrays(IMAGES[:60], LABELS[:60], groups=np.arange(60) % 2)
-    with pytest.warns(DataWarning, match="Too few examples differ"):
+    with pytest.raises(InputError, match="60 training examples are copies of 3"):
         from_arrays(IMAGES[LABELS[:60]], LABELS[:60])

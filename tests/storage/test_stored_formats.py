@@ -11,16 +11,20 @@ import pytest
 from PIL import Image
 
 import nasjax
-from nasjax.data.images import as_released
+from nasjax.data.images import as_read_earlier
+from nasjax.settings.config import Config
+from nasjax.settings.overrides import updated
 from nasjax.storage.checkpoints import _load
 from nasjax.storage.configuration import read_settings
 from nasjax.storage.folder import fingerprint
 from nasjax.storage.formats import FORMAT, migrate
 from nasjax.training import Recipe
 from nasjax.training.programs import Programs
+from nasjax.workflows.domains import read_images
 from nasjax.workflows.table_building import sample_distinct
 from tests import stored_runs
-from tests.helpers import ROOT, cli, patterns, rows
+from tests.helpers import ROOT, cli, patterns, rows, said
+from tests.storage.sources import sources
 
 FOLDERS = sorted((ROOT / "tests" / "fixtures").glob("format-*"))
 
@@ -125,8 +129,28 @@ def test_a_folder_of_images_is_read_as_format_1_read_it(tmp_path):
         for folder in (tmp_path / "flat", tmp_path / "split" / ("Training" if index < 45 else "val_set")):
             (folder / "abc"[label]).mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(folder / "abc"[label] / f"{index}.png")
-    found = [as_released(nasjax.data.load_images(tmp_path / name, longest_side=4)) for name in ("flat", "split")]
+    found = [
+        [*as_read_earlier(nasjax.data.load_images(tmp_path / name, longest_side=4))][-1] for name in ("flat", "split")
+    ]
     assert list(map(fingerprint, found)) == ["0d54be1ef0d34d314aa986703ce0f9af", "c5f0460d8dc1dd6f7ed8f00cb2545faf"]
+
+
+def test_runs_of_format_2_get_the_examples_and_splits_that_they_had(tmp_path):
+    wanted = {
+        "folders": "2af7388e4e1d",
+        "overlapping": "9b4bd209f647",
+        "arrays.npz": "7119f6adcdab",
+        "groups.npz": "9cd39ec9b6f5",
+        "unknown": "aef87a23811a",
+        "known": "477586dced27",
+        "logs": "337e213cf099",
+    }
+    for name, given in sources(tmp_path).items():
+        data = said(nasjax.data.load_images, **given)[0]
+        assert fingerprint(next(as_read_earlier(data)))[:12] == wanted[name] != fingerprint(data)[:12], name
+        settings = {f"input.{key}": str(value) for key, value in given.items() if key != "source"}
+        config = updated(Config(data=str(given["source"]), data_format=2), settings)
+        assert fingerprint(said(read_images, config)[0])[:12] == wanted[name], name
 
 
 def test_nas_bench_201_is_drawn_from_and_known_as_in_format_1():

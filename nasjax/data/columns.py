@@ -1,0 +1,51 @@
+"""The roles of a file's columns, and what a name hints at where the content leaves a doubt."""
+
+import enum
+import re
+
+
+class Role(enum.StrEnum):
+    """As `nasjax data` shows it."""
+
+    INPUT = "input"
+    FILE = "file"
+    LABEL = "label"
+    SPLIT = "split"
+    GROUP = "group"
+    CLOCK = "clock or counter"
+    CONSTANT = "constant in each file"
+    TEXT = "text"
+    UNUSED = "unused"
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+PEOPLE = _words(
+    "patient subject speaker user person participant volunteer proband writer signer individual donor group groups"
+    " patients subjects speakers users persons participants subj pid uid"
+)
+LABELS = _words("label labels class classes category target activity gesture annotation truth")
+CLOCKS = _words("time timestamp date datetime epoch elapsed clock counter count tick ticks sample frame sequence seq")
+#: Of sensors that may not change within a recording.
+SLOW_SENSORS = _words("t temp temperature humidity rh pressure light lux co2 altitude voltage")
+#: Of what many people or objects share, and of who labelled them.
+ATTRIBUTES = LABELS | _words(
+    "age sex gender race ethnicity width height weight size channels depth year month day hour date time timestamp"
+    " created updated count score rating confidence quality fold annotator license format colour color x y w h xmin"
+    " xmax ymin ymax duration length rate"
+)
+SKIP = "-"
+
+
+def words_of(name: str) -> set[str]:
+    """`PatientID`, `patientid` and `patient_id` all give patient and id."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    joined = [found for word in words if (found := re.fullmatch(r"(.+?)(id|no|nr|num|name)", word))]
+    return {*words, *(part for found in joined if found[1] in PEOPLE | LABELS for part in found.groups())}
+
+
+def key_of(name: str) -> str:
+    """Equal for two spellings of a column's name."""
+    return re.sub(r"[\s-]+", "_", name.lstrip("#% ").strip().lower())

@@ -1,0 +1,165 @@
+"""Reading a signal's file, and taking the sensors' columns from it."""
+
+import collections
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nasjax.data import columns, signals
+from nasjax.data.channels import NAMED_CLOCK, Log, roles_of
+from nasjax.data.columns import Role
+from nasjax.data.entries import Entry
+from nasjax.data.files import read_bytes
+from nasjax.data.image_files import UnreadableError
+from nasjax.data.images import SignalSource
+from nasjax.data.numbers import are_numbers, is_decimal, is_number
+from nasjax.data.sheets import Sheet, is_heading, numeric_columns, read_sheet
+from nasjax.errors import InputError, listed, unknown, warn
+
+EXTENSIONS = {".npy", ".csv", ".tsv"}
+_PROBED_ROWS = 50
+
+
+def _unnamed(values: np.ndarray) -> Log:
+    return Log(tuple(f"column {number + 1}" for number in range(values.shape[1])), False, values, {}, {})
+
+
+def _with_decimal_commas(sheet: Sheet) -> np.ndarray | None:
+    """One column of them looks like two of integers, but no integer is written `-0` or `05`."""
+    lines = [sheet.delimiter.join(row) for row in (sheet.names, *sheet.rows)]
+    if not all(re.fullmatch(r"-?\d+,\d+", line) for line in lines):
+        return None
+    if any(re.search(r"^-0,|,0\d", line) for line in lines):
+        return np.array([line.replace(",", ".") for line in lines], float)
+    if sheet.lines[0] > 2:
+        raise InputError("it may be one column with decimal commas, or two of integers. Use points, or name both")
+    return None
+
+
+def _has_header(sheet: Sheet, by_name: bool) -> bool:
+    """A first step with a gap or a damaged cell is none. Channels may be numbered, or named by their frequencies."""
+    first, rows = sheet.names[0].lower(), sheet.rows[:_PROBED_ROWS]
+    if any(map(is_decimal, sheet.names)):
+        return not is_number(first) and bool(first and NAMED_CLOCK.fullmatch(first))
+    if by_name or not (numeric := numeric_columns(rows)):
+        return not first or not are_numbers(sheet.names)
+    is_numbered = sheet.names == list(map(str, range(len(sheet.names)))) and any(map(is_decimal, rows[0]))
+    return not first or is_numbered or is_heading(sheet.names, numeric) or (0 in numeric and not are_numbers([first]))
+
+
+def _distinct(names: Sequence[str]) -> tuple[str, ...]:
+    counts, distinct = collections.Counter[str](), []
+    for name in names:
+        counts[name] += 1
+        distinct.append(name if counts[name] == 1 else f"{name} ({counts[name]})")
+    return tuple(distinct)
+
+
+def _of_sheet(sheet: Sheet, given: Sequence[str], by_name: bool) -> Log:
+    named = _has_header(sheet, by_name)
+    if not named and (decimals := _with_decimal_commas(sheet)) is not None:
+        return _unnamed(decimals[:, None])
+    sheet = sheet if named else sheet.without_header(given)
+    values, texts, faults = np.full((len(sheet.rows), len(sheet.names)), np.nan), dict[int, Any](), {}
+    for at, name in enumerate(sheet.names):
+        try:
+            values[:, at] = sheet.numbers(at)
+        except InputError as error:
+            faults[at] = str(error).rstrip(".")
+        if len(gaps := np.flatnonzero(np.isnan(values[:, at]))):
+            gap = f"line {sheet.lines[gaps[0]]} has a gap, NaN or infinity in {name!r}. Fill it in, or drop the line"
+            faults.setdefault(at, gap)
+            if 2 * sum(map(is_number, (cells := sheet.cells(at))[:_PROBED_ROWS])) < len(cells[:_PROBED_ROWS]) > 0:
+                texts |= {} if np.isfinite(values[:, at]).any() else {at: cells[0] if len(set(cells)) == 1 else None}
+    names = (name.lower() if by_name else name.lstrip("#% ").lower() for name in sheet.names)
+    return Log(_distinct(list(names)), named or bool(given), values, texts, faults)
+
+
+def _read(file: Path | Entry, channels_first: bool, given: Sequence[str], by_name: bool) -> Log:
+    if file.suffix.lower() != ".npy":
+        return _of_sheet(read_sheet(file), given, by_name)
+    try:
+        values = np.load(io.BytesIO(read_bytes(file, "bytes in one record of an archive")), allow_pickle=False)
+    except (ValueError, EOFError, MemoryError) as error:
+        raise InputError(str(error)) from None
+    if values.ndim not in (1, 2) or not values.size:
+        raise InputError(f"it must have shape (time[, channels]), not {values.shape}")
+    values = values.T if channels_first else values
+    signals.as_floats(values, "it")
+    log = _unnamed(values.reshape(len(values), -1))
+    if given and len(given) != len(log.names):
+        raise InputError(f"--columns names {len(given)} columns, but it has {len(log.names)}")
+    return log._replace(names=_distinct([name.lower() for name in given]), named=True) if given else log
+
+
+def read_log(file: Path | Entry, channels_first: bool, given: Sequence[str] = (), by_name: bool = False) -> Log:
+    """A CSV file has a row for each step. `given` names the columns of one without a header."""
+    try:
+        return _read(file, channels_first, given, by_name)
+    except InputError as error:
+        raise UnreadableError(f"{file} ({str(error).rstrip('.')})") from None
+
+
+def with_names(logs: Sequence[Log]) -> list[Log]:
+    """A file without a header, among others with one, has their columns."""
+    names = {len(log.names): log.names for log in reversed(logs) if log.named}
+    return [log if log.named else log._replace(names=names.get(len(log.names), log.names)) for log in logs]
+
+
+def chosen(
+    logs: Sequence[Log], labels: Sequence[Any], inputs: Sequence[str], by_name: bool
+) -> tuple[dict[str, Role], SignalSource]:
+    """Each column's role, and the source but for its length."""
+    first = next((log for log in logs if log.named), logs[0])
+    alike = [row for row, log in enumerate(logs) if log.named == first.named or log.names == first.names]
+    roles = roles_of([logs[row] for row in alike], [labels[row] for row in alike], by_name)
+    keys = {columns.key_of(name): name for name in roles} | {str(at + 1): name for at, name in enumerate(first.names)}
+    keys |= {columns.key_of(name): name for name in first.names}
+    for name in (name for name in inputs if columns.key_of(name) not in keys):
+        raise unknown("column in --inputs", name, roles)
+    if names := list(dict.fromkeys(keys[columns.key_of(name)] for name in inputs)):
+        roles = {name: Role.UNUSED if role == Role.INPUT else role for name, role in roles.items()}
+        roles |= dict.fromkeys(names, Role.INPUT)
+    else:
+        names = [name for name, role in roles.items() if role == Role.INPUT]
+        left_out = [
+            f"{name or 'the first'} ({role})" for name, role in roles.items() if role not in (Role.INPUT, Role.UNUSED)
+        ]
+        if not names:
+            raise InputError(f"No column holds a sensor's readings: {listed(left_out, 12)}. Name some with --inputs.")
+        if left_out and not by_name:
+            warn(f"These columns are no inputs: {listed(left_out, 12)}. To choose the inputs yourself: --inputs")
+    is_plain = not first.named and names == list(first.names)
+    return roles, SignalSource(0, False, None if is_plain else tuple(names), None if is_plain else first.names)
+
+
+def channels_of(log: Log, file: Any, source: SignalSource, count: int) -> np.ndarray:
+    """(steps, count) float32: the source's channels, by their names or else by their places."""
+    keys, wanted = list(map(columns.key_of, log.names)), source.channel_names
+    if not log.named and source.columns and len(keys) == len(source.columns):
+        keys = list(map(columns.key_of, source.columns))
+    elif log.named and wanted and all(re.fullmatch(r"column \d+", name) for name in wanted):
+        keys = [f"column_{number + 1}" for number in range(len(keys))] if len(keys) == len(source.columns or ()) else []
+    elif not log.named:
+        keys = []
+    if wanted and keys:
+        if lacking := [name for name in wanted if columns.key_of(name) not in keys]:
+            raise InputError(f"{file} has the columns {listed(log.names, 12)}, and lacks {listed(lacking)}.")
+        places = [keys.index(columns.key_of(name)) for name in wanted]
+    elif len(log.names) == count and not log.named:
+        places = list(range(count))
+    else:
+        roles = roles_of([log], [None])
+        places = [at for at, name in enumerate(log.names) if roles[name] == Role.INPUT]
+        if len(places) != count:
+            raise InputError(f"{file} has {len(places)} channels, and not {count}. Give (time, channels).")
+    try:
+        for fault in (log.faults[at] for at in places if at in log.faults):
+            raise InputError(fault)
+        return signals.as_floats(log.values[:, places], "it")
+    except InputError as error:
+        raise UnreadableError(f"{file} ({str(error).rstrip('.')})") from None

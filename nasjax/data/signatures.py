@@ -1,0 +1,201 @@
+"""Short descriptions of an example that survive saving it again, resizing, brightening, mirroring and turning it.
+
+Each is a unit vector in int8, so that distances are exact on every machine. They are part of the stored format.
+"""
+
+import functools
+import hashlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+from scipy.ndimage import gaussian_filter1d
+
+from nasjax.data.pixels import resampling
+
+SIDE = 32
+#: The length of a unit vector.
+UNIT = 256
+#: The first views of `Signatures.edges`, which are not enlarged.
+PLAIN_VIEWS = 2
+#: A copy that was turned onto a larger canvas, or cropped, matches one of these.
+_ZOOMS = (1.04, 1.085, 1.13, 1.18, 1.235)
+_RINGS, _HARMONICS, _RADIUS = 8, 12, 14.5
+_EDGE_NUMBERS, _OUTLINE_NUMBERS, _OUTLINE_SIDE, _OUTLINE_STEPS = 128, 64, 8, 256
+#: In grey levels. Fainter detail is the noise of compression.
+_FAINT = 0.7
+#: A longer picture's middle says too little about it.
+_MOST_ASPECT = 2.1
+#: Stripes, bars and digits keep less than these shares of their detail beyond its first singular values: as it is,
+#: and at an even contrast.
+_BEYOND_THREE, _BEYOND_FOUR = 0.085, 0.08
+_BLOCK = 256
+
+
+class Signatures(NamedTuple):
+    """A vector of zeros matches nothing.
+
+    Attributes:
+        digests: (count,) equal for equal arrays.
+        outlines: (count, 64) of an image's coarse shading, or of a signal's course.
+        edges: (count, views, 128) of an image's edges, whichever way it is turned or mirrored. Signals have no views.
+        intricate: (count,) whether it has a photograph's detail, and is no simple figure.
+    """
+
+    digests: np.ndarray
+    outlines: np.ndarray
+    edges: np.ndarray
+    intricate: np.ndarray
+
+    def at(self, rows: Any) -> "Signatures":
+        return Signatures(*(part[rows] for part in self))
+
+
+def joined(parts: Iterable[Signatures]) -> Signatures:
+    """Those with fewer views get empty ones."""
+    parts = list(parts)
+    views = max(part.edges.shape[1] for part in parts)
+    padded = (
+        part._replace(edges=np.pad(part.edges, [(0, 0), (0, views - part.edges.shape[1]), (0, 0)])) for part in parts
+    )
+    return Signatures(*map(np.concatenate, zip(*padded, strict=True)))
+
+
+def digests(contents: Iterable[Any]) -> np.ndarray:
+    return np.frombuffer(b"".join(hashlib.blake2b(each, digest_size=8).digest() for each in contents), "<u8")
+
+
+def contents(examples: Any) -> np.ndarray:
+    """(count,) digests, which are equal for equal examples."""
+    return digests(map(np.ascontiguousarray, np.asarray(examples)))
+
+
+def sketch(image: Image.Image) -> np.ndarray:
+    """(2, 32, 32) in grey: the whole picture, and its middle square if it is oblong, since that turns without shear."""
+    grey, both = image.convert("L"), np.zeros((PLAIN_VIEWS, SIDE, SIDE), np.uint8)
+    both[0] = np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+    if 1.1 < max(grey.size) / (side := min(grey.size)) < _MOST_ASPECT:
+        left, top = (grey.width - side) / 2, (grey.height - side) / 2
+        both[1] = np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BILINEAR, (left, top, left + side, top + side)))
+    return both
+
+
+def _sketch_of(pixels: np.ndarray) -> np.ndarray:
+    return sketch(Image.fromarray(pixels if pixels.shape[2] == 3 else pixels.mean(axis=2).astype(np.uint8)))
+
+
+def signatures_of(examples: np.ndarray, sketches: np.ndarray | None = None) -> Signatures:
+    """Of uint8 images, or of float signals. `sketches` are of the images before they were shrunk."""
+    blocks = []
+    for first in range(0, len(examples), _BLOCK):
+        rows = slice(first, first + _BLOCK)
+        if examples.dtype != np.uint8:
+            blocks.append(_of_signals(examples[rows]))
+        else:
+            own = np.array([_sketch_of(each) for each in examples[rows]]) if sketches is None else sketches[rows]
+            blocks.append(_of_sketches(own))
+    return Signatures(contents(examples), *map(np.concatenate, zip(*blocks, strict=True)))
+
+
+def only_digests(known: np.ndarray) -> Signatures:
+    outlines, edges = (np.zeros((len(known), *shape), np.int8) for shape in ([_OUTLINE_NUMBERS], [0, _EDGE_NUMBERS]))
+    return Signatures(known, outlines, edges, np.zeros(len(known), bool))
+
+
+@functools.cache
+def _projection(inputs: int, outputs: int) -> np.ndarray:
+    # NumPy promises that this generator's numbers never change.
+    return np.random.RandomState(0).normal(size=(inputs, outputs))
+
+
+def _as_unit(vectors: np.ndarray, numbers: int) -> np.ndarray:
+    projected = vectors @ _projection(vectors.shape[-1], numbers)
+    lengths = np.maximum(np.linalg.norm(projected, axis=-1, keepdims=True), 1e-30)
+    return np.rint(UNIT / lengths * projected).clip(-127, 127).astype(np.int8)
+
+
+def _of_signals(signals: np.ndarray) -> tuple[np.ndarray, ...]:
+    values = signals[:, 0].astype(float)
+    if values.shape[1] > _OUTLINE_STEPS:
+        values = resampling(values.shape[1], _OUTLINE_STEPS).astype(float) @ values
+    centred = values - values.mean(axis=1, keepdims=True)
+    spread = centred.std(axis=1, keepdims=True)
+    scaled = np.divide(centred, spread, out=np.zeros_like(centred), where=spread > 1e-6 * np.abs(values[:, :1]))
+    return _as_unit(scaled.reshape(len(values), -1), _OUTLINE_NUMBERS), *only_digests(values[:, 0, 0])[2:]
+
+
+def _of_sketches(sketches: np.ndarray) -> tuple[np.ndarray, ...]:
+    whole, cell = sketches[:, 0].astype(float), SIDE // _OUTLINE_SIDE
+    coarse = whole.reshape(-1, _OUTLINE_SIDE, cell, _OUTLINE_SIDE, cell).mean(axis=(2, 4)).reshape(len(whole), -1)
+    coarse = (coarse - coarse.mean(axis=1, keepdims=True)) * (coarse.std(axis=1, keepdims=True) > _FAINT)
+
+    detail, oblong = _evened(band := _band(whole)), sketches[:, 1].any(axis=(1, 2))
+    intricate = _share_beyond(band, 3) > _BEYOND_THREE
+    intricate[intricate] = _share_beyond(detail[intricate], 4) > _BEYOND_FOUR
+    edges = np.zeros((len(whole), PLAIN_VIEWS + len(_ZOOMS), _EDGE_NUMBERS), np.int8)
+    edges[:, 0] = _edges(detail, 1.0)
+    if oblong.any():
+        detail[oblong] = _evened(_band(sketches[oblong, 1].astype(float)))
+        edges[oblong, 1] = _edges(detail[oblong], 1.0)
+    for view, zoom in enumerate(_ZOOMS, PLAIN_VIEWS):
+        edges[:, view] = _edges(detail, zoom)
+    return _as_unit(coarse, _OUTLINE_NUMBERS), edges, intricate
+
+
+def _share_beyond(planes: np.ndarray, rank: int) -> np.ndarray:
+    halved = planes[:, ::2, ::2]
+    energies = np.linalg.eigvalsh(halved @ halved.swapaxes(1, 2))
+    return energies[:, :-rank].sum(axis=1) / (energies.sum(axis=1) + 1e-12)
+
+
+@functools.cache
+def _polar() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each pixel's radius and angle, and the disc that no turn leaves."""
+    rows, columns = np.mgrid[:SIDE, :SIDE] - (SIDE - 1) / 2
+    return np.hypot(rows, columns), np.arctan2(rows, columns), np.hypot(rows, columns) < SIDE / 2 - 0.5
+
+
+@functools.cache
+def _blur(sigma: float) -> tuple[np.ndarray, np.ndarray]:
+    matrix, disc = gaussian_filter1d(np.eye(SIDE), sigma, axis=0, mode="constant"), _polar()[2]
+    return matrix, disc / np.maximum(matrix @ disc @ matrix.T, 1e-3)
+
+
+def _blurred(planes: np.ndarray, sigma: float) -> np.ndarray:
+    """Of planes that are zero outside the disc, whose corners therefore count for nothing."""
+    matrix, weights = _blur(sigma)
+    return matrix @ (planes.reshape(-1, SIDE) @ matrix.T).reshape(planes.shape) * weights
+
+
+def _band(planes: np.ndarray) -> np.ndarray:
+    """The middle frequencies, which resizing and compression keep."""
+    planes = planes * _polar()[2]
+    return _blurred(planes, 1.0) - _blurred(planes, 4.0)
+
+
+def _evened(band: np.ndarray) -> np.ndarray:
+    """At an even contrast, so that texture counts beside a strong outline."""
+    energy = _blurred(band**2, 3.0)
+    usual = energy.mean(axis=(1, 2), keepdims=True)
+    return band * (usual > 0.1 * _FAINT**2) / np.sqrt(energy + _FAINT**2 + 0.04 * usual)
+
+
+@functools.cache
+def _ring_harmonics(zoom: float) -> np.ndarray:
+    """(pixels, 2 * harmonics * rings): a cosine and a sine around each ring, where it is long enough for them."""
+    radii, angles, disc = (each.ravel() for each in _polar())
+    width = _RADIUS / _RINGS
+    centres, harmonics = width * (np.arange(_RINGS)[:, None] + 0.75), np.arange(_HARMONICS)[:, None, None]
+    rings = np.maximum(1 - np.abs(radii * zoom - centres) / width, 0) * disc * (radii * zoom < SIDE / 2 - 0.5)
+    rings /= np.linalg.norm(rings, axis=1, keepdims=True)
+    waves = rings * np.exp(1j * harmonics * angles) * (harmonics <= 1 + 1.6 * centres)
+    return np.stack([waves.real, waves.imag]).reshape(-1, SIDE**2).T.copy()
+
+
+def _edges(detail: np.ndarray, zoom: float) -> np.ndarray:
+    """A turn shifts a harmonic's phase alike on all rings, and a mirror negates it. Re(a conj(b)) survives both."""
+    waves = (detail.reshape(len(detail), -1) @ _ring_harmonics(zoom)).reshape(-1, 2, _HARMONICS, _RINGS)
+    waves /= (np.square(waves).sum(axis=(1, 3), keepdims=True) + 1e-12) ** 0.25
+    pairs = waves.transpose(0, 2, 3, 1) @ waves.transpose(0, 2, 1, 3)
+    return _as_unit(pairs.reshape(len(detail), -1), _EDGE_NUMBERS)

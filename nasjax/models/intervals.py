@@ -1,0 +1,76 @@
+"""The 95% interval of each kind of score, and how a score is written with it. Examples count as independent."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import stdtrit
+
+Interval = tuple[float, float]
+#: The normal distribution's point for an interval of 95%.
+_Z = 1.959964
+_FORMS = {"accuracy": ".2%", "r2": ".3f", "perplexity": ".1f", "mae": ".4g"}
+
+
+def wilson(share: float, count: float) -> Interval:
+    pull = _Z**2 / count
+    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return max((share + pull / 2 - reach) / (1 + pull), 0.0), min((share + pull / 2 + reach) / (1 + pull), 1.0)
+
+
+def balanced_count(counts: np.ndarray) -> float:
+    """How many balanced examples a mean of these classes' recalls is worth."""
+    present = counts[counts > 0]
+    return float(len(present) ** 2 / (1 / present).sum())
+
+
+def _factor(influences: np.ndarray) -> float:
+    """By the delta method: how far a positive figure may be off, from each example's effect on its logarithm."""
+    if len(influences) < 2:
+        return math.inf
+    return math.exp(min(stdtrit(len(influences) - 1, 0.975) * influences.std(ddof=1) / math.sqrt(len(influences)), 700))
+
+
+def _shares(values: np.ndarray) -> np.ndarray:
+    return values / np.maximum(values.mean(axis=0), 1e-300)
+
+
+def of_r_squared(r2: float, errors: np.ndarray, true: np.ndarray) -> Interval:
+    """Both are (count, numbers)."""
+    spread = np.square(true - true.mean(axis=0))
+    unexplained = np.square(errors).mean(axis=0) / np.maximum(spread.mean(axis=0), 1e-30)
+    factor = _factor(((_shares(np.square(errors)) - _shares(spread)) * _shares(unexplained)).mean(axis=1))
+    return 1 - (1 - r2) * factor, 1 - (1 - r2) / factor
+
+
+def of_mean_error(errors: np.ndarray) -> Interval:
+    each = np.abs(errors).mean(axis=1)
+    return float(each.mean()) / _factor(_shares(each)), float(each.mean()) * _factor(_shares(each))
+
+
+def of_perplexity(perplexity: float, error_of_loss: float) -> Interval:
+    return perplexity / math.exp(_Z * error_of_loss), perplexity * math.exp(_Z * error_of_loss)
+
+
+def from_count(measure: str, score: float, count: float) -> Interval | None:
+    """Where only the score is known. For R² it takes the errors to be normal, and independent of the true numbers."""
+    if measure == "perplexity" or not math.isfinite(score):
+        return None
+    factor = math.exp(2 * _Z / math.sqrt(count))
+    return wilson(score, count) if measure == "accuracy" else (1 - (1 - score) * factor, 1 - (1 - score) / factor)
+
+
+def as_range(measure: str, interval: Sequence[float | None]) -> str:
+    """JSON has no infinity, and stores None."""
+    ends = (end if end is not None else sign * math.inf for end, sign in zip(interval, (-1, 1), strict=True))
+    return " to ".join(format(end, _FORMS[measure]) for end in ends)
+
+
+def certainty(measure: str, interval: Sequence[float | None] | None, count: int | None = None) -> str:
+    counted = [] if count is None else [f"on {count:,} {'words' if measure == 'perplexity' else 'examples'}"]
+    return " ".join([*counted, *([f"(95% interval: {as_range(measure, interval)})"] if interval else [])])
+
+
+def written(measure: str, score: float, interval: Sequence[float | None] | None, count: int | None = None) -> str:
+    """Such as `80.00% on 5 examples (95% interval: 37.55% to 96.38%)`."""
+    return f"{score:{_FORMS[measure]}} {certainty(measure, interval, count)}".rstrip()

@@ -1,0 +1,36 @@
+"""What a search's scores are measured on, so that each can be shown with its count and interval."""
+
+from typing import Any
+
+import numpy as np
+
+from nasjax.data.images import Images
+from nasjax.data.text import Text
+from nasjax.models import intervals
+from nasjax.storage.writing import Row
+
+
+def scoring_of(task: Any, data: Any) -> Row:
+    """For `result.json`. A balanced accuracy is worth fewer examples than it has. Empty for a user's own score."""
+    most = getattr(task, "validation_size", None)
+    if isinstance(data, Text):
+        return {"measure": "perplexity", "scored_examples": len(data.validation[1:][:most])}
+    if not isinstance(data, Images) or task is None:
+        return {}
+    labels = np.asarray(data.validation.labels[:most])
+    facts = {"measure": "accuracy" if data.label_scale is None else "r2", "scored_examples": len(labels)}
+    if getattr(task, "class_counts", None) is None:
+        return facts
+    return facts | {"goal": "balanced_accuracy", "effective_examples": intervals.balanced_count(np.bincount(labels))}
+
+
+def interval_of(row: Row, summary: Row) -> intervals.Interval | None:
+    """Of a trial's or a confirming run's score."""
+    facts = summary | row
+    if "scored_examples" not in facts or row.get("score") is None:
+        return None
+    if facts["measure"] == "perplexity" and "word_error" in facts:
+        return intervals.of_perplexity(row["score"], facts["word_error"] / facts["scored_examples"] ** 0.5)
+    return intervals.from_count(
+        facts["measure"], row["score"], facts.get("effective_examples") or facts["scored_examples"]
+    )

@@ -1,0 +1,50 @@
+"""Sources that format 2 read by other rules. Run at that release, this prints the fingerprints that it gave them."""
+
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from nasjax.data import load_images
+from nasjax.storage.folder import fingerprint
+
+
+def _pictures(folder, count, first=0, **options):
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(first, first + count):
+        # Every other one is a brighter copy of the one before.
+        pixels = np.random.RandomState(index // 2).randint(0, 200, (12, 20, 3)) + 20 * (index % 2)
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{index}.png", **options)
+
+
+def sources(folder):
+    """By name, the arguments of `load_images`."""
+    turned, rng = Image.Exif(), np.random.RandomState(0)
+    turned[0x0112] = 6
+    for place, name in enumerate(("cat", "Cat", "dog", "test")):
+        _pictures(folder / "folders" / name, 12, 12 * place, exif=turned)
+    for place, name in enumerate(("train/a", "train/b", "test/a", "test/b")):
+        _pictures(folder / "overlapping" / name, 12, 8 * place)
+    _pictures(folder / "flat", 90)
+    rows = [f"{n}.png,{('a', 'b', 'NA')[n % 3]},p{n // 9},{'test' if n > 70 else 'train'}" for n in range(90)]
+    for name, header in (("unknown", "speaker,phase"), ("known", "patient,split")):
+        (folder / f"{name}.csv").write_text("\n".join([f"file,label,{header}", *rows]))
+    for take in range(24):
+        (folder / "logs" / "ab"[take % 2]).mkdir(parents=True, exist_ok=True)
+        lines = [f"{step},{take * 99 + step},{rng.randint(99)},{rng.randint(99)},{take % 2}" for step in range(30)]
+        (folder / "logs" / "ab"[take % 2] / f"user{take // 4}_{take}.csv").write_text(
+            "\n".join(["t,epoch,index,x,label", *lines])
+        )
+    x, y = rng.randint(0, 255, (60, 5, 5)).astype(np.uint8), np.arange(60) % 4 - 1
+    np.savez(folder / "arrays.npz", x=x, y=y, speaker=np.arange(60) // 5)
+    np.savez(folder / "groups.npz", x=x, y=y, groups=np.arange(60) // 5)
+    plain = {name: {"source": folder / name} for name in ("folders", "overlapping", "arrays.npz", "groups.npz")}
+    labelled = {name: {"source": folder / "flat", "labels": folder / f"{name}.csv"} for name in ("unknown", "known")}
+    return plain | labelled | {"logs": {"source": folder / "logs", "signal": True}}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary, warnings.catch_warnings(action="ignore"):
+        print({name: fingerprint(load_images(**own))[:12] for name, own in sources(Path(temporary)).items()})
