@@ -1,7 +1,7 @@
-"""One SGD step of a list of layers, beside the same network in PyTorch."""
+"""One SGD step of a graph, beside the same network in PyTorch."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -14,10 +14,12 @@ from benchmarks.images import FORMATS
 from benchmarks.setups import Setup, compiler_options, lowering
 from benchmarks.timing import PEER_DEVICE, Row, interleaved, peer_precision, require_same, row, timed, with_compiled
 from nasjax.costs.counting import count
+from nasjax.graph.building import GraphBuilder
+from nasjax.graph.graph import Graph, Norm, Place, kernel_shape
+from nasjax.graph.running import forward
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.lowering import Context
 from nasjax.kernels.window import Window
-from nasjax.networks.forward import forward
-from nasjax.networks.layers import Layer, LayerKind, LayerList, Norm, Place, kernel_shape
 from nasjax.training.task import cross_entropy
 
 _BATCH, _SIDE, _CLASSES, _STEPS = 64, 32, 10, 16
@@ -26,39 +28,40 @@ _RATE, _MOMENTUM = 0.01, 0.9
 _PLAIN_WIDTH = 53
 
 
-def _unit(layers: LayerList, x: int, kind: LayerKind, window: Window, channels: int | None = None) -> int:
+def _unit(layers: GraphBuilder, x: int, kind: Kind, window: Window, channels: int = 0) -> int:
     """A convolution, a batch norm and ReLU."""
     name = f"layer{x}"
     norm = Norm(Place((name,)), Place((name, "scale")), Place((name, "offset")))
-    return layers.filter(kind, x, window, channels=channels, kernel=Place((name, "kernel")), norm=norm, rectified=True)
+    weights = {"kernel": Place((name, "kernel"))}
+    return layers.add(kind, x, window=window, channels=channels, weights=weights, norm=norm, rectified=True)
 
 
-def plain() -> tuple[Layer, ...]:
+def plain() -> Graph:
     """Five 3x3 convolutions, with a pooling after the first and the third."""
-    layers, x, width = LayerList((_SIDE, _SIDE, 3)), 0, _PLAIN_WIDTH
+    layers, x, width = GraphBuilder((_SIDE, _SIDE, 3)), 0, _PLAIN_WIDTH
     for place, channels in enumerate([width // 4, width // 2, width // 2, width, width]):
-        x = _unit(layers, x, LayerKind.CONVOLUTION, Window(3, 3), channels)
+        x = _unit(layers, x, Kind.CONVOLUTION, Window(3, 3), channels)
         if place in (0, 2):
-            x = layers.filter(LayerKind.MAX_POOL, x, Window(2, 2, 2))
+            x = layers.add(Kind.MAX_POOL, x, window=Window(2, 2, 2))
     return layers.classify(x, _CLASSES)
 
 
-def separable() -> tuple[Layer, ...]:
+def separable() -> Graph:
     """A 3x3 stem, then six blocks of a depthwise and a pointwise convolution."""
-    layers = LayerList((_SIDE, _SIDE, 3))
-    x = _unit(layers, 0, LayerKind.CONVOLUTION, Window(3, 3), 32)
+    layers = GraphBuilder((_SIDE, _SIDE, 3))
+    x = _unit(layers, 0, Kind.CONVOLUTION, Window(3, 3), 32)
     for channels, stride in ((64, 2), (64, 1), (96, 2), (96, 1), (128, 1), (128, 1)):
-        x = _unit(layers, x, LayerKind.DEPTHWISE, Window(3, 3, stride))
-        x = _unit(layers, x, LayerKind.CONVOLUTION, Window(), channels)
+        x = _unit(layers, x, Kind.DEPTHWISE, Window(3, 3, stride))
+        x = _unit(layers, x, Kind.CONVOLUTION, Window(), channels)
     return layers.classify(x, _CLASSES)
 
 
-def _twin(layers: Sequence[Layer]) -> tuple[nn.Module, dict[str, Any]]:
+def _twin(layers: Graph) -> tuple[nn.Module, dict[str, Any]]:
     """The chain in PyTorch, and its initial weights as ours."""
     modules: list[nn.Module] = []
     weights = {}
     for layer in layers[1:-2]:
-        if layer.kind == LayerKind.MAX_POOL:
+        if layer.kind == Kind.MAX_POOL:
             modules.append(nn.MaxPool2d(2))
             continue
         inputs, (outputs, each, size, _) = layers[layer.inputs[0]].shape[2], kernel_shape(layer, layers)
@@ -67,7 +70,7 @@ def _twin(layers: Sequence[Layer]) -> tuple[nn.Module, dict[str, Any]]:
         )
         norm = nn.BatchNorm2d(outputs, track_running_stats=False)
         modules += [convolution, norm, nn.ReLU(inplace=True)]
-        kernel = convolution.weight[:, 0] if layer.kind == LayerKind.DEPTHWISE else convolution.weight
+        kernel = convolution.weight[:, 0] if layer.kind == Kind.DEPTHWISE else convolution.weight
         weights[layer.weights["kernel"].path[0]] = {"kernel": kernel, "scale": norm.weight, "offset": norm.bias}
     head = nn.Linear(layers[-2].shape[2], _CLASSES)
     weights["head"] = {"kernel": head.weight, "offset": head.bias}
@@ -75,7 +78,7 @@ def _twin(layers: Sequence[Layer]) -> tuple[nn.Module, dict[str, Any]]:
     return model, jax.tree.map(lambda tensor: tensor.detach().numpy().copy(), weights)
 
 
-def _peer(layers: Sequence[Layer], batch: Any, layout: torch.memory_format, compiled: bool) -> Callable[[], None]:
+def _peer(layers: Graph, batch: Any, layout: torch.memory_format, compiled: bool) -> Callable[[], None]:
     model = _twin(layers)[0].to(PEER_DEVICE, memory_format=layout)  # type: ignore[call-overload]
     optimiser = torch.optim.SGD(model.parameters(), _RATE, _MOMENTUM, foreach=True)
     images = (

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.timing import peer_precision
+from nasjax.kernels.kinds import Kind
 from nasjax.networks.image_network import ImageNetwork
 from nasjax.networks.nasnet import NASNetNetwork
-from nasjax.networks.operations import OPERATIONS, Kind
+from nasjax.networks.slot_operations import SLOT_OPERATIONS
 from nasjax.networks.stage import Stage
 
 
@@ -36,15 +37,15 @@ class FactorizedReduce(nn.Module):
 
 
 def operation(name: str, width: int, stride: int, affine: bool, normalise_pools: bool) -> nn.Module:
-    kind, size, dilation, repeats = OPERATIONS[name]
-    if kind in (Kind.MAX_POOL, Kind.AVG_POOL):
+    kind, size, dilation, repeats = SLOT_OPERATIONS[name]
+    if kind in (Kind.MAX_POOL, Kind.AVERAGE_POOL):
         pool = (
             nn.MaxPool2d(3, stride, 1) if kind == Kind.MAX_POOL else nn.AvgPool2d(3, stride, 1, count_include_pad=False)
         )
         return nn.Sequential(pool, norm(width, False)) if normalise_pools else pool
-    if kind == Kind.DENSE:
+    if kind == Kind.CONVOLUTION:
         return relu_conv_norm(width, width, size, stride, affine)
-    if kind != Kind.SEPARABLE:
+    if kind != Kind.DEPTHWISE:
         return nn.Identity() if stride == 1 else FactorizedReduce(width, width, affine)
     parts: list[nn.Module] = []
     for step in [stride, 1][:repeats]:
@@ -173,7 +174,7 @@ class Supernet(nn.Module):
                     terms = [
                         run(states[source])
                         for run, choice, source in edges
-                        if self.network._operations[choice].kind != Kind.ZERO
+                        if self.network._operations[choice].kind != Kind.ZEROS
                     ]
                     states.append(sum(terms[1:], terms[0]) if terms else torch.zeros_like(x))
                 x = states[-1]

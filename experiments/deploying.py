@@ -18,12 +18,12 @@ import numpy as np
 
 from experiments.records import parser, print_table, remembered, with_spread
 from nasjax.costs import footprint, latency
-from nasjax.export import files, quantising, runtimes, timing
-from nasjax.models.examples import examples_beside
+from nasjax.export import files, runtimes, timing
 from nasjax.settings.presets import resolve
 from nasjax.spaces.filled import Filled
 from nasjax.spaces.space import map_now
 from nasjax.workflows.auto import AutoAssembly
+from nasjax.workflows.earlier import Earlier
 
 _SETS = {"eurosat": (), "cifar10_5k": (), "activities": ("--signal",)}
 _FLASH, _RAM, _NETWORKS, _FITTED_ON = 64_000, 32_000, 30, 32
@@ -50,7 +50,7 @@ def _search(folder: Path, source: Path, seed: int, *flags: object, seconds: int 
 def _accuracy_in_micro(folder: Path) -> float:
     from tflite_micro.python.tflite_micro import runtime
 
-    content, examples = (folder / "model.tflite").read_bytes(), examples_beside(folder / "model.npz")
+    content, examples = (folder / "model.tflite").read_bytes(), Earlier(folder).examples
     assert examples is not None and examples.test is not None
     file, interpreter, found = runtimes.Tflite(content), runtime.Interpreter.from_bytes(content, arena_size=_RAM), []
     for example in examples.test.images:
@@ -99,16 +99,14 @@ class Study:
         parts: Any = AutoAssembly.load(resolve(settings))
         any_size = Filled(parts.feasible.base, parts.feasible.limits, any_size=True)
         archs = map_now(lambda seed: any_size.sample(jax.random.key(seed)), 1000 + np.arange(_NETWORKS + _FITTED_ON))
-        tables = [footprint.table_for(parts.network.layers(arch)) for arch in archs]
+        tables = [parts.deployment.table(arch) for arch in archs]
         seconds = parts.deployment.measure(*archs)
         prices = latency.fit_prices(tables[_NETWORKS:], seconds[_NETWORKS:])
         predicted = np.array([latency.latency(table, prices) for table in tables]) / seconds
         shares: dict[str, list[float]] = {"flash": [], "ram": [], "latency": predicted[:_NETWORKS].tolist()}
         for arch in archs[:_NETWORKS]:
             model, counted = timing.untrained(parts.network, arch, None), parts.deployment.counted(arch)
-            examples = model.prepare(parts.data.train.images[:8])
-            integers = None if deploy == "onnx" else quantising.quantise(model, examples)
-            content = files.writer_of(deploy).build(model, integers)
+            content = files.unchecked(model.calibrated(parts.data.train.images[:8]), deploy)
             shares["flash"].append(counted["flash"] / len(content))
             if deploy == "tflite":
                 (path := self.out / "random.tflite").write_bytes(content)

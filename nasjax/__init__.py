@@ -22,13 +22,14 @@ if TYPE_CHECKING:
     )
     from nasjax.errors import InputError
     from nasjax.models.evaluation import Evaluation
-    from nasjax.models.model import Model, load_model
+    from nasjax.models.model import Model
     from nasjax.models.vae import load_vae
     from nasjax.runs.loop import run
     from nasjax.runs.training import train
     from nasjax.search import compose
     from nasjax.storage.result import Result
     from nasjax.workflows.comparison import Comparison, compare
+    from nasjax.workflows.earlier import load_model
     from nasjax.workflows.evaluating import evaluate
 
 __version__ = "0.1.0"
@@ -66,7 +67,7 @@ _HOMES = {
     "compose": "search",
     "compare": "workflows.comparison",
     "Comparison": "workflows.comparison",
-    "load_model": "models.model",
+    "load_model": "workflows.earlier",
     "load_vae": "models.vae",
     "run": "runs.loop",
     "train": "runs.training",

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nasjax.errors import InputError
+from nasjax.identity import Record, fields
 from nasjax.networks import ConvNetwork, NASNetNetwork, NB201Network, RecurrentNetwork
-from nasjax.networks.network import Network
 from nasjax.spaces import NB201, ConvNet, NASNet, Recurrent, Space, recognition
 from nasjax.spaces.recognition import NOTATIONS, Notation
 
@@ -178,8 +177,15 @@ def recognise(texts: Sequence[str], name: str | None = None) -> Space:
     return FAMILIES[name].notation.space_of(texts) if name in FAMILIES else recognition.recognise(texts, name)
 
 
-def family_of(network: Network) -> Family:
-    for family in FAMILIES.values():
-        if isinstance(network, family.network):
-            return family
-    raise InputError(f"A {type(network).__name__} cannot be saved: it is of none of {', '.join(FAMILIES)}.")
+def stated(network: Any) -> Record | None:
+    """What a model's file says of its network. A user's subclass opens as the class that it was derived from."""
+    family: Any = next((each for each in FAMILIES.values() if isinstance(network, each.network)), None)
+    if family is None:
+        return None
+    return family.network._identity(network) | {"space": family.space._identity(network.space), "family": family.name}
+
+
+def network_from(record: Record) -> Any:
+    sizes = fields(record)
+    family = FAMILIES[sizes.pop("family")]
+    return family.network(**sizes | {"space": family.space(**fields(sizes["space"]))})

@@ -10,10 +10,12 @@ import onnxruntime
 
 import nasjax
 from nasjax.families import FAMILIES, Domain, Family, Sizes
+from nasjax.graph.building import GraphBuilder
+from nasjax.graph.graph import Place
 from nasjax.identity import identify, record
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import Window
 from nasjax.networks.image_network import Output
-from nasjax.networks.layers import LayerKind, LayerList, Place
 from nasjax.networks.network import Costs, uniform
 from nasjax.spaces import Choices
 from nasjax.spaces.recognition import Notation
@@ -58,12 +60,17 @@ class ToyNetwork:
 
     def layers(self, arch):
         layers, window, kernel = (
-            LayerList(tuple(self.input_shape)),
-            Window(stride=2 - arch[2]),
+            GraphBuilder(tuple(self.input_shape)),
+            Window(stride=2 - int(arch[2])),
             Place(("mix", "kernel")),
         )
-        x = layers.filter(
-            LayerKind.CONVOLUTION, 0, window, channels=self.channels, kernel=kernel, rectified=arch[1] == 1
+        x = layers.add(
+            Kind.CONVOLUTION,
+            0,
+            window=window,
+            channels=self.channels,
+            weights={"kernel": kernel},
+            rectified=bool(arch[1]),
         )
         return layers.classify(x, self.classes)
 

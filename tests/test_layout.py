@@ -14,6 +14,7 @@ ORDER = [
         "spaces",
         "data",
         "kernels",
+        "graph",
         "networks",
         "costs",
         "surrogates",

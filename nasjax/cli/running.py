@@ -16,7 +16,6 @@ from nasjax.cli.flags import overrides, require_no_code
 from nasjax.cli.starting import start_jax
 from nasjax.cli.summary import summary_lines
 from nasjax.errors import InputError
-from nasjax.models.model import load_model, model_file
 from nasjax.runs.compilation import use_persistent_cache
 from nasjax.settings.config import OF_THE_SOURCE, Config
 from nasjax.settings.overrides import flatten, updated
@@ -26,6 +25,7 @@ from nasjax.storage.configuration import holds_run, read_settings, read_unedited
 from nasjax.storage.result import read_summary
 from nasjax.workflows import comparison, searching, table_building, training
 from nasjax.workflows.deployment import COSTS
+from nasjax.workflows.earlier import load_model, model_file
 from nasjax.workflows.opening import absolute, absolute_function
 
 _COMPARED, _SEEDS = ["bonas-plus", "local", "evolution", "random"], 20

@@ -17,11 +17,12 @@ from nasjax.data.folders import examples_among
 from nasjax.data.nats_archive import read_nats
 from nasjax.data.nb101_records import read_nb101
 from nasjax.errors import InputError
-from nasjax.models.model import Model, load_model
+from nasjax.models.model import Model
 from nasjax.runs.compilation import use_persistent_cache
 from nasjax.settings.quantities import shown
 from nasjax.storage.writing import as_csv, shortest, write_csv
 from nasjax.workflows import describing
+from nasjax.workflows.earlier import load_model
 
 
 def describe(given: arguments.Describe) -> None:

@@ -1,1 +1,1 @@
-"""What a network costs, counted from its list of layers."""
+"""What a graph costs."""

@@ -7,11 +7,16 @@ just the bytes that are live at its widest point, which a search can count witho
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from nasjax.costs.operations import Kind, Operation, aligned
+from nasjax.costs.steps import Step, aligned
+from nasjax.graph.operations import OPERATIONS
+from nasjax.kernels.kinds import Kind
+
+#: CMSIS-NN's depthwise kernel for Helium keeps four pixels of so many channels, however few there are.
+_HELIUM_CHANNELS = 124
 
 
 class Plan(NamedTuple):
-    """For each operation: the offset of its output, and the bytes that are taken while it runs."""
+    """For each step: the offset of its output, and the bytes that tensors take while it runs."""
 
     offsets: list[int]
     taken: list[int]
@@ -25,28 +30,36 @@ class _Place(NamedTuple):
     stop: int
 
 
-def scratch_of_mean(channels: Any) -> Any:
-    """TFLite Micro keeps a sum of four bytes for each channel, between the two ends."""
-    return aligned(4 * channels)
+def scratch(kind: Any, inputs: Any, taps: Any) -> Any:
+    """What a step needs between the two ends, with TFLite Micro's own kernels or with CMSIS-NN's for any core."""
+    of_depthwise = 4 * _HELIUM_CHANNELS + (inputs > 2 * _HELIUM_CHANNELS) * (2 * inputs - 4 * _HELIUM_CHANNELS)
+    return (
+        (kind == Kind.CONVOLUTION) * 4 * aligned(taps * inputs)
+        + (kind == Kind.DEPTHWISE) * aligned(taps * of_depthwise)
+        + ((kind == Kind.GLOBAL_AVERAGE) | (kind == Kind.AVERAGE_POOL)) * aligned(4 * inputs)
+    )
 
 
-def plan(operations: Sequence[Operation]) -> Plan:
-    last_read = {source: position for position, own in enumerate(operations) for source in own.inputs}
+def plan(steps: Sequence[Step]) -> Plan:
+    last_read = {source: position for position, step in enumerate(steps) for source in step.layer.inputs}
     places: list[_Place] = []
-    taken, live = [], set[int]()
-    for position, own in enumerate(operations):
-        dying = {source for source in own.inputs if last_read[source] == position}
-        if own.kind in (Kind.ADD, Kind.RELU) and dying:
+    taken, live, size = [], set[int](), 0
+    for position, step in enumerate(steps):
+        layer = step.layer
+        dying = {source for source in layer.inputs if last_read[source] == position}
+        if OPERATIONS[layer.kind].in_place and dying:
             places.append(min((places[source] for source in sorted(dying)), key=lambda place: place.start))
         else:
-            far_end = bool(own.inputs) and not places[own.inputs[0]].far_end
-            start = _first_gap([places[other] for other in live if places[other].far_end == far_end], own.size)
-            places.append(_Place(far_end, start, start + own.size))
+            far_end = bool(layer.inputs) and not places[layer.inputs[0]].far_end
+            start = _first_gap([places[other] for other in live if places[other].far_end == far_end], step.size)
+            places.append(_Place(far_end, start, start + step.size))
         live.add(position)
         ends = [max([0, *(places[each].stop for each in live if places[each].far_end == far)]) for far in (False, True)]
-        taken.append(sum(ends) + (scratch_of_mean(own.shape[2]) if own.kind == Kind.MEAN else 0))
+        taken.append(sum(ends))
+        inputs = steps[layer.inputs[0]].layer.shape[2] if layer.inputs else 0
+        size = max(size, sum(ends) + scratch(layer.kind, inputs, layer.window.height * layer.window.width))
         live -= dying
-    return Plan([max(taken) - place.stop if place.far_end else place.start for place in places], taken)
+    return Plan([size - place.stop if place.far_end else place.start for place in places], taken)
 
 
 def _first_gap(others: list[_Place], size: int) -> int:

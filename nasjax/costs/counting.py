@@ -1,13 +1,12 @@
 """Parameters and multiply-adds. A network's own `costs` is the traceable form of the same counts."""
 
 import math
-from collections.abc import Sequence
 
-from nasjax.networks.layers import Layer, kernel_shape
+from nasjax.graph.graph import Graph, kernel_shape
 from nasjax.networks.network import Costs
 
 
-def count(layers: Sequence[Layer]) -> Costs:
+def count(layers: Graph) -> Costs:
     params = macs = 0
     for layer in layers:
         height, width, channels = layer.shape
@@ -15,7 +14,7 @@ def count(layers: Sequence[Layer]) -> Costs:
             weights = math.prod(kernel_shape(layer, layers))
             params += weights
             macs += weights * height * width
-        if "offset" in layer.weights:
+        if "bias" in layer.weights:
             params += channels
         if layer.norm is not None and layer.norm.scale is not None:
             params += 2 * channels

@@ -1,52 +1,48 @@
-"""The flash and the RAM that an exported file takes, from its table of operations. Neither is ever under the truth."""
+"""The flash and the RAM that an exported file takes, from its table of steps. Neither is ever under the truth."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from nasjax.costs import arena
-from nasjax.costs.operations import WEIGHTED, Kind, Table, operations_of, table_of
+from nasjax.costs.arena import scratch
+from nasjax.costs.table import CONVOLUTIONS, Table
 from nasjax.errors import unknown
-from nasjax.networks.folding import fold
-from nasjax.networks.layers import Layer
+from nasjax.graph.operations import OPERATIONS
+from nasjax.kernels.kinds import Kind
 
 
 class Bytes(NamedTuple):
-    """What is taken once, and for each operation of a kind, weight, output channel and channel of a new width."""
+    """What is taken once, and for each weight, output of a linear layer, other output channel, and one of a new width.
 
+    `overhead` names the field of each operation's `Overhead` that applies.
+    """
+
+    overhead: str
     once: int
-    operations: Mapping[Kind, int]
     weight: int = 0
+    output: int = 0
     channel: int = 0
     new_width: int = 0
 
     def of(self, table: Table) -> Any:
-        operations = sum(size * table.having(kind) for kind, size in self.operations.items())
-        channels = (self.channel * table.having(*WEIGHTED) + self.new_width * table.new_width) * table.outputs
-        return self.once + (operations + channels + self.weight * table.weights).sum()
-
-
-def _by_kind(weighted: int, pool: int, element: int, pad: int, cut: int) -> dict[Kind, int]:
-    return {
-        **dict.fromkeys(WEIGHTED, weighted),
-        **dict.fromkeys((Kind.MAX_POOL_2D, Kind.AVERAGE_POOL_2D), pool),
-        **dict.fromkeys((Kind.ADD, Kind.RELU, Kind.CONCATENATION, Kind.MEAN), element),
-        Kind.PAD: pad,
-        Kind.SLICE: cut,
-    }
+        if self.overhead.startswith("onnx"):
+            table = table._replace(present=table.present * (1 - table.is_extra))
+        steps = sum(getattr(own.overhead, self.overhead) * table.having(kind) for kind, own in OPERATIONS.items())
+        a_channel = self.output * table.having(Kind.LINEAR) + self.channel * table.having(*CONVOLUTIONS)
+        channels = (a_channel + self.new_width * table.new_width) * table.outputs
+        return self.once + (steps + channels + self.weight * table.weights).sum()
 
 
 #: By the name that `--deploy` takes. They are fitted to written files, and tests hold them to those.
-#: In ONNX the first operation, which normalises the input, takes less than the others.
+#: In ONNX the first step, which normalises the input, takes less than the others.
 _FLASH = {
-    "onnx": Bytes(-30, _by_kind(188, 98, 20, 6, 150), weight=4, channel=4),
-    "onnx-int8": Bytes(-350, _by_kind(450, 200, 130, 0, 400), weight=1, channel=13),
-    "tflite": Bytes(920, _by_kind(298, 220, 48, 240, 40), weight=1, channel=12, new_width=8),
+    "onnx": Bytes("onnx", 0, weight=4, output=4, channel=4),
+    "onnx-int8": Bytes("onnx_int8", -320, weight=1, output=13, channel=13),
+    "tflite": Bytes("tflite", 920, weight=1, output=4, channel=12, new_width=8),
 }
 FORMATS = tuple(_FLASH)
+#: The flash that TFLite Micro's own code takes on a Cortex-M4: with its reference kernels, and with CMSIS-NN's.
+RUNTIME_FLASH = 47_000, 98_000
 #: What TFLite Micro keeps in the arena on a 64-bit machine: while it runs, and beside that while it plans.
-_KEPT = Bytes(850, _by_kind(256, 132, 188, 158, 160), channel=8)
-_PLANNING = Bytes(330, _by_kind(143, 72, 60, 122, 130))
-_RESAMPLING = 200
+_RUNNING, _PLANNING = Bytes("running", 850, output=4, channel=8), Bytes("planning", 330)
 
 
 def check_format(name: str) -> None:
@@ -54,26 +50,15 @@ def check_format(name: str) -> None:
         raise unknown("file to deploy", name, FORMATS)
 
 
-def table_for(layers: Sequence[Layer]) -> Table:
-    operations = operations_of(fold(layers))
-    return table_of(operations, arena.plan(operations).taken)
-
-
 def flash(table: Table, deploy: str, metadata: int) -> Any:
     """The size of the file. `metadata` is the bytes of what it says about itself."""
     return _FLASH[deploy].of(table) + metadata
 
 
-def resampling(length: int, wanted: Any) -> Any:
-    """What an ONNX file takes to resample a signal: an index and a share for each step that an output reads."""
-    longer = wanted + (length > wanted) * (length - wanted)
-    return (wanted != length) * (_RESAMPLING + 8 * wanted * -(-2 * longer // wanted))
-
-
 def ram(table: Table, deploy: str) -> Any:
     """TFLite Micro's arena. For ONNX it is the activations alone, since a runtime's own memory is not ours to count."""
-    activations = table.arena.max()
     if deploy != "tflite":
-        return activations * (4 if deploy == "onnx" else 1)
+        return table.arena.max() * (4 if deploy == "onnx" else 1)
+    activations = (table.arena + table.present * scratch(table.kind, table.inputs, table.taps)).max()
     planning = _PLANNING.of(table)
-    return _KEPT.of(table) + planning + (activations > planning) * (activations - planning)
+    return _RUNNING.of(table) + planning + (activations > planning) * (activations - planning)

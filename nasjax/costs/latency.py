@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.optimize import nnls
 
-from nasjax.costs.operations import Kind, Table
+from nasjax.costs.table import CONVOLUTIONS, Table
+from nasjax.kernels.kinds import Kind
 
 
 def _in_tiles(channels: Any, tile: int) -> Any:
@@ -15,10 +16,10 @@ def _in_tiles(channels: Any, tile: int) -> Any:
 
 def work_of(table: Table) -> list[Any]:
     """Vector code works on whole tiles of channels, and a microcontroller on single ones, so both are counted."""
-    dense, depthwise = table.having(Kind.CONV_2D) * table.after, table.having(Kind.DEPTHWISE_CONV_2D) * table.after
-    tiled, others = _in_tiles(table.outputs, 16), table.having(Kind.MAX_POOL_2D, Kind.MEAN, Kind.ADD, Kind.PAD)
+    dense, depthwise = (table.having(kind) * table.after for kind in CONVOLUTIONS)
+    tiled, others = _in_tiles(table.outputs, 16), table.present - table.having(*CONVOLUTIONS, Kind.LINEAR)
     terms = (
-        table.repeats,
+        table.present,
         dense * table.taps * table.inputs * table.outputs,
         dense * table.taps * _in_tiles(table.inputs, 8) * tiled,
         dense * table.taps * tiled,
@@ -28,7 +29,7 @@ def work_of(table: Table) -> list[Any]:
         depthwise * tiled,
         # In ONNX Runtime, depthwise layers are slow at such widths, and have a cost for each weight.
         depthwise * table.taps * table.outputs * (table.outputs % 4 > 0),
-        table.having(Kind.DEPTHWISE_CONV_2D) * table.taps * table.outputs,
+        table.having(Kind.DEPTHWISE) * table.taps * table.outputs,
         others * table.before * table.inputs,
         others * table.before,
     )

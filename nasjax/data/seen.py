@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nasjax.data import copies, signatures
-from nasjax.data.images import Images, Split, origin_of
+from nasjax.data.images import Images, Split, origin_of, regrouped, taken
 from nasjax.data.signatures import PLAIN_VIEWS, Signatures
 from nasjax.data.splits import SPLIT_NAMES
 
@@ -64,6 +64,18 @@ class Seen(NamedTuple):
     def compact(self) -> "Seen":
         """Only the examples that are asked about need their enlarged views."""
         return self._replace(signatures=self.signatures._replace(edges=self.signatures.edges[:, :PLAIN_VIEWS]))
+
+    def split_again(self, data: Images) -> Images | None:
+        """The data with each example in the split that it had here. None if one of them is new."""
+        every = Split(*map(np.concatenate, zip(*filter(None, (data.train, data.validation, data.test)), strict=True)))
+        order, digests = np.lexsort((self.homes, self.signatures.digests)), signatures.contents(every.images)
+        if not np.isin(digests, self.signatures.digests).all():
+            return None
+        homes = self.homes[order[np.searchsorted(self.signatures.digests, digests, sorter=order)]]
+        splits = {
+            name: taken(every, homes == Home[name.upper()]) for name in SPLIT_NAMES if Home[name.upper()] in homes
+        }
+        return regrouped(data, **{"test": None, "validation_groups": None} | splits)
 
     def homes_of(self, others: "Seen", faint: np.ndarray | bool = False) -> np.ndarray:
         """(count,) the home of each of the `others`: that of the same example, of a copy, or of its group."""

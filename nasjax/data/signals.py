@@ -1,9 +1,12 @@
 """Signals, from arrays, as (count, 1, time, channels) float32: images of one row."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from nasjax.data import limits
 from nasjax.errors import InputError, warn
@@ -52,3 +55,28 @@ def stacked(recordings: Sequence[np.ndarray], length: int) -> np.ndarray:
     if changed:
         warn(f"{changed:,} signals are not {length:,} steps long, and are cut or padded to that.")
     return result
+
+
+def resampling_taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
+    """(new, taps) the steps that each new one reads, and their shares: `pixels.resampling` without its zeros."""
+    reach, centres = max(old / new, 1), (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+    steps = np.floor(centres - reach).astype(np.int32) + 1 + np.arange(math.ceil(2 * reach), dtype=np.int32)
+    shares = np.maximum(1 - np.abs(steps - centres) / reach, 0) * ((steps >= 0) & (steps < old))
+    return steps.clip(0, old - 1), (shares / shares.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def before_resampling(rows: np.ndarray, length: int) -> np.ndarray:
+    """Signals of this length that resample to these. What the resampling lost stays lost."""
+    count, _, new, channels = rows.shape
+    steps, shares = resampling_taps(length, new)
+    matrix = sparse.csc_array(
+        (shares.ravel().astype(float), (np.indices(steps.shape)[0].ravel(), steps.ravel())), (new, length)
+    )
+    # The least-squares solution is the smallest, so the mean is kept out of it.
+    means = rows.mean(axis=2, keepdims=True, dtype=float)
+    values = np.moveaxis(rows - means, 2, 0).reshape(new, -1)
+    if new < length:
+        values = matrix.T @ splu((matrix @ matrix.T).tocsc()).solve(values)
+    else:
+        values = splu((matrix.T @ matrix).tocsc()).solve(matrix.T @ values)
+    return (np.moveaxis(values.reshape(length, count, 1, channels), 0, 2) + means).astype(np.float32)

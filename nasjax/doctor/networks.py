@@ -12,11 +12,11 @@ from jax import Array
 
 from nasjax.compiling import quick_options
 from nasjax.doctor.findings import Finding, compared
+from nasjax.graph.running import forward
 from nasjax.kernels import plain
 from nasjax.kernels.lowering import Lowering, kernels_used
 from nasjax.kernels.xla import XlaKernels
 from nasjax.networks import ConvNetwork, NASNetNetwork
-from nasjax.networks.forward import forward
 from nasjax.spaces import ConvNet, NASNet
 from nasjax.training import Classification, ImageBatch, Recipe, supernet_step
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from nasjax.data.images import Images
 from nasjax.export import files
-from nasjax.models.examples import Examples, examples_beside
 from nasjax.models.model import Model
 
 __all__ = ["to_onnx", "to_tflite"]
@@ -22,10 +21,10 @@ def to_onnx(model: Model, path: str | os.PathLike[str], *, int8: bool = False, d
         model: From `nasjax.train` or `nasjax.load_model`.
         path: The file to write.
         int8: Compute with 8-bit integers. The input and the output stay as they are.
-        data: To calibrate the integers on. None takes the examples in the folder that the model was loaded from.
+        data: To calibrate the integers on. None takes the calibration that the training stored.
     """
     deploy = "onnx-int8" if int8 else "onnx"
-    files.write(model, deploy, files.built(model, deploy, _examples(model, data) if int8 else None), Path(path))
+    files.write(model, deploy, files.built(model, deploy, data), Path(path))
 
 
 def to_tflite(model: Model, path: str | os.PathLike[str], *, data: Images | None = None) -> None:
@@ -37,12 +36,6 @@ def to_tflite(model: Model, path: str | os.PathLike[str], *, data: Images | None
     Args:
         model: From `nasjax.train` or `nasjax.load_model`.
         path: The file to write. The header has the same name, ending in `.h`.
-        data: To calibrate the integers on. None takes the examples in the folder that the model was loaded from.
+        data: To calibrate the integers on. None takes the calibration that the training stored.
     """
-    files.write(model, "tflite", files.built(model, "tflite", _examples(model, data)), Path(path))
-
-
-def _examples(model: Model, data: Images | None) -> Examples | None:
-    if data is not None:
-        return files.examples_for(model, data)
-    return None if model._file is None else examples_beside(model._file)
+    files.write(model, "tflite", files.built(model, "tflite", data), Path(path))

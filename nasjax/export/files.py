@@ -7,20 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from nasjax.costs import footprint
-from nasjax.costs.operations import Kind
-from nasjax.data.images import Images, Split
-from nasjax.errors import InputError, listed
+from nasjax.costs.table import table_for
+from nasjax.data.examples import Examples
+from nasjax.data.images import Images
+from nasjax.errors import InputError, listed, warn
 from nasjax.export import c_array
-from nasjax.export.quantising import Quantised, quantise
-from nasjax.export.runtimes import Exported, opened, required
-from nasjax.models.evaluation import Evaluation, evaluation_of
-from nasjax.models.examples import Examples
+from nasjax.export.fine_tuning import fine_tuned
+from nasjax.export.quantising import quantise
+from nasjax.export.runtimes import opened, required
+from nasjax.models.evaluation import scores_of
 from nasjax.models.model import Model
 from nasjax.storage.writing import write_atomically
 
 #: In accuracy or in R². Beyond it, the integers are fine-tuned.
 MOST_LOST = 0.01
-_NARROWINGS = (1, 0.7, 0.5, 0.35, 0.25)
 
 
 class Built(NamedTuple):
@@ -41,56 +41,40 @@ def writer_of(deploy: str) -> ModuleType:
     return required("nasjax.export.onnx_graph", "onnx")
 
 
-def uncalibrated(model: Model, deploy: str) -> bytes:
-    """It has the right size and speed. Only the float file also gives the right outputs."""
-    return writer_of(deploy).build(model, None if deploy == "onnx" else quantise(model, None))
-
-
-def built(model: Model, deploy: str, examples: Examples | None) -> Built:
-    model.require_images()
+def unchecked(model: Model, deploy: str) -> bytes:
+    """Without a calibration, a file of integers has the right size and speed, but not the right outputs."""
     writer = writer_of(deploy)
+    return writer.build(model, None if deploy == "onnx" else quantise(model, writer.ROUNDING))
+
+
+def built(model: Model, deploy: str, data: Images | None = None) -> Built:
+    """Integers are calibrated on `data` if it is given. They are checked on that, or on what the model learned from."""
+    model.require_images()
     if deploy == "onnx":
-        return Built(writer.build(model))
+        return Built(unchecked(model, deploy))
+    if data is not None and data.classes != model.classes:
+        raise InputError(f"The data has {listed(data.classes)}, but the model was trained for {listed(model.classes)}.")
+    writer, examples = writer_of(deploy), Examples.of(data) if data else model._past.examples if model._past else None
+    if examples is None and model.calibration is None:
+        raise InputError("Integers are calibrated on examples, and this model has no calibration. Give its --data.")
     if examples is None:
-        raise InputError("Integers are calibrated on examples, and this model has none beside it. Give its --data.")
-    quantised = quantise(model, model.prepare(examples.train.images), writer.MOST_DENSE)
-    if model.signal is not None:
-        quantised = _with_best_ranges(model, writer, quantised, examples.train.images)
+        warn("The model's examples are not at hand, so what the integers lose is not checked. For that, give --data.")
+        return Built(unchecked(model, deploy))
     # A small validation split alone would hide a loss in its noise. The test split decides nothing.
     splits = examples.validation, examples.train
     wanted = np.array([scores_of(model, split).score for split in splits])
+    if data is not None or model.calibration is None:
+        model = model.calibrated(examples.train.images)
 
     def lost(content: bytes) -> float:
         runtime = opened(content)
         return max(wanted - [scores_of(runtime, split).score for split in splits])
 
-    first = writer.build(model, quantised)
+    first = writer.build(model, quantised := quantise(model, writer.ROUNDING))
     if (before := lost(first)) <= MOST_LOST:
         return Built(first)
-    second = writer.build(model, quantised.fine_tuned())
+    second = writer.build(model, fine_tuned(quantised, model.prepare(examples.train.images)))
     return Built(second, True) if lost(second) < before else Built(first)
-
-
-def _with_best_ranges(model: Model, writer: ModuleType, quantised: Quantised, signals: np.ndarray) -> Quantised:
-    """A signal's rare peaks would set steps in which its quiet parts vanish. Its first layers may clip them instead."""
-    wanted = model.logits(signals)
-
-    def error(candidate: Quantised) -> float:
-        return np.square(opened(writer.build(model, candidate)).logits(signals) - wanted).mean()
-
-    for position in (0, 1):
-        quantised = min((quantised.narrowed(position, factor) for factor in _NARROWINGS), key=error)
-    return quantised
-
-
-def scores_of(runner: Model | Exported, split: Split) -> Evaluation:
-    return evaluation_of(runner.logits(split.images), split.labels, runner.classes)
-
-
-def examples_for(model: Model, data: Images) -> Examples:
-    if data.classes != model.classes:
-        raise InputError(f"The data has {listed(data.classes)}, but the model was trained for {listed(model.classes)}.")
-    return Examples.of(data)
 
 
 def write(model: Model, deploy: str, built: Built, path: Path) -> dict[str, str]:
@@ -98,10 +82,9 @@ def write(model: Model, deploy: str, built: Built, path: Path) -> dict[str, str]
     if deploy != "tflite":
         write_atomically(path, built.content)
         return {"file": str(path)}
-    table, header = footprint.table_for(model.layers()), path.with_suffix(".h")
+    arena, header = int(footprint.ram(table_for(model.graph), deploy)), path.with_suffix(".h")
     if header.exists() and not header.read_bytes().startswith(c_array.FIRST_WORDS.encode()):
         raise InputError(f"{header} exists, and nasjax did not write it. Give the file another name.")
     write_atomically(path, built.content)
-    kinds = {Kind(int(kind)) for kind in table.kind}
-    write_atomically(header, c_array.header(path.stem, built.content, int(footprint.ram(table, deploy)), kinds))
+    write_atomically(header, c_array.header(path.stem, built.content, arena, writer_of(deploy).operations_of(model)))
     return {"file": str(path), "header": str(header)}

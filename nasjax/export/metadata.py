@@ -13,7 +13,7 @@ _OTHER_BYTES, _NAME_BYTES, _NUMBER_BYTES = 150, 16, 16
 def metadata_of(model: Model) -> dict[str, Any]:
     return {
         "classes": model.classes,
-        "value_range": model.pixels["range"].tolist(),
+        "value_range": [float(end) for end in model.value_range],
         "arch": model.arch,
         "signal": model.signal and model.signal._asdict(),
         "regresses": model.regresses,

@@ -1,29 +1,29 @@
-"""The ONNX graph of a trained model's folded layers, in floats or with 8-bit integers."""
+"""A trained model as an ONNX graph, in floats or with 8-bit integers."""
 
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from nasjax.data.pixels import resampling
 from nasjax.export.metadata import as_json, metadata_of
-from nasjax.export.quantising import Quantised
+from nasjax.export.quantising import Quantised, Rounding
+from nasjax.graph.front_end import front_end_length
+from nasjax.graph.graph import Layer
+from nasjax.kernels.kinds import Kind
 from nasjax.models.model import Model
-from nasjax.networks.folding import fold, folded_weights
-from nasjax.networks.layers import Layer, LayerKind
 
-_OPSET, _IR_VERSION = 17, 8
+#: The later set is for `Resize`, which needs it to filter. Other files open in older runtimes too.
+_OPSET, _RESAMPLING_OPSET, _IR_VERSION = 17, 18, 8
 #: On x86 without VNNI, a runtime adds two products in 16 bits, which larger weights of a dense kernel overflow.
-MOST_DENSE = 64
+ROUNDING = Rounding(most_dense=64)
 
 
 class _Builder:
     """Values are the names of (batch, channel, row, column) tensors."""
 
     def __init__(self, model: Model, quantised: Quantised | None) -> None:
-        self.model, self.quantised, self.layers = model, quantised, fold(model.layers())
-        self.weights = folded_weights(self.layers, model.weights, model.statistics)
+        self.model, self.quantised, (self.layers, self.weights) = model, quantised, model.folded
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
 
@@ -37,84 +37,77 @@ class _Builder:
         self.nodes.append(helper.make_node(kind, names, [f"v{len(self.nodes)}"], **attributes))
         return self.nodes[-1].output[0]
 
-    def _image(self) -> str:
-        pixels = self.model.pixels
-        if self.model.signal is None:
-            floats = self.node("Cast", "images", to=TensorProto.FLOAT)
-        else:
-            floats = self._signal(self.model.signal.length)
-        centred = self.node("Sub", floats, pixels["mean"])
-        return self.node("Transpose", self.node("Div", centred, pixels["std"]), perm=[0, 3, 1, 2])
-
-    def _signal(self, length: int) -> str:
-        """It takes the source's own length, and resamples as the training did."""
-        x, wanted = "signals", self.layers[0].shape[1]
-        if length != wanted:
-            # Each output reads a few neighbours. A whole matrix would be larger than the network.
-            matrix = resampling(length, wanted)
-            steps = np.argsort(-matrix, axis=1, kind="stable")[:, : np.count_nonzero(matrix, axis=1).max()]
-            shares = np.take_along_axis(matrix, steps, axis=1)[..., None]
-            x = self.node(
-                "ReduceSum",
-                self.node("Mul", self.node("Gather", x, steps.astype(np.int32), axis=1), shares),
-                np.array([2]),
-                keepdims=0,
-            )
-        return self.node("Unsqueeze", x, np.array([1]))
-
     def _window(self, layer: Layer) -> dict[str, Any]:
         window = layer.window
         (top, bottom), (left, right) = window.padding(*self.layers[layer.inputs[0]].shape[:2])
         return {"kernel_shape": window[:2], "strides": [window.stride] * 2, "pads": [top, left, bottom, right]}
 
-    def _kernel_and_offset(self, position: int) -> list[str | np.ndarray]:
+    def _kernel_and_bias(self, position: int) -> list[str | np.ndarray]:
         layer = self.layers[position]
-        axes = (2, 3) if layer.kind == LayerKind.LINEAR else ()
+        axes = (2, 3) if layer.kind == Kind.LINEAR else ()
         if self.quantised is None:
-            return [self.weights[position]["kernel"].squeeze(axes), self.weights[position]["offset"]]
-        own, before = self.quantised.integers[position], self.quantised.scales[layer.inputs[0]]
+            return [self.weights[position]["kernel"].squeeze(axes), self.weights[position]["bias"]]
+        own, before = self.quantised.integers[position], self.quantised.values[layer.inputs[0]]
+        zeros = np.zeros(len(own.scales), np.int8)
         return [
-            self.node(
-                "DequantizeLinear", own.kernel.squeeze(axes), own.steps, np.zeros(len(own.steps), np.int8), axis=0
-            ),
-            self.node("DequantizeLinear", own.offset, own.steps * before.step, axis=0),
+            self.node("DequantizeLinear", own.kernel.squeeze(axes), own.scales, zeros, axis=0),
+            self.node("DequantizeLinear", own.bias, own.scales * before.scale, axis=0),
         ]
 
     def _operation(self, position: int, inputs: list[str]) -> str:
         layer = self.layers[position]
-        height, width, channels = layer.shape
+        (height, width, channels), ((top, bottom), (left, right)) = layer.shape, layer.margins
         match layer.kind:
-            case LayerKind.INPUT:
-                return self._image()
-            case LayerKind.CONVOLUTION | LayerKind.DEPTHWISE:
-                groups, dilations = channels if layer.kind == LayerKind.DEPTHWISE else 1, [layer.window.dilation] * 2
-                weights = self._kernel_and_offset(position)
+            case Kind.INPUT:
+                if self.model.signal is None:
+                    return self.node("Transpose", self.node("Cast", "images", to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
+                return self.node("Transpose", self.node("Unsqueeze", "signals", np.array([1])), perm=[0, 3, 1, 2])
+            case Kind.SCALE:
+                mean, std = (self.weights[position][name][:, None, None] for name in ("mean", "std"))
+                return self.node("Div", self.node("Sub", *inputs, mean), std)
+            case Kind.RESAMPLE:
+                filtering = {"mode": "linear", "antialias": 1, "exclude_outside": 1}
+                sizes = self.node("Concat", self.node("Shape", *inputs, end=3), np.array([width]), axis=0)
+                return self.node("Resize", *inputs, "", "", sizes, **filtering)
+            case Kind.DIFFERENCE:
+                before = self.node("Pad", *inputs, np.array([0, 0, 0, 1, 0, 0, 0, -1]), mode="edge")
+                return self.node("Sub", *inputs, before)
+            case Kind.CONVOLUTION | Kind.DEPTHWISE:
+                groups, dilations = channels if layer.kind == Kind.DEPTHWISE else 1, [layer.window.dilation] * 2
+                weights = self._kernel_and_bias(position)
                 return self.node("Conv", *inputs, *weights, group=groups, dilations=dilations, **self._window(layer))
-            case LayerKind.MAX_POOL:
+            case Kind.MAX_POOL:
                 return self.node("MaxPool", *inputs, **self._window(layer))
-            case LayerKind.AVERAGE_POOL:
+            case Kind.AVERAGE_POOL:
                 return self.node("AveragePool", *inputs, **self._window(layer))
-            case LayerKind.SHIFT:
-                padded = self.node("Pad", *inputs, np.array([0, 0, 0, 0, 0, 0, 1, 1]))
-                return self.node("Slice", padded, np.array([1, 1]), np.array([height + 1, width + 1]), np.array([2, 3]))
-            case LayerKind.SUM:
-                return inputs[0] if len(inputs) == 1 else self.node("Add", *inputs)
-            case LayerKind.CONCATENATION:
+            case Kind.PAD:
+                return self.node("Pad", *inputs, np.array([0, 0, top, left, 0, 0, bottom, right]))
+            case Kind.SLICE:
+                return self.node("Slice", *inputs, *np.array([[top, left], [top + height, left + width], [2, 3]]))
+            case Kind.IDENTITY:
+                return inputs[0]
+            case Kind.SUM:
+                return self.node("Add", *inputs)
+            case Kind.CONCATENATION:
                 return self.node("Concat", *inputs, axis=1)
-            case LayerKind.GLOBAL_AVERAGE:
+            case Kind.GLOBAL_AVERAGE:
                 return self.node("GlobalAveragePool", *inputs)
-        return self.node("Gemm", self.node("Flatten", *inputs), *self._kernel_and_offset(position), transB=1)
+            case Kind.LINEAR:
+                return self.node("Gemm", self.node("Flatten", *inputs), *self._kernel_and_bias(position), transB=1)
+            case Kind.ZEROS:
+                raise AssertionError("Folding leaves none.")
+        assert_never(layer.kind)
 
     def _rounded(self, position: int, x: str) -> str:
-        """A runtime joins these pairs with the operation between them. The outputs stay floats."""
-        if self.quantised is None:
+        """A runtime joins these pairs with the operation between them. The front end and the outputs stay floats."""
+        if self.quantised is None or position < front_end_length(self.layers) - 1:
             return x
         if position == len(self.layers) - 1:
             own = self.quantised.outputs
             return x if own is None else self.node("Add", self.node("Mul", x, own[0]), own[1])
-        step, zero = self.quantised.scales[position]
-        scale = self._constant(np.array(step)), self._constant(np.array(zero + 128, np.uint8))
-        return self.node("DequantizeLinear", self.node("QuantizeLinear", x, *scale), *scale)
+        scale, zero_point = self.quantised.values[position]
+        numbers = self._constant(np.array(scale)), self._constant(np.array(zero_point + 128, np.uint8))
+        return self.node("DequantizeLinear", self.node("QuantizeLinear", x, *numbers), *numbers)
 
     def add_layers(self, output: str) -> None:
         values: list[str] = []
@@ -127,14 +120,15 @@ class _Builder:
 def build(model: Model, quantised: Quantised | None = None) -> bytes:
     builder, output = _Builder(model, quantised), "values" if model.regresses else "logits"
     builder.add_layers(output)
-    shape = builder.layers[0].shape
+    shape = model.shape
     images = helper.make_tensor_value_info("images", TensorProto.UINT8, ["batch", *shape])
     if model.signal is not None:
-        images = helper.make_tensor_value_info("signals", TensorProto.FLOAT, ["batch", model.signal.length, shape[2]])
+        images = helper.make_tensor_value_info("signals", TensorProto.FLOAT, ["batch", *shape[1:]])
     logits = helper.make_tensor_value_info(output, TensorProto.FLOAT, ["batch", len(model.classes)])
     graph = helper.make_graph(builder.nodes, "nasjax", [images], [logits], builder.constants)
+    opset = _RESAMPLING_OPSET if any(layer.kind == Kind.RESAMPLE for layer in model.graph) else _OPSET
     built = helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION, producer_name="nasjax"
+        graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=_IR_VERSION, producer_name="nasjax"
     )
     properties = {name: as_json(value) for name, value in metadata_of(model).items()}
     helper.set_model_props(built, properties | {"arch": model.arch})

@@ -14,8 +14,8 @@ import numpy as np
 
 from nasjax.data.images import SignalSource
 from nasjax.errors import InputError
+from nasjax.graph.graph import Shape
 from nasjax.models import inputs
-from nasjax.networks.layers import Shape
 
 _BATCH = 64
 #: A latency is the median of the quickest of so many bursts, since a busy machine only ever adds time.

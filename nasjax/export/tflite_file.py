@@ -1,25 +1,80 @@
-"""A quantised network as a TFLite flatbuffer."""
+"""A quantised model as a TFLite flatbuffer."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, assert_never
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from nasjax.costs import arena
-from nasjax.costs.operations import ALIGNMENT, WEIGHTED, Kind, Operation, operations_of
+from nasjax.costs.steps import ALIGNMENT, Step, steps_of
 from nasjax.export.metadata import as_json, metadata_of
-from nasjax.export.quantising import Integers, Quantised, Scale, integers_of, own_scales, scale_of
+from nasjax.export.quantising import Integers, Quantised, Rounding, integers_of, own_scales
+from nasjax.graph.calibration import Quantisation
+from nasjax.graph.operations import OPERATIONS
+from nasjax.kernels.kinds import Kind
 from nasjax.models.model import Model
 
 METADATA = "nasjax"
-MOST_DENSE = 127
+#: TFLite Micro from before September 2024 misreads a linear layer with a scale for each output.
+ROUNDING = Rounding(one_linear_scale=True)
 _SCHEMA_VERSION = 3
-#: The first version of each operation that takes int8, with a step for each channel where it has weights.
-_VERSIONS = {Kind.CONV_2D: 3, Kind.DEPTHWISE_CONV_2D: 3, Kind.FULLY_CONNECTED: 4}
-_USUAL_VERSION = 2
 _TYPES = {"int8": schema.TensorType.INT8, "int32": schema.TensorType.INT32}
+
+
+class Builtin(NamedTuple):
+    """One of TFLite's operations.
+
+    Attributes:
+        options: The name of its table of options, if it has one, with their `fields`.
+        arguments: Its constant inputs, other than weights.
+        version: The first that takes int8 as it is used here.
+    """
+
+    name: str
+    options: str = ""
+    fields: dict[str, int] = {}  # noqa: RUF012
+    arguments: Sequence[Any] = ()
+    version: int = 2
+
+
+def builtin_of(step: Step) -> Builtin:
+    layer, window, activations = step.layer, step.layer.window, schema.ActivationFunctionType
+    fused = {"FusedActivationFunction": activations.RELU if layer.rectified else activations.NONE}
+    padding = schema.Padding.SAME if step.pads_itself else schema.Padding.VALID
+    sliding = fused | {"Padding": padding, "StrideW": window.stride, "StrideH": window.stride}
+    dilated = sliding | {"DilationWFactor": window.dilation, "DilationHFactor": window.dilation}
+    margins = [(0, 0), *layer.margins, (0, 0)]
+    match layer.kind:
+        case Kind.CONVOLUTION:
+            return Builtin("CONV_2D", "Conv2DOptions", dilated, version=3)
+        case Kind.DEPTHWISE:
+            return Builtin("DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions", dilated | {"DepthMultiplier": 1}, version=3)
+        case Kind.LINEAR:
+            return Builtin("FULLY_CONNECTED", "FullyConnectedOptions", fused, version=4)
+        case Kind.MAX_POOL | Kind.AVERAGE_POOL:
+            sizes = {"FilterWidth": window.width, "FilterHeight": window.height}
+            return Builtin(f"{layer.kind.name}_2D", "Pool2DOptions", sliding | sizes)
+        case Kind.RESAMPLE:
+            return Builtin("RESIZE_BILINEAR", "ResizeBilinearOptions", {"HalfPixelCenters": True}, [layer.shape[:2]], 3)
+        case Kind.PAD if step.mirrors:
+            return Builtin("MIRROR_PAD", "MirrorPadOptions", {"Mode": schema.MirrorPadMode.SYMMETRIC}, [margins])
+        case Kind.PAD:
+            return Builtin("PAD", arguments=[margins])
+        case Kind.SLICE:
+            return Builtin("SLICE", arguments=[[before for before, _ in margins], [1, *layer.shape]])
+        case Kind.IDENTITY:
+            return Builtin("RELU")
+        case Kind.SUM:
+            return Builtin("ADD", "AddOptions", fused)
+        case Kind.CONCATENATION:
+            return Builtin("CONCATENATION", "ConcatenationOptions", {"Axis": 3})
+        case Kind.GLOBAL_AVERAGE:
+            return Builtin("MEAN", "ReducerOptions", arguments=[[1, 2]])
+        case Kind.INPUT | Kind.SCALE | Kind.DIFFERENCE | Kind.ZEROS:
+            raise AssertionError("No step has this kind.")
+    assert_never(layer.kind)
 
 
 class _Writer:
@@ -53,121 +108,109 @@ class _Writer:
         self.buffers.append(self.table("Buffer", Data=self.builder.CreateByteVector(content)))
         return len(self.buffers) - 1
 
-    def _quantisation(self, steps: Any, zero: int, axis: int) -> int:
-        vectors = {"Scale": self.vector(steps, "<f4"), "ZeroPoint": self.vector(np.full(np.size(steps), zero), "<i8")}
+    def _quantisation(self, scales: Any, zero_point: int, axis: int) -> int:
+        zero_points = np.full(np.size(scales), zero_point)
+        vectors = {"Scale": self.vector(scales, "<f4"), "ZeroPoint": self.vector(zero_points, "<i8")}
         return self.table("QuantizationParameters", **vectors, QuantizedDimension=axis)
 
     def _tensor(self, shape: Sequence[int], kind: str, **fields: Any) -> int:
         self.tensors.append(self.table("Tensor", Shape=self.vector(shape, "<i4"), Type=_TYPES[kind], **fields))
         return len(self.tensors) - 1
 
-    def activation(self, shape: Sequence[int], scale: Scale, name: str | None) -> int:
+    def activation(self, shape: Sequence[int], values: Quantisation, name: str | None) -> int:
         named = None if name is None else self.builder.CreateString(name)
-        return self._tensor(shape, "int8", Name=named, Quantization=self._quantisation(*scale, 0))
+        return self._tensor(shape, "int8", Name=named, Quantization=self._quantisation(*values, 0))
 
-    def constant(self, values: np.ndarray, steps: np.ndarray | None = None, axis: int = 0) -> int:
-        quantisation = None if steps is None else self._quantisation(steps, 0, axis)
+    def constant(self, values: np.ndarray, scales: np.ndarray | None = None, axis: int = 0) -> int:
+        quantisation = None if scales is None else self._quantisation(scales, 0, axis)
         buffer = self.buffer(values.astype(values.dtype.newbyteorder("<")).tobytes())
         return self._tensor(values.shape, values.dtype.name, Buffer=buffer, Quantization=quantisation)
 
-    def weights(self, kind: Kind, own: Integers, before: Scale) -> list[int]:
-        if kind == Kind.DEPTHWISE_CONV_2D:
-            kernel = self.constant(own.kernel.transpose(1, 2, 3, 0), own.steps, axis=3)
+    def weights(self, kind: Kind, own: Integers, before: Quantisation) -> list[int]:
+        scales = own.scales[:1] if kind == Kind.LINEAR else own.scales
+        if kind == Kind.DEPTHWISE:
+            kernel = self.constant(own.kernel.transpose(1, 2, 3, 0), scales, axis=3)
         else:
-            ordered = own.kernel.transpose(0, 2, 3, 1) if kind == Kind.CONV_2D else own.kernel[:, :, 0, 0]
-            kernel = self.constant(ordered, own.steps)
-        return [kernel, self.constant(own.offset, own.steps * before.step)]
+            kernel = self.constant(
+                own.kernel[:, :, 0, 0] if kind == Kind.LINEAR else own.kernel.transpose(0, 2, 3, 1), scales
+            )
+        return [kernel, self.constant(own.bias, scales * before.scale)]
 
-    def arguments(self, own: Operation) -> list[int]:
-        """The constants of an operation without weights."""
-        values: dict[Kind, list[Any]] = {
-            Kind.PAD: [[(0, 0), *own.padding, (0, 0)]],
-            Kind.SLICE: [[0, 1, 1, 0], [1, *own.shape]],
-            Kind.MEAN: [[1, 2]],
-        }
-        return [self.constant(np.array(each, np.int32)) for each in values.get(own.kind, ())]
+    def operator(self, own: Builtin, code: int, inputs: list[int], output: int) -> int:
+        arguments = [self.constant(np.array(each, np.int32)) for each in own.arguments]
+        fields = {"Inputs": self.vector(inputs + arguments, "<i4"), "Outputs": self.vector(output, "<i4")}
+        if own.options:
+            fields["BuiltinOptionsType"] = getattr(schema.BuiltinOptions, own.options)
+            fields["BuiltinOptions"] = self.table(own.options, **own.fields)
+        return self.table("Operator", OpcodeIndex=code, **fields)
 
-    def options(self, own: Operation) -> dict[str, int]:
-        window, activations = own.window, schema.ActivationFunctionType
-        fused = {"FusedActivationFunction": activations.RELU if own.rectified else activations.NONE}
-        padding = schema.Padding.SAME if own.pads_itself else schema.Padding.VALID
-        sliding = fused | {"Padding": padding, "StrideW": window.stride, "StrideH": window.stride}
-        dilated = sliding | {"DilationWFactor": window.dilation, "DilationHFactor": window.dilation}
-        pooling = "Pool2DOptions", sliding | {"FilterWidth": window.width, "FilterHeight": window.height}
-        known: dict[Kind, tuple[str, dict[str, int]]] = {
-            Kind.CONV_2D: ("Conv2DOptions", dilated),
-            Kind.DEPTHWISE_CONV_2D: ("DepthwiseConv2DOptions", dilated | {"DepthMultiplier": 1}),
-            Kind.FULLY_CONNECTED: ("FullyConnectedOptions", fused),
-            Kind.MAX_POOL_2D: pooling,
-            Kind.AVERAGE_POOL_2D: pooling,
-            Kind.ADD: ("AddOptions", fused),
-            Kind.CONCATENATION: ("ConcatenationOptions", {"Axis": 3}),
-            Kind.MEAN: ("ReducerOptions", {}),
-        }
-        if own.kind not in known:
-            return {}
-        name, fields = known[own.kind]
-        return {
-            "BuiltinOptionsType": getattr(schema.BuiltinOptions, name),
-            "BuiltinOptions": self.table(name, **fields),
-        }
-
-    def code(self, kind: Kind) -> int:
-        number, version = getattr(schema.BuiltinOperator, kind.name), _VERSIONS.get(kind, _USUAL_VERSION)
+    def code(self, name: str, version: int) -> int:
+        number = getattr(schema.BuiltinOperator, name)
         return self.table("OperatorCode", DeprecatedBuiltinCode=number, BuiltinCode=number, Version=version)
 
     def metadata(self, name: str, content: bytes) -> int:
         return self.table("Metadata", Name=self.builder.CreateString(name), Buffer=self.buffer(content))
 
 
-def _input(model: Model, quantised: Quantised) -> tuple[Scale, np.ndarray | None, Integers]:
-    """Its scale, its channels' own if they need them, and the weights that normalise it."""
-    mean, spread = (model.pixels[name].astype(np.float64) for name in ("mean", "std"))
-    scale, own = Scale(1.0, -128), None
-    if model.signal is not None and quantised.examples.size:
-        # What the first layer would clip needs no integers.
-        step, zero = quantised.scales[0]
-        extremes = np.quantile(quantised.examples, [1e-4, 1 - 1e-4], axis=(0, 1, 2))
-        lowest, highest = extremes.clip(step * (-128 - zero), step * (127 - zero)) * spread + mean
-        scale, own = scale_of(lowest.min(), highest.max()), own_scales(lowest, highest)
-    if own is not None:
-        scale, mean, spread = scale_of(-1, 1), (mean - own[1]) / own[0], spread / own[0]
-    return scale, own, integers_of((1 / spread).reshape(-1, 1, 1, 1), -mean / spread, scale, quantised.scales[0])
+def _input(model: Model, quantised: Quantised) -> tuple[Quantisation, np.ndarray | None]:
+    """Its quantisation, and its channels' `own_scales` if they need them."""
+    if model.signal is None:
+        return Quantisation(1.0, -128), None
+    # What the scaling would clip needs no integers.
+    (scale, zero_point), own = quantised.values[1], quantised.folded.weights[1]
+    lowest, highest = quantised.inputs.clip(
+        *(scale * (end - zero_point) * own["std"] + own["mean"] for end in (-128, 127))
+    )
+    scales = own_scales(lowest, highest)
+    return Quantisation.of(*((lowest.min(), highest.max()) if scales is None else (-1, 1))), scales
 
 
-def _by_channel(scale: Scale, own: np.ndarray | None) -> dict[str, list[float]] | None:
+def _integers(step: Step, quantised: Quantised, before: Quantisation, own_inputs: np.ndarray | None) -> Integers:
+    channels, after = step.layer.shape[2], quantised.values[step.holds]
+    if step.taps is not None:
+        return integers_of(np.tile(step.taps, (channels, 1, 1, 1)), np.zeros(channels), before, after)
+    if step.holds in quantised.integers:
+        return quantised.integers[step.holds]
+    mean, std = (quantised.folded.weights[step.holds][name].astype(np.float64) for name in ("mean", "std"))
+    if step.layer.inputs == (0,) and own_inputs is not None:
+        mean, std = (mean - own_inputs[1]) / own_inputs[0], std / own_inputs[0]
+    return integers_of((1 / std).reshape(-1, 1, 1, 1), -mean / std, before, after)
+
+
+def _by_channel(values: Quantisation, own: np.ndarray | None) -> dict[str, list[float]] | None:
     """A value is `step * integer + offset`."""
     if own is None:
         return None
-    numbers = {"step": own[0] * scale.step, "offset": own[1] - own[0] * scale.step * scale.zero}
-    return {name: [float(f"{value:.8g}") for value in values] for name, values in numbers.items()}
+    numbers = {"step": own[0] * values.scale, "offset": own[1] - own[0] * values.scale * values.zero_point}
+    return {name: [float(f"{number:.8g}") for number in each] for name, each in numbers.items()}
 
 
 def build(model: Model, quantised: Quantised) -> bytes:
-    writer, operations = _Writer(), operations_of(quantised.layers)
-    input_scale, own_inputs, normalising = _input(model, quantised)
-    scales = [input_scale if own.layer is None else quantised.scales[own.layer] for own in operations]
-    names = {0: "signals" if model.signal else "images", len(operations) - 1: "values" if model.regresses else "logits"}
-    for position, own in enumerate(operations):
-        is_flat = own.kind in (Kind.MEAN, Kind.FULLY_CONNECTED)
-        writer.activation((1, own.shape[2]) if is_flat else (1, *own.shape), scales[position], names.get(position))
+    writer, steps = _Writer(), steps_of(quantised.folded.graph)
+    of_input, own_inputs = _input(model, quantised)
+    values = [quantised.values[step.holds] if step.holds else of_input for step in steps]
+    names = {0: "signals" if model.signal else "images", len(steps) - 1: "values" if model.regresses else "logits"}
+    flat = set[int]()
+    for position, (layer, *_) in enumerate(steps):
+        if layer.kind == Kind.GLOBAL_AVERAGE or flat.issuperset(layer.inputs or [0]):
+            flat.add(position)
+        writer.activation((1, *layer.shape[2 * (position in flat) :]), values[position], names.get(position))
 
-    kinds, written = sorted({own.kind for own in operations[1:]}), []
-    for position, own in enumerate(operations[1:], 1):
-        if own.kind in WEIGHTED:
-            integers = quantised.integers[own.layer] if own.layer else normalising
-            constants = writer.weights(own.kind, integers, scales[own.inputs[0]])
-        else:
-            constants = writer.arguments(own)
-        ends = {"Inputs": writer.vector([*own.inputs, *constants], "<i4"), "Outputs": writer.vector(position, "<i4")}
-        written.append(writer.table("Operator", OpcodeIndex=kinds.index(own.kind), **ends, **writer.options(own)))
-    ends = {"Inputs": writer.vector(0, "<i4"), "Outputs": writer.vector(len(operations) - 1, "<i4")}
+    builtins, written = list(map(builtin_of, steps[1:])), []
+    codes = sorted({(own.name, own.version) for own in builtins})
+    for position, own in enumerate(builtins, 1):
+        step, inputs = steps[position], list(steps[position].layer.inputs)
+        if OPERATIONS[step.layer.kind].weighted:
+            before = values[inputs[0]]
+            inputs += writer.weights(step.layer.kind, _integers(step, quantised, before, own_inputs), before)
+        written.append(writer.operator(own, codes.index((own.name, own.version)), inputs, position))
+    ends = {"Inputs": writer.vector(0, "<i4"), "Outputs": writer.vector(len(steps) - 1, "<i4")}
     graph = writer.table("SubGraph", Tensors=writer.tables(writer.tensors), Operators=writer.tables(written), **ends)
 
     described = metadata_of(model)
-    described |= {"inputs": _by_channel(input_scale, own_inputs), "outputs": _by_channel(scales[-1], quantised.outputs)}
+    described |= {"inputs": _by_channel(of_input, own_inputs), "outputs": _by_channel(values[-1], quantised.outputs)}
     # TFLite Micro's own form of a plan: a version, the subgraph, and each tensor's offset, or -1 for a constant.
-    offsets = arena.plan(operations).offsets + [-1] * (len(writer.tensors) - len(operations))
+    offsets = arena.plan(steps).offsets + [-1] * (len(writer.tensors) - len(steps))
     metadata = [
         writer.metadata(METADATA, as_json(described).encode(errors="replace")),
         writer.metadata("OfflineMemoryAllocation", np.array([1, 0, len(offsets), *offsets], "<i4").tobytes()),
@@ -175,13 +218,18 @@ def build(model: Model, quantised: Quantised) -> bytes:
     root = writer.table(
         "Model",
         Version=_SCHEMA_VERSION,
-        OperatorCodes=writer.tables([writer.code(kind) for kind in kinds]),
+        OperatorCodes=writer.tables([writer.code(*code) for code in codes]),
         Subgraphs=writer.tables([graph]),
         Buffers=writer.tables(writer.buffers),
         Metadata=writer.tables(metadata),
     )
     writer.builder.Finish(root, file_identifier=b"TFL3")
     return bytes(writer.builder.Output())
+
+
+def operations_of(model: Model) -> list[str]:
+    """Those that firmware must register."""
+    return sorted({builtin_of(step).name for step in steps_of(model.folded.graph)[1:]})
 
 
 def read_metadata(content: bytes) -> bytes | None:

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from nasjax.kernels.batch_norm import Moments
-from nasjax.kernels.interface import BatchNorm, Filter, Kernels, Weights
+from nasjax.kernels.interface import BatchNorm, Kernels, Weights
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import POINT, Window
 
 
@@ -21,7 +22,7 @@ class Link(NamedTuple):
         halves: Whether it is a factorized reduce.
     """
 
-    kind: Filter
+    kind: Kind
     window: Window = POINT
     kernel: str | None = None
     unit: int = 0

@@ -1,25 +1,16 @@
 """What a network asks of the code that computes it. An operation has one meaning, whatever computes it."""
 
-import enum
 from typing import Any, NamedTuple, Protocol
 
 from jax import Array
 
 from nasjax.kernels.batch_norm import Moments
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import Window
 
 Weights = dict[str, Array]
 #: An array in the kernels' own layout, or work on one that they have put off. Only they can read it.
 Features = Any
-
-
-class Filter(enum.IntEnum):
-    """What is done with each window. An average does not count padding."""
-
-    DENSE = 0
-    DEPTHWISE = 1
-    MAXIMUM = 2
-    AVERAGE = 3
 
 
 class BatchNorm(NamedTuple):
@@ -50,7 +41,7 @@ class Kernels(Protocol):
     def normalise(self, x: Features, norm: BatchNorm) -> tuple[Features, Array]: ...
 
     def filter(
-        self, kind: Filter, x: Features, window: Window, kernel: Array | None = None, norm: BatchNorm | None = None
+        self, kind: Kind, x: Features, window: Window, kernel: Array | None = None, norm: BatchNorm | None = None
     ) -> tuple[Features, Any]:
         """A dense kernel is (outputs, inputs, height, width), and a depthwise one (channels, height, width).
 

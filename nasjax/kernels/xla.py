@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from nasjax.kernels.batch_norm import batch_norm
-from nasjax.kernels.interface import BatchNorm, Filter
+from nasjax.kernels.interface import BatchNorm
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import Window
 
 
@@ -74,22 +75,22 @@ class XlaKernels:
         return (x, None) if norm is None else batch_norm(x, norm.weights, norm.moments, self.data_axis)
 
     def filter(
-        self, kind: Filter, x: Array, window: Window, kernel: Array | None = None, norm: BatchNorm | None = None
+        self, kind: Kind, x: Array, window: Window, kernel: Array | None = None, norm: BatchNorm | None = None
     ) -> tuple[Array, Any]:
         if kernel is not None:
             y = self._convolve(kind, x, window, kernel)
-        elif kind == Filter.MAXIMUM:
+        elif kind == Kind.MAX_POOL:
             y = self.filters.max_pool(x, window)
         else:
             shares = (1 / _pixels_inside(window, *x.shape[1:3])).astype(x.dtype)
             y = self.filters.sum_pool(x, window) * shares[None, :, :, None]
         return self.normalise(y, norm)
 
-    def _convolve(self, kind: Filter, x: Array, window: Window, kernel: Array) -> Array:
+    def _convolve(self, kind: Kind, x: Array, window: Window, kernel: Array) -> Array:
         if kernel.ndim > 2:
             top, left = (kernel.shape[-2] - window.height) // 2, (kernel.shape[-1] - window.width) // 2
             kernel = kernel[..., top : top + window.height, left : left + window.width]
-        if kind == Filter.DEPTHWISE:
+        if kind == Kind.DEPTHWISE:
             return self.filters.depthwise(x, kernel.astype(x.dtype), window)
         if window[:2] == (1, 1):
             return pointwise(x, kernel.reshape(kernel.shape[:2]), window.stride)

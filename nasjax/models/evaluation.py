@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
+from nasjax.data.images import Split
 from nasjax.models import intervals
 from nasjax.training.regression import r_squared
 
@@ -57,10 +59,33 @@ class Evaluation:
         return next(value for value in (self.accuracy, self.r2) if value is not None)
 
 
-def evaluation_of(outputs: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> Evaluation:
-    """Labels are (count,) indices of classes, or (count, numbers)."""
-    if labels.ndim == 1:
-        return _of_classes(outputs.argmax(axis=1), labels, names)
+class Predictions(NamedTuple):
+    """(count,) indices of classes, with the probability of the predicted one. Or (count, numbers), with ones."""
+
+    true: np.ndarray
+    predicted: np.ndarray
+    confidence: np.ndarray
+
+    @classmethod
+    def of(cls, outputs: np.ndarray, labels: np.ndarray) -> "Predictions":
+        if labels.ndim == 1:
+            return cls(labels, outputs.argmax(axis=1), softmax(outputs, axis=1).max(axis=1))
+        return cls(labels, outputs, np.ones(len(labels), np.float32))
+
+    def scores(self, names: Sequence[str]) -> Evaluation:
+        return (_of_classes if self.true.ndim == 1 else _of_numbers)(self.predicted, self.true, names)
+
+
+def predictions_of(runner: Any, split: Split) -> Predictions:
+    """Of a model or an exported file."""
+    return Predictions.of(runner.logits(split.images), np.asarray(split.labels))
+
+
+def scores_of(runner: Any, split: Split) -> Evaluation:
+    return predictions_of(runner, split).scores(runner.classes)
+
+
+def _of_numbers(outputs: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> Evaluation:
     errors = np.abs(outputs.astype(float) - labels).mean(axis=0)
     rows = [
         {"name": name, "r2": r_squared(outputs[:, [index]], labels[:, [index]]), "mae": float(errors[index])}

@@ -11,7 +11,7 @@ from nasjax.data import folders, pixels, signals
 from nasjax.data.entries import Entry
 from nasjax.data.images import SignalSource
 from nasjax.errors import InputError
-from nasjax.networks.layers import Shape
+from nasjax.graph.graph import Shape
 
 
 def _files(given: Any) -> list[Path | Entry] | None:
@@ -52,7 +52,10 @@ def as_images(images: Any, shape: Shape, span: tuple[float, float]) -> np.ndarra
 
 
 def as_signals(given: Any, shape: Shape, source: SignalSource) -> np.ndarray:
-    """They are cut or padded to the source's length, and then resampled as its signals were."""
+    """They are cut or padded to the source's length, and resampled if the shape has another.
+
+    An array of four axes comes from `Images`, which may have resampled it already.
+    """
     _, length, channels = shape
     if files := _files(given):
         return pixels.resize(folders.read_signals(files, source, channels)[:, None], (1, length))
@@ -66,4 +69,6 @@ def as_signals(given: Any, shape: Shape, source: SignalSource) -> np.ndarray:
         raise InputError(f"This model takes signals with {channels} channels, but these have shape {np.shape(given)}.")
     if rows.shape[2] != source.length and np.ndim(given) < 4:
         rows = signals.stacked(rows[:, 0], source.length)[:, None]  # type: ignore[arg-type]
+    if rows.shape[2] != length == source.length:
+        return signals.before_resampling(rows, length)
     return pixels.resize(rows, (1, length))

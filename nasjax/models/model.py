@@ -1,8 +1,8 @@
-"""A trained network with all that inference needs, and its file."""
+"""A trained graph with all that inference needs, and its file."""
 
 import dataclasses
 import functools
-import logging
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -12,54 +12,58 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from nasjax.data.images import Images, SignalSource, normalise
-from nasjax.data.seen import Seen
+from nasjax.data.images import Images, SignalSource
 from nasjax.data.text import Text
 from nasjax.errors import InputError
-from nasjax.families import FAMILIES, family_of
-from nasjax.identity import fields
+from nasjax.families import network_from, stated
+from nasjax.graph import building, folding
+from nasjax.graph.calibration import Calibration, calibrate, every_value
+from nasjax.graph.folding import BATCH, Folded, batches
+from nasjax.graph.front_end import INPUT, with_front_end
+from nasjax.graph.graph import Graph, Shape
 from nasjax.models import inputs
-from nasjax.networks import Lowering
-from nasjax.networks.layers import Layer
+from nasjax.models.past import Past, TrainedOn
 from nasjax.networks.network import Parameters
 from nasjax.storage.archives import load_tree, save_tree
 from nasjax.storage.folder import fingerprint
-from nasjax.storage.result import read_summary
 
-_BATCH = 32
-_log = logging.getLogger("nasjax")
+#: Of all the layers' outputs: in a small graph for one example, and the most that a calibration reads.
+_FEW_VALUES, _MOST_CALIBRATED_VALUES = 2**19, 2**27
+_PLAIN_FIELDS = ("classes", "validation_score", "test_score", "regresses", "value_range", "arch")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
-    """A trained network, with all that inference needs.
+    """A trained graph, with all that inference needs.
 
     Attributes:
-        network: The network, without any auxiliary head.
-        arch: The architecture, in the space's notation.
-        weights: Each layer's arrays, by its name.
+        graph: Its layers, from the raw input to the logits. A language model has none.
+        weights: Each layer's arrays, by its name. Under `input` are each channel's `mean` and `std`.
         statistics: Each batch norm's (..., 2, channels) mean and variance.
         classes: The names of the logits: the classes in sorted order, or a language model's words.
-        pixels: (channels,) `mean` and `std`, and the (2,) `range` of the source's values that became 0 and 255.
         validation_score: Accuracy as a fraction, R², or perplexity.
         test_score: The same on the test split.
         regresses: Whether its outputs are numbers in the data's units, which `classes` names.
         signal: For a model of signals, their `length` and the order and names of their channels.
+        value_range: The values of the source's images that became 0 and 255.
+        calibration: The ranges of its values, which files of integers need.
+        network: The network that it came from, if any, without an auxiliary head.
+        arch: Its architecture there, in the space's notation.
     """
 
-    network: Any
-    arch: str
+    graph: Graph
     weights: Parameters
     statistics: dict[str, Any]
     classes: tuple[str, ...]
-    pixels: dict[str, Any]
-    validation_score: float
-    test_score: float
+    validation_score: float = math.nan
+    test_score: float = math.nan
     regresses: bool = False
     signal: SignalSource | None = None
-    _file: Path | None = None
-    #: What it was trained on, if that happened in this process.
-    _seen: Callable[[], Seen | None] = lambda: None
+    value_range: tuple[float, float] = (0.0, 255.0)
+    calibration: Calibration | None = None
+    network: Any = None
+    arch: str = ""
+    _past: Past | None = None
 
     @classmethod
     def of(
@@ -78,55 +82,75 @@ class Model:
         Returns:
             The model, without any auxiliary head.
         """
-        text = network.space.format(arch)
-        if isinstance(data, Text):
-            return cls(network, text, weights, {}, data.words, {}, scores[0], scores[1])
         if getattr(network, "auxiliary", False):
             network = dataclasses.replace(network, auxiliary=False)
+        others: dict[str, Any] = dict(zip(("validation_score", "test_score"), scores, strict=False))
+        others |= {"network": network, "arch": network.space.format(arch)}
+        if isinstance(data, Text):
+            return cls((), weights, {}, data.words, **others)
         deployed = {name: layer for name, layer in weights.items() if not name.startswith("auxiliary")}
-        scale = {"mean": np.asarray(data.mean), "std": np.asarray(data.std), "range": np.asarray(data.value_range)}
+        deployed[INPUT] = {"mean": data.mean, "std": data.std}
         if data.label_scale is not None:
             # The last layer takes over the way back from standardised numbers.
             (mean, spread), head = np.asarray(data.label_scale), jax.device_get(deployed["head"])
             deployed["head"] = {"kernel": head["kernel"] * spread[:, None], "offset": head["offset"] * spread + mean}
-        kind: dict[str, Any] = {"regresses": data.label_scale is not None, "signal": data.signal}
-        kind["_seen"] = functools.cache(lambda: Seen.of(data, data.classes).compact())
-        return cls(network, text, deployed, statistics, data.classes, scale, scores[0], scores[1], **kind)
+        others |= {"regresses": data.label_scale is not None, "signal": data.signal, "value_range": data.value_range}
+        graph = with_front_end(network.layers(np.asarray(arch)), data.signal)
+        return cls(
+            graph, jax.device_get(deployed), jax.device_get(statistics), data.classes, **others, _past=TrainedOn(data)
+        )
 
     @functools.cached_property
     def digest(self) -> str:
         """Of its weights. An exported file names its model by it."""
         return fingerprint(self.weights)[:12]
 
-    def layers(self) -> tuple[Layer, ...]:
-        """An image model as a static list, which says where each layer's arrays lie in `weights` and `statistics`.
-
-        Returns:
-            The layers in order, from the normalised image to the logits.
-        """
+    @property
+    def shape(self) -> Shape:
+        """The height, width and channels of its input. A signal has a height of 1."""
         self.require_images()
-        return self.network.layers(self.network.space.parse(self.arch))
+        return self.graph[0].shape
+
+    @functools.cached_property
+    def folded(self) -> Folded:
+        """Its graph and weights as they are deployed, without batch norms."""
+        self.require_images()
+        return folding.folded(self.graph, self.weights, self.statistics)
 
     def require_images(self) -> None:
         """Raise `InputError` if this is a language model."""
-        if not self.pixels:
+        if not self.graph:
             raise InputError("This is a language model. Prediction and export are for the image spaces.")
 
+    @property
+    def _value_count(self) -> int:
+        return sum(math.prod(layer.shape) for layer in self.graph)
+
     @functools.cached_property
-    def _classify(self) -> Callable[[np.ndarray], jax.Array]:
-        lowering = Lowering().on(jax.default_backend())
+    def _every_value(self) -> Callable[[np.ndarray], list[jax.Array]]:
+        return self.folded.compiled(every_value)
 
-        arch = self.network.space.parse(self.arch)
+    @functools.cached_property
+    def _run(self) -> Callable[[np.ndarray], Any]:
+        """A small graph's one program also serves its calibration."""
+        if self._value_count <= _FEW_VALUES:
+            return lambda batch: np.asarray(self._every_value(batch)[-1]).T
+        return self.folded.compiled(Folded.run)
 
-        def classify(weights: Parameters, statistics: Any, scale: Any, images: jax.Array) -> jax.Array:
-            normalised = normalise(images, *scale)
-            return self.network.apply(weights, arch, normalised, statistics=statistics, lowering=lowering).logits
+    def calibrated(self, examples: Any) -> "Model":
+        """Measure the ranges of its values. A training does this at its end.
 
-        fixed = jax.device_put((self.weights, self.statistics, (self.pixels["mean"], self.pixels["std"])))
-        return functools.partial(jax.jit(classify), *fixed)
+        Args:
+            examples: Some hundreds of training examples, as `prepare` takes them.
+
+        Returns:
+            The model with its `calibration`.
+        """
+        prepared = self.prepare(examples)[: max(_MOST_CALIBRATED_VALUES // self._value_count, 2 * BATCH)]
+        return dataclasses.replace(self, calibration=calibrate(self.folded, prepared, self._every_value))
 
     def prepare(self, images: Any) -> np.ndarray:
-        """Bring images to the network's size and scale.
+        """Bring images to the graph's size and scale, or signals to their recorded length.
 
         Args:
             images: Image files, one image, or an array like the one that the model learned from. A uint8 array is
@@ -135,10 +159,9 @@ class Model:
         Returns:
             (images, height, width, channels) uint8, or (signals, 1, time, channels) float32.
         """
-        self.require_images()
         if self.signal is not None:
-            return inputs.as_signals(images, self.network.input_shape, self.signal)
-        return inputs.as_images(images, self.network.input_shape, tuple(self.pixels["range"].tolist()))
+            return inputs.as_signals(images, self.shape, self.signal)
+        return inputs.as_images(images, self.shape, self.value_range)
 
     def logits(self, images: Any) -> np.ndarray:
         """Run the network.
@@ -150,8 +173,7 @@ class Model:
             (images, classes) logits, or the predicted numbers, in the order of `classes`.
         """
         images = self.prepare(images)
-        batches = (images[np.arange(first, first + _BATCH) % len(images)] for first in range(0, len(images), _BATCH))
-        return np.concatenate([np.asarray(self._classify(batch)) for batch in batches])[: len(images)]
+        return np.concatenate([np.asarray(self._run(batch)) for batch in batches(images)])[: len(images)]
 
     def predict(self, images: Any) -> Any:
         """Classify images or signals, or predict their numbers.
@@ -172,54 +194,31 @@ class Model:
         Args:
             path: The `.npz` file.
         """
-        family = family_of(self.network)
-        # A user's subclass of a space or a network opens as the class that it was derived from.
-        network = family.network._identity(self.network) | {"space": family.space._identity(self.network.space)}  # type: ignore[attr-defined]
-        header = {"kind": family.name, "network": network, "arch": self.arch, "classes": self.classes}
-        header |= {"validation_score": self.validation_score, "test_score": self.test_score}
-        header |= {"regresses": self.regresses, "signal": self.signal and self.signal._asdict()}
-        save_tree(Path(path), header, {"weights": self.weights, "statistics": self.statistics, "pixels": self.pixels})
+        header = {name: getattr(self, name) for name in _PLAIN_FIELDS} | {
+            "kind": "model",
+            "graph": building.as_json(self.graph),
+        }
+        header |= {"signal": self.signal and self.signal._asdict(), "network": stated(self.network)}
+        if not self.graph and header["network"] is None:
+            raise InputError(f"A {type(self.network).__name__} cannot be saved: it has no graph, and is of no family.")
+        tree = {"weights": self.weights, "statistics": self.statistics}
+        save_tree(Path(path), header, tree | {"calibration": self.calibration and self.calibration._asdict()})
 
 
-def model_file(source: Path) -> Path:
-    """A folder's is that of a later `nasjax train`, if there was one."""
-    return next((each for each in (source, source / "trained" / "model.npz") if each.is_file()), source / "model.npz")
-
-
-def load_model(source: str | os.PathLike[str]) -> Model:
-    """Read a trained model.
-
-    Args:
-        source: A `model.npz` file, or a run's folder. A folder gives the model of a later `nasjax train` if it has one.
-
-    Returns:
-        The model.
-    """
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise InputError(f"{source} holds no trained model. It does not exist.")
-    if not (file := model_file(path)).is_file():
-        raise InputError(
-            f"{source} holds no trained model. Finish the run with `nasjax resume {source}`, or use `nasjax train`."
+def read_model(file: Path) -> Model:
+    header, tree = load_tree(file, ["model"], "a model")
+    try:
+        plain: Any = {
+            name: tuple(value) if isinstance(value := header[name], list) else value for name in _PLAIN_FIELDS
+        }
+        return Model(
+            building.from_json(header["graph"]),
+            tree["weights"],
+            tree.get("statistics", {}),
+            signal=SignalSource.stored(header["signal"]),
+            calibration=Calibration(**tree["calibration"]) if "calibration" in tree else None,
+            network=header["network"] and network_from(header["network"]),
+            **plain,
         )
-    header, tree = load_tree(file, FAMILIES, "a model")
-    best = read_summary(path).get("best") if path.is_dir() else None
-    if best and best["arch"] != header["arch"]:
-        _log.warning(
-            "%s is of another architecture than the run's best. Train that with: nasjax train %s", file, source
-        )
-    family, sizes = FAMILIES[header["kind"]], fields(header["network"])
-    network = family.network(**sizes | {"space": family.space(**fields(sizes["space"]))})
-    return Model(
-        network=network,
-        arch=header["arch"],
-        weights=tree["weights"],
-        statistics=tree.get("statistics", {}),
-        classes=tuple(header["classes"]),
-        pixels=tree.get("pixels", {}),
-        validation_score=header["validation_score"],
-        test_score=header["test_score"],
-        regresses=header["regresses"],
-        signal=SignalSource.stored(header["signal"]),
-        _file=file.absolute(),
-    )
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{file} is damaged, or needs a newer nasjax: {error!r}") from None

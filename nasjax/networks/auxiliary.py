@@ -8,8 +8,7 @@ from jax import Array
 
 from nasjax.kernels.batch_norm import Moments, batch_norm
 from nasjax.kernels.xla import pointwise, relu
-from nasjax.networks.forward import linear
-from nasjax.networks.network import Parameters
+from nasjax.networks.network import Parameters, head_logits
 
 _NARROW, _WIDE = 128, 768
 
@@ -37,4 +36,4 @@ def apply(weights: Parameters, x: Array, data_axis: str | None) -> Array:
     x = relu(x.astype(jnp.float32))
     x = unit("auxiliary_narrow", jnp.einsum("ih,jw,chwb->cijb", _two_windows(x.shape[1]), _two_windows(x.shape[2]), x))
     x = unit("auxiliary_wide", x.reshape(-1, 1, 1, x.shape[-1]))
-    return linear(x[:, 0, 0], weights["auxiliary_head"])
+    return head_logits(x[:, 0, 0], weights["auxiliary_head"])

@@ -1,10 +1,12 @@
-"""The parts of a cell network, added to a list of layers."""
+"""The parts of a cell network, added to a graph."""
 
 import dataclasses
 
+from nasjax.graph.building import GraphBuilder
+from nasjax.graph.graph import Norm, Place
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import Window
-from nasjax.networks.layers import LayerKind, LayerList, Norm, Place
-from nasjax.networks.operations import DEPTHWISE_SIZE, Kind, Operation
+from nasjax.networks.slot_operations import DEPTHWISE_SIZE, SlotOperation
 
 _ALL = slice(None)
 
@@ -31,39 +33,40 @@ class Stored:
         return Norm(statistics, self.kernel("scale"), self.kernel("offset")) if self.affine else Norm(statistics)
 
 
-def convolve(layers: LayerList, x: int, stored: Stored, window: Window, role: str = "kernel") -> int:
+def convolve(layers: GraphBuilder, x: int, stored: Stored, window: Window, role: str = "kernel") -> int:
     """A convolution and its batch norm."""
-    kernel = stored.kernel(role)
-    return layers.filter(LayerKind.CONVOLUTION, x, window, channels=stored.channels, kernel=kernel, norm=stored.norm)
+    weights = {"kernel": stored.kernel(role)}
+    return layers.add(Kind.CONVOLUTION, x, window=window, channels=stored.channels, weights=weights, norm=stored.norm)
 
 
-def factorized_reduce(layers: LayerList, x: int, stored: Stored, role: str = "kernel") -> int:
+def factorized_reduce(layers: GraphBuilder, x: int, stored: Stored, role: str = "kernel") -> int:
+    shifted = layers.add(Kind.SLICE, layers.add(Kind.PAD, x, margins=((0, 1), (0, 1))), margins=((1, 0), (1, 0)))
     half, halves = stored.channels // 2, []
-    for source, first, end in ((x, 0, half), (layers.filter(LayerKind.SHIFT, x), half, stored.channels)):
+    for source, first, end in ((x, 0, half), (shifted, half, stored.channels)):
         if end > first:
-            kernel = stored.kernel(role, first, end)
+            weights = {"kernel": stored.kernel(role, first, end)}
             halves.append(
-                layers.filter(LayerKind.CONVOLUTION, source, Window(stride=2), channels=end - first, kernel=kernel)
+                layers.add(Kind.CONVOLUTION, source, window=Window(stride=2), channels=end - first, weights=weights)
             )
-    return layers.concatenate(*halves, norm=stored.norm)
+    return layers.add(Kind.CONCATENATION, *halves, norm=stored.norm)
 
 
-def slot(layers: LayerList, x: int, operation: Operation, stride: int, stored: Stored, normalise_pools: bool) -> int:
+def slot(
+    layers: GraphBuilder, x: int, operation: SlotOperation, stride: int, stored: Stored, normalise_pools: bool
+) -> int:
     """`stored` is that of the slot, with the index of the unit still to come."""
     units = [dataclasses.replace(stored, stack=(*stored.stack, unit)) for unit in range(operation.repeats)]
     window = Window(operation.size, operation.size, stride, operation.dilation)
-    if operation.kind == Kind.ZERO:
-        height, width, channels = layers.shape(x)
-        return layers.zeros((*window.output_size(height, width), channels))
-    if operation.is_pool:
-        kind = LayerKind.MAX_POOL if operation.kind == Kind.MAX_POOL else LayerKind.AVERAGE_POOL
-        return layers.filter(kind, x, window, norm=units[0].norm if normalise_pools else None)
+    if operation.kind == Kind.ZEROS or operation.is_pool:
+        norm = units[0].norm if normalise_pools and operation.is_pool else None
+        return layers.add(operation.kind, x, window=window, norm=norm)
     if operation.kind == Kind.IDENTITY:
         return x if stride == 1 else factorized_reduce(layers, layers.relu(x), units[0], "pointwise")
-    if operation.kind == Kind.DENSE:
+    if operation.kind == Kind.CONVOLUTION:
         return convolve(layers, layers.relu(x), units[0], window, operation.kernels(False)[0])
     taps = slice((DEPTHWISE_SIZE - operation.size) // 2, (DEPTHWISE_SIZE + operation.size) // 2)
     for unit in units:
-        x = layers.filter(LayerKind.DEPTHWISE, layers.relu(x), window, kernel=unit.kernel("depthwise", taps=taps))
+        weights = {"kernel": unit.kernel("depthwise", taps=taps)}
+        x = layers.add(Kind.DEPTHWISE, layers.relu(x), window=window, weights=weights)
         x, window = convolve(layers, x, unit, Window(), "pointwise"), window._replace(stride=1)
     return x

@@ -14,12 +14,12 @@ from jax.typing import ArrayLike
 
 from nasjax.data.pixels import fitted
 from nasjax.errors import InputError, require_positive
+from nasjax.graph.graph import Graph, Shape
+from nasjax.graph.running import forward
 from nasjax.identity import Record, identify, record
 from nasjax.kernels.lowering import Context, Lowering, by_platform
-from nasjax.networks import convnet_blocks
-from nasjax.networks.forward import forward
+from nasjax.networks import blocks
 from nasjax.networks.image_network import Output, Statistics
-from nasjax.networks.layers import Layer, Shape
 from nasjax.networks.masked import MaskedNetwork, masked_for
 from nasjax.networks.network import Costs, Parameters
 from nasjax.networks.packed import PackedNetwork
@@ -111,8 +111,8 @@ class ConvNetwork:
         """
         return (*fitted(self.input_shape[:2], int(self.space._design(np.asarray(arch)).side)), self.input_shape[2])
 
-    def layers(self, arch: ArrayLike) -> tuple[Layer, ...]:
-        """The network as a static list.
+    def layers(self, arch: ArrayLike) -> Graph:
+        """The network as a graph.
 
         Args:
             arch: (length,) the architecture.
@@ -120,7 +120,7 @@ class ConvNetwork:
         Returns:
             The layers in order, from the normalised image to the logits.
         """
-        return convnet_blocks.layers_of(
+        return blocks.graph_of(
             self.space._design(np.asarray(arch)), self.image_shape(arch), self.classes, self.space.signal
         )
 
@@ -200,10 +200,26 @@ class ConvNetwork:
         """Traced once, however many limits and features read it."""
         return jax.jit(functools.partial(self._count, jnp, jnp.float32))
 
+    def _units(self, xp: ModuleType, arch: Any) -> tuple[blocks.Units, Any, Any]:
+        """With the height and the width of the input."""
+        height, width = xp.asarray([fitted(self.input_shape[:2], side) for side in self.space.sides])[
+            xp.asarray(arch)[0]
+        ]
+        return blocks.units_of(xp, self.space._design(arch), self.input_shape[2], self.space.signal), height, width
+
     def _count(self, xp: ModuleType, kind: type, arch: Any) -> Work:
-        shapes = xp.asarray([fitted(self.input_shape[:2], side) for side in self.space.sides], kind)
-        height, width = shapes[xp.asarray(arch)[0]]
-        counts = convnet_blocks.count(
-            xp, self.space._design(arch), height, width, self.input_shape[2], self.classes, self.space.signal
+        units, height, width = self._units(xp, arch)
+        halvings = xp.stack([units.halvings - units.pools, units.halvings, units.halvings + units.strides])
+        pooled, before, after = blocks.halved(height, halvings).astype(kind) * blocks.halved(width, halvings)
+        inputs, outputs = (units.present * each.astype(kind) for each in (units.inputs, units.outputs))
+        taps, features = units.size ** (1 if self.space.signal else 2), outputs[xp.argmax(xp.cumsum(units.present))]
+        weights = outputs * taps * xp.where(units.depthwise > 0, 1, inputs)
+        is_winograd = (units.depthwise == 0) & (taps == 9) & (before == after) & (after > 16) & (not self.space.signal)
+        values = (before + units.pools * (pooled + before)) * inputs + (1 + 3 * units.adds) * after * outputs
+        return Work(
+            params=(weights + 2 * outputs).sum() + (features + 1) * self.classes,
+            macs=(weights * after).sum() + features * self.classes,
+            winograd_macs=((is_winograd & (xp.minimum(inputs, outputs) >= 8)) * weights * after).sum(),
+            values=values.sum() + 3 * inputs[0] * before[0],
+            layers=(units.present + units.pools + units.adds).sum().astype(kind) + 1,
         )
-        return Work(*counts)._replace(winograd_macs=0.0) if self.space.signal else Work(*counts)

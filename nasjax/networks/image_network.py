@@ -13,19 +13,20 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nasjax.errors import InputError, require_positive, unknown
+from nasjax.graph.building import GraphBuilder
+from nasjax.graph.graph import Graph
 from nasjax.identity import Record, identify, record
 from nasjax.kernels.batch_norm import UNMEASURED, Moments
 from nasjax.kernels.chain import by_unit
-from nasjax.kernels.interface import BatchNorm, Features, Filter, Kernels, Weights
+from nasjax.kernels.interface import BatchNorm, Features, Kernels, Weights
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.lowering import Context, Lowering, by_platform
 from nasjax.kernels.window import Window
 from nasjax.networks import auxiliary, cell_layers
-from nasjax.networks.forward import linear
 from nasjax.networks.instructions import InstructionSet
-from nasjax.networks.layers import Layer, LayerList
-from nasjax.networks.network import Costs, Parameters, uniform
-from nasjax.networks.operations import OPERATIONS, Kind, Operation
+from nasjax.networks.network import Costs, Parameters, head_logits, uniform
 from nasjax.networks.slot import Slot
+from nasjax.networks.slot_operations import SLOT_OPERATIONS, SlotOperation
 from nasjax.networks.stage import SlotContents, Stage
 from nasjax.spaces.space import Space
 
@@ -79,7 +80,7 @@ class Pass:
     def convolve(self, name: str, x: Features, window: Window) -> Features:
         """A dense convolution and its batch norm."""
         kernel = self.weights[name]["kernel"]
-        x, self.statistics[name] = self.kernels.filter(Filter.DENSE, x, window, kernel, self.norm(name))
+        x, self.statistics[name] = self.kernels.filter(Kind.CONVOLUTION, x, window, kernel, self.norm(name))
         return x
 
     def slot_weights(self, stage: Stage) -> Weights:
@@ -132,8 +133,8 @@ class ImageNetwork(abc.ABC):
         if self.stem not in self._stems:
             raise unknown("stem of this space", self.stem, self._stems)
         for name in self._operation_names:
-            if name not in OPERATIONS:
-                raise unknown("trainable operation", name, OPERATIONS)
+            if name not in SLOT_OPERATIONS:
+                raise unknown("trainable operation", name, SLOT_OPERATIONS)
 
     @property
     @abc.abstractmethod
@@ -167,12 +168,12 @@ class ImageNetwork(abc.ABC):
         """From the stem's output to the inputs of the head and of the auxiliary head."""
 
     @abc.abstractmethod
-    def _list_body(self, layers: LayerList, arch: np.ndarray, x: int) -> int:
+    def _list_body(self, layers: GraphBuilder, arch: np.ndarray, x: int) -> int:
         """Add the layers from the stem's output to the head's input."""
 
     def _list_slot(
         self,
-        layers: LayerList,
+        layers: GraphBuilder,
         stage: Stage,
         at: tuple[int, int],
         arch: np.ndarray,
@@ -185,7 +186,7 @@ class ImageNetwork(abc.ABC):
         stride = 2 if strided else 1
         return cell_layers.slot(layers, states[source], stage.operations[choice], stride, stored, normalise_pools)
 
-    def layers(self, arch: ArrayLike) -> tuple[Layer, ...]:
+    def layers(self, arch: ArrayLike) -> Graph:
         """The stand-alone network as a static list, with only the layers that reach the logits.
 
         Args:
@@ -194,14 +195,14 @@ class ImageNetwork(abc.ABC):
         Returns:
             The layers in order, from the normalised image to the logits.
         """
-        layers = LayerList(self.input_shape)
+        layers = GraphBuilder(self.input_shape)
         stem = cell_layers.Stored("stem", self._fixed["stem"].channels)
         x = cell_layers.convolve(layers, 0, stem, self._first_window)
         return layers.classify(self._list_body(layers, np.asarray(arch), x), self.classes)
 
     @property
-    def _operations(self) -> tuple[Operation, ...]:
-        return tuple(OPERATIONS[name] for name in self._operation_names)
+    def _operations(self) -> tuple[SlotOperation, ...]:
+        return tuple(SLOT_OPERATIONS[name] for name in self._operation_names)
 
     @property
     def gate_shape(self) -> tuple[int, int]:
@@ -391,7 +392,7 @@ class ImageNetwork(abc.ABC):
             run = Pass(weights, arch, given, gates, lowering, kernels)
             stem = run.convolve("stem", kernels.from_images(images), self._first_window)
             last, middle = self._body(run, stem)
-            logits = linear(kernels.global_average(last), weights["head"])
+            logits = head_logits(kernels.global_average(last), weights["head"])
             if not self.auxiliary or given is not None:
                 return Output(logits, run.statistics, None)
             return Output(logits, run.statistics, auxiliary.apply(weights, kernels.channels_first(middle), data_axis))

@@ -7,6 +7,7 @@ carry zeros. An accelerator runs that in less time than it takes to compile each
 import dataclasses
 import functools
 import math
+import operator
 from typing import Any, Self
 
 import jax
@@ -19,14 +20,13 @@ from nasjax.data.pixels import fitted
 from nasjax.errors import InputError
 from nasjax.identity import Record, given, identify, record
 from nasjax.kernels.batch_norm import UNMEASURED, Moments
-from nasjax.kernels.interface import BatchNorm, Filter, Kernels, Weights
+from nasjax.kernels.interface import BatchNorm, Kernels, Weights
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.lowering import Context, Lowering, by_platform
-from nasjax.networks import convnet_units
-from nasjax.networks.convnet_blocks import stem_size, window_of
-from nasjax.networks.convnet_units import IS_WIDTH, KINDS, Group, Units
-from nasjax.networks.forward import linear
+from nasjax.networks.blocks import layer_names, units_of, window_of
+from nasjax.networks.frames import IS_WIDTH, KERNELS, Group, Placed, in_slots, placed, room_for
 from nasjax.networks.image_network import Output, Statistics
-from nasjax.networks.network import Costs, Parameters, uniform
+from nasjax.networks.network import Costs, Parameters, head_logits, uniform
 from nasjax.spaces.filled import Filled, Limit
 from nasjax.spaces.space import map_now
 
@@ -37,13 +37,11 @@ _TILE = 8
 
 
 def _room(network: Any, arch: Array) -> Array:
-    return convnet_units.room_for(_units(network, arch))
+    return room_for(_units(network, arch))
 
 
-def _units(network: Any, arch: ArrayLike) -> Units:
-    return convnet_units.units_of(
-        network.space._design(jnp.asarray(arch)), network.input_shape[2], stem_size(network.space.signal)
-    )
+def _units(network: Any, arch: ArrayLike) -> Placed:
+    return placed(units_of(jnp, network.space._design(jnp.asarray(arch)), network.input_shape[2], network.space.signal))
 
 
 def _share_of_frame(network: Any, frames: np.ndarray, arch: Array) -> Array:
@@ -75,15 +73,16 @@ def _kernel_shapes(group: Group) -> dict[str, tuple[int, ...]]:
     (ins, outs, size), (point_ins, point_outs, _), (width, _, taps) = group[3:6]
     dense, depthwise = window_of(size, 1, group.signal), window_of(taps, 1, group.signal)
     shapes = (outs, ins, *dense[:2]), (point_outs, point_ins), (width, *depthwise[:2])
-    return {kind: shape for kind, shape in zip(KINDS, shapes, strict=True) if shape[0]}
+    return {kind: shape for kind, shape in zip(KERNELS, shapes, strict=True) if shape[0]}
 
 
-def _masks(group: Group, unit: Units) -> dict[str, Array]:
+def _masks(group: Group, own: Placed) -> dict[str, Array]:
     """For each of a slot's arrays, where this unit reads it."""
+    unit = own.unit
     masks = dict.fromkeys(("scale", "offset"), np.arange(group.channels) < unit.outputs)
     for kind, shape in _kernel_shapes(group).items():
         outputs, *others = np.indices(shape, sparse=True)
-        mask = (unit.kind == KINDS.index(kind)) & (outputs < unit.outputs)
+        mask = (own.kernel == KERNELS.index(kind)) & (outputs < unit.outputs)
         if kind != "depthwise":
             mask = mask & (others.pop(0) < unit.inputs)
         for offsets in others:
@@ -93,39 +92,39 @@ def _masks(group: Group, unit: Units) -> dict[str, Array]:
 
 
 def _convolve(
-    kernels: Kernels, group: Group, stride: int, x: Array, unit: Units, weights: Weights, statistics: Array | None
+    kernels: Kernels, group: Group, stride: int, x: Array, unit: Placed, weights: Weights, statistics: Array | None
 ) -> tuple[Array, Array]:
     """The unit's normalised convolution, and the statistics that were used."""
     weights = jax.tree.map(lambda mask, array: jnp.where(mask, array, 0), _masks(group, unit), weights)
     terms = []
     for kind in _kernel_shapes(group):
-        (inputs, _, size), how = getattr(group, kind), Filter.DEPTHWISE if kind == "depthwise" else Filter.DENSE
+        (inputs, _, size), how = getattr(group, kind), Kind.DEPTHWISE if kind == "depthwise" else Kind.CONVOLUTION
         y, _ = kernels.filter(how, _with_channels(x, inputs), window_of(size, stride, group.signal), weights[kind])
         terms.append(_with_channels(y, group.channels))
     return kernels.normalise(sum(terms[1:], terms[0]), BatchNorm(weights, Moments(statistics)))
 
 
 def _enter(
-    kernels: Kernels, group: Group, stride: int, passed: Array, x: Array, slot: tuple[Units, Weights, Array | None]
+    kernels: Kernels, group: Group, stride: int, passed: Array, x: Array, slot: tuple[Placed, Weights, Array | None]
 ) -> tuple[Array, Array]:
     """The stem or the stride, if this architecture has one here, and otherwise what has `passed` it."""
     y, statistics = _convolve(kernels, group, stride, x, *slot)
-    return jnp.where(slot[0].present > 0, kernels.relu(y), passed), statistics
+    return jnp.where(slot[0].unit.present > 0, kernels.relu(y), passed), statistics
 
 
 def _run_slot(
-    kernels: Kernels, group: Group, state: tuple[Array, Array | None], slot: tuple[Units, Weights, Array | None]
+    kernels: Kernels, group: Group, state: tuple[Array, Array | None], slot: tuple[Placed, Weights, Array | None]
 ) -> tuple[tuple[Array, Array | None], Array]:
-    (x, aside), unit = state, slot[0]
+    (x, aside), unit = state, slot[0].unit
     if aside is None:
         y, statistics = _convolve(kernels, group, 1, x, *slot)
     else:
         aside = jnp.where(unit.saves > 0, x, aside)
-        y, statistics = _convolve(kernels, group, 1, jnp.where(unit.on_shortcut > 0, aside, x), *slot)
-        aside = jnp.where(unit.on_shortcut > 0, y, aside)
+        y, statistics = _convolve(kernels, group, 1, jnp.where(unit.projects > 0, aside, x), *slot)
+        aside = jnp.where(unit.projects > 0, y, aside)
         y += jnp.where(unit.adds > 0, aside, 0)
     y = jnp.where(unit.rectified > 0, kernels.relu(y), y)
-    return (jnp.where(unit.present > unit.on_shortcut, y, x), aside), statistics
+    return (jnp.where(unit.present > unit.projects, y, x), aside), statistics
 
 
 @dataclasses.dataclass(frozen=True)
@@ -193,11 +192,8 @@ class MaskedNetwork:
     def weight_count(self) -> int:
         return sum(math.prod(shape) for arrays in self._shapes.values() for shape in arrays.values())
 
-    def _slots(self, units: Units) -> dict[str, Units]:
-        return {
-            f"group{number}": convnet_units.in_slots(units, number, group.slots)
-            for number, group in self._filled_groups.items()
-        }
+    def _slots(self, units: Placed) -> dict[str, Placed]:
+        return {f"group{number}": in_slots(units, number, group.slots) for number, group in self._filled_groups.items()}
 
     def used(self, arch: Array) -> Parameters:
         units, groups = _units(self.network, arch), self._filled_groups.values()
@@ -205,7 +201,7 @@ class MaskedNetwork:
             name: jax.vmap(functools.partial(_masks, group))(own)
             for (name, own), group in zip(self._slots(units).items(), groups, strict=True)
         }
-        features = units.outputs[jnp.argmax(jnp.cumsum(units.present))]
+        features = units.unit.outputs[jnp.argmax(jnp.cumsum(units.unit.present))]
         head = (np.arange(self._shapes["head"]["kernel"][1]) < features)[None]
         return used | {"head": {"kernel": head, "offset": jnp.asarray(True)}}
 
@@ -214,7 +210,7 @@ class MaskedNetwork:
         weights = uniform(key, self._shapes)
         for layer, arrays in weights.items():
             for name, array in arrays.items():
-                is_kernel = name in KINDS and layer != "head"
+                is_kernel = name in KERNELS and layer != "head"
                 fan_in = math.prod(array.shape[2:])
                 arrays[name] = array * fan_in**-0.5 if is_kernel else jnp.full_like(array, name == "scale")
         return weights
@@ -223,10 +219,10 @@ class MaskedNetwork:
         """As at the true size. What the architecture does not read is zero, so no optimiser counts it."""
         weights = self.extract(self.init_supernet(key), arch)
         for layer, units in self._slots(_units(self.network, arch)).items():
-            fan_in = jnp.where(units.kind == KINDS.index("depthwise"), 1, units.inputs) * units.size ** (
+            fan_in = jnp.where(units.kernel == KERNELS.index("depthwise"), 1, units.unit.inputs) * units.unit.size ** (
                 1 if self.network.space.signal else 2
             )
-            for kind in set(KINDS) & set(weights[layer]):
+            for kind in set(KERNELS) & set(weights[layer]):
                 array = weights[layer][kind]
                 factor = jnp.sqrt(math.prod(array.shape[2:]) / jnp.maximum(fan_in, 1))
                 weights[layer][kind] = array * factor.reshape(-1, *[1] * (array.ndim - 1))
@@ -267,7 +263,7 @@ class MaskedNetwork:
         for level, (entry, body) in enumerate(zip(self._groups[::2], self._groups[1::2], strict=True)):
             before, stride = x, 2 if level else 1
             x = _with_channels(
-                kernels.filter(Filter.MAXIMUM, x, window_of(2, 2, entry.signal))[0] if level else x, entry.channels
+                kernels.filter(Kind.MAX_POOL, x, window_of(2, 2, entry.signal))[0] if level else x, entry.channels
             )
             if (name := f"group{2 * level}") in slots:
                 slot = jax.tree.map(lambda leaf: leaf[0], slots[name])
@@ -281,17 +277,18 @@ class MaskedNetwork:
                 run = jax.checkpoint(run, prevent_cse=False) if lowering.rematerialise else run
                 (x, _), statistics[name] = lax.scan(run, (x, aside), slots[name])
             averages.append(_with_channels(kernels.global_average(x), weights["head"]["kernel"].shape[1]))
-        logits = linear(jnp.stack(averages)[units.group.max() // 2], weights["head"])
+        logits = head_logits(jnp.stack(averages)[(units.group * units.unit.present).max() // 2], weights["head"])
         fits = (self.limit.cost(arch) <= 1) & (arch[0] == self.side)
         return Output(jnp.where(fits, logits, jnp.nan), statistics, None)
 
     def at_true_size(self, weights: Parameters, arch: ArrayLike) -> Parameters:
         """One architecture's weights as the `ConvNetwork` has them, on the host."""
         true = {}
-        for name, layer, unit in self._places(arch):
-            own, kind = {role: np.asarray(array)[unit.slot] for role, array in weights[layer].items()}, KINDS[unit.kind]
-            kernel = own[kind][np.broadcast_to(_masks(self._groups[unit.group], unit)[kind], own[kind].shape)]
-            inputs = () if kind == "depthwise" else (unit.inputs,)
+        for name, layer, at in self._places(arch):
+            own = {role: np.asarray(array)[at.slot] for role, array in weights[layer].items()}
+            kind, unit = KERNELS[at.kernel], at.unit
+            kernel = own[kind][np.broadcast_to(_masks(self._groups[at.group], at)[kind], own[kind].shape)]
+            inputs = () if unit.depthwise else (unit.inputs,)
             true[name] = {role: own[role][: unit.outputs] for role in ("scale", "offset")}
             true[name]["kernel"] = kernel.reshape(unit.outputs, *inputs, -1, unit.size)
         head = jax.device_get(weights["head"])
@@ -299,12 +296,15 @@ class MaskedNetwork:
 
     def statistics_at_true_size(self, statistics: Statistics, arch: ArrayLike) -> Statistics:
         return {
-            name: np.asarray(statistics[layer])[unit.slot, :, : unit.outputs]  # type: ignore[misc]
-            for name, layer, unit in self._places(arch)
+            name: np.asarray(statistics[layer])[at.slot, :, : at.unit.outputs]  # type: ignore[misc]
+            for name, layer, at in self._places(arch)
         }
 
-    def _places(self, arch: ArrayLike) -> list[tuple[str, str, Units]]:
+    def _places(self, arch: ArrayLike) -> list[tuple[str, str, Placed]]:
         """For each unit, its layer's name at the true size, and its group's name here."""
-        names = convnet_units.layer_names(self.network.space._design(np.asarray(arch)))
-        units = map(Units._make, np.transpose(_units(self.network, arch)))
-        return [(name, f"group{unit.group}", unit) for name, unit in zip(names, units, strict=True) if unit.present]
+        names, every = (
+            layer_names(self.network.space._design(np.asarray(arch))),
+            jax.device_get(_units(self.network, arch)),
+        )
+        places = (jax.tree.map(operator.itemgetter(index), every) for index in range(len(names)))
+        return [(name, f"group{at.group}", at) for name, at in zip(names, places, strict=True) if at.unit.present]

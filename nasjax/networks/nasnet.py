@@ -14,14 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nasjax.graph.building import GraphBuilder
 from nasjax.identity import Record
 from nasjax.kernels.chain import Link, run_chain
-from nasjax.kernels.interface import Features, Filter, Weights
+from nasjax.kernels.interface import Features, Weights
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import Window
 from nasjax.networks import cell_layers, tape
 from nasjax.networks.image_network import Fixed, ImageNetwork, Pass, array_module, halved
 from nasjax.networks.instructions import Instructions, InstructionSet
-from nasjax.networks.layers import LayerList
 from nasjax.networks.stage import SlotContents, Stage
 from nasjax.spaces.nasnet import BLOCKS, SLOTS, NASNet
 
@@ -126,7 +127,7 @@ class NASNetNetwork(ImageNetwork):
             newer = _output(entries, stage.cells - 1)
         return newer, _output(entries, 0)
 
-    def _list_body(self, layers: LayerList, arch: np.ndarray, x: int) -> int:
+    def _list_body(self, layers: GraphBuilder, arch: np.ndarray, x: int) -> int:
         older = newer = x
         for name, fixed in list(self._stem_layers.items())[1:]:
             stored = cell_layers.Stored(name, fixed.channels)
@@ -138,10 +139,10 @@ class NASNetNetwork(ImageNetwork):
                     places = (cell, first), (cell, first + 1)
                     terms = [self._list_slot(layers, stage, at, arch, states, self.shared) for at in places]
                     states.append(layers.sum(*terms))
-                older, newer = newer, layers.concatenate(*states[2:])
+                older, newer = newer, layers.add(Kind.CONCATENATION, *states[2:])
         return newer
 
-    def _list_projection(self, layers: LayerList, stage: Stage, cell: int, which: int, x: int) -> int:
+    def _list_projection(self, layers: GraphBuilder, stage: Stage, cell: int, which: int, x: int) -> int:
         name, stack, channels = self._projection(stage, cell, which)
         stored = cell_layers.Stored(name, stage.channels, stack, channels.start or 0, affine=not self.shared)
         if self._factorized(name):
@@ -210,7 +211,7 @@ class NASNetNetwork(ImageNetwork):
 
 
 def _links(run: Pass, stage: Stage) -> tuple[str, InstructionSet, Weights, Instructions]:
-    chain = (Link(Filter.DENSE, kernel="kernel", rectified=True, normalised=True),)
+    chain = (Link(Kind.CONVOLUTION, kernel="kernel", rectified=True, normalised=True),)
     link = functools.partial(run_chain, run.kernels, chain, units=1)
     name, cell = f"{stage.name}_links", jnp.arange(stage.cells)[:, None]
     kind = InstructionSet([link], [chain], lambda _, *operands: link(*operands), (2, 2 * stage.channels), width=BLOCKS)

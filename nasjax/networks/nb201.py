@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nasjax.graph.building import GraphBuilder
 from nasjax.identity import Record
-from nasjax.kernels.interface import Features, Filter
+from nasjax.kernels.interface import Features
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import Window
 from nasjax.networks import cell_layers, tape
 from nasjax.networks.image_network import Fixed, ImageNetwork, Pass, array_module, halved
 from nasjax.networks.instructions import Instructions
-from nasjax.networks.layers import LayerKind, LayerList
-from nasjax.networks.operations import Kind
 from nasjax.networks.stage import SlotContents, Stage
 from nasjax.spaces.nb201 import NB201, SOURCES, TARGETS
 
@@ -81,7 +81,7 @@ class NB201Network(ImageNetwork):
         x, run.statistics["last"] = run.kernels.normalise(x, run.norm("last"))
         return run.kernels.relu(x), start
 
-    def _list_body(self, layers: LayerList, arch: np.ndarray, x: int) -> int:
+    def _list_body(self, layers: GraphBuilder, arch: np.ndarray, x: int) -> int:
         for stage in self._stages:
             if stage.first:
                 x = self._list_residual_block(layers, stage, x)
@@ -92,28 +92,29 @@ class NB201Network(ImageNetwork):
                     terms = [self._list_slot(layers, stage, (cell, edge), arch, states, False) for edge in edges]
                     states.append(layers.sum(*terms))
                 x = states[-1]
-        return layers.sum(x, norm=cell_layers.Stored("last", self._features).norm, rectified=True)
+        return layers.add(Kind.IDENTITY, x, norm=cell_layers.Stored("last", self._features).norm, rectified=True)
 
-    def _list_residual_block(self, layers: LayerList, stage: Stage, x: int) -> int:
+    def _list_residual_block(self, layers: GraphBuilder, stage: Stage, x: int) -> int:
         strided, second, shortcut = (
             cell_layers.Stored(f"{stage.name}_{part}", stage.channels) for part in ("strided", "second", "shortcut")
         )
         y = cell_layers.convolve(layers, layers.relu(x), strided, Window(3, 3, 2))
         y = cell_layers.convolve(layers, layers.relu(y), second, Window(3, 3))
-        x = layers.filter(LayerKind.AVERAGE_POOL, x, Window(2, 2, 2))
-        return layers.sum(y, layers.filter(LayerKind.CONVOLUTION, x, channels=stage.channels, kernel=shortcut.kernel()))
+        x = layers.add(Kind.AVERAGE_POOL, x, window=Window(2, 2, 2))
+        weights = {"kernel": shortcut.kernel()}
+        return layers.sum(y, layers.add(Kind.CONVOLUTION, x, channels=stage.channels, weights=weights))
 
     def _residual_block(self, run: Pass, name: str, x: Array) -> Array:
         kernels = run.kernels
         y = run.convolve(f"{name}_strided", kernels.relu(x), Window(3, 3, 2))
         y = run.convolve(f"{name}_second", kernels.relu(y), Window(3, 3))
-        shortcut, _ = kernels.filter(Filter.AVERAGE, x, Window(2, 2, 2))
-        shortcut, _ = kernels.filter(Filter.DENSE, shortcut, Window(), run.weights[f"{name}_shortcut"]["kernel"])
+        shortcut, _ = kernels.filter(Kind.AVERAGE_POOL, x, Window(2, 2, 2))
+        shortcut, _ = kernels.filter(Kind.CONVOLUTION, shortcut, Window(), run.weights[f"{name}_shortcut"]["kernel"])
         return kernels.array(y, plus=kernels.array(shortcut))
 
     def _stage(self, run: Pass, stage: Stage, x: Array) -> Array:
         operation, base = self._contents(run.arch, stage).operation, _ENTRIES * np.arange(stage.cells)[:, None]
-        active = _reaching_output(jnp.asarray([each.kind != Kind.ZERO for each in self._operations])[operation])
+        active = _reaching_output(jnp.asarray([each.kind != Kind.ZEROS for each in self._operations])[operation])
         source, target = jnp.asarray(base + SOURCES), jnp.asarray(base + TARGETS)
         entries, (run.statistics[stage.name],) = tape.run(
             [run.slot_instructions(stage, 1, normalise_pools=False)],

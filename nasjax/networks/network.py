@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from nasjax.graph.operations import linear
 from nasjax.spaces.space import Space
 
 #: Layer name to its arrays.
@@ -43,6 +44,11 @@ class Network(Protocol):
 
     def costs(self, arch: Any) -> Costs:
         """Exact integers for a NumPy architecture, float32 for a JAX one."""
+
+
+def head_logits(features: Array, head: dict[str, Array]) -> Array:
+    """(batch, outputs) from (features, batch)."""
+    return linear(features, head["kernel"], head["offset"]).T
 
 
 def uniform(key: Array, shapes: Any) -> Any:

@@ -14,13 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nasjax.graph.graph import Graph, kernel_shape
+from nasjax.graph.running import forward
 from nasjax.kernels import packing
 from nasjax.kernels.batch_norm import UNMEASURED
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.lowering import Context, Lowering, kernels_used
 from nasjax.kernels.muon import Matrices
-from nasjax.networks.forward import forward
 from nasjax.networks.image_network import Output, Statistics
-from nasjax.networks.layers import Layer, LayerKind, kernel_shape
 from nasjax.networks.network import Costs, Parameters
 from nasjax.spaces.space import Space
 
@@ -54,7 +55,7 @@ class PackedNetwork:
     def costs(self, arch: Any) -> Costs:
         return self.network.costs(np.array(self.arch))
 
-    def layers(self, arch: Any = None) -> tuple[Layer, ...]:
+    def layers(self, arch: Any = None) -> Graph:
         return self.network.layers(np.array(self.arch))
 
     @functools.cached_property
@@ -63,12 +64,12 @@ class PackedNetwork:
         layouts: dict[str, Layout] = {"kernels": {}, "others": {}, "statistics": {}}
         for layer in layers:
             channels = layer.shape[2]
-            if layer.kind == LayerKind.LINEAR:
+            if layer.kind == Kind.LINEAR:
                 layouts["others"][layer.weights["kernel"].path] = kernel_shape(layer, layers)[:2]
-                layouts["others"][layer.weights["offset"].path] = (channels,)
+                layouts["others"][layer.weights["bias"].path] = (channels,)
             elif layer.weights:
                 shape = kernel_shape(layer, layers)
-                stored = (channels, *shape[2:]) if layer.kind == LayerKind.DEPTHWISE else shape
+                stored = (channels, *shape[2:]) if layer.kind == Kind.DEPTHWISE else shape
                 layouts["kernels"][layer.weights["kernel"].path] = stored
             if layer.norm is not None:
                 layouts["statistics"][layer.norm.statistics.path] = (2, channels)

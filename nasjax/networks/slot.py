@@ -10,9 +10,10 @@ from jax import Array
 
 from nasjax.kernels.batch_norm import Moments
 from nasjax.kernels.chain import Chain, Link, of_unit, run_chain
-from nasjax.kernels.interface import BatchNorm, Filter, Kernels, Weights
+from nasjax.kernels.interface import BatchNorm, Kernels, Weights
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import Window
-from nasjax.networks.operations import DEPTHWISE_SIZE, Kind, Operation
+from nasjax.networks.slot_operations import DEPTHWISE_SIZE, SlotOperation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Slot:
     Its weights are as `by_unit` gives them, and it has statistics for each unit of the longest operation.
     """
 
-    operations: tuple[Operation, ...]
+    operations: tuple[SlotOperation, ...]
     stride: int
     normalise_pools: bool
     kernels: Kernels
@@ -31,27 +32,26 @@ class Slot:
     def units(self) -> int:
         return max(operation.repeats for operation in self.operations)
 
-    def norms(self, operation: Operation) -> int:
+    def norms(self, operation: SlotOperation) -> int:
         """How many batch norms the operation has."""
         return sum(link.normalised for link in self.chain(operation) or ())
 
-    def chain(self, operation: Operation) -> Chain | None:
+    def chain(self, operation: SlotOperation) -> Chain | None:
         """None if its result is zero."""
         window = Window(operation.size, operation.size, self.stride, operation.dilation)
-        if operation.kind == Kind.ZERO:
+        if operation.kind == Kind.ZEROS:
             return None
         if operation.is_pool:
-            kind = Filter.MAXIMUM if operation.kind == Kind.MAX_POOL else Filter.AVERAGE
-            return (Link(kind, window, normalised=self.normalise_pools),)
+            return (Link(operation.kind, window, normalised=self.normalise_pools),)
         if operation.kind == Kind.IDENTITY and self.stride == 1:
             return ()
-        if operation.kind != Kind.SEPARABLE:
+        if operation.kind != Kind.DEPTHWISE:
             (kernel,), halves = operation.kernels(strided=True), operation.kind == Kind.IDENTITY
-            return (Link(Filter.DENSE, window, kernel, rectified=True, normalised=True, halves=halves),)
+            return (Link(Kind.CONVOLUTION, window, kernel, rectified=True, normalised=True, halves=halves),)
         links = []
         for unit in range(operation.repeats):
-            links.append(Link(Filter.DEPTHWISE, window, "depthwise", unit, rectified=True))
-            links.append(Link(Filter.DENSE, Window(), "pointwise", unit, normalised=True))
+            links.append(Link(Kind.DEPTHWISE, window, "depthwise", unit, rectified=True))
+            links.append(Link(Kind.CONVOLUTION, Window(), "pointwise", unit, normalised=True))
             window = window._replace(stride=1)
         return tuple(links)
 
@@ -88,7 +88,7 @@ class Slot:
     def _any_filter(self, choice: Array, x: Array, weights: Weights, unit: int) -> Array:
         stride = self.stride if unit == 0 else 1
         present = {index: each for index, each in enumerate(self.operations) if unit < each.repeats}
-        separable = {index: each for index, each in present.items() if each.kind == Kind.SEPARABLE}
+        separable = {index: each for index, each in present.items() if each.kind == Kind.DEPTHWISE}
         kernels, y = self.kernels, _zeros(x, stride)
         if separable:
             # All kernels of one dilation are one convolution, with the taps that the choice lacks zeroed.
@@ -97,9 +97,9 @@ class Slot:
                 masks = np.stack([tap_mask(sizes.get(index, 0)) for index in range(len(self.operations))])
                 kernel = weights["depthwise"] * jnp.asarray(masks)[choice][None]
                 window = Window(max(sizes.values()), max(sizes.values()), stride, dilation)
-                y = kernels.array(kernels.filter(Filter.DEPTHWISE, kernels.relu(x), window, kernel)[0], plus=y)
-            y = kernels.array(kernels.filter(Filter.DENSE, y, Window(), weights["pointwise"])[0])
-        dense = {each.size: index for index, each in present.items() if each.kind == Kind.DENSE}
+                y = kernels.array(kernels.filter(Kind.DEPTHWISE, kernels.relu(x), window, kernel)[0], plus=y)
+            y = kernels.array(kernels.filter(Kind.CONVOLUTION, y, Window(), weights["pointwise"])[0])
+        dense = {each.size: index for index, each in present.items() if each.kind == Kind.CONVOLUTION}
         if len(dense) > 1:
             # A 1x1 kernel is the centre of a 3x3 one.
             centre = jnp.pad(weights["pointwise"][:, :, None, None], [(0, 0), (0, 0), (1, 1), (1, 1)])
@@ -107,11 +107,11 @@ class Slot:
             choice = jnp.where(choice == dense[1], dense[3], choice)
             del present[dense[1]]
         for index, operation in present.items():
-            if operation.kind not in (Kind.SEPARABLE, Kind.ZERO):
+            if operation.kind not in (Kind.DEPTHWISE, Kind.ZEROS):
                 y = jnp.where(choice == index, self._before_norm(operation, x, weights), y)
         return y
 
-    def _before_norm(self, operation: Operation, x: Array, weights: Weights) -> Array:
+    def _before_norm(self, operation: SlotOperation, x: Array, weights: Weights) -> Array:
         """An operation of one unit, from that unit's weights."""
         chain = tuple(link._replace(normalised=False) for link in self.chain(operation) or ())
         return run_chain(self.kernels, chain, x, {f"{name}/0": array for name, array in weights.items()}, Moments(), 0)[

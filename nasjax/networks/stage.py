@@ -10,8 +10,8 @@ from jax import Array
 
 from nasjax.kernels.interface import Weights
 from nasjax.networks.network import Costs, look_up
-from nasjax.networks.operations import DEPTHWISE_SIZE, Operation
 from nasjax.networks.slot import tap_mask
+from nasjax.networks.slot_operations import DEPTHWISE_SIZE, SlotOperation
 
 
 class SlotContents(NamedTuple):
@@ -34,7 +34,7 @@ class Stage:
     """
 
     name: str
-    operations: tuple[Operation, ...]
+    operations: tuple[SlotOperation, ...]
     first: int
     cells: int
     slots: int
@@ -115,7 +115,7 @@ class Stage:
         table = np.array([[self._cost(each, strided) for each in self.operations] for strided in (False, True)])
         return Costs(*look_up(table, contents.strided.astype(int), contents.operation).sum(axis=(0, 1)))
 
-    def _cost(self, operation: Operation, strided: bool) -> Costs:
+    def _cost(self, operation: SlotOperation, strided: bool) -> Costs:
         width = self.channels
         counts = {"depthwise": width * operation.size**2, "pointwise": width**2, "dense": 9 * width**2}
         weights = operation.repeats * sum(counts[name] for name in operation.kernels(strided))

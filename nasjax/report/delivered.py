@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy.special import softmax
 
+from nasjax.costs.counting import count
 from nasjax.data.images import Split
 from nasjax.data.sheets import read_sheet
 from nasjax.export import standalone
-from nasjax.models.evaluation import Evaluation, evaluation_of
+from nasjax.graph.front_end import INPUT
+from nasjax.models.evaluation import Evaluation, Predictions, predictions_of
 from nasjax.models.intervals import certainty
-from nasjax.models.model import Model, load_model, model_file
+from nasjax.models.model import Model
 from nasjax.networks import ConvNetwork
 from nasjax.report import model_plots
 from nasjax.report.drawing import draw_cell
@@ -26,7 +27,7 @@ from nasjax.report.markup import block, card, image, picture, table
 from nasjax.settings.quantities import shown
 from nasjax.storage.result import read_summary
 from nasjax.workflows.deployment import limits_of
-from nasjax.workflows.earlier import Earlier
+from nasjax.workflows.earlier import Earlier, model_file
 
 _MISTAKES, _PLOTTED, _LISTED, _THUMBNAIL = 16, 10, 100, 124
 _COSTS = {"params": "parameters", "macs": "multiply-adds", "flash": "flash", "ram": "RAM", "latency": "latency"}
@@ -44,37 +45,36 @@ def delivered(folder: Path) -> Iterator[str]:
     """Nothing until there is a model."""
     if not (file := model_file(folder)).is_file():
         return
-    model, earlier = load_model(file), Earlier(file)
-    examples = earlier.examples if model.pixels else None
-    test = None if examples is None else examples.test
-    outputs = None if test is None else model.logits(test.images)
-    scores = None if test is None or outputs is None else evaluation_of(outputs, test.labels, model.classes)
-    is_whole = examples is not None and scores is not None and scores.examples == examples.test_count
+    earlier = Earlier(file)
+    model, test = earlier.model, earlier.test
+    scores = test and test.scores(model.classes)
+    is_whole = scores is not None and (earlier.examples is None or scores.examples == earlier.examples.test_count)
     yield "<h2>The model</h2>" if file.parent == folder else "<h2>The model, as <code>nasjax train</code> left it</h2>"
     yield f"<p><code>{escape(model.arch)}</code></p>"
     yield block("facts", [*_scores(model, scores, is_whole, file.parent), *_costs(model, earlier, file.parent)])
-    if isinstance(model.network, ConvNetwork):
-        yield image(model_plots.draw_layers(model.layers()), "The network's layers")
-    else:
+    if model.network is not None and not isinstance(model.network, ConvNetwork):
         yield image(draw_cell(model.network.space, model.arch), "The network's cell")
-    plots = [] if test is None or outputs is None or scores is None else _plots(model, test, outputs, scores)
+    elif model.graph:
+        yield image(model_plots.draw_layers(model.graph), "The network's layers")
+    plots = _plots(model, test, scores) if test and scores else []
     if (curves := file.with_name("curves.csv")).exists():
         plots.append(image(model_plots.plot_curves(read_sheet(curves)), "Training curves"))
     yield block("plots", plots)
-    if test is not None and outputs is not None and scores is not None:
+    if test and scores:
         if not is_whole:
             yield f"<p>The plots and the table are of {scores.examples:,} of the test examples.</p>"
-        yield from _mistakes(model, test, outputs)
+        if (examples := earlier.examples) and examples.test:
+            yield from _mistakes(model, examples.test)
         yield from ("<h2>Each output</h2>" if model.regresses else "<h2>Each class</h2>", _each_class(scores))
-    if model.pixels:
+    if model.graph:
         yield from ("<h2>Using it</h2>", f"<pre>{escape(_code(folder, model))}</pre>")
-    if model.pixels and model.signal is None and model.network.input_shape[2] in (1, 3):
+    if model.graph and model.signal is None and model.shape[2] in (1, 3):
         yield from ("<p>The ONNX file, without nasjax:</p>", f"<pre>{escape(_code_for_onnx())}</pre>")
 
 
 def _scores(model: Model, scores: Evaluation | None, is_whole: bool, home: Path) -> Iterator[str]:
     """Of the whole test split where its count is known, and else of the examples that the run has kept."""
-    measure = "perplexity" if not model.pixels else "r2" if model.regresses else "accuracy"
+    measure = "perplexity" if not model.graph else "r2" if model.regresses else "accuracy"
     name, form = {"perplexity": ("perplexity", ".1f"), "r2": ("R²", ".3f"), "accuracy": ("accuracy", ".1%")}[measure]
     summary = read_summary(home)
     if not is_whole and summary.get(f"test_{measure}") == model.test_score and "test_examples" in summary:
@@ -91,7 +91,9 @@ def _scores(model: Model, scores: Evaluation | None, is_whole: bool, home: Path)
 
 
 def _costs(model: Model, earlier: Earlier, home: Path) -> Iterator[str]:
-    costs: dict[str, Any] = model.network.costs(model.network.space.parse(model.arch))._asdict()
+    costs: dict[str, Any] = (
+        count(model.graph) if model.graph else model.network.costs(model.network.space.parse(model.arch))
+    )._asdict()
     summary, limits = read_summary(home), limits_of(earlier.settings)
     # A search that went on may have a newer winner than its model.
     if (summary.get("best") or {}).get("arch") == model.arch:
@@ -104,30 +106,33 @@ def _costs(model: Model, earlier: Earlier, home: Path) -> Iterator[str]:
             yield card(shown(name, costs[name]), title)
 
 
-def _plots(model: Model, test: Split, outputs: np.ndarray, scores: Evaluation) -> list[str]:
+def _plots(model: Model, test: Predictions, scores: Evaluation) -> list[str]:
     if scores.confusion is not None:
         return [image(model_plots.plot_confusion(scores.confusion, model.classes), "Confusion matrix")]
     return [
-        image(model_plots.plot_predictions(test.labels[:, index], outputs[:, index], name), "Predicted against true")
+        image(
+            model_plots.plot_predictions(test.true[:, index], test.predicted[:, index], name), "Predicted against true"
+        )
         for index, name in enumerate(model.classes[:_PLOTTED] if model.regresses else ())
     ]
 
 
 def _thumbnail(model: Model, example: np.ndarray) -> str:
     if model.signal is not None:
-        return image(model_plots.plot_signal((example[0] - model.pixels["mean"]) / model.pixels["std"]), "A signal")
+        scaling = model.weights[INPUT]
+        return image(model_plots.plot_signal((example[0] - scaling["mean"]) / scaling["std"]), "A signal")
     content = io.BytesIO()
     Image.fromarray(example[..., :3] if example.shape[2] >= 3 else example[..., 0]).save(content, "png")
     return picture(content.getvalue(), "An image", _THUMBNAIL)
 
 
-def _mistakes(model: Model, test: Split, outputs: np.ndarray) -> Iterator[str]:
+def _mistakes(model: Model, test: Split) -> Iterator[str]:
+    _, outputs, confidence = predictions_of(model, test)
     if model.regresses:
         errors = np.abs(outputs - test.labels) / np.maximum(test.labels.std(axis=0), 1e-30)
         weight, worst = errors.max(axis=1), errors.argmax(axis=1)
     else:
-        worst = outputs.argmax(axis=1)
-        weight = softmax(outputs, axis=1).max(axis=1) * (worst != test.labels)
+        weight, worst = confidence * (outputs != test.labels), outputs
     figures = []
     for row in np.argsort(-weight, kind="stable")[: min(_MISTAKES, np.count_nonzero(weight))]:
         name = escape(model.classes[worst[row]])

@@ -7,18 +7,19 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, Rectangle
 
 from nasjax.data.sheets import Sheet
-from nasjax.networks.layers import Layer, LayerKind
+from nasjax.graph.graph import Graph
+from nasjax.kernels.kinds import Kind
 from nasjax.report.plots import BLUE, GREY, ORANGE, new_axes
 
 _MOST_CLASSES, _MOST_NUMBERED, _LONGEST_NAME = 40, 16, 18
 #: What each kind is called, and its colour. The others are grey.
 _KINDS = {
-    LayerKind.CONVOLUTION: ("conv", BLUE),
-    LayerKind.DEPTHWISE: ("depthwise", "#7fb0e0"),
-    LayerKind.MAX_POOL: ("max pool", GREY),
-    LayerKind.GLOBAL_AVERAGE: ("average", GREY),
-    LayerKind.LINEAR: ("linear", ORANGE),
-    LayerKind.INPUT: ("input", ORANGE),
+    Kind.CONVOLUTION: ("conv", BLUE),
+    Kind.DEPTHWISE: ("depthwise", "#7fb0e0"),
+    Kind.MAX_POOL: ("max pool", GREY),
+    Kind.GLOBAL_AVERAGE: ("average", GREY),
+    Kind.LINEAR: ("linear", ORANGE),
+    Kind.INPUT: ("input", ORANGE),
 }
 
 
@@ -74,7 +75,7 @@ def plot_signal(signal: np.ndarray) -> Figure:
     return figure
 
 
-def draw_layers(layers: Sequence[Layer]) -> Figure:
+def draw_layers(layers: Graph) -> Figure:
     """A box for each layer's output: its height follows the pixels, and its width the channels."""
     figure = Figure(figsize=(min(0.8 * len(layers), 11.6), 2.5))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(-0.6, len(layers) - 0.4), ylim=(-1.75, 1.5))
@@ -83,10 +84,10 @@ def draw_layers(layers: Sequence[Layer]) -> Figure:
     heights, widths = 0.15 + 1.85 * (sides / sides.max()) ** 0.7, 0.1 + 0.6 * (channels / channels.max()) ** 0.7
     size = float(np.clip(130 / len(layers), 3, 8))
     for place, layer in enumerate(layers):
-        name, colour = _KINDS.get(layer.kind, (layer.kind.replace("_", " "), GREY))
+        name, colour = _KINDS.get(layer.kind, (layer.kind.name.lower().replace("_", " "), GREY))
         corner = place - widths[place] / 2, -heights[place] / 2
         axes.add_patch(Rectangle(corner, widths[place], heights[place], facecolor=colour, zorder=2))
-        has_window = layer.kind in (LayerKind.CONVOLUTION, LayerKind.DEPTHWISE, LayerKind.MAX_POOL)
+        has_window = layer.kind in (Kind.CONVOLUTION, Kind.DEPTHWISE, Kind.MAX_POOL)
         window = "{}x{}".format(*layer.window[:2]) if has_window else ""
         axes.text(
             place, -1.1, "{}\n{}\n{}x{}x{}".format(name, window, *layer.shape), ha="center", va="top", fontsize=size

@@ -11,7 +11,8 @@ import numpy as np
 
 from nasjax.data.array_files import read_arrays
 from nasjax.errors import InputError
-from nasjax.storage.formats import ARCHIVES, FORMAT, migrate
+from nasjax.storage.formats import FORMAT, migrate
+from nasjax.storage.older.archives import ARCHIVES
 from nasjax.storage.writing import write_atomically
 
 
@@ -21,12 +22,11 @@ def named_leaves(tree: Any) -> dict[str, Any]:
     }
 
 
-def save_tree(path: Path, header: dict[str, Any], tree: dict[str, Any], compress: bool = True) -> None:
+def save_tree(path: Path, header: dict[str, Any], tree: dict[str, Any]) -> None:
     arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(tree).items()}
     text = json.dumps({"format": FORMAT, **header}, default=lambda number: number.item())
     content = io.BytesIO()
-    save = np.savez_compressed if compress else np.savez
-    save(content, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+    np.savez_compressed(content, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
     write_atomically(path, content.getvalue())
 
 
@@ -35,7 +35,7 @@ def load_tree(path: Path, kinds: Collection[str], wanted: str) -> tuple[dict[str
     arrays = read_arrays(path)
     try:
         stored = json.loads(arrays.pop("header").tobytes())
-        header = migrate(stored, stored["format"], ARCHIVES, path)
+        header = migrate(stored | {"arrays": arrays}, stored["format"], ARCHIVES, path)
         kind = header["kind"]
     except InputError:
         raise
@@ -44,7 +44,7 @@ def load_tree(path: Path, kinds: Collection[str], wanted: str) -> tuple[dict[str
     if kind not in kinds:
         raise InputError(f"{path} holds a {kind}, not {wanted}.")
     tree: dict[str, Any] = {}
-    for name, values in arrays.items():
+    for name, values in header.pop("arrays").items():
         *parents, last = name.split("/")
         node = tree
         for parent in parents:

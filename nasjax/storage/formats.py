@@ -56,22 +56,6 @@ def _settings_1_to_2(settings: Content) -> Content:
     return settings
 
 
-def _archive_1_to_2(header: Content) -> Content:
-    if header["kind"] == "vae":
-        return header | {"space": record(TEXT, text=header["space"])}
-    kind = {"nasnet": "NASNet", "nb201": "NB201", "recurrent": "Recurrent"}[header["kind"]]
-    return {
-        "kind": header["kind"],
-        "network": record(f"{kind}Network", space=record(kind, **header["space"]), **header["network"]),
-        "arch": header["arch"],
-        "classes": header["classes"],
-        "validation_score": header["scores"][0],
-        "test_score": header["scores"][1],
-        "regresses": False,
-        "signal": None,
-    }
-
-
 def _checkpoint_1_to_2(checkpoint: Content) -> Content:
     """Every loop over rounds now has the same record."""
     stored = checkpoint["record"]
@@ -82,8 +66,6 @@ def _checkpoint_1_to_2(checkpoint: Content) -> Content:
 
 #: Of `config.toml`.
 SETTINGS: Migrations = {1: _settings_1_to_2}
-#: Of the header of `model.npz` and of `vae.npz`.
-ARCHIVES: Migrations = {1: _archive_1_to_2}
 #: Of a checkpoint's `arrays`, by name, and its `record`.
 CHECKPOINTS: Migrations = {1: _checkpoint_1_to_2}
 #: Of `result.json`, which only gains keys.

@@ -12,9 +12,9 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from nasjax.graph.graph import Shape
 from nasjax.kernels.lowering import Lowering, kernels_used
 from nasjax.networks.convnet import ConvNetwork
-from nasjax.networks.layers import Shape
 from nasjax.networks.masked import MaskedNetwork
 from nasjax.networks.network import Parameters
 from nasjax.networks.packed import PackedNetwork

@@ -13,6 +13,7 @@ from nasjax.models.model import Model
 from nasjax.networks import ConvNetwork
 from nasjax.networks.network import Parameters
 from nasjax.networks.packed import PackedNetwork
+from nasjax.storage.older.examples import trained_digests
 from nasjax.training.programs import programs_for
 from nasjax.training.trainer import Trainer
 from nasjax.workflows.deployment import Deployment
@@ -36,7 +37,7 @@ def with_honest_splits(data: Images, earlier: Earlier, exactly: bool) -> Images:
         if split is None:
             continue
         if exactly:
-            seen = np.isin(contents(split.images), earlier.trained_on)
+            seen = np.isin(contents(split.images), trained_digests(earlier.kept, earlier.unchanged_data))
         else:
             seen = seen_by(earlier).homes_of(Seen.new(split, data.classes, data), are_faint(split.images)) == Home.TRAIN
         if not seen.any():

@@ -14,10 +14,11 @@ from jax import Array
 
 from nasjax.costs import footprint, latency
 from nasjax.costs.convnet_table import convnet_table
-from nasjax.costs.operations import Table
+from nasjax.costs.table import Table, table_for
 from nasjax.data.images import Images
 from nasjax.errors import InputError, require_positive
 from nasjax.export import metadata, timing
+from nasjax.graph.front_end import with_front_end
 from nasjax.networks import ConvNetwork
 from nasjax.runs.session import Session, agreed
 from nasjax.settings.config import Config
@@ -85,18 +86,16 @@ class Deployment:
         scaled = data.shape[2] * (data.signal is not None) + len(data.classes) * (data.label_scale is not None)
         return metadata.most_bytes(data.classes, data.signal, 0 if self.format == "onnx" else scaled)
 
-    def _cost(self, name: str, table: Table, text_bytes: Any, width: Any) -> Any:
+    def _cost(self, name: str, table: Table, text_bytes: Any) -> Any:
         if name == "flash":
-            signal = None if self.format == "tflite" else self.data.signal
-            resampling = footprint.resampling(signal.length, width) if signal else 0
-            return footprint.flash(table, self.format, self._metadata_bytes + text_bytes) + resampling
+            return footprint.flash(table, self.format, self._metadata_bytes + text_bytes)
         if name == "ram":
             return footprint.ram(table, self.format)
         return latency.latency(table, self.config.latency_prices or ())
 
     @functools.cached_property
     def _traced_table(self) -> Any:
-        return jax.jit(functools.partial(convnet_table, self.network))
+        return jax.jit(functools.partial(convnet_table, self.network, self.data.signal))
 
     def traced(self, name: str) -> Cost:
         """For a search."""
@@ -105,17 +104,17 @@ class Deployment:
 
         def cost(arch: Array) -> Array:
             design = self.network.space._design(arch)
-            return self._cost(
-                name, self._traced_table(arch), _TEXT_BYTES * (1 + (design.depths > 0).sum()), design.side
-            )
+            return self._cost(name, self._traced_table(arch), _TEXT_BYTES * (1 + (design.depths > 0).sum()))
 
         return jax.jit(cost)
 
+    def table(self, arch: np.ndarray) -> Table:
+        return table_for(with_front_end(self.network.layers(arch), self.data.signal))
+
     def counted(self, arch: np.ndarray) -> dict[str, Any]:
         """All its costs but the latency."""
-        layers, text = self.network.layers(arch), self.network.space.format(arch)
-        table, width = footprint.table_for(layers), layers[0].shape[1]
-        of_file = {name: int(self._cost(name, table, len(text), width)) for name in ("flash", "ram")}
+        table, text = self.table(arch), self.network.space.format(arch)
+        of_file = {name: int(self._cost(name, table, len(text))) for name in ("flash", "ram")}
         return self.network.costs(arch)._asdict() | of_file
 
     @functools.cached_property

@@ -3,32 +3,51 @@
 import contextlib
 import dataclasses
 import functools
+import logging
+import os
 import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from nasjax.data import seen as seeing
-from nasjax.data import signatures
 from nasjax.data.arrays import Form
+from nasjax.data.examples import Examples
 from nasjax.data.images import Images
 from nasjax.data.label_files import Finding
 from nasjax.data.rules import Rules
-from nasjax.data.seen import Home, Seen
+from nasjax.data.seen import Seen
 from nasjax.errors import DataWarning, InputError
-from nasjax.models import examples as kept_examples
-from nasjax.models.examples import Examples, examples_beside
-from nasjax.models.model import Model, load_model, model_file
+from nasjax.models.evaluation import Predictions, predictions_of
+from nasjax.models.model import Model, read_model
+from nasjax.models.past import Record, record_beside
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import updated
 from nasjax.storage.configuration import holds_run, read_unedited
 from nasjax.storage.folder import fingerprint
+from nasjax.storage.older.examples import Kept, kept_beside, seen_from
+from nasjax.storage.result import read_summary
 from nasjax.workflows.domains import finding_of, read_images, rules_of
 from nasjax.workflows.opening import absolute
 
 #: Below a file's folder, the one above it, and the working directory.
 _NEARBY = ("", "*/", "runs/*/", "*/trained/", "runs/*/trained/")
+_log = logging.getLogger("nasjax")
+
+
+def model_file(source: Path) -> Path:
+    """A folder's is that of a later `nasjax train`, if there was one."""
+    return next((each for each in (source, source / "trained" / "model.npz") if each.is_file()), source / "model.npz")
+
+
+def load_model(source: str | os.PathLike[str]) -> Model:
+    """Read a trained model.
+
+    Args:
+        source: A `model.npz` file, or a run's folder. A folder gives the model of a later `nasjax train` if it has one.
+
+    Returns:
+        The model.
+    """
+    return Earlier(Path(source).expanduser().absolute()).model
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,22 +56,30 @@ class Earlier:
 
     source: Path
 
-    @property
-    def _file(self) -> Path:
+    @functools.cached_property
+    def file(self) -> Path:
         return model_file(self.source.expanduser())
 
     @functools.cached_property
     def model(self) -> Model:
-        model = load_model(self.source)
-        model.require_images()
-        return model
+        path, source = self.source.expanduser(), self.source
+        if not path.exists():
+            raise InputError(f"{source} holds no trained model. It does not exist.")
+        if not self.file.is_file():
+            raise InputError(
+                f"{source} holds no trained model. Finish the run with `nasjax resume {source}`, or use `nasjax train`."
+            )
+        model, best = read_model(self.file), read_summary(path).get("best") if path.is_dir() else None
+        if best and best["arch"] != model.arch:
+            _log.warning(
+                "%s is of another architecture than the run's best. Train that with: nasjax train %s", self.file, source
+            )
+        return dataclasses.replace(model, _past=self)
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
         """Of the run that trained the model. Empty for a file that lies elsewhere."""
-        return (
-            read_unedited(self._file.parent) if self._file.name == "model.npz" and holds_run(self._file.parent) else {}
-        )
+        return read_unedited(self.file.parent) if self.file.name == "model.npz" and holds_run(self.file.parent) else {}
 
     @functools.cached_property
     def config(self) -> Config:
@@ -60,49 +87,53 @@ class Earlier:
         return updated(Config(), self.settings) if "data" in self.settings else Config()
 
     @functools.cached_property
-    def examples(self) -> Examples | None:
-        """A run of format 1 kept none, so its data is read again if it is still the same."""
-        if (kept := examples_beside(self._file)) is not None:
-            return kept
-        return None if self.unchanged_data is None else Examples.of(self.unchanged_data)
+    def record(self) -> Record | None:
+        return record_beside(self.file, self.model.digest)
+
+    @functools.cached_property
+    def kept(self) -> Kept:
+        return Kept() if self.record else kept_beside(self.file)
 
     @functools.cached_property
     def unchanged_data(self) -> Images | None:
-        if "data" not in self.settings:
+        """The run's source, read again."""
+        if "data" not in self.settings or not self.model.graph:
             return None
         try:
             with warnings.catch_warnings(action="ignore", category=DataWarning):
-                data = read_images(self.config)
+                data = read_images(self.config, self.form if self.config.start_from else None)
         except InputError:
             return None
+        if self.config.start_from and self.record:
+            # Its splits followed an earlier run, which may be gone.
+            return self.record.seen.split_again(data)
         return data if fingerprint(data) == self.settings["data_fingerprint"] else None
 
     @functools.cached_property
-    def seen(self) -> Seen | None:
-        """An earlier format kept digests at most. The rest is found from its data, or from what it kept of that."""
-        if (kept := kept_examples.seen_beside(self._file, self.model.digest)) is not None or self.examples is None:
-            return kept
-        own, trained = Seen.of(self.unchanged_data or self.examples, self.model.classes), self.trained_on
-        lacking = signatures.only_digests(np.setdiff1d(trained, own.signatures.digests))
-        blank = np.zeros(len(lacking.digests), np.uint64)
-        own = seeing.joined(own, Seen(lacking, blank, blank, blank.astype(np.int8)))
-        is_trained = (own.homes == Home.TRAIN) | np.isin(own.signatures.digests, trained)
-        # Its splits may hold copies of what it trained on.
-        is_trained[~is_trained] = own.at(is_trained).homes_of(own.at(~is_trained)) == Home.TRAIN
-        return own._replace(homes=np.where(is_trained, Home.TRAIN, own.homes)).compact()
+    def examples(self) -> Examples | None:
+        return self.kept.examples or (Examples.of(self.unchanged_data) if self.unchanged_data else None)
 
     @functools.cached_property
-    def trained_on(self) -> np.ndarray:
-        """The digests by which formats 1 and 2 knew it."""
-        if len(kept := kept_examples.trained_on_beside(self._file)) or self.unchanged_data is None:
-            return kept
-        return signatures.contents(self.unchanged_data.train.images)
+    def seen(self) -> Seen | None:
+        return self.record.seen if self.record else seen_from(self.kept, self.unchanged_data, self.model.classes)
+
+    @property
+    def test(self) -> Predictions | None:
+        """What the model says of its test split, or of as much of that as is left."""
+        if self.record:
+            return self.record.test
+        split = self.examples and (self.unchanged_data or self.examples).test
+        return split and predictions_of(self.model, split)
 
     @property
     def form(self) -> Form:
         """In which other data must be read, so that equal examples are equal arrays."""
-        shape = self.model.network.input_shape if self.examples is None else self.examples.train.images.shape[1:]
-        return Form(shape, tuple(self.model.pixels["range"].tolist()), self.model.signal, self.model.classes)
+        model = self.model
+        if self.record or self.examples is None:
+            return Form(
+                self.record.shape if self.record else model.shape, model.value_range, model.signal, model.classes
+            )
+        return Form(self.examples.train.images.shape[1:], model.value_range, model.signal, model.classes)
 
     def is_source(self, source: Any) -> bool:
         return absolute(str(source)) == self.config.data

@@ -18,8 +18,9 @@ from nasjax.data.splits import SPLIT_NAMES
 from nasjax.errors import InputError, unknown, warn
 from nasjax.export.runtimes import Exported, open_file
 from nasjax.models import inputs
-from nasjax.models.evaluation import Evaluation, evaluation_of
+from nasjax.models.evaluation import Evaluation, scores_of
 from nasjax.models.model import Model
+from nasjax.models.past import Past
 from nasjax.workflows.earlier import Earlier, run_of
 
 Runner = Model | Exported
@@ -67,46 +68,44 @@ def evaluated(model: Any, data: Any, split: str | None, **finding: Any) -> tuple
     if split not in (None, "all", *SPLIT_NAMES):
         raise unknown("split", split, [*SPLIT_NAMES, "all"])
     (runner, earlier), finding = _opened(model), {name: value for name, value in finding.items() if value}
-    seen = earlier.seen if earlier else runner._seen() if isinstance(runner, Model) else None
+    past = earlier or (runner._past if isinstance(runner, Model) else None)
+    is_own_test = data is None and split in (None, "test") and "labels" not in finding
+    if is_own_test and earlier and earlier.record and earlier.record.test and isinstance(runner, Model):
+        return earlier.record.test.scores(runner.classes), "the test split"
+    seen = past.seen if past else None
     if isinstance(data, tuple):
         offered = {"train": _of_pair(runner, _form(runner, earlier), *data)}
     elif isinstance(data, Images):
         offered, split = _of_images(runner, data, split or "test"), split or "test"
-    elif data is None and (kept := _kept(earlier, split, finding)) is not None:
-        offered = {"test": Offered(kept, Seen.new(kept, runner.classes))}
+    elif is_own_test and (test := _own_test(past, earlier)) is not None:
+        offered = {"test": Offered(test, Seen.new(test, runner.classes))}
     elif data is None and (earlier is None or earlier.config.data is None):
-        raise InputError("This model has no examples beside it. Say what to score it on, with --data.")
+        raise InputError("This model's examples are not at hand. Say what to score it on, with --data.")
     else:
         offered = _of_source(runner, earlier, data, split if seen is None else split or "test", finding)
     chosen, description = _unchecked(offered, split) if seen is None else _unseen(offered, split, seen)
-    return evaluation_of(runner.logits(chosen.images), chosen.labels, runner.classes), description
+    return scores_of(runner, chosen), description
 
 
 def _opened(model: Any) -> tuple[Runner, Earlier | None]:
-    if isinstance(model, Model):
-        model.require_images()
-        return model, None if model._file is None else run_of(model.digest, model._file)
-    path = Path(model).expanduser()
-    if path.suffix.lower() in (".onnx", ".tflite") and not path.is_dir():
-        return (file := open_file(path)), run_of(file.metadata.get("model"), path)
-    earlier = Earlier(path)
-    return earlier.model, earlier if earlier.settings or earlier.examples else run_of(earlier.model.digest, path)
+    if not isinstance(model, Model):
+        path = Path(model).expanduser()
+        if path.suffix.lower() in (".onnx", ".tflite") and not path.is_dir():
+            return (file := open_file(path)), run_of(file.metadata.get("model"), path)
+        model = Earlier(path).model
+    model.require_images()
+    if not isinstance(earlier := model._past, Earlier) or earlier.model.digest != model.digest:
+        return model, None
+    return model, earlier if earlier.settings or earlier.seen else run_of(model.digest, earlier.file)
 
 
-def _kept(earlier: Earlier | None, split: str | None, finding: Any) -> Split | None:
-    """The test examples in the run's folder, unless they are a sample and the source has the rest."""
-    kept = earlier and earlier.examples
-    if not earlier or not kept or not kept.test or split not in (None, "test") or "labels" in finding:
-        return None
-    return kept.test if len(kept.test.labels) == kept.test_count or earlier.unchanged_data is None else None
+def _own_test(past: Past | None, earlier: Earlier | None) -> Split | None:
+    source = (earlier and earlier.unchanged_data) or (past and past.examples)
+    return source.test if source else None
 
 
 def _form(runner: Runner, earlier: Earlier | None) -> Form:
-    if earlier is not None:
-        return earlier.form
-    if isinstance(runner, Model):
-        return Form(runner.network.input_shape, tuple(runner.pixels["range"].tolist()), runner.signal, runner.classes)
-    return Form(runner.shape, runner.value_range, runner.signal, runner.classes)
+    return earlier.form if earlier else Form(runner.shape, runner.value_range, runner.signal, runner.classes)
 
 
 def _labels(runner: Runner, examples: Any, labels: Any, names: Any) -> np.ndarray:

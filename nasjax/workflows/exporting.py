@@ -4,10 +4,12 @@ import importlib.util
 from pathlib import Path
 
 from nasjax.costs import footprint
+from nasjax.costs.table import table_for
 from nasjax.data import loading
+from nasjax.data.images import Images
 from nasjax.errors import InputError, warn
 from nasjax.export import files, runtimes
-from nasjax.models.examples import Examples
+from nasjax.models.evaluation import scores_of
 from nasjax.settings.quantities import shown
 from nasjax.storage.writing import Row
 from nasjax.workflows.deployment import limits_of, require_within
@@ -24,30 +26,28 @@ def _format(earlier: Earlier, out: Path | None, int8: bool) -> str:
 
 def _hold_to_limits(earlier: Earlier, deploy: str, costs: Row) -> None:
     limits, planned = limits_of(earlier.settings), earlier.settings.get("deploy", "onnx")
-    if deploy == planned:
+    if deploy == planned and earlier.model.calibration is not None:
         require_within(limits, costs)
     for name in (name for name in costs if costs[name] > limits.get(name, costs[name])):
         over = f"{shown(name, costs[name])}, over the run's limit of {shown(name, limits[name])}"
-        warn(f"This file's {name} is {over}, which was for {planned}.")
+        reason = f"was for {planned}" if deploy != planned else "left out the front end and CMSIS-NN's scratch memory"
+        warn(f"This file's {name} is {over}, which {reason}.")
 
 
-def _examples_of(earlier: Earlier, source: str) -> Examples:
-    """Its other splits may hold what the model was trained on, so only the run's own test split is scored."""
+def _read(earlier: Earlier, source: str) -> Images:
     reading = loading.like(earlier.form, earlier.model.regresses, earlier.rules_for(source))
-    own = files.examples_for(earlier.model, loading.loaded(source, reading, earlier.finding(source)))
-    return own._replace(test=earlier.examples and earlier.examples.test)  # type: ignore[arg-type]
+    return loading.loaded(source, reading, earlier.finding(source))
 
 
 def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
-    """Facts about the file. Its score is on the test split if the run has kept that."""
+    """Facts about the file. It is scored on the run's own test split, if that is at hand."""
     earlier = Earlier(source)
     model, deploy = earlier.model, _format(earlier, out, int8)
     out = out or (source if source.is_dir() else source.parent) / f"model{files.suffix_of(deploy)}"
     if out.suffix.lower() not in (".onnx", ".tflite"):
         raise InputError(f"nasjax writes ONNX and TFLite, so --out must end in .onnx or .tflite, not {out.name!r}.")
-    examples = earlier.examples if data is None else _examples_of(earlier, data)
-    built = files.built(model, deploy, examples)
-    costs = {"flash": len(built.content), "ram": int(footprint.ram(footprint.table_for(model.layers()), deploy))}
+    built = files.built(model, deploy, None if data is None else _read(earlier, data))
+    costs = {"flash": len(built.content), "ram": int(footprint.ram(table_for(model.graph), deploy))}
     _hold_to_limits(earlier, deploy, costs)
     out.parent.mkdir(parents=True, exist_ok=True)
     facts = files.write(model, deploy, built, out) | {"deploy": deploy, **costs, "fine_tuned": built.fine_tuned}
@@ -56,8 +56,8 @@ def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
         return facts
     written = runtimes.open_file(out)
     facts["latency"] = written.latency()
-    if examples is not None and examples.test is not None:
-        own, trained = (files.scores_of(runner, examples.test) for runner in (written, model))
+    if (examples := earlier.examples) is not None and examples.test is not None:
+        own, trained = (scores_of(runner, examples.test) for runner in (written, model))
         facts |= {"measure": "r2" if model.regresses else "accuracy", "examples": own.examples}
         facts |= {"score": own.score, "interval": own.interval, "float_score": trained.score}
     return facts

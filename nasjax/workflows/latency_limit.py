@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 
-from nasjax.costs import footprint
 from nasjax.costs.latency import fit_prices, latency
 from nasjax.errors import InputError
 from nasjax.runs.session import Session
@@ -26,7 +25,7 @@ def fitted_prices(deployment: Deployment, space: Filled, count: int = _FITTED_ON
     """From the smallest network, and from random ones of all sizes that the other limits allow."""
     any_size = Filled(space.base, space.limits, any_size=True)
     archs = [*map_now(lambda seed: any_size.sample(jax.random.key(seed)), np.arange(count - 1)), space.smallest]
-    tables = [footprint.table_for(deployment.network.layers(arch)) for arch in archs]
+    tables = [deployment.table(arch) for arch in archs]
     return fit_prices(tables, deployment.measure(*archs))
 
 
@@ -53,7 +52,7 @@ def corrected(session: Session, deployment: Deployment, space: Filled, arch: np.
             within.append((seconds, arch))
             if seconds >= _LEAST * most or space.any_size:
                 break
-        predicted = latency(footprint.table_for(deployment.network.layers(arch)), prices)
+        predicted = latency(deployment.table(arch), prices)
         arch = np.asarray(refilled(arch, predicted * _AIM * most / seconds))
     if within:
         return max(within, key=lambda pair: pair[0])[1]

@@ -1,6 +1,5 @@
 """What `train` does, and what a search does with its winner."""
 
-import math
 import time
 from pathlib import Path
 
@@ -31,8 +30,6 @@ def deploy(session: Session, parts: Assembly, arch: np.ndarray, began: float, ea
         job = job._replace(weights=continuing.starting_weights(earlier.model, data, trainer, arch, key))
         seen_before = continuing.seen_by(earlier)
     model, measured = train_final(session, trainer, job, data, seen_before)
-    if math.isfinite(model.validation_score):
-        session.write("model.npz", model.save)
     facts = model.network.costs(arch)._asdict()
     if isinstance(data, Images):
         facts |= {"deploy": parts.deployment.format} | parts.deployment.counted(arch) | facts

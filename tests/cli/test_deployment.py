@@ -12,8 +12,7 @@ from sklearn import metrics
 import nasjax
 from nasjax.data.seen import Home
 from nasjax.data.signatures import contents
-from nasjax.models.evaluation import evaluation_of
-from nasjax.models.examples import examples_beside
+from nasjax.models.evaluation import Predictions
 from nasjax.settings.presets import resolve
 from nasjax.workflows.earlier import Earlier
 from tests.export.test_integers import in_micro
@@ -58,7 +57,7 @@ def test_the_file_keeps_the_limits_fills_one_and_runs_in_its_arena(run):
     assert 0.7 < result["latency"] == pytest.approx(len(content) / 12_000, rel=0.05)
     assert all(int(row["flash"]) <= 12_000 and int(row["ram"]) <= 9 * 1024 for row in rows(run / "trials.csv"))
     assert f"MODEL_ARENA_SIZE {result['ram']}\n" in (run / "model.h").read_text()
-    test = examples_beside(run / "model.npz").test
+    test = Earlier(run).examples.test
     outputs = in_micro(content, result["ram"], (test.images - 128).view(np.int8))
     assert np.mean(outputs.argmax(axis=1) == test.labels) == facts["score"] == result["test_accuracy"] > 0.9
     assert "over the run's limit" in cli("export", run, "--out", run / "float.onnx").err
@@ -140,7 +139,7 @@ def test_going_on_with_an_added_class_scores_nothing_that_was_trained_on(run, ph
 def test_the_scores_equal_scikit_learns():
     rng = np.random.default_rng(0)
     true, outputs = rng.choice(4, 200, p=[0.6, 0.3, 0.05, 0.05]), rng.normal(size=(200, 4))
-    scores, predicted = evaluation_of(outputs, true, "abcd"), outputs.argmax(axis=1)
+    scores, predicted = Predictions.of(outputs, true).scores("abcd"), outputs.argmax(axis=1)
     np.testing.assert_array_equal(scores.confusion, metrics.confusion_matrix(true, predicted))
     assert scores.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(true, predicted))
     figures = [[row[name] for row in scores.classes] for name in ("precision", "recall", "f1", "examples")]
@@ -149,7 +148,7 @@ def test_the_scores_equal_scikit_learns():
         binomtest(int((true == predicted).sum()), 200).proportion_ci(method="wilson")
     )
     numbers = outputs + rng.normal(size=(200, 4))
-    scores = evaluation_of(outputs, numbers, "abcd")
+    scores = Predictions.of(outputs, numbers).scores("abcd")
     assert (scores.r2, scores.mae) == pytest.approx(
         (metrics.r2_score(numbers, outputs), metrics.mean_absolute_error(numbers, outputs))
     )

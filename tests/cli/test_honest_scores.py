@@ -11,7 +11,7 @@ from PIL import Image
 
 import nasjax
 from nasjax.data.seen import Home
-from nasjax.models.evaluation import evaluation_of
+from nasjax.models.evaluation import Predictions
 from nasjax.workflows.earlier import Earlier
 from tests.helpers import cli, said, scenes, write_lines
 
@@ -143,8 +143,8 @@ def test_the_intervals_of_numbers_and_of_balanced_accuracy_cover_the_truth():
     rng, covered = np.random.default_rng(0), []
     for _ in range(400):
         true, classes = rng.normal(size=(150, 1)), (rng.random(150) < 0.15).astype(int)
-        numbers = evaluation_of(true + 0.5 * rng.normal(size=true.shape), true, ["value"])
-        balanced = evaluation_of(np.eye(2)[classes ^ (rng.random(150) < 0.2)], classes, "ab").balanced_interval
+        numbers = Predictions.of(true + 0.5 * rng.normal(size=true.shape), true).scores(["value"])
+        balanced = Predictions.of(np.eye(2)[classes ^ (rng.random(150) < 0.2)], classes).scores("ab").balanced_interval
         pairs = (numbers.interval, 0.75), (numbers.mae_interval, 0.5 * np.sqrt(2 / np.pi)), (balanced, 0.8)
         covered.append([low <= truth <= high for (low, high), truth in pairs])
     np.testing.assert_allclose(np.mean(covered, axis=0), 0.95, atol=0.035)

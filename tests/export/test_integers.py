@@ -11,10 +11,15 @@ import pytest
 import nasjax
 from nasjax.costs import footprint, latency
 from nasjax.costs.convnet_table import convnet_table
-from nasjax.costs.operations import Kind, Table
+from nasjax.costs.table import Table, table_for
 from nasjax.data import from_arrays
+from nasjax.data.images import SignalSource
 from nasjax.export import files, metadata, quantising, runtimes, tflite_file
+from nasjax.export.fine_tuning import fine_tuned
 from nasjax.export.timing import untrained
+from nasjax.graph.calibration import Quantisation
+from nasjax.graph.front_end import with_front_end
+from nasjax.kernels.kinds import Kind
 from nasjax.networks import ConvNetwork
 from nasjax.spaces import ConvNet
 from tests.helpers import draw, finish, patterns, start
@@ -24,7 +29,7 @@ EVERY_BLOCK = "12px | stem 8 stride | 1x residual3 12 stride | 2x inverted3 12 |
 NETWORKS = {
     "images": ConvNetwork(space=ConvNet((24, 32)), classes=10, input_shape=(32, 32, 3)),
     "odd": ConvNetwork(space=ConvNet((10,), range(4, 24)), classes=3, input_shape=(7, 10, 1)),
-    "signals": ConvNetwork(space=ConvNet((128,), signal=True), classes=6, input_shape=(1, 128, 6)),
+    "signals": ConvNetwork(space=ConvNet((48, 64, 128), signal=True), classes=6, input_shape=(1, 128, 6)),
 }
 
 
@@ -41,10 +46,23 @@ def in_micro(content, arena, examples=()):
 def with_random_weights(network, text, data):
     arch, rng = network.space.parse(text), np.random.default_rng(0)
     forms = jax.eval_shape(lambda key: network.init(key, arch), jax.random.key(0))
-    weights = jax.tree.map(lambda form: rng.normal(0, 0.5, form.shape).astype("f"), forms)
+
+    def drawn(path, form):
+        """With offsets near zero, a deep random network amplifies every rounding."""
+        mean, spread = {"scale": (1, 0.25), "offset": (1, 0.25)}.get(path[-1].key, (0, 0.5))
+        return rng.normal(mean, spread, form.shape).astype("f")
+
+    weights = jax.tree.map_with_path(drawn, forms)
     apply = jax.jit(lambda weights, x: network.apply(weights, arch, x, lowering=nasjax.networks.Lowering().on("cpu")))
     output = apply(weights, data.normalise(data.train.images))
-    return nasjax.Model.of(network, arch, weights, output.statistics, data, 0.5, 0.5), np.asarray(output.logits)
+    model = nasjax.Model.of(network, arch, weights, output.statistics, data, 0.5, 0.5)
+    return model.calibrated(data.train.images), np.asarray(output.logits)
+
+
+def varied(shape):
+    """The colours differ widely, so that an average over the pixels does too."""
+    images, labels = patterns(92, shape)
+    return (images * np.random.default_rng(0).uniform(0, 1, (92, 1, 1, shape[2]))).astype(np.uint8), labels
 
 
 def error(found, wanted):
@@ -53,18 +71,17 @@ def error(found, wanted):
 
 @pytest.fixture(scope="module")
 def convnet():
-    images, labels = patterns(92, (12, 11, 3))
+    images, labels = varied((12, 11, 3))
     data = from_arrays(images, np.array(['"a"', "b??/", "ç\\"])[labels])
     network = ConvNetwork(space=ConvNet((12,)), classes=3, input_shape=data.shape)
     return data, *with_random_weights(network, EVERY_BLOCK, data)
 
 
 def check_every_file(data, model, logits, tolerance):
-    images, table = data.train.images, footprint.table_for(model.layers())
+    images, table = data.train.images, table_for(model.graph)
     described = metadata.most_bytes(model.classes) + len(model.arch)
-    quantised = quantising.quantise(model, images, 64)
     for deploy in ("onnx-int8", "tflite"):
-        content = files.writer_of(deploy).build(model, quantised)
+        content = files.unchecked(model, deploy)
         assert error(runtimes.opened(content).logits(images), logits) < tolerance, deploy
         assert len(content) <= footprint.flash(table, deploy, described) <= 1.1 * len(content), deploy
     file = runtimes.Tflite(content)
@@ -73,22 +90,24 @@ def check_every_file(data, model, logits, tolerance):
 
 
 def test_every_block_in_every_runtime(convnet):
-    check_every_file(*convnet, 0.2)
+    check_every_file(*convnet, 0.1)
 
 
 @pytest.mark.parametrize("case", ["nb201", pytest.param("nasnet-shared", marks=pytest.mark.slow)])
 def test_cells_in_every_runtime(case):
     network, text = CASES[case]
-    data = from_arrays(patterns(92, network.input_shape)[0], np.arange(92) % 4)
-    check_every_file(data, *with_random_weights(network, text, data), 0.2)
+    # Every layer adds its rounding, and these have few channels to average that over.
+    network = dataclasses.replace(network, cells=1, channels=8)
+    data = from_arrays(varied(network.input_shape)[0], np.arange(92) % 4)
+    check_every_file(data, *with_random_weights(network, text, data), 0.1)
 
 
 def test_fine_tuning_wins_back_what_coarse_integers_lose(convnet):
     data, model, logits = convnet
-    coarse = quantising.quantise(model, data.train.images, most_dense=3)
+    coarse = quantising.quantise(model, quantising.Rounding(3, True))
     before, after = (
         error(runtimes.opened(tflite_file.build(model, each)).logits(data.train.images), logits)
-        for each in (coarse, coarse.fine_tuned())
+        for each in (coarse, fine_tuned(coarse, data.train.images))
     )
     assert after < 0.7 * before
 
@@ -105,7 +124,7 @@ def test_the_float_file_has_no_batch_norm_and_no_more_values_than_parameters(con
 @pytest.mark.parametrize("compiler", [["gcc", "-std=c11", "-x", "c"], ["g++", "-std=c++17", "-x", "c++"]])
 def test_the_header_holds_the_file_and_the_names(convnet, compiler, tmp_path):
     data, model, _ = convnet
-    files.write(model, "tflite", files.Built(files.uncalibrated(model, "tflite")), tmp_path / "2 cats.tflite")
+    files.write(model, "tflite", files.Built(files.unchecked(model, "tflite")), tmp_path / "2 cats.tflite")
     (tmp_path / "main").write_text(
         '#include <stdio.h>\n#include "2 cats.h"\nint main(void) {'
         "for (int n = 0; n < MODEL_2_CATS_OUTPUTS; n++) puts(model_2_cats_classes[n]);"
@@ -129,31 +148,31 @@ def test_channels_and_outputs_in_very_different_units_keep_their_precision(tmp_p
     data = from_arrays(signals * [0.01, 50] + [0, 1e4], rng.normal(size=(92, 2)) * [1e-3, 100] + [1, 0], signal=True)
     network = ConvNetwork(space=ConvNet((16,), signal=True), classes=2, input_shape=data.shape)
     model, _ = with_random_weights(network, "16 steps | stem 8 | 1x plain5 8 stride", data)
-    wanted, quantised = model.logits(data.train.images), quantising.quantise(model, data.train.images, 64)
+    wanted = model.logits(data.train.images)
     for deploy in ("onnx-int8", "tflite"):
-        found = runtimes.opened(files.writer_of(deploy).build(model, quantised)).logits(data.train.images)
+        found = runtimes.opened(files.unchecked(model, deploy)).logits(data.train.images)
         assert max(error(found[:, column], wanted[:, column]) for column in range(2)) < 0.1
 
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_flash_and_ram_of_random_networks_are_never_under_and_at_most_a_tenth_over(name, tmp_path):
     network, rng, tries = NETWORKS[name], np.random.default_rng(1), []
-    archs = draw(network.space, 10, seed=1)
-    traced = jax.device_get(jax.jit(jax.vmap(lambda arch: convnet_table(network, arch)))(archs))
+    archs, signal = draw(network.space, 10, seed=1), SignalSource(128) if name == "signals" else None
+    traced = jax.device_get(jax.jit(jax.vmap(lambda arch: convnet_table(network, signal, arch)))(archs))
     for arch, *columns in zip(archs, *traced, strict=True):
-        model = untrained(network, arch, nasjax.data.images.SignalSource(128) if name == "signals" else None)
-        listed, table = footprint.table_for(model.layers()), Table(*columns)
+        model = untrained(network, arch, signal)
+        listed, table = table_for(model.graph), Table(*columns)
         np.testing.assert_allclose(latency.work_of(table), latency.work_of(listed), rtol=1e-5)
         assert [table.having(kind).sum() for kind in Kind] == [listed.having(kind).sum() for kind in Kind]
         assert footprint.ram(table, "tflite") == footprint.ram(listed, "tflite")
         # Scales that all differ, as calibrated ones may, make the largest file.
-        quantised = quantising.quantise(model, None)
-        scales = [quantising.Scale(0.03 + 0.01 * rng.random(), int(rng.integers(-9, 9))) for _ in quantised.scales]
-        for position, layer in enumerate(quantised.layers):
-            scales[position] = scales[layer.inputs[0] if layer.kind == "max_pool" else position]
+        quantised = quantising.quantise(model, tflite_file.ROUNDING)
+        values = [Quantisation(0.03 + 0.01 * rng.random(), int(rng.integers(-9, 9))) for _ in quantised.values]
+        for position, layer in enumerate(model.graph):
+            values[position] = values[layer.inputs[0] if layer.kind == Kind.MAX_POOL else position]
         described = metadata.most_bytes(model.classes, model.signal) + len(model.arch)
         for deploy in footprint.FORMATS:
-            integers = None if deploy == "onnx" else dataclasses.replace(quantised, scales=scales)
+            integers = None if deploy == "onnx" else dataclasses.replace(quantised, values=values)
             content = files.writer_of(deploy).build(model, integers)
             assert (
                 len(content) <= footprint.flash(listed, deploy, described) <= footprint.flash(table, deploy, described)
@@ -167,7 +186,7 @@ def test_flash_and_ram_of_random_networks_are_never_under_and_at_most_a_tenth_ov
 
 def test_the_prices_of_a_latency_are_found_from_measurements():
     network = NETWORKS["images"]
-    tables = [footprint.table_for(network.layers(arch)) for arch in draw(network.space, 40)]
+    tables = [table_for(with_front_end(network.layers(arch), None)) for arch in draw(network.space, 40)]
 
     def seconds(table):
         return 1e-5 + 2e-9 * (table.weights * table.after).sum()
@@ -176,3 +195,23 @@ def test_the_prices_of_a_latency_are_found_from_measurements():
     np.testing.assert_allclose(
         [latency.latency(each, prices) for each in tables[30:]], list(map(seconds, tables[30:])), 0.02
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "needed"),
+    [
+        ("32px | stem 16 | 1x plain3 32 pool | 2x separable5 64 stride", 24_724),
+        (
+            "32px | stem 11 stride | 1x inverted3 11 | 1x separable3 11 stride | 1x inverted5 28 | 1x plain3 68 pool",
+            24_948,
+        ),
+        ("24px | stem 48 stride | 1x separable3 40 | 1x separable3 36 | 1x residual5 14 stride", 21_972),
+        ("16px | stem 20 stride | 1x residual3 44 pool | 1x inverted5 10 | 1x plain3 12 pool", 16_980),
+        ("128 steps | stem 68 | 1x residual9 22 | 1x residual5 10 pool", 18_868),
+    ],
+)
+def test_the_arena_holds_what_cmsis_nn_was_measured_to_need_on_a_cortex_m4(text, needed):
+    space = nasjax.families.recognise([text])
+    shape, signal = ((1, 128, 6), SignalSource(128)) if space.signal else ((32, 32, 3), None)
+    network = ConvNetwork(space=space, classes=6 if signal else 10, input_shape=shape)
+    assert footprint.ram(table_for(with_front_end(network.layers(space.parse(text)), signal)), "tflite") >= needed

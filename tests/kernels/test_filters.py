@@ -20,7 +20,8 @@ from nasjax.kernels.batch_norm import Moments
 from nasjax.kernels.cpp import building
 from nasjax.kernels.cpp.calls import Operands, Settings, run_filter
 from nasjax.kernels.cpp.kernels import CppKernels
-from nasjax.kernels.interface import BatchNorm, Filter
+from nasjax.kernels.interface import BatchNorm
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import Window
 from nasjax.kernels.xla import XlaKernels
 from tests.helpers import ROOT, assert_close
@@ -29,7 +30,7 @@ REFERENCE = XlaKernels(plain)
 
 
 class Case(NamedTuple):
-    kind: Filter
+    kind: Kind
     window: Window
     shape: tuple
     outputs: int = 3
@@ -40,10 +41,10 @@ class Case(NamedTuple):
 
 @st.composite
 def cases(draw):
-    kind, sides = draw(st.sampled_from(Filter)), st.integers(1, 5)
-    dilation = draw(st.integers(1, 3)) if kind <= Filter.DEPTHWISE else 1
+    kind, sides = draw(st.sampled_from(list(Kind)[:4])), st.integers(1, 5)
+    dilation = draw(st.integers(1, 3)) if kind <= Kind.DEPTHWISE else 1
     window = Window(draw(sides), draw(sides), draw(st.integers(1, 3)), dilation)
-    if kind == Filter.DENSE and draw(st.booleans()):
+    if kind == Kind.CONVOLUTION and draw(st.booleans()):
         window = Window(3, 3)
     shape = draw(st.integers(5, 35)), draw(st.integers(1, 11)), draw(st.integers(1, 13)), draw(st.integers(1, 12))
     flags = [draw(st.booleans()) for _ in range(4)]
@@ -52,10 +53,10 @@ def cases(draw):
 
 def arrays(case):
     rng, inputs = np.random.default_rng(0), case.shape[3]
-    outputs = case.outputs if case.kind == Filter.DENSE else inputs
+    outputs = case.outputs if case.kind == Kind.CONVOLUTION else inputs
     shapes = {"x": case.shape, "norms": [{"scale": (count,), "offset": (count,)} for count in (inputs, outputs)]}
-    if case.kind <= Filter.DEPTHWISE:
-        shapes["kernel"] = (outputs, *[inputs][: case.kind == Filter.DENSE], *case.window[:2])
+    if case.kind <= Kind.DEPTHWISE:
+        shapes["kernel"] = (outputs, *[inputs][: case.kind == Kind.CONVOLUTION], *case.window[:2])
     return jax.tree.map(lambda shape: rng.normal(0.2, 1, shape).astype("f"), shapes, is_leaf=lambda s: type(s) is tuple)
 
 
@@ -89,16 +90,16 @@ def cpp(case, axis=None):
     return CppKernels(building.lanes(), case.shape[0], axis)
 
 
-BANDED = Case(Filter.DENSE, Window(3, 3), (17, 23, 30, 24), 18)
+BANDED = Case(Kind.CONVOLUTION, Window(3, 3), (17, 23, 30, 24), 18)
 
 
 @settings(max_examples=int(os.environ.get("NASJAX_TEST_EXAMPLES", 30)))
 @given(cases())
 @example(BANDED)
-@example(Case(Filter.DENSE, Window(5, 2, 2, 2), (9, 41, 37, 20), 6))
-@example(Case(Filter.DEPTHWISE, Window(3, 3, 2), (3, 101, 90, 2)))
-@example(Case(Filter.DEPTHWISE, Window(1, 9), (1, 1, 50, 3)))
-@example(Case(Filter.MAXIMUM, Window(2, 2, 2), (16, 7, 8, 1), norms=(False, False)))
+@example(Case(Kind.CONVOLUTION, Window(5, 2, 2, 2), (9, 41, 37, 20), 6))
+@example(Case(Kind.DEPTHWISE, Window(3, 3, 2), (3, 101, 90, 2)))
+@example(Case(Kind.DEPTHWISE, Window(1, 9), (1, 1, 50, 3)))
+@example(Case(Kind.MAX_POOL, Window(2, 2, 2), (16, 7, 8, 1), norms=(False, False)))
 def test_values_and_gradients_equal_the_reference(case):
     operands = arrays(case)
     (gradients, values), found = results(REFERENCE, case, operands), results(cpp(case), case, operands)
@@ -109,9 +110,9 @@ def test_values_and_gradients_equal_the_reference(case):
 @pytest.mark.optimised
 @settings(max_examples=8)
 @given(cases())
-@example(Case(Filter.DEPTHWISE, Window(5, 5, 2, 2), (3, 5, 75, 2)))
-@example(Case(Filter.MAXIMUM, Window(2, 2, 2), (3, 1, 7, 2)))
-@example(Case(Filter.AVERAGE, Window(2, 3, 2), (3, 5, 7, 2)))
+@example(Case(Kind.DEPTHWISE, Window(5, 5, 2, 2), (3, 5, 75, 2)))
+@example(Case(Kind.MAX_POOL, Window(2, 2, 2), (3, 1, 7, 2)))
+@example(Case(Kind.AVERAGE_POOL, Window(2, 3, 2), (3, 5, 7, 2)))
 def test_the_tuned_forms_equal_the_reference(case):
     operands = arrays(case)
     (gradients, values), found = results(REFERENCE, case, operands), results(XlaKernels(tuned), case, operands)
@@ -135,7 +136,7 @@ def test_nan_reaches_what_it_reaches_in_the_reference(case, training):
 
 
 def test_statistics_keep_their_digits_under_a_large_mean():
-    case = Case(Filter.AVERAGE, Window(), (19, 9, 9, 2), rectify=False, norms=(False, True))
+    case = Case(Kind.AVERAGE_POOL, Window(), (19, 9, 9, 2), rectify=False, norms=(False, True))
     operands = arrays(case)
     operands["x"] += 1000
     variance = apply(cpp(case), case, operands)[1][1]
@@ -143,7 +144,7 @@ def test_statistics_keep_their_digits_under_a_large_mean():
 
 
 def test_under_vmap_and_scan():
-    case = Case(Filter.DEPTHWISE, Window(3, 3), (5, 4, 4, 2))
+    case = Case(Kind.DEPTHWISE, Window(3, 3), (5, 4, 4, 2))
     operands, images = arrays(case), np.random.default_rng(2).normal(size=(3, *case.shape)).astype("f")
 
     def one(kernels):
@@ -169,7 +170,9 @@ def test_a_wrong_shape_is_refused(wrong):
     shapes = {"x": (2, 1, 4, 4, building.lanes()), "kernel": (3, 2, 3, 3), "statistics": (2, 2), "scale": (2,)} | wrong
     operands = Operands(**{name: np.ones(shape, "f") for name, shape in shapes.items()}, offset=None)
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="given a wrong"):
-        jax.block_until_ready(run_filter(Settings(Filter.DENSE, Window(3, 3), (1, 1), False, 2, False), operands, None))
+        jax.block_until_ready(
+            run_filter(Settings(Kind.CONVOLUTION, Window(3, 3), (1, 1), False, 2, False), operands, None)
+        )
 
 
 def in_process(code, **environment):
@@ -180,7 +183,7 @@ def in_process(code, **environment):
 
 
 def checksum():
-    found = [results(cpp(case), case, arrays(case)) for case in (BANDED, BANDED._replace(kind=Filter.DEPTHWISE))]
+    found = [results(cpp(case), case, arrays(case)) for case in (BANDED, BANDED._replace(kind=Kind.DEPTHWISE))]
     return zlib.crc32(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(found)))
 
 
@@ -191,7 +194,7 @@ def test_one_thread_and_several_agree_bit_for_bit():
 
 
 def check_on_two_devices():
-    case = Case(Filter.DENSE, Window(3, 3), (6, 5, 5, 2))
+    case = Case(Kind.CONVOLUTION, Window(3, 3), (6, 5, 5, 2))
     operands, kernels = arrays(case), CppKernels(building.lanes(), 3, "data")
 
     def loss(kernels, x, kernel):

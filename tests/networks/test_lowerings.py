@@ -10,10 +10,10 @@ from jax.flatten_util import ravel_pytree
 
 import nasjax
 from nasjax.data import from_arrays
+from nasjax.graph.running import forward
 from nasjax.kernels import plain
 from nasjax.kernels.lowering import Context, Lowering
 from nasjax.kernels.xla import XlaKernels
-from nasjax.networks.forward import forward
 from nasjax.networks.nasnet import NASNetNetwork
 from nasjax.networks.nb201 import NB201Network
 from nasjax.spaces.nasnet import NASNet

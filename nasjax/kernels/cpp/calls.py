@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from nasjax.kernels.interface import Filter
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import Window
 
 ABSENT = np.zeros(0, np.float32)
@@ -24,7 +24,7 @@ class Settings(NamedTuple):
         measure: Also return the output's moments.
     """
 
-    kind: Filter
+    kind: Kind
     window: Window
     before: tuple[int, int]
     rectify: bool
@@ -64,7 +64,7 @@ def run_filter(settings: Settings, operands: Operands, addend: Array | None) -> 
     """The output, and its (2, outputs) mean and variance over this device's examples if they are measured."""
     assert addend is None or not settings.measure, "the addend's gradient would lack the moments' part"
     channels, blocks, rows, columns, lanes = operands.x.shape
-    outputs = len(operands.kernel) if settings.kind == Filter.DENSE else channels
+    outputs = len(operands.kernel) if settings.kind == Kind.CONVOLUTION else channels
     shape = (outputs, blocks, *settings.window.output_size(rows, columns), lanes)
     y, moments = _call(
         "nasjax_forward", settings, [shape, (2, outputs) if settings.measure else None], *operands, addend
@@ -75,7 +75,7 @@ def run_filter(settings: Settings, operands: Operands, addend: Array | None) -> 
 def _forward(settings: Settings, operands: Any, addend: Any) -> tuple[Any, Any]:
     values, added = jax.custom_derivatives.custom_vjp_primal_tree_values((operands, addend))
     y, moments = run_filter.fun(settings, values, added)
-    reads_output = settings.measure or settings.kind == Filter.MAXIMUM
+    reads_output = settings.measure or settings.kind == Kind.MAX_POOL
     # Said by the structure, which stays static: an empty tuple where a gradient is wanted, and else None.
     wanted = [
         () if operands.x.perturbed or values.statistics is not None else None,

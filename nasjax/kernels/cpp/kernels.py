@@ -13,7 +13,8 @@ from jax import Array, lax
 
 from nasjax.kernels.batch_norm import UNMEASURED
 from nasjax.kernels.cpp.calls import Operands, Settings, run_filter
-from nasjax.kernels.interface import BatchNorm, Filter
+from nasjax.kernels.interface import BatchNorm
+from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import POINT, Window
 
 
@@ -60,7 +61,7 @@ class CppKernels:
 
     def _run(
         self,
-        kind: Filter,
+        kind: Kind,
         x: Array | Deferred,
         window: Window,
         kernel: Array | None = None,
@@ -71,7 +72,7 @@ class CppKernels:
     ) -> tuple[Array, Any]:
         raw, statistics, scale, offset, rectified = _deferred(x)
         if kernel is not None:
-            inputs = len(raw) if kind == Filter.DENSE else 1
+            inputs = len(raw) if kind == Kind.CONVOLUTION else 1
             kernel = kernel.astype(jnp.float32).reshape(
                 len(kernel), inputs, *(kernel.shape[-2:] if kernel.ndim > 2 else (1, 1))
             )
@@ -82,7 +83,7 @@ class CppKernels:
         x = _deferred(x)
         if x.statistics is None and not x.rectified and plus is None:
             return x.raw
-        return self._run(Filter.AVERAGE, x, POINT, plus=plus)[0]
+        return self._run(Kind.AVERAGE_POOL, x, POINT, plus=plus)[0]
 
     def relu(self, x: Array | Deferred) -> Deferred:
         return _deferred(x)._replace(rectified=True)
@@ -101,11 +102,11 @@ class CppKernels:
         return Deferred(raw, *jax.tree.map(lambda part: part.astype(jnp.float32), parts)), statistics
 
     def normalise(self, x: Array | Deferred, norm: BatchNorm) -> tuple[Deferred, Array]:
-        return self.filter(Filter.AVERAGE, x, POINT, norm=norm)
+        return self.filter(Kind.AVERAGE_POOL, x, POINT, norm=norm)
 
     def filter(
         self,
-        kind: Filter,
+        kind: Kind,
         x: Array | Deferred,
         window: Window,
         kernel: Array | None = None,
@@ -116,7 +117,7 @@ class CppKernels:
     def factorized_reduce(self, x: Array | Deferred, kernel: Array, norm: BatchNorm | None) -> tuple[Deferred, Any]:
         half = len(kernel) // 2
         halves = [
-            self._run(Filter.DENSE, x, Window(stride=2), part, measure=True, before=(-shift, -shift))
+            self._run(Kind.CONVOLUTION, x, Window(stride=2), part, measure=True, before=(-shift, -shift))
             for shift, part in enumerate([kernel[:half], kernel[half:]])
             if len(part)
         ]
@@ -129,5 +130,5 @@ class CppKernels:
 
     def global_average(self, x: Array | Deferred) -> Array:
         rows, columns = _deferred(x).raw.shape[2:4]
-        means = self._run(Filter.AVERAGE, x, Window(rows, columns, max(rows, columns)), before=(0, 0))[0]
+        means = self._run(Kind.AVERAGE_POOL, x, Window(rows, columns, max(rows, columns)), before=(0, 0))[0]
         return means.reshape(len(means), -1)[:, : self.batch]

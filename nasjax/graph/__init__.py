@@ -1,0 +1,1 @@
+"""What a model is: one graph of layers, from the raw input to the answer."""

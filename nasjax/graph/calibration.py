@@ -1,0 +1,173 @@
+"""What 8-bit integers need to know of a graph's values. It is measured once, and holds no example."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from nasjax.graph.folding import BATCH, Folded, batches
+from nasjax.graph.front_end import front_end_length
+from nasjax.graph.graph import Graph, Layer
+from nasjax.graph.operations import OPERATIONS
+from nasjax.kernels.kinds import Kind
+
+_MOST_STRETCH, _LEAST_RANGE = 8.0, 1e-6
+_NARROWINGS = (1, 0.7, 0.5, 0.35, 0.25)
+#: The share of an input's values that lies beyond each end of its range.
+_CLIPPED = 1e-4
+_VALUES_OF_A_PEAK = 2**15
+
+
+class Quantisation(NamedTuple):
+    """A value is `scale * (integer - zero_point)`, and the integers run from -128 to 127."""
+
+    scale: float
+    zero_point: int
+
+    @classmethod
+    def of(cls, lowest: float, highest: float) -> "Quantisation":
+        lowest, highest = min(lowest, 0.0), max(highest, 0.0)
+        scale = float(np.float32((highest - lowest) / 255 or _LEAST_RANGE))
+        return cls(scale, int(np.clip(round(-128 - lowest / scale), -128, 127)))
+
+    def rounded(self, x: Array) -> Array:
+        return rounded(x, self.scale, -128 - self.zero_point, 127 - self.zero_point)
+
+
+def rounded(x: Array, scale: Any, lowest: Any, highest: Any) -> Array:
+    """The gradient passes as if nothing were rounded."""
+    clipped = jnp.clip(x / scale, lowest, highest)
+    return scale * (clipped + lax.stop_gradient(jnp.round(clipped) - clipped))
+
+
+class Calibration(NamedTuple):
+    """Of a folded graph.
+
+    Attributes:
+        factors: For each channel of each layer in turn, what stretches it over more of the layer's integers.
+        means: Likewise, of the stretched values.
+        ranges: (layers, 2) the lowest and the highest stretched value that is not clipped.
+        inputs: (2, channels) the range of each channel of the input, and `outputs` of each output.
+    """
+
+    factors: np.ndarray
+    means: np.ndarray
+    ranges: np.ndarray
+    inputs: np.ndarray
+    outputs: np.ndarray
+
+    @classmethod
+    def made_up(cls, graph: Graph) -> "Calibration":
+        """It serves to size and time a file."""
+        ones, usual = np.ones(sum(layer.shape[2] for layer in graph)), np.array([-4.0, 4.0])
+        inputs, outputs = (np.outer(usual, np.ones(graph[end].shape[2])) for end in (0, -1))
+        return cls(ones, 0 * ones, np.tile(usual, (len(graph), 1)), inputs, outputs)
+
+
+def by_layer(graph: Graph, channels: np.ndarray) -> list[np.ndarray]:
+    return np.split(channels, np.cumsum([layer.shape[2] for layer in graph[:-1]]))
+
+
+def stretched(folded: Folded, factors: list[np.ndarray]) -> Folded:
+    """It computes the same, with each layer's channels times its factors."""
+    weights = dict(folded.weights)
+    for position in folded.weighted:
+        layer, own = folded.graph[position], factors[position]
+        before = factors[layer.inputs[0]].reshape((-1, 1) if layer.kind == Kind.DEPTHWISE else (1, -1))
+        kernel = weights[position]["kernel"] * (own[:, None] / before)[..., None, None]
+        weights[position] = {"kernel": kernel.astype(np.float32), "bias": np.float32(weights[position]["bias"] * own)}
+    return folded._replace(weights=weights)
+
+
+def every_value(folded: Folded, batch: Array) -> list[Array]:
+    """Each layer's output as (channels, values). The last is (outputs, batch)."""
+    values = []
+
+    def keep(position: int, x: Array) -> Array:
+        values.append(x.reshape(len(x), -1))
+        return x
+
+    folded.run(batch, keep)
+    return values
+
+
+def calibrate(folded: Folded, examples: np.ndarray, values_of: Callable[[np.ndarray], list[Array]]) -> Calibration:
+    """`values_of` is `every_value`, compiled. The examples are as the graph takes them."""
+    graph = folded.graph
+    # NumPy reduces them, since XLA would take longer to compile that.
+    measured = [
+        np.concatenate([[x.min(axis=1), x.max(axis=1), x.mean(axis=1)] for x in map(np.asarray, values_of(batch))], 1)
+        for batch in batches(examples)
+    ]
+    lowest, highest, means = np.stack(measured, axis=1)
+    factors = np.concatenate(_factors(folded, by_layer(graph, np.maximum(highest, -lowest).max(axis=0))))
+    lows, highs = (by_layer(graph, (each * factors[None]).T) for each in (lowest, highest))
+    ranges = np.array(
+        [
+            (-_usual_peak(-low, layer), _usual_peak(high, layer))
+            for low, high, layer in zip(lows, highs, graph, strict=True)
+        ]
+    )
+    outputs = np.array([lows[-1].min(axis=1), highs[-1].max(axis=1)])
+    # Only the outputs are never clipped.
+    ranges[-1], groups = (outputs.min(), outputs.max()), _sharing_a_scale(graph)
+    ranges = np.array([(ranges[groups == group, 0].min(), ranges[groups == group, 1].max()) for group in groups])
+    inputs = np.array([lows[0].min(axis=1), highs[0].max(axis=1)])
+    if examples.dtype.kind == "f":
+        inputs = np.quantile(examples, [_CLIPPED, 1 - _CLIPPED], axis=(0, 1, 2))
+        ranges = _narrowed(stretched(folded, by_layer(graph, factors)), ranges, examples, values_of)
+    return Calibration(factors, means.mean(axis=0) * factors, ranges, inputs, outputs)
+
+
+def _usual_peak(highest: np.ndarray, layer: Layer) -> float:
+    """From (channels, batches). Peaks are averaged, so that one outlier does not set a range."""
+    parts = np.clip(highest.shape[1] * BATCH * math.prod(layer.shape) // _VALUES_OF_A_PEAK, 1, highest.shape[1])
+    return float(np.mean([part.max() for part in np.array_split(highest, parts, axis=1)]))
+
+
+def _factors(folded: Folded, reaches: list[np.ndarray]) -> list[np.ndarray]:
+    """A weighted layer's narrow channels are stretched if kernels alone read them, which can undo that."""
+    graph, factors = folded.graph, [np.ones_like(reach) for reach in reaches]
+    for position in folded.weighted:
+        carriers, readers = [position], list[int]()
+        for later in range(position + 1, len(graph)):
+            if set(graph[later].inputs) & set(carriers):
+                (carriers if OPERATIONS[graph[later].kind].homogeneous else readers).append(later)
+        if not readers or not all(OPERATIONS[graph[reader].kind].weighted for reader in readers):
+            continue
+        own = np.clip(reaches[position].max() / np.maximum(reaches[position], _LEAST_RANGE), 1, _MOST_STRETCH)
+        # A dense kernel has one scale for all its inputs, and so loses what the values gain. They share the change.
+        is_shared = any(graph[reader].kind != Kind.DEPTHWISE for reader in readers)
+        for carrier in carriers:
+            factors[carrier] = np.sqrt(own) if is_shared else own
+    return factors
+
+
+def _sharing_a_scale(graph: Graph) -> np.ndarray:
+    groups = np.arange(len(graph))
+    for position, layer in enumerate(graph):
+        if OPERATIONS[layer.kind].keeps_scale:
+            groups[np.isin(groups, groups[list(layer.inputs)])] = position
+    return groups
+
+
+def _narrowed(folded: Folded, ranges: np.ndarray, signals: np.ndarray, values_of: Any) -> np.ndarray:
+    """A signal's rare peaks would set scales in which its quiet parts vanish. Its first layers may clip them."""
+    last, groups = front_end_length(folded.graph), _sharing_a_scale(folded.graph)
+    wanted = [np.asarray(values_of(batch)[-1]).T for batch in batches(signals)]
+
+    def with_rounding(folded: Folded, batch: Array, numbers: Array) -> Array:
+        return folded.run(batch, lambda at, x: Quantisation(*numbers[at]).rounded(x) if 0 < at <= last else x)
+
+    run = folded.compiled(with_rounding)
+
+    def error(candidate: np.ndarray) -> float:
+        numbers = np.array([Quantisation.of(*each) for each in candidate], np.float32)
+        return np.square(np.array([run(batch, numbers) for batch in batches(signals)]) - wanted).mean()
+
+    for group in dict.fromkeys(groups[1 : min(last + 1, len(groups) - 1)]):
+        ranges = min((ranges * np.where(groups == group, factor, 1)[:, None] for factor in _NARROWINGS), key=error)
+    return ranges

@@ -1,0 +1,80 @@
+"""A graph as it is deployed: every batch norm is part of a kernel and a bias."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from nasjax.graph.graph import Graph, Layer, Place, kernel_shape
+from nasjax.graph.operations import OPERATIONS
+from nasjax.graph.running import forward
+from nasjax.kernels.batch_norm import EPSILON
+from nasjax.kernels.kinds import Kind
+from nasjax.kernels.lowering import Context, Lowering
+from nasjax.kernels.window import Window
+
+#: A multiple of the lanes of every vector, so that no value of a batch is padding.
+BATCH = 32
+
+
+class Folded(NamedTuple):
+    """`weights` are by the layer's position. A weighted layer has a `kernel` of `kernel_shape`, and a `bias`."""
+
+    graph: Graph
+    weights: dict[int, dict[str, Any]]
+
+    @property
+    def weighted(self) -> list[int]:
+        return [position for position in self.weights if OPERATIONS[self.graph[position].kind].weighted]
+
+    def run(self, examples: Array, each: Callable[[int, Array], Array] | None = None) -> Array:
+        """As `forward`, with the kernels that suit the platform."""
+        kernels = Context(Lowering().on(jax.default_backend())).kernels(len(examples))
+        with jax.default_matmul_precision("highest"):
+            return forward(self.graph, self.weights, examples, kernels, each=each)[0]
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function(self, *arguments)`, with the weights on the device and not among the program's constants."""
+        program = jax.jit(lambda weights, *arguments: function(Folded(self.graph, weights), *arguments))
+        return functools.partial(program, jax.device_put(self.weights))
+
+
+def batches(examples: np.ndarray) -> Any:
+    """The last is filled up from the start."""
+    return (examples[np.arange(first, first + BATCH) % len(examples)] for first in range(0, len(examples), BATCH))
+
+
+def fold(graph: Graph) -> Graph:
+    """Every layer keeps its position. Zeros, and a batch norm by itself, become depthwise convolutions."""
+    folded = []
+    for position, layer in enumerate(graph):
+        if layer.kind == Kind.ZEROS or (layer.kind == Kind.IDENTITY and layer.norm is not None):
+            layer = dataclasses.replace(layer, kind=Kind.DEPTHWISE, window=Window(stride=layer.window.stride))
+        roles = ("kernel", "bias") if OPERATIONS[layer.kind].weighted else layer.weights
+        folded.append(dataclasses.replace(layer, weights={role: Place((position, role)) for role in roles}, norm=None))
+    return tuple(folded)
+
+
+def folded(graph: Graph, weights: Any, statistics: Any) -> Folded:
+    new, arrays = fold(graph), {}
+    for position, layer in enumerate(graph):
+        own = {role: np.asarray(place.read(weights), np.float64) for role, place in layer.weights.items()}
+        if OPERATIONS[new[position].kind].weighted:
+            own = _with_norm(layer, kernel_shape(new[position], new), own, weights, statistics)
+        if own:
+            arrays[position] = {role: array.astype(np.float32) for role, array in own.items()}
+    return Folded(new, arrays)
+
+
+def _with_norm(layer: Layer, shape: tuple[int, ...], own: Any, weights: Any, statistics: Any) -> dict[str, np.ndarray]:
+    kernel = own.get("kernel", np.full(shape, float(layer.kind == Kind.IDENTITY))).reshape(shape)
+    if (norm := layer.norm) is None:
+        return {"kernel": kernel, "bias": own.get("bias", np.zeros(len(kernel)))}
+    mean, variance = np.asarray(norm.statistics.read(statistics), np.float64)
+    factor = (1 if norm.scale is None else np.asarray(norm.scale.read(weights))) / np.sqrt(variance + EPSILON)
+    offset = 0 if norm.offset is None else np.asarray(norm.offset.read(weights))
+    return {"kernel": kernel * factor[:, None, None, None], "bias": offset - mean * factor}

@@ -1,0 +1,181 @@
+"""One record for each kind of operation: its shape, its forward pass, its costs, and how it is quantised."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from nasjax.data.signals import resampling_taps
+from nasjax.graph.graph import Layer, Shape
+from nasjax.kernels.batch_norm import EPSILON, Moments
+from nasjax.kernels.interface import BatchNorm, Features, Kernels, Weights
+from nasjax.kernels.kinds import Kind
+
+
+class Call(NamedTuple):
+    """What a layer's forward pass is given."""
+
+    layer: Layer
+    inputs: list[Features]
+    weights: Weights
+    norm: BatchNorm | None
+    kernels: Kernels
+
+    @property
+    def x(self) -> Array:
+        """The first input. Its first axis is the channels, and its last three the rows, the columns and examples."""
+        return self.kernels.array(self.inputs[0])
+
+
+class Overhead(NamedTuple):
+    """Bytes beside the weights: in each kind of file, and in TFLite Micro's arena while it runs and while it plans."""
+
+    onnx: int
+    onnx_int8: int
+    tflite: int
+    running: int
+    planning: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Operation:
+    """A kind of operation.
+
+    Attributes:
+        forward: The output. Where `takes_norm`, also the statistics that the batch norm used.
+        shape: Of the output, from the inputs' shapes. The layer's own shape holds what those leave open.
+        weighted: Whether it has a kernel, which is rounded to integers and counts as parameters and multiply-adds.
+        keeps_scale: Whether its integers must have the scale of its inputs'.
+        homogeneous: Whether a positive factor on a channel of the input comes out on that channel of the output.
+        in_place: Whether it may write over an input.
+        front_end: Whether it prepares the input, so that it is never trained.
+    """
+
+    forward: Callable[[Call], Any]
+    overhead: Overhead
+    shape: Callable[[Layer, Sequence[Shape]], Shape] = lambda layer, inputs: inputs[0]
+    takes_norm: bool = False
+    weighted: bool = False
+    keeps_scale: bool = False
+    homogeneous: bool = False
+    in_place: bool = False
+    front_end: bool = False
+
+
+def _slid(layer: Layer, inputs: Sequence[Shape]) -> Shape:
+    height, width, channels = inputs[0]
+    return (*layer.window.output_size(height, width), layer.shape[2] if layer.kind == Kind.CONVOLUTION else channels)
+
+
+def _filter(call: Call) -> tuple[Features, Any]:
+    layer, kernel, norm = call.layer, call.weights.get("kernel"), call.norm
+    if kernel is not None and layer.kind == Kind.DEPTHWISE:
+        kernel = kernel.reshape(len(kernel), *layer.window[:2])
+    if "bias" in call.weights:
+        # The kernels add a batch norm's offset without a pass over memory.
+        neutral = jnp.asarray(np.tile(np.array([[0], [1 - EPSILON]], np.float32), (1, layer.shape[2])))
+        norm = BatchNorm({"offset": call.weights["bias"]}, Moments(neutral, neutral))
+    return call.kernels.filter(layer.kind, call.inputs[0], layer.window, kernel, norm)
+
+
+def _identity(call: Call) -> tuple[Features, Any]:
+    return (call.inputs[0], None) if call.norm is None else call.kernels.normalise(call.inputs[0], call.norm)
+
+
+def _scale(call: Call) -> Array:
+    x = call.x
+    mean, std = (jnp.reshape(call.weights[name], (-1, *[1] * (x.ndim - 1))) for name in ("mean", "std"))
+    return (x - mean) / std
+
+
+def _resample(call: Call) -> Array:
+    x = call.x
+    steps, shares = resampling_taps(x.shape[-2], call.layer.shape[1])
+    return jnp.einsum("...stb,st->...sb", x[..., steps, :], shares, precision="highest")
+
+
+def _difference(call: Call) -> Array:
+    x = call.x
+    return jnp.diff(x, axis=-2, prepend=x[..., :1, :])
+
+
+def _signed_margins(layer: Layer) -> list[list[int]]:
+    return (np.array(layer.margins) * (-1 if layer.kind == Kind.SLICE else 1)).tolist()
+
+
+def _with_margins(layer: Layer, inputs: Sequence[Shape]) -> Shape:
+    rows, columns = map(sum, _signed_margins(layer))
+    return inputs[0][0] + rows, inputs[0][1] + columns, inputs[0][2]
+
+
+def _change_margins(call: Call) -> Array:
+    x, none = call.x, [(0, 0, 0)]
+    changes = [(before, after, 0) for before, after in _signed_margins(call.layer)]
+    return lax.pad(x, np.array(0, x.dtype), none * (x.ndim - 3) + changes + none)
+
+
+def linear(x: Array, kernel: Array, bias: Array) -> Array:
+    """(outputs, batch) from (features, batch)."""
+    return kernel.reshape(len(kernel), -1) @ x + bias[:, None]
+
+
+#: They are fitted to written files, and tests hold them to those.
+_WEIGHTED = Overhead(188, 450, 298, 256, 143)
+_POOL = Overhead(98, 200, 220, 132, 72)
+_ELEMENTWISE = Overhead(20, 130, 48, 188, 60)
+
+OPERATIONS = {
+    Kind.CONVOLUTION: Operation(_filter, _WEIGHTED, _slid, takes_norm=True, weighted=True),
+    Kind.DEPTHWISE: Operation(_filter, _WEIGHTED, _slid, takes_norm=True, weighted=True),
+    Kind.MAX_POOL: Operation(lambda call: _filter(call)[0], _POOL, _slid, keeps_scale=True, homogeneous=True),
+    Kind.AVERAGE_POOL: Operation(lambda call: _filter(call)[0], _POOL, _slid, keeps_scale=True, homogeneous=True),
+    Kind.INPUT: Operation(
+        lambda call: call.kernels.from_images(call.inputs[0]),
+        Overhead(0, 0, 0, 0, 0),
+        lambda layer, inputs: layer.shape,
+        front_end=True,
+    ),
+    Kind.SCALE: Operation(_scale, _WEIGHTED, front_end=True),
+    Kind.RESAMPLE: Operation(
+        _resample,
+        Overhead(220, 220, 230, 160, 122),
+        lambda layer, inputs: (1, layer.shape[1], inputs[0][2]),
+        front_end=True,
+    ),
+    Kind.DIFFERENCE: Operation(_difference, _WEIGHTED, front_end=True),
+    Kind.PAD: Operation(_change_margins, Overhead(106, 200, 240, 158, 122), _with_margins, keeps_scale=True),
+    Kind.SLICE: Operation(_change_margins, Overhead(130, 240, 140, 160, 130), _with_margins, keeps_scale=True),
+    Kind.ZEROS: Operation(
+        lambda call: jnp.zeros_like(call.x[..., :: call.layer.window.stride, :: call.layer.window.stride, :]),
+        _WEIGHTED,
+        _slid,
+    ),
+    Kind.IDENTITY: Operation(_identity, _ELEMENTWISE, takes_norm=True, in_place=True),
+    Kind.SUM: Operation(
+        lambda call: call.kernels.array(call.inputs[0], plus=call.kernels.array(call.inputs[1])),
+        _ELEMENTWISE,
+        in_place=True,
+    ),
+    Kind.CONCATENATION: Operation(
+        lambda call: jnp.concatenate([call.kernels.array(x) for x in call.inputs]),
+        _ELEMENTWISE,
+        lambda layer, inputs: (*inputs[0][:2], sum(shape[2] for shape in inputs)),
+        keeps_scale=True,
+    ),
+    # From here on, values are (channels, batch).
+    Kind.GLOBAL_AVERAGE: Operation(
+        lambda call: call.kernels.global_average(call.inputs[0]),
+        _ELEMENTWISE,
+        lambda layer, inputs: (1, 1, inputs[0][2]),
+        homogeneous=True,
+    ),
+    Kind.LINEAR: Operation(
+        lambda call: linear(call.inputs[0], **call.weights),
+        _WEIGHTED,
+        lambda layer, inputs: (1, 1, layer.shape[2]),
+        weighted=True,
+    ),
+}

@@ -1,0 +1,32 @@
+"""The kinds of operation. `graph.operations` has a record for each."""
+
+import enum
+
+
+class Kind(enum.IntEnum):
+    """Files store a kind by its name. The C++ kernels know the first four, the filters, by their numbers."""
+
+    CONVOLUTION = 0
+    DEPTHWISE = 1
+    MAX_POOL = 2
+    #: Padding is not counted.
+    AVERAGE_POOL = 3
+    INPUT = enum.auto()
+    #: Subtracts each channel's `mean`, and divides by its `std`.
+    SCALE = enum.auto()
+    #: Brings a signal to another number of steps, with a triangle filter.
+    RESAMPLE = enum.auto()
+    #: Each step of a signal less the one before. The first is zero.
+    DIFFERENCE = enum.auto()
+    #: Adds margins of zeros.
+    PAD = enum.auto()
+    #: Cuts margins off.
+    SLICE = enum.auto()
+    ZEROS = enum.auto()
+    #: Only the layer's batch norm and ReLU.
+    IDENTITY = enum.auto()
+    #: Of two terms.
+    SUM = enum.auto()
+    CONCATENATION = enum.auto()
+    GLOBAL_AVERAGE = enum.auto()
+    LINEAR = enum.auto()

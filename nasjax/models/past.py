@@ -1,0 +1,71 @@
+"""What a model was trained on: the examples where they are at hand, and the record of them that its folder keeps."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from nasjax.data.examples import Examples
+from nasjax.data.images import Images
+from nasjax.data.seen import Home, Seen, joined
+from nasjax.data.signatures import Signatures
+from nasjax.graph.graph import Shape
+from nasjax.models.evaluation import Predictions
+from nasjax.storage.archives import load_tree, save_tree
+
+FILE = "seen.npz"
+
+
+class Past(Protocol):
+    @property
+    def seen(self) -> Seen | None: ...
+
+    @property
+    def examples(self) -> Examples | None: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainedOn:
+    """The past of a model of this process. `before` is what its first weights were trained on."""
+
+    data: Images
+    before: Seen | None = None
+
+    @functools.cached_property
+    def seen(self) -> Seen:
+        own = Seen.of(self.data, self.data.classes).compact()
+        if self.before is None:
+            return own
+        is_gone = ~np.isin(self.before.signatures.digests, own.signatures.digests)
+        return joined(own, self.before.at(is_gone & (self.before.homes == Home.TRAIN)))
+
+    @property
+    def examples(self) -> Examples:
+        return Examples.of(self.data)
+
+
+class Record(NamedTuple):
+    """`shape` is that at which the source was read, and `test` what the model said of the test split."""
+
+    seen: Seen
+    shape: Shape
+    test: Predictions | None
+
+    def save(self, path: Path, model: str) -> None:
+        tree = self.seen._asdict() | {
+            "signatures": self.seen.signatures._asdict(),
+            "test": self.test and self.test._asdict(),
+        }
+        save_tree(path, {"kind": "seen", "model": model, "shape": self.shape}, tree)
+
+
+def record_beside(model_file: Path, model: str) -> Record | None:
+    """None unless it is of the model with this digest."""
+    if not (path := model_file.with_name(FILE)).exists():
+        return None
+    header, tree = load_tree(path, ["seen"], "a record of a run's examples")
+    test = Predictions(**tree.pop("test")) if "test" in tree else None
+    seen = Seen(Signatures(**tree.pop("signatures")), **tree)
+    return Record(seen, tuple(header["shape"]), test) if header["model"] == model else None

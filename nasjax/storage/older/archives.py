@@ -1,0 +1,40 @@
+"""The migrations of `model.npz` and `vae.npz`. Their content is the header, with the arrays by name under `arrays`."""
+
+from nasjax.data.images import SignalSource
+from nasjax.families import network_from
+from nasjax.graph.building import as_json
+from nasjax.graph.front_end import with_front_end
+from nasjax.identity import TEXT, record
+from nasjax.storage.formats import Content, Migrations
+
+
+def _1_to_2(header: Content) -> Content:
+    if header["kind"] == "vae":
+        return header | {"space": record(TEXT, text=header["space"])}
+    kind = {"nasnet": "NASNet", "nb201": "NB201", "recurrent": "Recurrent"}[header["kind"]]
+    return header | {
+        "network": record(f"{kind}Network", space=record(kind, **header["space"]), **header["network"]),
+        "validation_score": header["scores"][0],
+        "test_score": header["scores"][1],
+        "regresses": False,
+        "signal": None,
+    }
+
+
+def _2_to_3(header: Content) -> Content:
+    """A model gains its graph, which its family's network builds."""
+    if "network" not in header:
+        return header
+    arrays, stated = dict(header["arrays"]), header["network"] | {"family": header["kind"]}
+    migrated = header | {"kind": "model", "network": stated, "arrays": arrays, "graph": [], "value_range": [0.0, 255.0]}
+    if "pixels/range" in arrays:
+        arrays |= {f"weights/input/{name}": arrays.pop(f"pixels/{name}") for name in ("mean", "std")}
+        network = network_from(stated)
+        graph = with_front_end(
+            network.layers(network.space.parse(header["arch"])), SignalSource.stored(header["signal"])
+        )
+        migrated |= {"graph": as_json(graph), "value_range": arrays.pop("pixels/range").tolist()}
+    return migrated
+
+
+ARCHIVES: Migrations = {1: _1_to_2, 2: _2_to_3}
