@@ -86,6 +86,8 @@ class _Builder:
                 return self.node("Slice", *inputs, *np.array([[top, left], [top + height, left + width], [2, 3]]))
             case Kind.IDENTITY:
                 return inputs[0]
+            case Kind.HARD_SWISH:
+                return self.node("HardSwish", *inputs)
             case Kind.SUM:
                 return self.node("Add", *inputs)
             case Kind.CONCATENATION:

@@ -66,6 +66,8 @@ def builtin_of(step: Step) -> Builtin:
             return Builtin("SLICE", arguments=[[before for before, _ in margins], [1, *layer.shape]])
         case Kind.IDENTITY:
             return Builtin("RELU")
+        case Kind.HARD_SWISH:
+            return Builtin("HARD_SWISH", version=1)
         case Kind.SUM:
             return Builtin("ADD", "AddOptions", fused)
         case Kind.CONCATENATION:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -154,6 +155,7 @@ OPERATIONS = {
         _slid,
     ),
     Kind.IDENTITY: Operation(_identity, _ELEMENTWISE, takes_norm=True, in_place=True),
+    Kind.HARD_SWISH: Operation(lambda call: jax.nn.hard_swish(call.x), Overhead(30, 140, 48, 188, 60), in_place=True),
     Kind.SUM: Operation(
         lambda call: call.kernels.array(call.inputs[0], plus=call.kernels.array(call.inputs[1])),
         _ELEMENTWISE,

@@ -25,6 +25,8 @@ class Kind(enum.IntEnum):
     ZEROS = enum.auto()
     #: Only the layer's batch norm and ReLU.
     IDENTITY = enum.auto()
+    #: x * clip(x + 3, 0, 6) / 6
+    HARD_SWISH = enum.auto()
     #: Of two terms.
     SUM = enum.auto()
     CONCATENATION = enum.auto()

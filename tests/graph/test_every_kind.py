@@ -51,6 +51,7 @@ CASES = {
     "slice": (IMAGE, alone(Kind.SLICE, margins=((1, 2), (0, 1)))),
     "zeros": (IMAGE, lambda layers, x: layers.add(Kind.CONCATENATION, layers.add(Kind.ZEROS, x), x)),
     "norm": (IMAGE, alone(Kind.IDENTITY, norm=Norm(Place(("case",))))),
+    "hard-swish": (IMAGE, lambda layers, x: layers.add(Kind.HARD_SWISH, unit(layers, x))),
     "sum": (IMAGE, lambda layers, x: layers.sum(layers.relu(x), x, unit(layers, x, Kind.DEPTHWISE), rectified=True)),
 }
 
@@ -111,6 +112,7 @@ def in_numpy(layer, inputs, own):
         Kind.SLICE: lambda: x[:, top : x.shape[1] - bottom, left : x.shape[2] - right],
         Kind.ZEROS: lambda: 0 * x,
         Kind.IDENTITY: lambda: x,
+        Kind.HARD_SWISH: lambda: x * np.clip(x + 3, 0, 6) / 6,
         Kind.SUM: lambda: x + inputs[1],
         Kind.CONCATENATION: lambda: np.concatenate(inputs, axis=3),
         Kind.GLOBAL_AVERAGE: lambda: x.mean(axis=(1, 2)),
