@@ -17,26 +17,26 @@ from nasjax.evaluators.convnets import signal_of
 from nasjax.searchers.searcher import Batch
 from nasjax.settings.presets import resolve
 from nasjax.spaces.space import map_now
-from nasjax.workflows.assembling import assemble
-from nasjax.workflows.auto import AutoAssembly
-from nasjax.workflows.convnet_guide import PRIOR, describe
+from nasjax.workflows.convnets import candidates, true_size
+from nasjax.workflows.convnets.guide import PRIOR, describe
+from nasjax.workflows.planning import prepare
+from nasjax.workflows.run import Run
 
 _RIDGE = 0.3
 
 
-def parts_for(tables: Path, name: str, out: Path) -> AutoAssembly:
+def parts_for(tables: Path, name: str, out: Path) -> Run:
     row = ROWS[name]
     settings = {"data": str(tables / row.file), "max_params": row.most_params, "time_limit": 300}
-    parts = assemble(resolve(settings | {"input": {"signal": "--signal" in row.flags}}), out)
-    assert isinstance(parts, AutoAssembly)
+    parts = prepare(resolve(settings | {"input": {"signal": "--signal" in row.flags}}), out)
     return parts
 
 
-def _trials(parts: AutoAssembly, count: int) -> list[dict[str, Any]]:
+def _trials(parts: Run, count: int) -> list[dict[str, Any]]:
     """The first round of a search, and then random candidates."""
-    first, archs = parts.config.batch, parts.guide.archs
+    first, archs = parts.config.batch, candidates.guide(parts).archs
     drawn = np.random.default_rng(0).permutation(np.arange(first, len(archs)))[: count - first]
-    evaluator, rows = parts.evaluator(), []
+    evaluator, rows = parts.procedure.evaluator(parts), []
     for arch in archs[[*range(first), *drawn]]:
         batch, state = Batch(arch[None], jnp.ones(1, bool)), evaluator.init(jax.random.key(0), 1)
         for index in range(evaluator.steps(1)):
@@ -45,7 +45,7 @@ def _trials(parts: AutoAssembly, count: int) -> list[dict[str, Any]]:
         rows.append(
             {
                 "arch": parts.space.format(arch),
-                "steps": parts.trial_steps(arch),
+                "steps": true_size.trial_steps(parts, arch),
                 "score": score,
                 "loss": loss,
                 "signal": signal_of(loss, fit),
@@ -54,7 +54,7 @@ def _trials(parts: AutoAssembly, count: int) -> list[dict[str, Any]]:
     return rows
 
 
-def _centred(parts: AutoAssembly, trials: list[dict[str, Any]]) -> tuple[np.ndarray, np.ndarray]:
+def _centred(parts: Run, trials: list[dict[str, Any]]) -> tuple[np.ndarray, np.ndarray]:
     """The features, and minus the logarithm of the loss, less their means on this data."""
     archs, batch = np.array([parts.space.parse(trial["arch"]) for trial in trials]), parts.config.search.batch_size
     features = np.array(map_now(lambda arch: describe(parts.network, arch, batch), archs), float)

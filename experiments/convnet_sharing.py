@@ -15,13 +15,15 @@ from experiments.records import parser, print_table, remembered, with_spread
 from nasjax import evaluators
 from nasjax.searchers.baselines import sequence
 from nasjax.settings.presets import resolve
-from nasjax.workflows.auto_masked import MaskedAssembly
+from nasjax.workflows.convnets import candidates
+from nasjax.workflows.planning import prepare
+from nasjax.workflows.run import Run
 
 _LANES, _FINE_TUNING, _TRUTH_SEED = 16, 0.25, 100
 
 
-def _evaluators(parts: MaskedAssembly, short: int, long: int) -> dict[str, evaluators.Evaluator]:
-    task, recipe = parts.searching.task, parts.searching.recipe
+def _evaluators(parts: Run, short: int, long: int) -> dict[str, evaluators.Evaluator]:
+    task, recipe = parts.procedure.searching(parts).task, parts.procedure.searching(parts).recipe
 
     def alone(steps: int) -> evaluators.Evaluator:
         if jax.default_backend() == "cpu":
@@ -36,7 +38,7 @@ def _evaluators(parts: MaskedAssembly, short: int, long: int) -> dict[str, evalu
     return {"long": alone(long), "alone": alone(short), "shared": shared(0), "shared, fine-tuned": shared(_FINE_TUNING)}
 
 
-def _losses(parts: MaskedAssembly, evaluator: evaluators.Evaluator, archs: np.ndarray, seed: int) -> list[float]:
+def _losses(parts: Run, evaluator: evaluators.Evaluator, archs: np.ndarray, seed: int) -> list[float]:
     search = nasjax.compose(sequence(parts.space, archs, batch=_LANES), evaluator)
     trials = nasjax.run(search, parts.data, key=jax.random.key(seed), budget=len(archs)).trials
     return [trial.columns["loss"] for trial in trials]
@@ -52,9 +54,8 @@ def main() -> None:
     given = arguments.parse_args()
     settings = {"data": given.data, "max_params": given.max_params, "input": {"size": given.size, "flip": True}}
     settings["auto.candidates"] = given.rounds * _LANES
-    parts = MaskedAssembly.load(resolve(settings, accelerated=True))
-    assert isinstance(parts, MaskedAssembly)
-    archs, out = parts.guide.archs[: given.rounds * _LANES], given.out / "convnet-sharing"
+    parts = prepare(resolve(settings, accelerated=True))
+    archs, out = candidates.guide(parts).archs[: given.rounds * _LANES], given.out / "convnet-sharing"
     methods = _evaluators(parts, *given.steps)
 
     def losses(name: str, seed: int) -> list[float]:

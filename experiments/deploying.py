@@ -22,8 +22,8 @@ from nasjax.export import files, runtimes, timing
 from nasjax.settings.presets import resolve
 from nasjax.spaces.filled import Filled
 from nasjax.spaces.space import map_now
-from nasjax.workflows.auto import AutoAssembly
 from nasjax.workflows.earlier import Earlier
+from nasjax.workflows.planning import prepare
 
 _SETS = {"eurosat": (), "cifar10_5k": (), "activities": ("--signal",)}
 _FLASH, _RAM, _NETWORKS, _FITTED_ON = 64_000, 32_000, 30, 32
@@ -96,7 +96,7 @@ class Study:
     def _predicted(self, deploy: str) -> dict[str, list[float]]:
         """Each prediction as a share of the truth, on other networks than the latency is fitted to."""
         settings = {"data": str(self.tables / "cifar10_5k.npz"), "deploy": deploy, "max_params": 200_000}
-        parts: Any = AutoAssembly.load(resolve(settings))
+        parts: Any = prepare(resolve(settings))
         any_size = Filled(parts.feasible.base, parts.feasible.limits, any_size=True)
         archs = map_now(lambda seed: any_size.sample(jax.random.key(seed)), 1000 + np.arange(_NETWORKS + _FITTED_ON))
         tables = [parts.deployment.table(arch) for arch in archs]

@@ -14,7 +14,7 @@ from experiments import alike
 from experiments.records import parser, print_table, remembered, with_spread
 from nasjax import e2nas
 from nasjax.data import load_table
-from nasjax.workflows.assembly import Assembly
+from nasjax.workflows.run import Run
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "E2NAS": {},
@@ -25,9 +25,9 @@ VARIANTS: dict[str, dict[str, Any]] = {
 _INTERVALS = 20
 
 
-def runner(parts: Assembly, vae: e2nas.GraphVAE, weights: Callable[[], Any], **options: Any) -> Callable[[int], Any]:
+def runner(parts: Run, vae: e2nas.GraphVAE, weights: Callable[[], Any], **options: Any) -> Callable[[int], Any]:
     """Forgetting is the mean rise, over one interval, in the validation loss of the cell that ended the last."""
-    trainer, data = parts.searching, jax.device_put(dataclasses.replace(parts.data, test=None))
+    trainer, data = parts.procedure.searching(parts), jax.device_put(dataclasses.replace(parts.data, test=None))
     search = e2nas.latent_search(trainer.task, trainer.recipe, vae, weights(), **options)
     score = jax.jit(search.score)
 

@@ -22,7 +22,7 @@ from nasjax import e2nas
 from nasjax.data import load_table
 from nasjax.e2nas.moving import Mover, Place
 from nasjax.training.task import cross_entropy
-from nasjax.workflows.assembly import Assembly
+from nasjax.workflows.run import Run
 
 _STEPS, _MODEL_SEEDS, _RANKED, _GATED = 1000, 50, 100, 8
 #: From the table's loss, a cell, and the decoder's probabilities, to what the code descends.
@@ -56,10 +56,8 @@ def on_the_table(mover: Mover, weights: Any, losses: Array, pull: Pull, explores
     return jax.jit(functools.partial(lax.map, search))(jax.random.split(jax.random.key(0), _MODEL_SEEDS))
 
 
-def with_a_supernet(
-    parts: Assembly, vae: e2nas.GraphVAE, weights: Any, accuracy: np.ndarray
-) -> Callable[[int, int], Any]:
-    trainer, data = parts.searching, jax.device_put(dataclasses.replace(parts.data, test=None))
+def with_a_supernet(parts: Run, vae: e2nas.GraphVAE, weights: Any, accuracy: np.ndarray) -> Callable[[int, int], Any]:
+    trainer, data = parts.procedure.searching(parts), jax.device_put(dataclasses.replace(parts.data, test=None))
     network, cells = trainer.task.sharing().network, parts.space.enumerate()
     assert cells is not None
 

@@ -1,5 +1,6 @@
 """BONAS's figure 8: how well each evaluator's estimates rank cells, against training them alone."""
 
+import dataclasses
 import time
 from typing import Any
 
@@ -17,7 +18,7 @@ from nasjax.runs.jobs import Job, train_each
 from nasjax.runs.session import Session
 from nasjax.searchers.baselines import sequence
 from nasjax.settings.overrides import updated
-from nasjax.workflows.assembly import Assembly
+from nasjax.workflows.run import Run
 
 _RESAMPLES, _STEPS_A_CELL, _SAMPLED = 500, 440, 20
 #: The defaults were chosen with seed 0.
@@ -47,16 +48,16 @@ def tau_with_interval(estimates: Any, truth: np.ndarray) -> str:
     return f"{tau(np.arange(len(truth))):.2f} ({low:.2f} to {high:.2f})"
 
 
-def estimate(parts: Assembly, cells: np.ndarray, seed: int) -> dict[str, Any]:
+def estimate(parts: Run, cells: np.ndarray, seed: int) -> dict[str, Any]:
     """`seconds` is for one cell, in the rounds that compile nothing."""
-    search = nasjax.compose(sequence(parts.space, cells, batch=parts.config.batch), parts.evaluator())
+    search = nasjax.compose(sequence(parts.space, cells, batch=parts.config.batch), parts.procedure.evaluator(parts))
     trials = nasjax.run(search, parts.data, key=jax.random.key(seed), budget=len(cells)).trials
     columns = {name: [trial.columns.get(name, 0) for trial in trials] for name in ("signal", "offset", "seconds")}
     columns["seconds"] = columns["seconds"][parts.config.batch :]
     return columns | {"accuracy": [trial.score for trial in trials]}
 
 
-def one_shot(parts: Assembly, cells: np.ndarray, seed: int) -> dict[str, Any]:
+def one_shot(parts: Run, cells: np.ndarray, seed: int) -> dict[str, Any]:
     bench = Bench(parts)
     bench.one_shot(jax.random.key(seed), cells[:1], 1, 0)
     began, measured = time.monotonic(), bench.one_shot(jax.random.key(seed), cells, _STEPS_A_CELL, 0)
@@ -64,10 +65,12 @@ def one_shot(parts: Assembly, cells: np.ndarray, seed: int) -> dict[str, Any]:
     return {"signal": signals(measured)["loss"], "accuracy": signals(measured)["accuracy"], "seconds": [seconds]}
 
 
-def full_training(parts: Assembly, cells: np.ndarray) -> float:
+def full_training(parts: Run, cells: np.ndarray) -> float:
     """The mean seconds that the truth's training of a cell takes here, without validation."""
-    jobs = [Job(cell[None], jax.random.key(0), parts.final_steps // _SAMPLED) for cell in cells]
-    results, _ = train_each(Session(), "timing", "", parts.final, jobs, parts.data)
+    jobs = [
+        Job(cell[None], jax.random.key(0), parts.trainer(parts.config.final).recipe.steps // _SAMPLED) for cell in cells
+    ]
+    results, _ = train_each(Session(), "timing", "", parts.trainer(parts.config.final), jobs, parts.data)
     return _SAMPLED * float(np.mean([row["seconds"] for (row,) in results]))
 
 
@@ -79,7 +82,8 @@ def main() -> None:
     parts, (cells, columns) = alike.load("fashion14", given.data), load_truth()
     truth, rows, drawn = columns["val_accuracy"], [], {}
     methods = {
-        name: (estimate, parts.following(updated(parts.config, changes))) for name, changes in EVALUATORS.items()
+        name: (estimate, dataclasses.replace(parts, config=updated(parts.config, changes)))
+        for name, changes in EVALUATORS.items()
     }
     for name, (method, own) in (methods | {"one-shot: the whole space": (one_shot, parts)}).items():
         seeds = range(_FIRST_SEED, _FIRST_SEED + (given.seeds if name.startswith("the default") else given.peer_seeds))

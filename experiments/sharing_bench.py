@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from nasjax.data.images import Split
-from nasjax.workflows.assembly import Assembly
+from nasjax.workflows.run import Run
 
 #: Cells are repeated to this many rows, so that rounds of any size share one compilation.
 _ROWS = 48
@@ -18,9 +18,11 @@ _PIECE, _PIECES = 1024, 4
 class Bench:
     """A method takes a key, the cells and the steps for each, and gives (cells, pieces, 2) scores and losses."""
 
-    def __init__(self, parts: Assembly) -> None:
+    def __init__(self, parts: Run) -> None:
         self.space, self.data = parts.space, jax.device_put(dataclasses.replace(parts.data, test=None))
-        self.trainer = dataclasses.replace(parts.final, task=parts.final.task.sharing())
+        self.trainer = dataclasses.replace(
+            parts.trainer(parts.config.final), task=parts.trainer(parts.config.final).task.sharing()
+        )
         self.fresh = jax.jit(lambda key: self.trainer.start_shared(key, _ROWS, 1))
         self.advance = jax.jit(functools.partial(self.trainer.advance_shared, lanes=1))
         self.again = jax.jit(self.trainer.again)

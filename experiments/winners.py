@@ -10,8 +10,9 @@ from experiments import alike
 from experiments.records import TABLES, parser, print_table, remembered, with_spread
 from nasjax.data import load_table
 from nasjax.settings.overrides import updated
+from nasjax.settings.plan import Request
 from nasjax.workflows import searching
-from nasjax.workflows.assembly import Assembly
+from nasjax.workflows.run import Run
 from nasjax.workflows.table_building import sample_distinct
 
 DARTS_V2 = (
@@ -28,9 +29,12 @@ _RANDOM_CELLS = 15
 _REPEATS = {"fashion14": 2, "cifar5k": 1}
 
 
-def search(parts: Assembly, out: Path, settings: dict[str, Any]) -> dict[str, Any]:
+def search(parts: Run, out: Path, settings: dict[str, Any]) -> dict[str, Any]:
     began, options = time.monotonic(), {"proposal": dict.fromkeys(vars(parts.config.proposal)), "train": False}
-    summary = searching.search(updated(parts.config, options | settings), out)
+    config = updated(parts.config, options | settings)
+    summary = searching.search(
+        Request(updated(config, {"budget": None}) if config.time_limit else config, parts.plan), out
+    )
     return {"arch": summary["best"]["arch"], "trials": summary["trials"], "seconds": time.monotonic() - began}
 
 
@@ -43,9 +47,9 @@ def main() -> None:
     given = arguments.parse_args()
     parts, out = alike.load(given.setting, given.data, {"max_params": given.max_params}), given.out / given.setting
 
-    def measure(archs: Any, parts: Assembly = parts) -> tuple[np.ndarray, list[int]]:
+    def measure(archs: Any, parts: Run = parts) -> tuple[np.ndarray, list[int]]:
         accuracies = [100 * alike.trained(out, parts, arch, _REPEATS[given.setting]) for arch in archs]
-        return np.array(accuracies), [parts.final.task.network.costs(arch).params for arch in archs]
+        return np.array(accuracies), [parts.network.costs(arch).params for arch in archs]
 
     if given.setting == "fashion14" and given.max_params is None:
         table = load_table(TABLES / "fashion14.csv")

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 Record = dict[str, Any]
-#: The key under which a user's function is identified by what it returns. Format 1 did not have it.
+#: The key under which a user's function is identified by what it returns.
 RESPONSE = "response"
-#: The kind of a record that is only a line of text: a user's own `repr`, or what format 1 kept.
+#: The kind of a record that is only a line of text: a `repr`, such as that of a user's own class.
 TEXT = "text"
 #: The kinds whose line is not written like a call.
 _LINES = {
@@ -59,7 +59,7 @@ def given(*outputs: Any) -> Record:
 
 
 def as_line(stated: Any) -> str:
-    """A record as one line. For the records of format 1's objects, it is the line that format 1 kept."""
+    """A record as one line. Stored runs are compared by it, so it must not change."""
     if not is_record(stated):
         return repr(stated)
     own = {name: value for name, value in fields(stated).items() if name != RESPONSE}

@@ -4,14 +4,22 @@ import shlex
 import pytest
 from PIL import Image
 
+from nasjax.cli.commands import COMMANDS
 from tests.helpers import BRIEF, ROOT, cli, patterns
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 WITH_EXAMPLES = [
     pytest.param(page, id=page.stem, marks=[pytest.mark.slow] if page.stem in ("modules", "deploying") else [])
     for page in PAGES
     if BLOCK.search(page.read_text())
+]
+#: The examples and the flags of the last release's docs. A page whose examples still stand runs once.
+RELEASED = ROOT / "tests" / "fixtures" / "released-docs"
+WITH_EXAMPLES += [
+    pytest.param(old, id=f"released-{old.stem}", marks=pytest.mark.slow)
+    for old in sorted(RELEASED.glob("*.md"))
+    if not any(set(BLOCK.findall(old.read_text())) <= set(BLOCK.findall(page.read_text())) for page in PAGES)
 ]
 
 
@@ -30,6 +38,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         for program, *words in map(shlex.split, code.splitlines()):
             assert program == "nasjax"
             assert cli(*words, *(BRIEF if words[0] == "search" and "--data" in words else [])).out
+
+
+def test_the_released_flags_are_still_offered():
+    offered = "".join(cli(*name.split(), "--help").out for name in COMMANDS)
+    assert set((RELEASED / "flags.txt").read_text().split()) <= set(re.findall(r"--[\w-]+", offered))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

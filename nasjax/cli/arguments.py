@@ -39,7 +39,7 @@ class FileLimits(Limits):
     deploy: str | None = None
     """The file that the next three are of: onnx (the default), onnx-int8 or tflite."""
     max_flash: str | None = None
-    """The most that the file may take, such as 45kB or 64KiB."""
+    """The most that the file may take, such as 45kB or 64KiB. TFLite Micro's own code adds 47 to 98 kB."""
     max_ram: str | None = None
     """Likewise for TFLite Micro's arena, or for an ONNX file's activations."""
     max_latency: str | None = None

@@ -16,6 +16,7 @@ from nasjax.data.text import Text
 from nasjax.errors import DataWarning
 from nasjax.families import FAMILIES
 from nasjax.settings.presets import resolve
+from nasjax.storage.older.conventions import Conventions
 from nasjax.storage.writing import json_line
 from nasjax.workflows.domains import DOMAINS
 
@@ -66,10 +67,10 @@ def _facts(data: Images | Text) -> dict[str, Any]:
 
 def data(given: arguments.Data) -> None:
     stay_on_the_cpu()
-    config = resolve(*overrides(given, "search"))
+    config = resolve(*overrides(given, "search")).config
     handling = DOMAINS[FAMILIES[config.space or ""].domain]
     with warnings.catch_warnings(record=True) as caught:
-        loaded = handling.load(config)
+        loaded = handling.load(config, Conventions())
     for each in caught:
         warnings.showwarning(each.message, each.category, each.filename, each.lineno)
     if given.json:

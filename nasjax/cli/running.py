@@ -18,7 +18,8 @@ from nasjax.cli.summary import summary_lines
 from nasjax.errors import InputError
 from nasjax.runs.compilation import use_persistent_cache
 from nasjax.settings.config import OF_THE_SOURCE, Config
-from nasjax.settings.overrides import flatten, updated
+from nasjax.settings.overrides import as_stored, flatten, updated
+from nasjax.settings.plan import Request
 from nasjax.settings.presets import resolve
 from nasjax.storage import folder
 from nasjax.storage.configuration import holds_run, read_settings, read_unedited
@@ -49,14 +50,13 @@ def _new_folder(command: str) -> Path:
     return Path("runs") / f"{command}-{time.strftime('%Y%m%d-%H%M%S')}"
 
 
-def _execute(config: Config, out: Path) -> None:
+def _execute(request: Request, out: Path) -> None:
     with _resumable(out):
-        if config.command == "table build":
-            lines = [f"{len(table_building.build(config, out, True))} cells in {out / 'table.csv'}"]
-        elif config.command == "train":
-            lines = [*summary_lines(config, training.train(config, out, True, BEGAN.get())), f"Folder: {out}"]
+        if request.config.command == "table build":
+            lines = [f"{len(table_building.build(request, out, True))} cells in {out / 'table.csv'}"]
         else:
-            lines = [*summary_lines(config, searching.search(config, out, True, BEGAN.get())), f"Folder: {out}"]
+            work = training.train if request.config.command == "train" else searching.search
+            lines = [*summary_lines(request.config, work(request, out, True, BEGAN.get())), f"Folder: {out}"]
     if folder.is_writer():
         print("\n".join(lines))
 
@@ -65,17 +65,14 @@ def _names_code(asked: list[dict[str, Any]]) -> bool:
     return any("latency_function" in flatten(each) for each in asked[1:])
 
 
-def _resolved(given: arguments.Common, command: str) -> Config:
-    """A folder that was begun with another default preset, or on another platform, keeps those defaults."""
+def _resolved(given: arguments.Common, command: str) -> Request:
+    """A folder that was begun on another platform keeps that one's defaults."""
     asked = overrides(given, command)
     if given.out is None or not holds_run(given.out):
         return resolve(*asked, accelerated=jax.default_backend() != "cpu")
     stored = read_unedited(given.out)
     if not _names_code(asked):
         require_no_code(stored, given.out)
-    named = any(name in flatten(each) for each in asked for name in ("preset", "space"))
-    if not named and resolve(*asked).preset == "auto":
-        asked.insert(0, {"preset": stored.get("preset")})
     return resolve(*asked, accelerated="lanes" in stored.get("plan", {}))
 
 
@@ -100,12 +97,14 @@ def _stored(directory: Path) -> dict[str, Any]:
 
 def resume(given: arguments.Resume) -> None:
     start_jax()
-    config = updated(Config(), stored := _stored(given.folder))
+    config, _ = as_stored(stored := _stored(given.folder))
     if given.latency_function is None:
         require_no_code(stored, given.folder)
     changes = {"budget": given.budget, "data" if config.table is None else "table": given.data}
     changes["latency_function"] = given.latency_function
-    _execute(updated(config, {name: value for name, value in changes.items() if value is not None}), given.folder)
+    _execute(
+        Request(updated(config, {name: value for name, value in changes.items() if value is not None})), given.folder
+    )
 
 
 def _keeps_latency_limit(stored: dict[str, Any], asked: list[dict[str, Any]]) -> bool:
@@ -122,9 +121,7 @@ def _inherited(folder: Path, given: arguments.Train | arguments.Search) -> dict[
         return {}
     kept = ["data", "space", "deploy", *(f"max_{name}" for name in COSTS)]
     if given.preset is None:
-        kept += ["preset", "seed", "separate_seeds", "precision", "input", "final", "auto"]
-    if given.data is None and stored.get("data_format") == 1:
-        kept.append("data_format")
+        kept += ["preset", "seed", "precision", "input", "final", "auto"]
     if arch is None:
         kept.append("cell")
     asked = overrides(given, "train")
@@ -132,9 +129,9 @@ def _inherited(folder: Path, given: arguments.Train | arguments.Search) -> dict[
         require_no_code(stored, folder)
     changed = {name for settings in asked for name in settings}
     is_same_measure = stored.get("latency_function") == absolute_function(given.latency_function)
-    if arch is None and is_same_measure and not {"max_latency", "deploy"} & changed:
-        kept.append("latency_prices")
     earlier = {name: stored[name] for name in kept if name in stored}
+    if arch is None and is_same_measure and not {"max_latency", "deploy"} & changed:
+        earlier["plan"] = {"latency_prices": stored["plan"].get("latency_prices")}
     of_the_source = {name: value for name, value in stored["input"].items() if name in OF_THE_SOURCE}
     is_same_source = given.data is None or absolute(given.data) == stored["data"]
     earlier["input"] = earlier.get("input", of_the_source) | ({} if is_same_source else {"labels": None, "groups": ""})
@@ -145,11 +142,12 @@ def _go_on(given: arguments.Train | arguments.Search, folder: Path) -> None:
     """`--from` tries no other network, so a search with it is a training too."""
     file = model_file(folder.expanduser())
     arch, earlier = load_model(folder).arch, _inherited(file.parent, given)
-    earlier.pop("data_format", None)
-    config = resolve(earlier, _GOING_ON, {"arch": arch, "start_from": str(folder)}, *overrides(given, "train"))
-    if config.arch != arch or any(size is not None for size in (given.channels, given.cells, given.size, given.stem)):
+    request = resolve(earlier, _GOING_ON, {"arch": arch, "start_from": str(folder)}, *overrides(given, "train"))
+    if request.config.arch != arch or any(
+        size is not None for size in (given.channels, given.cells, given.size, given.stem)
+    ):
         raise InputError("--from keeps that run's network. Leave out --arch, --channels, --cells, --size and --stem.")
-    _execute(config, given.out or _new_folder("train"))
+    _execute(request, given.out or _new_folder("train"))
 
 
 def train(given: arguments.Train) -> None:
@@ -174,7 +172,7 @@ def compare(given: arguments.Compare) -> None:
     listed, seeds = filed.pop("searchers", _COMPARED), filed.pop("seeds", _SEEDS)
     if not isinstance(listed, list) or not isinstance(seeds, int):
         raise InputError(f"In {given.config}, searchers must be a list of names, and seeds a whole number.")
-    config, out = resolve(filed, *flagged), given.out or _new_folder("compare")
+    config, out = resolve(filed, *flagged).config, given.out or _new_folder("compare")
     listed = listed if given.searchers is None else given.searchers.split(",")
     names = list(dict.fromkeys(filter(None, (str(name).strip().lower() for name in listed))))
     found = comparison.compare_in_folder(

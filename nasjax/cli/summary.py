@@ -3,6 +3,7 @@
 import math
 import sys
 
+from nasjax.costs.footprint import RUNTIME_FLASH
 from nasjax.models.intervals import as_range, written
 from nasjax.runs.scoring import interval_of
 from nasjax.settings.config import Config
@@ -57,7 +58,8 @@ def _winner(config: Config, summary: Row) -> list[str]:
 def file_costs(facts: Row) -> str:
     names = {"flash": "Flash", "ram": "RAM", "latency": "latency"}
     costs = (f"{title} {shown(name, facts[name])}" for name, title in names.items() if name in facts)
-    return f"{', '.join(costs)}, as {facts['deploy']}"
+    runtime = " TFLite Micro's own code adds about {:,} bytes of flash, or {:,} with CMSIS-NN.".format(*RUNTIME_FLASH)
+    return f"{', '.join(costs)}, as {facts['deploy']}.{runtime if facts['deploy'] == 'tflite' else ''}"
 
 
 def _trained(summary: Row) -> list[str]:

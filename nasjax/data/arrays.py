@@ -1,13 +1,12 @@
 """From arrays of examples and labels to `Images`. Every reader ends here."""
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nasjax.data import groups as grouping
-from nasjax.data import label_spelling, pixels, released, signals, signatures, splits
+from nasjax.data import label_spelling, pixels, signals, signatures, splits
 from nasjax.data import labels as labelling
 from nasjax.data.images import (
     Images,
@@ -50,6 +49,14 @@ class Reading(NamedTuple):
     like: Form | None = None
     rules: Rules = Rules()
     roles: Mapping[str, str] = {}
+
+
+class Asked(NamedTuple):
+    """What a reader is given: a source's name or its `Part`s, a `Reading`, and for a name a `Finding`."""
+
+    source: Any
+    reading: Reading
+    finding: Any = None
 
 
 def from_arrays(
@@ -102,15 +109,11 @@ def from_arrays(
     parts = {name: Part(*part) for name, part in given.items() if part is not None}
     reading = Reading(classes, size, channels_first, validation_share, regress, signal)
     own = reading._replace(rules=Rules(near_copies, exact_labels))
-    return with_earlier(
-        prepared(labelled(parts, own), own),
-        functools.partial(prepared, parts, reading._replace(rules=released.FORMAT_2)),
-        functools.partial(released.from_parts, parts, classes, size, channels_first, validation_share),
-    )
+    return as_asked(prepared(labelled(parts, own), own), Asked(parts, own))
 
 
-def with_earlier(data: Images, *earlier: Callable[[], Images]) -> Images:
-    return with_origin(data, origin_of(data)._replace(earlier=earlier))
+def as_asked(data: Images, asked: Asked) -> Images:
+    return with_origin(data, origin_of(data)._replace(asked=asked))
 
 
 def labelled(parts: Mapping[str, Part], reading: Reading) -> dict[str, Part]:

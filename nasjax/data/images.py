@@ -1,8 +1,7 @@
 """Labelled images or signals, split three ways."""
 
 import dataclasses
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +11,6 @@ from jax import Array
 
 from nasjax.data.pixels import resize
 from nasjax.data.signatures import Signatures, only_digests
-from nasjax.errors import DataWarning, InputError
 
 _STATISTICS_VALUES = 2**25
 
@@ -116,13 +114,13 @@ class Origin(NamedTuple):
     Attributes:
         signatures: Of every example that was read, with its `groups`.
         roles: Of the source's columns, by their names.
-        earlier: Each reads the source again as an earlier format did.
+        asked: The `Asked` that it was read for.
     """
 
     signatures: Signatures = only_digests(np.zeros(0, np.uint64))
     groups: np.ndarray = np.zeros(0, np.uint64)
     roles: Mapping[str, str] = {}
-    earlier: tuple[Callable[[], Images], ...] = ()
+    asked: Any = None
 
 
 def origin_of(data: Any) -> Origin:
@@ -137,18 +135,7 @@ def with_origin(data: Images, origin: Origin) -> Images:
 
 def regrouped(data: Images, **splits: Any) -> Images:
     """With the same examples in other splits."""
-    return with_origin(dataclasses.replace(data, **splits), origin_of(data)._replace(earlier=()))
-
-
-def as_read_earlier(data: Any) -> Iterator[Images]:
-    """The data's source as each earlier format read it, if that could."""
-    for read in origin_of(data).earlier:
-        try:
-            with warnings.catch_warnings(action="ignore", category=DataWarning):
-                earlier = read()
-        except (InputError, OSError):
-            continue
-        yield earlier
+    return with_origin(dataclasses.replace(data, **splits), origin_of(data)._replace(asked=None))
 
 
 def taken(split: Split, rows: np.ndarray) -> Split:

@@ -1,12 +1,11 @@
 """Choosing the reader for a source of images or signals."""
 
-import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from nasjax.data import array_files, cifar, folders, idx, image_files, pixels, released
-from nasjax.data.arrays import Form, Reading, labelled, prepared, with_earlier
+from nasjax.data import array_files, cifar, folders, idx, image_files
+from nasjax.data.arrays import Asked, Form, Reading, as_asked, labelled, prepared
 from nasjax.data.downloads import locate
 from nasjax.data.entries import Entry, listing
 from nasjax.data.files import require_known_table
@@ -75,14 +74,7 @@ def loaded(source: str | os.PathLike[str], reading: Reading, finding: Finding) -
     require_positive(longest_side=reading.longest_side)
     if reading.size is not None:
         require_positive(height=reading.size[0], width=reading.size[1])
-    format_1 = functools.partial(load_as_released, source, reading.size, reading.longest_side, reading.validation_share)
-    if is_digits(source) and not (reading.regress or reading.signal or reading.like or finding.labels):
-        return format_1()
-
-    def read(rules: Rules) -> Images:
-        return prepared(*read_parts(source, reading._replace(rules=rules), finding))
-
-    return with_earlier(read(reading.rules), functools.partial(read, released.FORMAT_2), format_1)
+    return as_asked(prepared(*read_parts(source, reading, finding)), Asked(source, reading, finding))
 
 
 def like(form: Form, regress: bool, rules: Rules) -> Reading:
@@ -94,7 +86,7 @@ def like(form: Form, regress: bool, rules: Rules) -> Reading:
 
 def read_parts(source: str | os.PathLike[str], reading: Reading, finding: Finding) -> tuple[dict[str, Part], Reading]:
     """A source's own splits, and how to read on."""
-    path, finding = _path(source), finding._replace(labels=finding.labels and finding.labels.expanduser())
+    path, finding = path_of(source), finding._replace(labels=finding.labels and finding.labels.expanduser())
     if (finding.inputs and not reading.signal) or (finding.columns and not (reading.signal or finding.labels)):
         raise InputError("--inputs and --columns are for the columns of signals. Add --signal, or leave them out.")
     if path.is_dir() or path.suffix.lower() == ".zip":
@@ -102,13 +94,13 @@ def read_parts(source: str | os.PathLike[str], reading: Reading, finding: Findin
             # A picture may lie beside a data set of arrays. Deep inside a tree of pictures, arrays are strays.
             has_images = any(entry.suffix in image_files.EXTENSIONS for entry in entries)
             near = [entry for entry in entries if not has_images or len(entry.parts) <= 2]
-            found = None if finding.labels else _packed(path, near)
+            found = None if finding.labels else packed_among(path, near)
             if found is None:
                 return folders.read_folder(path, entries, reading, finding)
     elif finding.labels:
         raise InputError(f"--labels is for a folder or a .zip of files. {path} holds its own labels.")
     else:
-        found = _file(path, finding.groups, reading.rules.trusting)
+        found = read_file(path, finding.groups, reading.rules.trusting)
     if finding.groups not in (None, NONE) and found[0]["train"].groups is None:
         raise InputError(f"{path} has no columns and no paths for --groups to read. Leave that out.")
     reading = reading._replace(classes=found[1])
@@ -119,11 +111,11 @@ def is_digits(source: str | os.PathLike[str]) -> bool:
     return source == "digits" and not Path(source).exists()
 
 
-def _path(source: str | os.PathLike[str]) -> Path:
+def path_of(source: str | os.PathLike[str]) -> Path:
     return EMBEDDED / "digits.npz" if is_digits(source) else locate(source)
 
 
-def _packed(path: Path, entries: Sequence[Entry], upright: bool = True) -> array_files.Arrays | None:
+def packed_among(path: Path, entries: Sequence[Entry], upright: bool = True) -> array_files.Arrays | None:
     """The data set in IDX or CIFAR's files among these, if there is one."""
     if files := [entry for entry in entries if idx.is_idx(entry.name)]:
         parts, name = idx.read_idx(files, path), idx.set_name(files[0].name)
@@ -132,7 +124,7 @@ def _packed(path: Path, entries: Sequence[Entry], upright: bool = True) -> array
     return cifar.read_cifar(members, path) if members else None
 
 
-def _file(path: Path, groups: str | None = None, by_name: bool = True) -> array_files.Arrays:
+def read_file(path: Path, groups: str | None = None, by_name: bool = True) -> array_files.Arrays:
     require_known_table(path)
     if cifar.is_archive(path):
         return cifar.read_cifar(cifar.members_of(path), path)
@@ -145,29 +137,9 @@ def _file(path: Path, groups: str | None = None, by_name: bool = True) -> array_
                 for each in entries
                 if not idx.is_idx(each.name) or idx.set_name(each.name) == idx.set_name(path.name)
             ]
-            if found := _packed(path, own):
+            if found := packed_among(path, own):
                 return found
     raise InputError(
         f"{path} is not a folder or a .zip of examples, an .npz file, an IDX file or a CIFAR archive. For text, add"
         " --space recurrent."
     )
-
-
-def load_as_released(
-    source: str | os.PathLike[str], size: tuple[int, int] | None, longest_side: int | None, share: float | None
-) -> Images:
-    """With the examples and the splits of format 1."""
-    path, found = _path(source), None
-    if path.is_dir():
-        with listing(path) as entries:
-            near = [each for each in entries if len(each.parts) == 1 or each.parts[0].startswith("cifar-")]
-            found = _packed(path, near, upright=False)
-        if found is None:
-            return released.from_folder(path, size, longest_side, share)
-    parts: dict[str, Part]
-    parts, classes = found or (
-        array_files.read_npz(path, guess=False, by_name=True) if path.suffix.lower() == ".npz" else _file(path)
-    )
-    if size is None and longest_side is not None:
-        size = pixels.fitted(pixels.channels_last(parts["train"].examples, "the train images").shape[1:3], longest_side)
-    return released.from_parts(parts, classes, size, None, share)

@@ -12,9 +12,11 @@ import numpy as np
 from nasjax.evaluators.function import Calls, outcome_of
 from nasjax.runs.batch_rounds import BatchRounds
 from nasjax.runs.executing import Workers
+from nasjax.runs.halving import promoted
 from nasjax.search import Info, SearchState
 from nasjax.storage.journal import Journal
-from nasjax.storage.writing import Row, shortest
+from nasjax.storage.older.conventions import finished_in
+from nasjax.storage.writing import Row
 
 
 class FunctionRounds(BatchRounds):
@@ -59,16 +61,14 @@ class FunctionRounds(BatchRounds):
         texts = {int(place): self.search.searcher.space.format(archs[place]) for place in np.flatnonzero(valid)}
         if not texts:
             return None
-        # A checkpoint of format 1 has the finished trials of its round in the state.
-        for place in texts.keys() & range(int(state.piece)):
-            score, cost = map(shortest, np.asarray(state.evaluator)[:, place])
-            self._journal.outcomes[texts[place], 0] = {"score": score, "cost": cost}
+        self._journal.outcomes |= finished_in(state, texts)
         self._reached, field = dict[int, tuple[int, Row]](), texts
         for rung in range(max(len(self._calls.budgets), 1)):
             yield from self._evaluate(field, archs, rung)
             outcomes = {place: self._journal.outcomes[text, rung] for place, text in field.items()}
             self._reached |= {place: (rung, outcome) for place, outcome in outcomes.items()}
-            field = {place: texts[place] for place in self._going_on(outcomes)}
+            merits = {place: (-1 if self.minimize else 1) * outcome["score"] for place, outcome in outcomes.items()}
+            field = {place: texts[place] for place in promoted(merits, self._calls.reduction)}
         told = np.full((2, len(archs)), np.nan, np.float32)
         for place, text in texts.items():
             first = self._journal.outcomes[text, 0]
@@ -90,12 +90,6 @@ class FunctionRounds(BatchRounds):
                 yield
         if stopping is not None:
             outcome_of(stopping)
-
-    def _going_on(self, outcomes: dict[int, Row]) -> list[int]:
-        sign = 1 if self.minimize else -1
-        good = [place for place, outcome in outcomes.items() if math.isfinite(outcome["score"])]
-        ranked = sorted(good, key=lambda place: sign * outcomes[place]["score"])
-        return ranked[: math.ceil(len(outcomes) / self._calls.reduction)]
 
     def _row(self, info: Info, index: int) -> Row:
         (rung, outcome), row = self._reached[index], super()._row(info, index)

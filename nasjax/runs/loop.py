@@ -21,7 +21,7 @@ from nasjax.runs.starts import Start, start_of
 from nasjax.search import Search
 from nasjax.storage.folder import require_room
 from nasjax.storage.result import TRIAL_COLUMNS, Result, Trial
-from nasjax.storage.writing import write_csv, write_json
+from nasjax.storage.writing import write_csv
 
 Callback = Callable[[Trial], Any]
 _log = logging.getLogger("nasjax")
@@ -136,7 +136,7 @@ def run_rounds(session: Session, rounds: Rounds, key: Array, callback: Callback 
 def _publish(session: Session, rounds: Rounds, record: dict[str, Any], stopped: str) -> Result:
     result = Result(list(map(Trial.from_row, record["trials"])), stopped, rounds.minimize, record["references"])
     if session.write_rows("trials.csv", record["trials"], TRIAL_COLUMNS):
-        session.write("result.json", write_json, result.summary() | session.facts)
+        session.publish(result.summary())
         if record["references"]:
             session.write("remeasured.csv", write_csv, record["references"])
     return result

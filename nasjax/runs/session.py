@@ -18,14 +18,16 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from nasjax import modules
-from nasjax.data.images import Images, as_read_earlier
+from nasjax.data.images import Images
 from nasjax.runs.compilation import compiled
 from nasjax.runs.progress import Bar
 from nasjax.storage import code_record
 from nasjax.storage.checkpoints import Checkpoints
 from nasjax.storage.configuration import holds_run, read_unedited
 from nasjax.storage.folder import claim, count_rows, fingerprint, is_writer
-from nasjax.storage.writing import Row, write_csv
+from nasjax.storage.formats import FORMAT
+from nasjax.storage.older.reading import as_read_earlier
+from nasjax.storage.writing import Row, write_csv, write_json
 from nasjax.training.devices import place
 
 CHECKPOINT_SECONDS = 120.0
@@ -67,6 +69,12 @@ class Session:
             return False
         self.write(name, write_csv, rows, first_columns)
         return True
+
+    def publish(self, summary: Row) -> Row:
+        """Write `result.json`, and return its content."""
+        content = {"format": FORMAT} | self.facts | summary
+        self.write("result.json", write_json, content)
+        return content
 
     def say(self, line: str) -> None:
         if self.progress and is_writer():
@@ -139,7 +147,7 @@ def typed(key: jax.Array) -> jax.Array:
 
 
 def data_of(directory: str | os.PathLike[str] | None, data: Any) -> Any:
-    """The data, or its source with the splits of an earlier format if the folder's run began with those."""
+    """The data, or its source with the splits that the folder's run began with."""
     if not isinstance(data, Images) or directory is None or not holds_run(path := Path(directory).expanduser()):
         return data
     stored = read_unedited(path).get("data_fingerprint")

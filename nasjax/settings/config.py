@@ -1,6 +1,12 @@
 """Every setting of a run from the command line. `config.toml` holds them under the same names."""
 
 import dataclasses
+from typing import Annotated
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, StringConstraints
+
+#: One of a few words, in any case.
+Word = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,7 +27,7 @@ class Input:
     size: tuple[int, ...] | None = None
     longest_side: int | None = None
     stem_stride: int | None = None
-    stem: str = "cifar"
+    stem: Word = "cifar"
     validation_share: float | None = None
     flip: bool = False
     turn: bool = False
@@ -59,11 +65,11 @@ class TrainingSettings:
     channels: int = 16
     cells: int = 3
     hidden: int = 128
-    steps: int | None = None
-    epochs: float | None = None
+    steps: PositiveInt | None = None
+    epochs: PositiveFloat | None = None
     batch_size: int = 64
-    lanes: int = 1
-    method: str = "nesterov"
+    lanes: PositiveInt = 1
+    method: Word = "nesterov"
     rate: float = 0.1
     final_rate: float = 0.0
     warmup: float = 0.05
@@ -93,11 +99,11 @@ class Proposal:
     """Keyword arguments of the searcher."""
 
     initial: int | None = None
-    pool: str | None = None
+    pool: Word | None = None
     pool_size: int | None = None
     exploration: float | None = None
-    moments: str | None = None
-    encoder: str | None = None
+    moments: Word | None = None
+    encoder: Word | None = None
     epochs: int | None = None
     full_marks: float | None = None
     population: int | None = None
@@ -113,7 +119,7 @@ class Latent:
     epsilon: float = 0.5
     rate: float = 0.1
     vae: str | None = None
-    vae_steps: int = 1500
+    vae_steps: PositiveInt = 1500
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -129,31 +135,12 @@ class Auto:
         train_on_validation: Whether the winner also trains on three quarters of the validation split.
     """
 
-    seconds: float = 300.0
-    search_share: float = 0.12
-    halving_share: float = 0.2
-    choose: tuple[str, ...] = ()
-    candidates: int = 800
+    seconds: PositiveFloat = 300.0
+    search_share: PositiveFloat = 0.12
+    halving_share: NonNegativeFloat = 0.2
+    choose: tuple[Word, ...] = ()
+    candidates: PositiveInt = 800
     train_on_validation: bool = True
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
-    """What a time limit and an accelerator were turned into. It overrides the settings that it scales.
-
-    Attributes:
-        lanes: Of the search, or of a table's training. Until there is a `dispatch`, the most that may be chosen.
-        dispatch: The steps in one piece of a search's work.
-    """
-
-    search_steps: int | None = None
-    validation_size: int | None = None
-    final_steps: int | None = None
-    search_seconds: float | None = None
-    work_seconds: float | None = None
-    finalists: int | None = None
-    lanes: int | None = None
-    dispatch: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -164,58 +151,51 @@ class Device:
     native: bool | None = None
     rematerialise: bool = True
     chunk: int | None = None
-    kernels: str | None = None
+    kernels: Word | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
     """`search` is the training that scores cells. `final` is that of the winner, and of a table's rows."""
 
-    command: str = "search"
-    preset: str | None = None
+    command: Word = "search"
+    preset: Word | None = None
     data: str | None = None
     table: str | None = None
     metric: str | None = None
     minimize: bool = False
     arch: str | None = None
-    space: str | None = None
-    searcher: str = "bonas-plus"
-    evaluator: str = "shared"
-    budget: int = 100
-    #: Whether a time limit must keep the budget, because the user gave it.
-    exact_budget: bool = False
-    batch: int = 5
-    seed: int = 0
-    #: False in runs begun in format 1, whose later trainings drew on keys of the search.
-    separate_seeds: bool = True
-    #: That in which the run began, whose choice of examples and splits it keeps.
-    data_format: int = 3
-    max_params: float | None = None
-    max_macs: float | None = None
-    #: The file that the next three are of. None is `onnx`.
-    deploy: str | None = None
-    max_flash: float | None = None
-    max_ram: float | None = None
-    max_latency: float | None = None
+    space: Word | None = None
+    searcher: Word = "bonas-plus"
+    evaluator: Word = "shared"
+    #: None leaves it to the time limit.
+    budget: PositiveInt | None = 100
+    batch: PositiveInt = 5
+    seed: NonNegativeInt = 0
+    max_params: PositiveFloat | None = None
+    max_macs: PositiveFloat | None = None
+    #: The kind of file whose flash, RAM and latency are limited. None is `onnx`.
+    deploy: Word | None = None
+    max_flash: PositiveFloat | None = None
+    max_ram: PositiveFloat | None = None
+    max_latency: PositiveFloat | None = None
     #: A user's own measurement, as `FILE.py:FUNCTION` or `MODULE:FUNCTION`.
     latency_function: str | None = None
-    #: Of the model that guides the search. They are fitted when a run begins.
-    latency_prices: tuple[float, ...] | None = None
     #: An earlier run, whose weights a training goes on from.
     start_from: str | None = None
     limits: tuple[str, ...] = ()
     pareto: str | None = None
     #: The columns of a table that are its choices.
     choices: tuple[str, ...] = ()
-    workers: int = 1
-    confirm: int = 0
-    confirm_share: float = 0.25
+    workers: PositiveInt = 1
+    confirm: NonNegativeInt = 0
+    confirm_share: PositiveFloat = 0.25
     train: bool = True
-    repeats: int = 1
+    repeats: PositiveInt = 1
     shard: str = "1/1"
-    time_limit: float | None = None
-    precision: str = "float32"
-    checkpoint_seconds: float = 120.0
+    time_limit: PositiveFloat | None = None
+    precision: Word = "float32"
+    checkpoint_seconds: NonNegativeFloat = 120.0
     cell: Cell = Cell()
     input: Input = Input()
     search: TrainingSettings = TrainingSettings()
@@ -224,5 +204,4 @@ class Config:
     proposal: Proposal = Proposal()
     e2nas: Latent = Latent()
     auto: Auto = Auto()
-    plan: Plan = Plan()
     device: Device = Device()

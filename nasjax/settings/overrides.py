@@ -1,53 +1,36 @@
-"""Changing a configuration by settings as people write them: nested or dotted, typed or as text."""
+"""Changing a configuration or a plan by settings as people write them: nested or dotted, typed or as text."""
 
+import contextlib
 import dataclasses
-import types
+import functools
 import typing
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from nasjax.errors import InputError, unknown
 from nasjax.settings.config import Config
+from nasjax.settings.plan import Plan
 from nasjax.settings.quantities import UNITS, read_amount
 
-_CASE_MATTERS = {
-    "data",
-    "table",
-    "metric",
-    "arch",
-    "pareto",
-    "vae",
-    "limits",
-    "operations",
-    "labels",
-    "label_columns",
-    "columns",
-    "inputs",
-    "groups",
-    "latency_function",
-    "start_from",
-}
-#: What a run folder notes beside the settings.
-_RECORDED = ("data_fingerprint", "scorings")
-_WORDING = {
-    int: "a whole number below 2^31",
-    float: "a number with a decimal point",
-    str: "text",
-    bool: "true or false",
-}
+Section = TypeVar("Section")
+#: What a run folder holds beside the settings.
+_RECORDED = ("data_fingerprint", "scorings", "plan")
 #: Setting one of a pair drops the other, if it was set earlier.
 _ALTERNATIVES = ({"steps", "epochs"}, {"data", "table"})
+_LARGEST_WHOLE = 2**31 - 1
+
+_adapter = functools.cache(TypeAdapter)
 
 
-def _names(section: type, prefix: str = "") -> list[str]:
-    names = []
-    for name, hint in typing.get_type_hints(section).items():
-        names += _names(hint, f"{name}.") if _is_section(hint) else [prefix + name]
-    return names
-
-
-def _is_section(hint: Any) -> bool:
-    return dataclasses.is_dataclass(hint)
+@functools.cache
+def _hints(section: type, prefix: str = "") -> dict[str, Any]:
+    """By dotted names."""
+    hints: dict[str, Any] = {}
+    for name, hint in typing.get_type_hints(section, include_extras=True).items():
+        hints |= _hints(hint, f"{name}.") if dataclasses.is_dataclass(hint) else {prefix + name: hint}  # type: ignore[arg-type]
+    return hints
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -62,64 +45,60 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _coerce(name: str, value: Any, hint: Any) -> Any:
-    """`value` as the type of its field. Text is read as the command line would."""
-    if isinstance(hint, types.UnionType):
-        unset = value is None or (isinstance(value, str) and value.strip().lower() in ("", "none"))
-        return None if unset else _coerce(name, value, typing.get_args(hint)[0])
-    if typing.get_origin(hint) is tuple:
-        item = typing.get_args(hint)[0]
-        return tuple(_coerce(name, part, item) for part in _parts(value, item))
-    if isinstance(value, str) and hint is str:
-        return value if name.rpartition(".")[2] in _CASE_MATTERS else value.strip().lower()
-    if isinstance(value, str) and name in UNITS:
-        return read_amount(name, value)
-    read: Any = _read(value, hint) if isinstance(value, str) else value
-    is_number = type(read) in (int, float)
-    if hint is bool and isinstance(read, bool):
-        return read
-    if hint is float and is_number:
-        return float(read)
-    if hint is int and is_number and abs(read) < 2**31 and read % 1 == 0:
-        return int(read)
-    raise InputError(f"{name} must be {_WORDING[hint]}, not {value!r}.")
+def _types(hint: Any) -> set[Any]:
+    return {typing.get_origin(hint) or hint}.union(*(_types(each) for each in typing.get_args(hint) if callable(each)))
 
 
-def _parts(value: Any, item: type) -> list[Any]:
+def _read(name: str, value: Any, types: set[Any]) -> Any:
+    """The command line's ways to write nothing, a list, an amount and a number."""
     if not isinstance(value, str):
-        return list(value) if isinstance(value, list | tuple) else [value]
-    if item is int:
-        value = value.lower().replace("x", ",")
-    return [part.strip("\"' ") for part in value.strip("[] ").split(",")] if value.strip("[] ") else []
-
-
-def _read(text: str, hint: type) -> bool | float | None:
-    if hint is bool:
-        return {"true": True, "false": False}.get(text.strip().lower())
-    try:
-        return float(text)
-    except ValueError:
+        return [value] if tuple in types and not isinstance(value, list | tuple | None) else value
+    if type(None) in types and value.strip().lower() in ("", "none"):
         return None
+    if tuple in types:
+        listed = (value.lower().replace("x", ",") if int in types else value).strip("[] ")
+        return [_read(name, each.strip("\"' "), types - {tuple}) for each in listed.split(",") if listed]
+    if name in UNITS:
+        return read_amount(name, value)
+    with contextlib.suppress(ValueError):
+        return float(value) if types & {int, float} else value
+    return value.strip()
 
 
-def updated(config: Config, settings: Mapping[str, Any]) -> Config:
-    """The configuration with some settings changed. They may be nested, or have dotted names."""
-    flat, known = flatten(settings), _names(Config)
-    flat = {name: value for name, value in flat.items() if name not in _RECORDED}
-    for name in flat:
-        if name not in known:
-            raise unknown("setting", name, known, listed=False)
-    return _updated(config, flat, "")
+def _converted(name: str, value: Any, hint: Any) -> Any:
+    types = _types(hint)
+    try:
+        converted = _adapter(hint).validate_python(_read(name, value, types))
+    except ValidationError as error:
+        raise InputError(
+            f"{name}{error.errors()[0]['msg'].removeprefix('Input').partition(',')[0]}, not {value!r}."
+        ) from None
+    if (isinstance(value, bool) and bool not in types) or (type(converted) is int and abs(converted) > _LARGEST_WHOLE):
+        raise InputError(f"{name} should be a number below 2^31, not {value!r}.")
+    return converted
 
 
-def _updated(old: Any, flat: dict[str, Any], prefix: str) -> Any:
-    changes = {}
-    for name, hint in typing.get_type_hints(type(old)).items():
-        if _is_section(hint):
-            changes[name] = _updated(getattr(old, name), flat, f"{name}.")
-        elif prefix + name in flat:
-            changes[name] = _coerce(prefix + name, flat[prefix + name], hint)
+def updated(old: Section, settings: Mapping[str, Any]) -> Section:
+    """A `Config` or a `Plan` with some settings changed. They may be nested, or have dotted names."""
+    hints, nested = _hints(type(old)), dict[str, dict[str, Any]]()  # type: ignore[arg-type]
+    for name, value in flatten(settings).items():
+        if name.partition(".")[0] in _RECORDED:
+            continue
+        if name not in hints:
+            raise unknown("setting", name, hints, listed=False)
+        section, _, own = name.rpartition(".")
+        nested.setdefault(section, {})[own] = _converted(name, value, hints[name])
+    changes = nested.pop("", {}) | {name: _replaced(getattr(old, name), own) for name, own in nested.items()}
+    return _replaced(old, changes)
+
+
+def _replaced(old: Any, changes: dict[str, Any]) -> Any:
     for pair in _ALTERNATIVES:
         if any(changes.get(name) is not None for name in pair):
             changes = {name: None for name in pair if hasattr(old, name)} | changes
     return dataclasses.replace(old, **changes)
+
+
+def as_stored(settings: Mapping[str, Any]) -> tuple[Config, Plan]:
+    """From a run's folder, which leaves out a budget that its time limit decided."""
+    return updated(Config(budget=None), settings), updated(Plan(), settings.get("plan", {}))

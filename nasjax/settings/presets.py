@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from nasjax.errors import InputError, unknown
 from nasjax.families import FAMILIES, Domain, Family, for_both, notation_of
-from nasjax.settings.config import Config, Plan
+from nasjax.settings.config import Config
 from nasjax.settings.overrides import flatten, updated
+from nasjax.settings.plan import Plan, Request
 
 Settings = Mapping[str, Any]
 _NOTHING: Settings = {}
@@ -97,54 +98,49 @@ _DEFAULT_DATA = {Domain.IMAGES: "digits", Domain.TEXT: "ptb"}
 _E2NAS_SCORINGS = 10
 #: A signal has no quarter turns. Its `flip` runs time backwards.
 _SIGNALS = {"input.longest_side": 4096, "auto.choose": ["crop", "flip"]}
-#: Settings, and beginnings of settings, that mean something for cells alone.
-_FOR_CELLS = (
-    *("evaluator", "cell.", "sharing.", "e2nas.", "input.stem", "device.branch_free"),
-    *for_both(channels=0, cells=0, lanes=0, drop_path=0, auxiliary_weight=0),
-)
+#: The settings, and the sections, that name a network of cells or a supernet.
+_FOR_CELLS = {"evaluator", "cell", "sharing", "input.stem", *for_both(channels=0, cells=0)}
 
 
-def resolve(*overrides: Settings, accelerated: bool = False) -> Config:
+def resolve(*overrides: Settings, accelerated: bool = False) -> Request:
     """The preset that these settings ask for, on a CPU or an accelerator, with each of them on top in turn."""
-    asked = _apply(overrides)
+    asked, _ = _apply(overrides)
+    names = {name for each in overrides for name in flatten(each)}
+    if asked.budget is None and (asked.time_limit is None or asked.table is not None or asked.command != "search"):
+        raise InputError("Only a search on data with a time limit can do without a budget.")
     if asked.table is not None:
         if asked.data is not None:
             raise InputError("Give --data or --table, not both.")
-        return asked
+        return Request(asked)
     if asked.preset is not None and asked.preset not in PRESETS:
         raise unknown("preset", asked.preset, PRESETS)
-    names = [name for each in overrides for name in flatten(each)]
     family = _family(asked, _wants_cells(asked, names))
     data = asked.data or _DEFAULT_DATA[family.domain]
     preset = asked.preset or _default_preset(family, data)
     if preset not in family.presets:
         raise InputError(f"The preset {preset} is not for the space {family.name}.")
-    budget_given = "budget" in names
-    defaults = [
-        *_defaults(asked, family, preset, data),
-        {"exact_budget": asked.time_limit is not None and budget_given},
-    ]
+    defaults, searches = _defaults(asked, family, preset, data), asked.command == "search"
     accelerated = (
         accelerated or (family.whole_networks and bool(asked.device.branch_free))
     ) and asked.command != "train"
-    if accelerated and asked.command == "search":
+    if accelerated and searches:
         defaults.append(PRESETS[preset].accelerator)
-    config = _apply([*defaults, *overrides, {"preset": preset, "space": family.name, "data": data}])
-    if not accelerated or config.plan != Plan():
-        return config
-    section = "search" if config.command == "search" else "final"
-    lanes = getattr(config, section).lanes if f"{section}.lanes" in names else None
-    # With a dispatch of 0 the lanes stand, and only the steps are still to be chosen.
-    return updated(
-        config, {"plan": {"lanes": PRESETS[preset].lanes} if lanes is None else {"lanes": lanes, "dispatch": 0}}
-    )
+    config, plan = _apply([*defaults, *overrides, {"preset": preset, "space": family.name, "data": data}])
+    plan = dataclasses.replace(plan, budget=plan.budget or _apply(defaults)[0].budget or 0)
+    if searches and config.time_limit is not None and config.searcher != "e2nas" and "budget" not in names:
+        config = dataclasses.replace(config, budget=None)
+    if not accelerated or plan.is_timed or plan.lanes:
+        return Request(config, plan)
+    section = "search" if searches else "final"
+    is_given = f"{section}.lanes" in names
+    return Request(config, plan, getattr(config, section).lanes if is_given else PRESETS[preset].lanes, is_given)
 
 
-def _wants_cells(asked: Config, names: list[str]) -> bool:
+def _wants_cells(asked: Config, names: set[str]) -> bool:
     needs_vae = asked.searcher == "e2nas" or asked.proposal.encoder == "vae"
     for_a_file = asked.max_flash or asked.max_ram or asked.max_latency or asked.pareto in ("flash", "ram", "latency")
     on_digits = asked.data in (None, "digits") and not for_a_file
-    return needs_vae or on_digits or any(name.startswith(_FOR_CELLS) for name in names)
+    return needs_vae or on_digits or not _FOR_CELLS.isdisjoint(names | {name.partition(".")[0] for name in names})
 
 
 def _default_preset(family: Family, data: str) -> str:
@@ -192,8 +188,8 @@ def _defaults(asked: Config, family: Family, name: str, data: str) -> list[Setti
     return defaults
 
 
-def _apply(overrides: Iterable[Settings]) -> Config:
-    config = Config()
+def _apply(overrides: Iterable[Settings]) -> tuple[Config, Plan]:
+    config, plan = Config(), Plan()
     for settings in overrides:
         old, config = config, updated(config, settings)
         if "auto.choose" not in (given := flatten(settings)):
@@ -201,10 +197,11 @@ def _apply(overrides: Iterable[Settings]) -> Config:
             decided = {*given, "input.half_turn"} if "input.turn" in given else given
             left = tuple(name for name in config.auto.choose if f"input.{name}" not in decided)
             config = dataclasses.replace(config, auto=dataclasses.replace(config.auto, choose=left))
-        # A plan holds only for the settings that it was made from.
-        if config.plan == old.plan and _planned_from(config) != _planned_from(old):
-            config = dataclasses.replace(config, plan=Plan())
-    return config
+        if planned := {name.removeprefix("plan."): given[name] for name in given if name.startswith("plan.")}:
+            plan = updated(plan, planned)
+        elif _planned_from(config) != _planned_from(old):
+            plan = Plan(latency_prices=plan.latency_prices)
+    return config, plan
 
 
 def _planned_from(config: Config) -> tuple[object, ...]:

@@ -96,7 +96,7 @@ class NB201(Space):
         places = len(self.operations) ** np.arange(len(SOURCES))[::-1]
         return jnp.asarray(_plainest(self.operations))[(jnp.asarray(arch) * places).sum()]
 
-    def _as_released(self) -> np.ndarray | None:
+    def _unmerged(self) -> np.ndarray | None:
         if self.enumerate() is None:
             return None
         forms, allowed = map_now(lambda arch: (self._pruned(arch), self.allows(arch)), _every_cell(self.operations))

@@ -166,8 +166,8 @@ class Space(abc.ABC):
         """
         return self._everything
 
-    def _as_released(self) -> np.ndarray | None:
-        """As `enumerate` was in format 1. A run's folder knows a limit on the space by these rows."""
+    def _unmerged(self) -> np.ndarray | None:
+        """As `enumerate`, with more equal networks left apart. A run's folder knows a limit by these rows."""
         return self.enumerate()
 
     def _as_dict(self, arch: ArrayLike) -> dict[str, Any] | None:

@@ -85,7 +85,7 @@ class Listed(Subset):
     def canonical(self, arch: Array) -> Array:
         return arch if self._equivalence is None else self._equivalence.canonical(arch)
 
-    def _as_released(self) -> np.ndarray:
+    def _unmerged(self) -> np.ndarray:
         return self.known_by if len(self.known_by) > len(self.rows) else self.rows
 
     def _identity(self) -> Record:
@@ -205,7 +205,7 @@ def limit(space: Space, cost: Cost, most: float, *, name: str = "cost") -> Space
         1
     """
     of_names = host_costs.by_names(space, cost)
-    cost, rows = of_names or cost, space._as_released()
+    cost, rows = of_names or cost, space._unmerged()
     bound, traceable = _Limit(name, cost, most), of_names is None and host_costs.is_traceable(cost, len(space.sizes))
 
     if rows is None and traceable:

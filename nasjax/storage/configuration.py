@@ -1,4 +1,4 @@
-"""`config.toml`: reading it, writing it, and telling how two runs differ."""
+"""`config.toml` and the `plan.json` beside it: reading them, writing them, and telling how two runs differ."""
 
 import json
 import logging
@@ -14,15 +14,16 @@ from nasjax.data.files import read_text
 from nasjax.errors import InputError
 from nasjax.identity import RESPONSE, TEXT, as_line, is_record
 from nasjax.storage.formats import FORMAT, SETTINGS, NewerFormatError, migrate
-from nasjax.storage.writing import write_atomically
+from nasjax.storage.writing import write_atomically, write_json
 
 _EDITABLE = Path("config.toml")
 #: The settings that the checkpoints were made with, since people edit the other.
 _UNEDITED = Path("checkpoints", "config.toml")
+PLAN = "plan.json"
 #: Settings that change no trial that is already made, or only say where the fingerprinted data lies.
 _MAY_CHANGE = (
     "budget",
-    "exact_budget",
+    "plan",
     "data",
     "table",
     "checkpoint_seconds",
@@ -39,13 +40,18 @@ _log = logging.getLogger("nasjax")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Any file of settings, a user's own or a run's, in today's format."""
+    """Any file of settings, a user's own or a run's, in today's format. A run's has its plan under `plan`."""
     try:
         settings = tomllib.loads(read_text(path, "bytes in a configuration file"))
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Write key = value, with text in quotes and decimal points."
         ) from None
+    if "data_fingerprint" in settings and "plan" not in settings and (plan := path.with_name(PLAN)).is_file():
+        try:
+            settings["plan"] = json.loads(plan.read_bytes())["plan"]
+        except (KeyError, TypeError, ValueError):
+            raise InputError(f"{plan} is damaged.") from None
     return migrate(settings, settings.pop("format", FORMAT), SETTINGS, path)
 
 
@@ -58,6 +64,8 @@ def _read_whole(path: Path, twin: Path) -> dict[str, Any]:
     own, other = path.read_bytes().rstrip(), twin.read_bytes().rstrip() if twin.is_file() else b""
     if not settings or (len(own) < len(other) and other.startswith(own)):
         raise InputError(f"{path} is cut short.")
+    if "command" in settings and "plan" not in settings:
+        raise InputError(f"{path.with_name(PLAN)} is missing.")
     return settings
 
 
@@ -112,7 +120,9 @@ def as_toml(settings: Mapping[str, Any]) -> str:
 def write_settings(directory: Path, settings: Mapping[str, Any]) -> None:
     for name in (_EDITABLE, _UNEDITED):
         (directory / name).parent.mkdir(exist_ok=True)
-        write_atomically(directory / name, as_toml(settings))
+        if "plan" in settings:
+            write_json((directory / name).with_name(PLAN), {"format": FORMAT, "plan": _storable(settings["plan"])})
+        write_atomically(directory / name, as_toml({key: value for key, value in settings.items() if key != "plan"}))
 
 
 def differences(

@@ -106,9 +106,10 @@ def _release_if_unused(directory: Path) -> None:
     """Some mistakes show only when the work is traced. The mended call must find the folder free."""
     checkpoints = directory / "checkpoints"
     outputs = [directory / name for name in _OUTPUTS if (directory / name).is_file()]
-    if not outputs and {path.name for path in checkpoints.iterdir()} <= {"config.toml", CODE.name}:
+    if not outputs and {path.name for path in checkpoints.iterdir()} <= {"config.toml", configuration.PLAN, CODE.name}:
         shutil.rmtree(checkpoints)
         (directory / "config.toml").unlink()
+        (directory / configuration.PLAN).unlink(missing_ok=True)
 
 
 def count_rows(path: Path) -> int:

@@ -56,6 +56,21 @@ def _settings_1_to_2(settings: Content) -> Content:
     return settings
 
 
+def _settings_2_to_3(settings: Content) -> Content:
+    """What a run measured or decided moves to its plan."""
+    if "command" not in settings:
+        return settings
+    moved = ("exact_budget", "separate_seeds", "data_format", "latency_prices")
+    plan = settings.get("plan", {}) | {
+        name: settings[name] for name in ("budget", "latency_prices") if name in settings
+    }
+    plan["conventions"] = [2 if settings.get("separate_seeds", True) else 1, settings.get("data_format", 2)]
+    migrated = {name: value for name, value in settings.items() if name not in moved} | {"plan": plan}
+    if "search_seconds" in plan and not settings.get("exact_budget") and settings.get("searcher") != "e2nas":
+        migrated.pop("budget", None)
+    return migrated
+
+
 def _checkpoint_1_to_2(checkpoint: Content) -> Content:
     """Every loop over rounds now has the same record."""
     stored = checkpoint["record"]
@@ -64,8 +79,8 @@ def _checkpoint_1_to_2(checkpoint: Content) -> Content:
     return checkpoint
 
 
-#: Of `config.toml`.
-SETTINGS: Migrations = {1: _settings_1_to_2}
+#: Of `config.toml`, with `plan.json` under `plan`.
+SETTINGS: Migrations = {1: _settings_1_to_2, 2: _settings_2_to_3}
 #: Of a checkpoint's `arrays`, by name, and its `record`.
 CHECKPOINTS: Migrations = {1: _checkpoint_1_to_2}
 #: Of `result.json`, which only gains keys.

@@ -158,21 +158,19 @@ def compare(
 
 def compare_in_folder(config: Config, names: Sequence[str], seeds: int, report: str | None, out: Path) -> Comparison:
     """Write `trials.csv`, `regret.csv` and `summary.csv`. Each seed's trials are those of `search` with that seed."""
-    require_positive(seeds=seeds)
+    require_positive(seeds=seeds, budget=(budget := config.budget or 0))
     if config.table is None or not names:
         raise InputError("A comparison needs --table, --metric and --searchers. The table lstm-small is embedded.")
     table = load_table(config.table, config.space, choices=config.choices)
     assembled = {name: table_search.assemble(updated(config, {"searcher": name}), table) for name in names}
     _, first, scores = assembled[names[0]]
-    rounds_of(first, scores, config.budget)
+    rounds_of(first, scores, budget)
     settings = dataclasses.asdict(config) | {"command": "compare", "data_fingerprint": folder.fingerprint(scores)}
-    folder.require_room(
-        out / "trials.csv", len(names) * seeds * min(config.budget, len(_feasible(first, table, scores)))
-    )
-    settings |= {"searchers": names, "seeds": seeds}
+    folder.require_room(out / "trials.csv", len(names) * seeds * min(budget, len(_feasible(first, table, scores))))
+    settings |= {"searchers": names, "seeds": seeds, "plan": {"budget": budget}}
     searches, numbers = {name: own[1] for name, own in assembled.items()}, range(config.seed, config.seed + seeds)
     with folder.claim(out, settings, dataclasses.asdict(Config())) as directory:
-        for found in _compared(searches, table, scores, report, config.budget, numbers, True):
+        for found in _compared(searches, table, scores, report, budget, numbers, True):
             trials = [
                 trial.as_row() | {"searcher": name, "seed": seed}
                 for name, results in found.results.items()

@@ -13,10 +13,13 @@ from nasjax.models.model import Model
 from nasjax.networks import ConvNetwork
 from nasjax.networks.network import Parameters
 from nasjax.networks.packed import PackedNetwork
+from nasjax.settings.config import Config
+from nasjax.storage.older.conventions import Conventions
 from nasjax.storage.older.examples import trained_digests
 from nasjax.training.programs import programs_for
 from nasjax.training.trainer import Trainer
 from nasjax.workflows.deployment import Deployment
+from nasjax.workflows.domains import read_images
 from nasjax.workflows.earlier import Earlier
 
 
@@ -29,14 +32,15 @@ def seen_by(earlier: Earlier) -> Seen:
     return earlier.seen
 
 
-def with_honest_splits(data: Images, earlier: Earlier, exactly: bool) -> Images:
-    """Whatever the earlier weights trained on joins the training split. With `exactly`, altered copies of it do not."""
+def data_after(earlier: Earlier, config: Config, conventions: Conventions) -> Images:
+    """The data, in which whatever the earlier weights trained on has joined the training split."""
+    data = read_images(config, conventions, earlier.form)
     changes: dict[str, Any] = {}
     joining = [data.train]
     for name, split in (("validation", data.validation), ("test", data.test)):
         if split is None:
             continue
-        if exactly:
+        if not conventions.knows_copies:
             seen = np.isin(contents(split.images), trained_digests(earlier.kept, earlier.unchanged_data))
         else:
             seen = seen_by(earlier).homes_of(Seen.new(split, data.classes, data), are_faint(split.images)) == Home.TRAIN

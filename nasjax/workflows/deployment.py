@@ -16,7 +16,7 @@ from nasjax.costs import footprint, latency
 from nasjax.costs.convnet_table import convnet_table
 from nasjax.costs.table import Table, table_for
 from nasjax.data.images import Images
-from nasjax.errors import InputError, require_positive
+from nasjax.errors import InputError, unknown
 from nasjax.export import metadata, timing
 from nasjax.graph.front_end import with_front_end
 from nasjax.networks import ConvNetwork
@@ -65,12 +65,19 @@ def function_named(name: str) -> Any:
 @dataclasses.dataclass(frozen=True)
 class Deployment:
     config: Config
-    data: Images
+    data: Any
     network: Any
+    prices: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         footprint.check_format(self.format)
-        require_positive(**{f"max_{name}": most for name, most in self.limits.items()})
+        if self.is_for_a_file and not isinstance(self.data, Images):
+            raise InputError("A language model has no exported file, and so no flash, RAM or latency.")
+
+    @property
+    def is_for_a_file(self) -> bool:
+        named = {*self.limits, self.config.pareto} & set(FILE_COSTS)
+        return bool(named or self.config.deploy or self.config.latency_function)
 
     @property
     def format(self) -> str:
@@ -91,7 +98,7 @@ class Deployment:
             return footprint.flash(table, self.format, self._metadata_bytes + text_bytes)
         if name == "ram":
             return footprint.ram(table, self.format)
-        return latency.latency(table, self.config.latency_prices or ())
+        return latency.latency(table, self.prices or ())
 
     @functools.cached_property
     def _traced_table(self) -> Any:
@@ -99,6 +106,10 @@ class Deployment:
 
     def traced(self, name: str) -> Cost:
         """For a search."""
+        if name not in COSTS:
+            raise unknown("cost of a network", name, COSTS)
+        if name not in FILE_COSTS:
+            return lambda arch: getattr(self.network.costs(arch), name)
         if not isinstance(self.network, ConvNetwork):
             raise InputError(f"A search by {name} needs the space convnet. Leave out the settings that are for cells.")
 
@@ -113,6 +124,8 @@ class Deployment:
 
     def counted(self, arch: np.ndarray) -> dict[str, Any]:
         """All its costs but the latency."""
+        if not isinstance(self.data, Images):
+            return self.network.costs(arch)._asdict()
         table, text = self.table(arch), self.network.space.format(arch)
         of_file = {name: int(self._cost(name, table, len(text))) for name in ("flash", "ram")}
         return self.network.costs(arch)._asdict() | of_file

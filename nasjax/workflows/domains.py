@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nasjax.data import loading, released
-from nasjax.data.arrays import Form, Reading
+from nasjax.data import loading
+from nasjax.data.arrays import Asked, Form, Reading
 from nasjax.data.images import Images
 from nasjax.data.label_files import Finding
 from nasjax.data.labels import counts_if_unbalanced
@@ -13,7 +13,8 @@ from nasjax.data.rules import Rules
 from nasjax.data.text import Text, load_text
 from nasjax.errors import InputError, listed
 from nasjax.families import Domain, Sizes
-from nasjax.settings.config import OF_THE_SOURCE, Config, Input, TrainingSettings
+from nasjax.settings.config import Config, Input, TrainingSettings
+from nasjax.storage.older.conventions import Conventions
 from nasjax.training import Classification, LanguageModelling, Regression
 from nasjax.training.task import Task
 
@@ -33,7 +34,7 @@ class Handling(NamedTuple):
         measure: The name of the task's score on this data.
     """
 
-    load: Callable[[Config], Images | Text]
+    load: Callable[[Config, Conventions], Images | Text]
     sizes: Callable[[Any, Input, TrainingSettings], Sizes]
     task: Callable[[Any, Any, Input, TrainingSettings], Task]
     count: Callable[[Any], int]
@@ -42,8 +43,6 @@ class Handling(NamedTuple):
 
 
 def rules_of(config: Config) -> Rules:
-    if config.data_format < 3:
-        return released.FORMAT_1 if config.data_format == 1 else released.FORMAT_2
     return Rules(config.input.near_copies, config.input.exact_labels)
 
 
@@ -53,22 +52,20 @@ def finding_of(config: Config) -> Finding:
     return Finding(labels, given.label_columns, given.skip_damaged, given.columns, given.inputs, given.groups or None)
 
 
-def read_images(config: Config, form: Form | None = None) -> Images:
+def read_images(config: Config, conventions: Conventions, form: Form | None = None) -> Images:
     """With a `form`, as an earlier run's examples were."""
     given, source, rules = config.input, config.data or "", rules_of(config)
     if form is not None:
         reading = loading.like(form, given.regress, rules)._replace(validation_share=given.validation_share)
-        return loading.loaded(source, reading, finding_of(config))
+        return conventions.read(Asked(source, reading, finding_of(config)))
     if given.size is not None and len(given.size) not in ((1,) if given.signal else (1, 2)):
         wanted = "a number of steps" if given.signal else "a side, or a height and a width such as 32x48"
         raise InputError(f"The size must be {wanted}, not {given.size}.")
     size = (1 if given.signal else given.size[0], given.size[-1]) if given.size else None
-    if config.data_format == 1 and all(getattr(given, name) == getattr(Input(), name) for name in OF_THE_SOURCE):
-        return loading.load_as_released(source, size, given.longest_side, given.validation_share)
     reading = Reading(
         None, size, given.channels_first, given.validation_share, given.regress, given.signal, given.longest_side
     )
-    return loading.loaded(source, reading._replace(rules=rules._replace(whole=False)), finding_of(config))
+    return conventions.read(Asked(source, reading._replace(rules=rules), finding_of(config)))
 
 
 def _image_sizes(data: Images, given: Input, settings: TrainingSettings) -> Sizes:
@@ -132,7 +129,7 @@ DOMAINS = {
         measure=lambda data: "accuracy" if data.label_scale is None else "r2",
     ),
     Domain.TEXT: Handling(
-        load=lambda config: load_text(config.data or "", vocabulary=config.input.vocabulary),
+        load=lambda config, conventions: load_text(config.data or "", vocabulary=config.input.vocabulary),
         sizes=_text_sizes,
         task=_language_modelling,
         count=len,

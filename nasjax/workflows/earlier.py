@@ -20,9 +20,11 @@ from nasjax.models.evaluation import Predictions, predictions_of
 from nasjax.models.model import Model, read_model
 from nasjax.models.past import Record, record_beside
 from nasjax.settings.config import Config
-from nasjax.settings.overrides import updated
+from nasjax.settings.overrides import as_stored, updated
+from nasjax.settings.plan import Plan
 from nasjax.storage.configuration import holds_run, read_unedited
 from nasjax.storage.folder import fingerprint
+from nasjax.storage.older.conventions import Conventions
 from nasjax.storage.older.examples import Kept, kept_beside, seen_from
 from nasjax.storage.result import read_summary
 from nasjax.workflows.domains import finding_of, read_images, rules_of
@@ -84,7 +86,11 @@ class Earlier:
     @functools.cached_property
     def config(self) -> Config:
         """The defaults, for a run from Python."""
-        return updated(Config(), self.settings) if "data" in self.settings else Config()
+        return as_stored(self.settings)[0] if "data" in self.settings else Config()
+
+    @property
+    def conventions(self) -> Conventions:
+        return updated(Plan(), self.settings.get("plan", {})).conventions
 
     @functools.cached_property
     def record(self) -> Record | None:
@@ -101,7 +107,7 @@ class Earlier:
             return None
         try:
             with warnings.catch_warnings(action="ignore", category=DataWarning):
-                data = read_images(self.config, self.form if self.config.start_from else None)
+                data = read_images(self.config, self.conventions, self.form if self.config.start_from else None)
         except InputError:
             return None
         if self.config.start_from and self.record:
@@ -139,8 +145,8 @@ class Earlier:
         return absolute(str(source)) == self.config.data
 
     def rules_for(self, source: Any) -> Rules:
-        own = rules_of(self.config)
-        return own if self.is_source(source) else rules_of(Config(input=self.config.input))._replace(whole=own.whole)
+        own = self.conventions.rules(rules_of(self.config))
+        return own if self.is_source(source) else rules_of(self.config)._replace(whole=own.whole)
 
     def finding(self, source: Any) -> Finding:
         """As the run had it. Its file of labels and its groups are of its own source alone."""

@@ -26,7 +26,7 @@ def _format(earlier: Earlier, out: Path | None, int8: bool) -> str:
 
 def _hold_to_limits(earlier: Earlier, deploy: str, costs: Row) -> None:
     limits, planned = limits_of(earlier.settings), earlier.settings.get("deploy", "onnx")
-    if deploy == planned and earlier.model.calibration is not None:
+    if deploy == planned and earlier.conventions.counts_all:
         require_within(limits, costs)
     for name in (name for name in costs if costs[name] > limits.get(name, costs[name])):
         over = f"{shown(name, costs[name])}, over the run's limit of {shown(name, limits[name])}"

@@ -36,7 +36,7 @@ def fits(session: Session, deployment: Deployment, arch: np.ndarray) -> bool:
 
 def corrected(session: Session, deployment: Deployment, space: Filled, arch: np.ndarray) -> np.ndarray:
     """The winner, with its widths scaled if its measured latency is over the limit or far under it."""
-    most, prices = deployment.config.max_latency, deployment.config.latency_prices
+    most, prices = deployment.config.max_latency, deployment.prices
     if most is None or prices is None:
         return arch
     others, within = [limit for limit in space.limits if limit.name != "latency"], []

@@ -1,4 +1,4 @@
-"""The session of a command, and the keys of its parts."""
+"""The session of a command."""
 
 import contextlib
 import dataclasses
@@ -6,32 +6,27 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-from jax import Array
-
-from nasjax import seeds
 from nasjax.runs.session import Session
 from nasjax.settings.config import Config
+from nasjax.settings.overrides import updated
+from nasjax.settings.plan import Plan
 from nasjax.storage import folder
-
-#: What format 1 folded into the run's key for each part. The VAE had the key itself.
-_FORMAT_1_NUMBERS = {"confirm": 1, "final": 2}
+from nasjax.storage.configuration import holds_run, read_unedited
 
 
-def key_for(config: Config, part: str) -> Array:
-    """The key of `vae`, `confirm` or `final`. The search has the run's own."""
-    key = jax.random.key(config.seed)
-    if config.separate_seeds:
-        return seeds.stream(key, part)
-    return jax.random.fold_in(key, _FORMAT_1_NUMBERS[part]) if part in _FORMAT_1_NUMBERS else key
+def stored_plan(out: Path | None) -> Plan | None:
+    return updated(Plan(), read_unedited(out).get("plan", {})) if out is not None and holds_run(out) else None
 
 
 @contextlib.contextmanager
 def open_session(
-    config: Config, data: Any, out: Path, progress: bool, overview: Sequence[str] = ()
+    config: Config, plan: Plan, data: Any, out: Path, progress: bool, overview: Sequence[str] = ()
 ) -> Iterator[Session]:
     """Claim the folder for this configuration, and for the arrays of `data`."""
-    settings: dict[str, Any] = dataclasses.asdict(config) | {"data_fingerprint": folder.fingerprint(data)}
+    settings: dict[str, Any] = dataclasses.asdict(config) | {
+        "data_fingerprint": folder.fingerprint(data),
+        "plan": vars(plan),
+    }
     if config.searcher == "e2nas":
         # Its budget sets the schedule of scorings, so it cannot change.
         settings["scorings"] = config.budget

@@ -1,90 +1,107 @@
-"""Turning a time limit into step counts, once."""
+"""From a request to a run with its plan. What the run's folder has planned already stays as it is."""
 
-import math
-import time
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
 
-import jax
-import numpy as np
-
-from nasjax.runs.session import agreed
-from nasjax.runs.windows import Windows
+from nasjax.data.images import Images
+from nasjax.data.labels import counts_if_unbalanced
+from nasjax.errors import InputError
+from nasjax.families import FAMILIES
+from nasjax.runs.scoring import scoring_of
+from nasjax.runs.session import Session
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import updated
-from nasjax.training.programs import programs_for
-from nasjax.workflows.assembly import Assembly
-
-_CELLS, _SECONDS_A_CELL = 4, 0.4
-#: What compiling and running a surrogate takes, and how much slower a step is in a supernet than alone.
-_SURROGATE_SECONDS, _SHARING_OVERHEAD = 15.0, 1.15
-_VAE_STEP_SECONDS = 0.03
-_PASSES_OF_E2NAS, _PASSES_WITH_COMPANIONS = 4, 3
-_LEAST_SCALE, _LEAST_VALIDATION, _LATENESS = 0.02, 256, 1.15
-
-
-def _measure(parts: Assembly) -> tuple[float, float, float]:
-    """The seconds to compile the final training, which is needed anyway; for one step; and for one validation."""
-    trainer, data, began = parts.final, Windows(parts.data)[0], time.monotonic()
-    cells = np.asarray(jax.jit(jax.vmap(parts.feasible.sample))(jax.random.split(jax.random.key(0), _CELLS)))[:, None]
-    programs = programs_for(trainer, cells[0])
-    advance, validate = programs.advance, programs.validate
-
-    def timed(cell: np.ndarray, steps: int) -> tuple[float, object]:
-        training, began = jax.block_until_ready(programs.start(jax.random.key(0), cell, steps)), time.monotonic()
-        training = jax.block_until_ready(advance(training, cell, data, np.int32(steps)))
-        return (time.monotonic() - began) / steps, training.state.weights
-
-    weights = timed(cells[0], 1)[1]
-    jax.block_until_ready(validate(weights, cells[0], data))
-    warm = time.monotonic()
-    jax.block_until_ready(validate(weights, cells[0], data))
-    validation = time.monotonic() - warm
-    steps = int(agreed(math.ceil(_SECONDS_A_CELL / timed(cells[0], 1)[0]))[0])
-    return warm - began - validation, float(np.mean([timed(cell, steps)[0] for cell in cells])), validation
+from nasjax.settings.plan import Plan, Request
+from nasjax.training.trainer import Trainer
+from nasjax.workflows import latency_limit
+from nasjax.workflows.cells import CELLS
+from nasjax.workflows.continuing import data_after
+from nasjax.workflows.convnets.masked import MASKED
+from nasjax.workflows.convnets.true_size import TRUE_SIZE
+from nasjax.workflows.device_plan import lanes_that_fit
+from nasjax.workflows.earlier import Earlier
+from nasjax.workflows.opening import absolute, absolute_function, open_session, stored_plan
+from nasjax.workflows.run import Procedure, Run, handling_of
+from nasjax.workflows.searchers import with_searcher_defaults
 
 
-def _work_of_a_round(config: Config, lanes: int) -> tuple[int, float]:
-    """How many cells are scored, and how many times the search's number of steps is taken."""
-    if config.searcher == "e2nas":
-        return config.budget, 1
-    if config.evaluator == "shared":
-        cells = config.batch + config.sharing.references
-        return cells, 1 + math.ceil(cells / lanes) * config.sharing.fine_tuning
-    return config.batch, config.batch / lanes
+def prepare(request: Request, out: Path | None = None, data: Images | None = None) -> Run:
+    """Read the data, and plan all but a search's time limit. It checks the settings, and claims no folder."""
+    config, resumed = _complete(request.config), stored_plan(out)
+    plan = resumed or dataclasses.replace(request.plan, conventions=Plan().conventions)
+    plan = dataclasses.replace(plan, budget=config.budget or plan.budget)
+    if data is None and config.start_from is not None:
+        data = data_after(Earlier(Path(config.start_from)), config, plan.conventions)
+    own = data or handling_of(config).load(config, plan.conventions)
+    procedure = _procedure(config, bool(plan.lanes or request.most_lanes))
+    run = _with_latency_prices(Run(config, plan, own, procedure, procedure.network(config, own), resumed))
+    return (
+        run if request.most_lanes is None or plan.lanes else _with_lanes(run, request.most_lanes, request.exact_lanes)
+    )
 
 
-def planned(parts: Assembly, seconds: float, began: float) -> Config:
-    """Scale the number of rounds and every training's length, so that the run ends `seconds` after `began`."""
-    config, search, final = parts.config, parts.searching, parts.final
-    compiling, step, validation, spent = agreed(*_measure(parts), time.monotonic() - began)
-    latent, shared = config.searcher == "e2nas", config.evaluator == "shared"
-    arch = np.zeros(len(parts.space.sizes), np.int32)
-    ratio = search.task.network.costs(arch).macs / final.task.network.costs(arch).macs
-    search_step = step * ratio * search.task.examples / final.task.examples * parts.lanes
-    if latent:
-        search_step *= _SHARING_OVERHEAD * _PASSES_OF_E2NAS
-    elif shared:
-        search_step *= _SHARING_OVERHEAD * (_PASSES_WITH_COMPANIONS if config.sharing.complementation else 1)
-    available = parts.handling.count(parts.data.validation)
-    size = min(config.search.validation_size or available, available)
-    scoring = validation * ratio * size / min(config.final.validation_size or available, available)
-
-    cells, trainings = _work_of_a_round(config, parts.lanes)
-    a_round = search_step * search.recipe.steps * trainings + cells * scoring
-    rounds = 1 if latent else math.ceil(config.budget / config.batch)
-    final_trainings = config.confirm * config.confirm_share + (1 if config.train else 0)
-    afterwards = final.recipe.steps * step * final_trainings
-    compilations = 2 if latent else 1
-    left = seconds - spent - compiling * compilations - _SURROGATE_SECONDS - (config.confirm + 3) * validation
-    if (latent or config.proposal.encoder == "vae") and config.e2nas.vae is None:
-        left -= config.e2nas.vae_steps * _VAE_STEP_SECONDS
-    scale = max(left / (rounds * a_round + afterwards), _LEAST_SCALE)
-    fixed = latent or config.exact_budget
-    rounds = rounds if fixed else max(1, round(rounds * math.sqrt(scale)))
-    scale = max(left / (rounds * a_round + afterwards), _LEAST_SCALE)
-    plan = {
-        "search_steps": math.ceil(scale * search.recipe.steps),
-        "validation_size": min(max(math.ceil(scale * size), _LEAST_VALIDATION), available),
-        "final_steps": math.ceil(scale * final.recipe.steps),
-        "search_seconds": round(max(_LATENESS * seconds - scale * afterwards, 1), 1),
+def _complete(config: Config) -> Config:
+    if config.limits or config.metric or config.minimize:
+        raise InputError("--metric, --minimize and --limit are for a table. On data, use --max-params or --max-macs.")
+    paths = {
+        "data": config.data,
+        "e2nas.vae": config.e2nas.vae,
+        "input.labels": config.input.labels,
+        "start_from": config.start_from,
     }
-    return updated(config, {"plan": plan, "budget": config.budget if fixed else rounds * config.batch})
+    changes = {name: absolute(path) for name, path in paths.items()}
+    return updated(
+        with_searcher_defaults(config), changes | {"latency_function": absolute_function(config.latency_function)}
+    )
+
+
+def _procedure(config: Config, accelerated: bool) -> Procedure:
+    if not FAMILIES[config.space or ""].whole_networks:
+        return CELLS
+    return MASKED if config.command == "search" and (accelerated or config.search.lanes > 1) else TRUE_SIZE
+
+
+def _with_latency_prices(run: Run) -> Run:
+    config = run.config
+    needs_them = config.command != "train" and (config.max_latency or config.pareto == "latency")
+    if not needs_them or run.plan.latency_prices or run.procedure is CELLS:
+        return run
+    unlimited = dataclasses.replace(run, config=dataclasses.replace(config, max_latency=None))
+    return run.planned(latency_prices=latency_limit.fitted_prices(unlimited.deployment, unlimited.feasible))
+
+
+def main_trainer(run: Run) -> Trainer:
+    """Of the trials, or of the only trainings that the command has. Its length may be a placeholder."""
+    return run.procedure.searching(run) if run.config.command == "search" else run.trainer(run.config.final, 1)
+
+
+def _with_lanes(run: Run, lanes: int, exactly: bool) -> Run:
+    config, trainer = run.config, main_trainer(run)
+    # There is no use for more lanes than networks that one program can train.
+    if config.command == "search":
+        networks = 1 if config.searcher == "e2nas" else config.batch
+    else:
+        networks = run.plan.budget if run.procedure is CELLS else 1
+    lanes = lanes if exactly else lanes_that_fit(trainer, run.data, min(lanes, networks))
+    return run.planned(lanes=lanes, dispatch=trainer.steps_per_dispatch(lanes, "accelerator"))
+
+
+@contextlib.contextmanager
+def opened(run: Run, out: Path, progress: bool) -> Iterator[Session]:
+    """Claim the folder, and store the settings and the plan."""
+    final, data = run.trainer(run.config.final, 1), run.data
+    lines = run.handling.overview(data)
+    if getattr(final.task, "class_counts", None) is not None:
+        lines.append(
+            "The goal is balanced accuracy, in which every class counts alike. For plain accuracy: --no-balance"
+        )
+    elif isinstance(data, Images) and counts_if_unbalanced(data.train.labels, len(data.classes)) is not None:
+        lines.append(
+            "The goal is plain accuracy, which favours the large classes. To count every class alike: --balance"
+        )
+    config = updated(run.config, {"device.kernels": final.kernels})
+    with open_session(config, run.plan, data, out, progress, lines) as session:
+        session.facts |= scoring_of(main_trainer(run).task, data)
+        yield session

@@ -8,20 +8,21 @@ import numpy as np
 
 from nasjax.errors import InputError
 from nasjax.runs.jobs import Job, train_each
-from nasjax.settings.config import Config
+from nasjax.settings.plan import Request
 from nasjax.spaces import Recurrent, Space
 from nasjax.spaces.space import map_now
 from nasjax.storage.folder import require_room
+from nasjax.storage.older.conventions import Conventions
 from nasjax.storage.writing import Row
-from nasjax.workflows.assembling import assemble
-from nasjax.workflows.assembly import Assembly
+from nasjax.workflows.planning import opened, prepare
+from nasjax.workflows.run import Run
 
 _BLOCK, _PATIENCE = 1024, 20
 
 
-def sample_distinct(space: Space, seed: int, count: int, as_released: bool = False) -> np.ndarray:
+def sample_distinct(space: Space, seed: int, count: int, conventions: Conventions = Conventions()) -> np.ndarray:
     """Cells of which no two are equivalent. A larger count only adds to them. Fewer if the space has no more."""
-    rows = space._as_released() if as_released else space.enumerate()
+    rows = conventions.rows(space)
     if rows is not None:
         return rows[np.random.default_rng(seed).permutation(len(rows))[:count]]
 
@@ -37,14 +38,13 @@ def repeat_keys(seed: int, repeats: int) -> list[jax.Array]:
     return [jax.random.fold_in(jax.random.key(seed), 100 + repeat) for repeat in range(repeats)]
 
 
-def _cells(parts: Assembly) -> np.ndarray:
-    config, space = parts.config, parts.space
+def _cells(run: Run) -> np.ndarray:
+    config, space = run.config, run.space
     shares = config.cell.size_shares
     if shares is None or not isinstance(space, Recurrent):
-        # A table that was begun in format 1 keeps its cells.
-        return sample_distinct(parts.feasible, config.seed, config.budget, not config.separate_seeds)
+        return sample_distinct(run.feasible, config.seed, run.plan.budget, run.plan.conventions)
     sizes = range(space.fewest_nodes or space.nodes, space.nodes + 1)
-    if len(shares) != len(sizes) or not all(share > 0 for share in shares) or parts.feasible is not space:
+    if len(shares) != len(sizes) or not all(share > 0 for share in shares) or run.feasible is not space:
         raise InputError(
             f"cell.size_shares needs a positive share for each of {len(sizes)} sizes, and no limit on cost."
         )
@@ -52,9 +52,9 @@ def _cells(parts: Assembly) -> np.ndarray:
     placed = []
     for size, share in zip(sizes, shares, strict=True):
         own = Recurrent(size, activations=space.activations)
-        archs = sample_distinct(own, config.seed, int(config.budget * share / sum(shares)) + 2)
+        archs = sample_distinct(own, config.seed, int(run.plan.budget * share / sum(shares)) + 2)
         placed += [((index + 0.5) / share, own.format(arch)) for index, arch in enumerate(archs)]
-    return np.array([space.parse(text) for _, text in sorted(placed)[: config.budget]])
+    return np.array([space.parse(text) for _, text in sorted(placed)[: run.plan.budget]])
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -64,33 +64,32 @@ def _shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def build(config: Config, out: Path, progress: bool = False) -> list[Row]:
+def build(request: Request, out: Path, progress: bool = False) -> list[Row]:
     """Write `table.csv` in `out`, after each cell. Each cell is trained `repeats` times, with seeds common to all."""
-    number, shards = _shard(config.shard)
-    parts = assemble(config, out)
-    trainer, lanes, repeats = parts.final, parts.lanes, config.repeats
-    every = _cells(parts)
+    (number, shards), run = _shard(request.config.shard), prepare(request, out)
+    config, lanes, repeats = run.config, run.lanes, run.config.repeats
+    every = _cells(run)
     cells = every[number - 1 :: shards]
     if not len(cells):
         raise InputError(f"Shard {config.shard} has no cell. Use fewer shards, or a larger budget.")
     require_room(out / "table.csv", len(cells))
-    measure = f"val_{parts.measure}"
+    measure = f"val_{run.handling.measure(run.data)}"
     groups = [cells[np.minimum(first + np.arange(lanes), len(cells) - 1)] for first in range(0, len(cells), lanes)]
     keys = repeat_keys(config.seed, repeats)
-    jobs = [Job(group, key, parts.steps_for(group[0])) for group in groups for key in keys]
+    jobs = [Job(group, key, run.procedure.final(run, group[0]).steps) for group in groups for key in keys]
 
     def rows(results: list[list[Row]]) -> list[Row]:
         table = []
         for index, arch in enumerate(cells[: len(results) // repeats * lanes]):
             runs = [results[index // lanes * repeats + repeat][index % lanes] for repeat in range(repeats)]
             score, loss, seconds = (
-                float(f"{np.mean([run[name] for run in runs]):.7g}") for name in ("score", "loss", "seconds")
+                float(f"{np.mean([each[name] for each in runs]):.7g}") for name in ("score", "loss", "seconds")
             )
-            each = {f"{measure}_{repeat}": run["score"] for repeat, run in enumerate(runs)} if repeats > 1 else {}
-            costs = trainer.task.network.costs(arch)._asdict()
+            each = {f"{measure}_{repeat}": own["score"] for repeat, own in enumerate(runs)} if repeats > 1 else {}
+            costs = run.network.costs(arch)._asdict()
             table.append(
                 {
-                    "arch": parts.space.format(arch),
+                    "arch": run.space.format(arch),
                     **costs,
                     measure: score,
                     **each,
@@ -100,13 +99,13 @@ def build(config: Config, out: Path, progress: bool = False) -> list[Row]:
             )
         return table
 
-    with parts.open(out, progress) as session:
+    with opened(run, out, progress) as session:
 
         def publish(results: list[list[Row]]) -> None:
             session.write_rows("table.csv", rows(results), ["arch"])
 
         # Every shard chooses the augmentation with the same architecture.
-        augmented = parts.with_augmentation(session, every[0]).trainer_for(every[0])
-        results, _ = train_each(session, "table", "Training", augmented, jobs, parts.data, publish)
+        augmented = run.procedure.final(run.procedure.augmented(session, run, every[0]), every[0]).trainer
+        results, _ = train_each(session, "table", "Training", augmented, jobs, run.data, publish)
         publish(results)
     return rows(results)

@@ -16,8 +16,8 @@ from nasjax.search import Search, compose
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import updated
 from nasjax.storage.result import RESERVED_COLUMNS
-from nasjax.workflows.assembly import make_searcher, with_searcher_defaults
 from nasjax.workflows.opening import absolute
+from nasjax.workflows.searchers import make_searcher, with_searcher_defaults
 
 #: The columns that may hold a cost, with their units.
 _COLUMNS = {

@@ -16,7 +16,8 @@ from nasjax.storage.configuration import read_settings
 from nasjax.training import programs
 from nasjax.training.devices import place
 from nasjax.workflows import device_plan
-from nasjax.workflows.assembling import assemble
+from nasjax.workflows.convnets import candidates
+from nasjax.workflows.planning import opened, prepare
 from tests.helpers import cli, finish, patterns, rows, start
 
 #: Few candidates, which keep the frame small.
@@ -59,13 +60,15 @@ def test_one_program_serves_the_trials_and_the_halving_and_another_the_winner(ru
 
 @pytest.mark.slow
 def test_no_step_moves_data_unasked(run, images, tmp_path):
-    parts = assemble(resolve({"data": str(images)}, SETTINGS), tmp_path)
-    evaluator, archs, key = parts.evaluator(), parts.guide.archs[:2], jax.random.key(0)
+    parts = prepare(resolve({"data": str(images)}, SETTINGS), tmp_path)
+    evaluator, archs, key = parts.procedure.evaluator(parts), candidates.guide(parts).archs[:2], jax.random.key(0)
     state, batch = place((evaluator.init(key, 2), Batch(archs, np.ones(2, bool))))
     with jax.transfer_guard("disallow"):
         for index in range(evaluator.steps(2)):
             state = evaluator.step(state, batch, index, parts.data)
-        (trained,), _ = jobs.train_each(Session(), "", "", parts.searching, [jobs.Job(archs, key, 6)], parts.data)
+        (trained,), _ = jobs.train_each(
+            Session(), "", "", parts.procedure.searching(parts), [jobs.Job(archs, key, 6)], parts.data
+        )
     np.testing.assert_allclose([row["loss"] for row in trained], state.measured[1], rtol=1e-5)
 
 
@@ -86,17 +89,17 @@ def test_lanes_follow_the_memory_unless_given_and_a_folder_keeps_its_plan(tmp_pa
     def planned(memory, **settings):
         monkeypatch.setattr(device_plan, "device_memory", lambda: memory)
         small = {"data": "digits", "final.cells": 1, "search.cells": 1, "cell.operations": "dil_conv_3x3"}
-        return assemble(resolve(small, settings, accelerated=True), tmp_path)
+        return prepare(resolve(small, settings, accelerated=True), tmp_path)
 
     roomy = planned(2**40)
-    each = device_plan.lane_bytes(roomy.searching, roomy.data)
-    assert roomy.lanes == roomy.config.batch == 8 and roomy.config.plan.dispatch > 1
+    each = device_plan.lane_bytes(roomy.procedure.searching(roomy), roomy.data)
+    assert roomy.lanes == roomy.config.batch == 8 and roomy.plan.dispatch > 1
     assert planned(5 * each).lanes == 2 and planned(1).lanes == 1 and planned(1, **{"search.lanes": 3}).lanes == 3
-    with roomy.open(tmp_path, False):
-        assert planned(1).config.plan == roomy.config.plan
-    assert resolve({"data": "digits"}).plan.lanes is None
+    with opened(roomy, tmp_path, False):
+        assert planned(1).plan == roomy.plan
+    assert resolve({"data": "digits"}).most_lanes is None
 
 
 def test_a_table_of_convnets_is_planned_on_a_device_that_tells_its_memory(images, tmp_path, monkeypatch):
     monkeypatch.setattr(device_plan, "device_memory", lambda: 2**34)
-    assert assemble(resolve({"data": str(images), "command": "table build"}, accelerated=True), tmp_path).lanes == 1
+    assert prepare(resolve({"data": str(images), "command": "table build"}, accelerated=True), tmp_path).lanes == 1

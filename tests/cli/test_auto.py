@@ -1,5 +1,6 @@
 """The default on a user's images: a search of whole networks."""
 
+import dataclasses
 import json
 import random
 import shutil
@@ -13,7 +14,8 @@ import pytest
 import nasjax
 from nasjax.evaluators.convnets import Survivor, kept_of
 from nasjax.settings.presets import resolve
-from nasjax.workflows.auto import AutoAssembly
+from nasjax.workflows.convnets import winner
+from nasjax.workflows.planning import prepare
 from tests.helpers import BRIEF, ROOT, cli, finish, patterns, rows, start
 
 
@@ -72,10 +74,10 @@ def test_the_other_commands(run, images, tmp_path):
 
 
 def test_the_delivered_weights_never_see_the_held_back_slice(images):
-    parts = AutoAssembly.load(resolve({"data": str(images)}))
+    parts = prepare(resolve({"data": str(images)}))
     train, held, validation = (
         {image.tobytes() for image in split.images}
-        for split in (parts.final_data.train, parts.final_data.validation, parts.data.validation)
+        for split in (winner.final_data(parts).train, winner.final_data(parts).validation, parts.data.validation)
     )
     assert held and held < validation and not held & train and validation - held <= train
 
@@ -92,12 +94,15 @@ def test_the_delivered_weights_never_see_the_held_back_slice(images):
 )
 def test_a_very_long_training_gets_a_higher_rate_and_no_longer_calm_end(images, epochs, method, rate, calm):
     final = {"epochs": epochs, "batch_size": 4, "method": method}
-    parts = AutoAssembly.load(resolve({"data": str(images), "final": final}))
-    parts.chosen, arch = ("crop",), parts.space.parse("12px | stem 8 | 1x plain3 8 pool")
-    trainer = parts.trainer_for(arch)
+    parts = prepare(resolve({"data": str(images), "final": final}))
+    parts, arch = (
+        dataclasses.replace(parts, augmentations=("crop",)),
+        parts.space.parse("12px | stem 8 | 1x plain3 8 pool"),
+    )
+    trainer = winner.final(parts, arch).trainer
     assert trainer.recipe.rate == pytest.approx(rate)
     assert trainer.task.calm * epochs == pytest.approx(calm, abs=0.01)
-    assert parts.rung_trainer(arch).recipe.rate == 0.04
+    assert winner.shifting_trainer(parts, arch, parts.config.search).recipe.rate == 0.04
 
 
 @pytest.mark.parametrize(
@@ -105,6 +110,7 @@ def test_a_very_long_training_gets_a_higher_rate_and_no_longer_calm_end(images, 
     [
         ({}, "auto"),
         ({"max_params": 9, "searcher": "bonas", "input.flip": True, "final.steps": 5}, "auto"),
+        ({"final.drop_path": 0, "search.lanes": 2, "device.branch_free": False, "e2nas.b": 5}, "auto"),
         ({"data": "digits"}, "quick"),
         ({"data": "digits", "space": "convnet"}, "auto"),
         ({"data": "book.txt"}, "small"),
@@ -121,18 +127,18 @@ def test_a_very_long_training_gets_a_higher_rate_and_no_longer_calm_end(images, 
     ids=str,
 )
 def test_which_preset_is_the_default(settings, preset):
-    assert resolve({"data": "photos"} | settings).preset == preset
+    assert resolve({"data": "photos"} | settings).config.preset == preset
 
 
 def test_flip_and_no_flip_are_binding():
-    assert "flip" in resolve({"data": "photos"}).auto.choose
+    assert "flip" in resolve({"data": "photos"}).config.auto.choose
     for flip in (True, False):
-        config = resolve({"data": "photos"}, {"input.flip": flip})
+        config = resolve({"data": "photos"}, {"input.flip": flip}).config
         assert (config.input.flip, config.auto.choose) == (flip, ("crop", "turn", "half_turn", "colour"))
 
 
 def test_turn_is_binding_for_half_turns_too():
-    assert resolve({"data": "photos"}, {"input.turn": False}).auto.choose == ("crop", "flip", "colour")
+    assert resolve({"data": "photos"}, {"input.turn": False}).config.auto.choose == ("crop", "flip", "colour")
 
 
 def test_a_folder_of_an_earlier_default_keeps_its_preset(tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ from nasjax.data.signatures import contents
 from nasjax.models.evaluation import Predictions
 from nasjax.settings.presets import resolve
 from nasjax.workflows.earlier import Earlier
+from nasjax.workflows.planning import prepare
 from tests.export.test_integers import in_micro
 from tests.helpers import BRIEF, cli, patterns, rows
 
@@ -104,9 +105,7 @@ def test_train_keeps_the_limits_and_an_impossible_one_names_the_smallest(run, ph
         "search", "--data", photos, "--deploy", "tflite", "--max-flash", "1kB", "--out", tmp_path / "a", code=2
     ).err
     least = int(message.split("smallest found is ")[1].split(".")[0])
-    parts = nasjax.workflows.auto.AutoAssembly.load(
-        resolve({"data": str(photos), "deploy": "tflite", "max_flash": least})
-    )
+    parts = prepare(resolve({"data": str(photos), "deploy": "tflite", "max_flash": least}))
     assert parts.deployment.counted(parts.feasible.smallest)["flash"] <= least and not (tmp_path / "a").exists()
 
 
@@ -164,6 +163,6 @@ def test_the_scores_equal_scikit_learns():
     ],
 )
 def test_amounts_have_units(name, text, amount):
-    assert getattr(resolve({name: text}), name) == amount
+    assert getattr(resolve({name: text}).config, name) == amount
     with pytest.raises(nasjax.InputError, match=name.replace("_", "-")):
         resolve({name: "2 parsecs"})

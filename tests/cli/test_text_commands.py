@@ -1,12 +1,12 @@
 import json
 import signal
 import time
-import tomllib
 
 import numpy as np
 import pytest
 
 from nasjax.data import load_table
+from nasjax.storage.configuration import read_settings
 from tests.helpers import cli, finish, rows, start
 
 
@@ -55,10 +55,10 @@ def test_a_search_minimises_perplexity_and_resumes_bit_for_bit(options, tmp_path
 def test_a_time_limit_becomes_step_counts_that_repeat_the_run(options, tmp_path):
     timed = [*SEARCH, *options, "--time-limit", "1s", "--out", tmp_path / "a"]
     assert "time limit was reached after 3 trials" in cli(*timed).out
-    config = tomllib.loads((tmp_path / "a" / "config.toml").read_text())
-    assert config["budget"] == 6 and config["plan"]["search_steps"] < 60 and config["plan"]["final_steps"] < 60
+    config = read_settings(tmp_path / "a")
+    assert config["plan"]["budget"] == 6 and config["plan"]["search_steps"] < 60 and config["plan"]["final_steps"] < 60
     assert "time limit was reached after 3 trials" in cli(*timed).out
-    assert tomllib.loads((tmp_path / "a" / "config.toml").read_text()) == config
+    assert read_settings(tmp_path / "a") == config
     cli("search", "--config", tmp_path / "a" / "config.toml", "--out", tmp_path / "b")
     assert rows(tmp_path / "b" / "trials.csv")[:3] == rows(tmp_path / "a" / "trials.csv")
 

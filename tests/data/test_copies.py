@@ -12,7 +12,8 @@ from nasjax import InputError
 from nasjax.data import copies, from_arrays, load_images, neighbours
 from nasjax.data.signatures import UNIT, signatures_of
 from nasjax.settings.presets import resolve
-from nasjax.workflows.assembling import assemble
+from nasjax.workflows.convnets import winner
+from nasjax.workflows.planning import prepare
 from tests.helpers import patterns, real, said, scenes
 
 RNG = np.random.default_rng(0)
@@ -80,9 +81,11 @@ def test_names_give_away_copies_that_the_content_does_not(names, tmp_path):
 def test_the_slice_that_the_winner_is_validated_on_has_no_copy_in_its_training(tmp_path):
     save_copies(tmp_path / "data", scenes(80), ALTERATIONS["turned"])
     config = resolve({"data": str(tmp_path / "data"), "input.labels": str(tmp_path / "labels.csv")})
-    parts = said(assemble, config, tmp_path / "run")[0]
-    assert len(parts.final_data.train.labels) > len(parts.data.train.labels)
-    assert not set(parts.final_data.train.labels.ravel()) & set(parts.final_data.validation.labels.ravel())
+    parts = said(prepare, config, tmp_path / "run")[0]
+    assert len(winner.final_data(parts).train.labels) > len(parts.data.train.labels)
+    assert not set(winner.final_data(parts).train.labels.ravel()) & set(
+        winner.final_data(parts).validation.labels.ravel()
+    )
 
 
 def test_copies_in_a_users_own_test_split_are_left_out_and_counted():

@@ -21,7 +21,7 @@ def read(folder, content):
     return read_text(folder / "file", "bytes of text")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("name", TEXTS)
 def test_text_is_read_whatever_its_encoding_and_line_ends(name, encoding, tmp_path):
     for ending in ("\n", "\r\n", "\r"):
@@ -36,6 +36,11 @@ def test_symbols_in_utf_8_are_not_taken_for_windows_1252(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_an_empty_file_is_empty_text(encoding, tmp_path):
     assert read(tmp_path, "".encode(encoding)) == ""
+
+
+def test_utf_16_without_a_byte_order_mark_is_refused(tmp_path):
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        read(tmp_path, "a,b\n".encode("utf-16-le"))
 
 
 def test_binary_files_are_refused(tmp_path):

@@ -14,6 +14,7 @@ import pytest
 
 import nasjax
 from nasjax.storage.checkpoints import Checkpoints
+from nasjax.storage.formats import FORMAT
 from nasjax.workflows import searching
 from tests.helpers import cli, finish, rows, start
 
@@ -75,10 +76,10 @@ def test_a_damaged_newest_checkpoint(damage, search, tmp_path, caplog):
 
 
 def test_a_full_disk(search, tmp_path, monkeypatch):
-    folder, calls = tmp_path / "run", iter(range(7))
+    folder = tmp_path / "run"
 
     def fsync(_):
-        if next(calls, None) is None:
+        if (folder / "trials.csv").exists() and len(rows(folder / "trials.csv")) == 3:
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
@@ -104,7 +105,9 @@ def test_running_out_of_memory_names_the_settings(monkeypatch, tmp_path):
 def test_a_newer_format_and_a_strangers_files_are_refused(search, tmp_path):
     folder = tmp_path / "run"
     cli(*search, "--budget", 2, "--out", folder)
-    (folder / "config.toml").write_text((folder / "config.toml").read_text().replace("format = 2", "format = 99"))
+    (folder / "config.toml").write_text(
+        (folder / "config.toml").read_text().replace(f"format = {FORMAT}", "format = 99")
+    )
     assert "Upgrade nasjax" in cli("resume", folder, code=2).err
     (folder / "config.toml").unlink()
     shutil.rmtree(folder / "checkpoints")
@@ -202,7 +205,8 @@ def test_a_fault_of_the_machine_is_not_a_damaged_checkpoint(error, tmp_path, mon
         raise error
 
     monkeypatch.setattr("orbax.checkpoint.v1.load", load)
-    with pytest.raises(PermissionError if isinstance(error, ValueError) else type(error)):
+    # A module that is missing may be one that Orbax has moved.
+    with pytest.raises({ValueError: PermissionError, ImportError: nasjax.InputError}.get(type(error), type(error))):
         checkpoints.restore(state)
 
 

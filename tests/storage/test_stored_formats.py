@@ -11,13 +11,14 @@ import pytest
 from PIL import Image
 
 import nasjax
-from nasjax.data.images import as_read_earlier
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import updated
 from nasjax.storage.checkpoints import _load
 from nasjax.storage.configuration import read_settings
 from nasjax.storage.folder import fingerprint
 from nasjax.storage.formats import FORMAT, migrate
+from nasjax.storage.older.conventions import Conventions
+from nasjax.storage.older.reading import as_read_earlier
 from nasjax.training import Recipe
 from nasjax.training.programs import Programs
 from nasjax.workflows.domains import read_images
@@ -120,7 +121,7 @@ def test_migrations_run_in_order_from_the_stored_format(monkeypatch, tmp_path):
 
 
 def test_a_run_of_format_1_keeps_its_seeds():
-    assert read_settings(FOLDERS[0] / "images")["separate_seeds"] is False
+    assert read_settings(FOLDERS[0] / "images")["plan"]["conventions"] == [1, 1]
 
 
 def test_a_folder_of_images_is_read_as_format_1_read_it(tmp_path):
@@ -149,12 +150,15 @@ def test_runs_of_format_2_get_the_examples_and_splits_that_they_had(tmp_path):
         data = said(nasjax.data.load_images, **given)[0]
         assert fingerprint(next(as_read_earlier(data)))[:12] == wanted[name] != fingerprint(data)[:12], name
         settings = {f"input.{key}": str(value) for key, value in given.items() if key != "source"}
-        config = updated(Config(data=str(given["source"]), data_format=2), settings)
-        assert fingerprint(said(read_images, config)[0])[:12] == wanted[name], name
+        config = updated(Config(data=str(given["source"])), settings)
+        assert fingerprint(said(read_images, config, Conventions(2, 2))[0])[:12] == wanted[name], name
 
 
 def test_nas_bench_201_is_drawn_from_and_known_as_in_format_1():
     """The cells and the digest are what that release computed."""
     once = nasjax.spaces.limit(nasjax.spaces.NB201(), lambda arch: (arch == 3).sum(), 2)
-    assert sample_distinct(once, 0, 2, as_released=True).tolist() == [[2, 1, 4, 1, 3, 4], [1, 0, 4, 1, 3, 4]]
+    assert sample_distinct(once, 0, 2, conventions=Conventions(1, 1)).tolist() == [
+        [2, 1, 4, 1, 3, 4],
+        [1, 0, 4, 1, 3, 4],
+    ]
     assert repr(nasjax.spaces.limit(once, lambda arch: (arch == 2).sum(), 1)).endswith("eecbdccfe8b8c95b")

@@ -1,0 +1,51 @@
+"""What a run measures or decides before it starts. `plan.json` holds it, so that a resumed run does the same work."""
+
+import dataclasses
+from typing import NamedTuple
+
+from nasjax.settings.config import Config
+from nasjax.storage.older.conventions import Conventions
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Each field that is set overrides the settings that it was made from.
+
+    Attributes:
+        budget: The one in force. Until a time limit has scaled it, the preset's.
+        search_seconds: After which the search ends with what it has.
+        work_seconds: The training that a search of convnets has in all, in the seconds of its formula.
+        lanes: The networks that an accelerator trains side by side, in the search or for a table.
+        dispatch: The steps in one piece of a search's work.
+        latency_prices: Of the model of latency that guides the search.
+    """
+
+    budget: int = 0
+    search_steps: int | None = None
+    validation_size: int | None = None
+    final_steps: int | None = None
+    search_seconds: float | None = None
+    work_seconds: float | None = None
+    finalists: int | None = None
+    lanes: int | None = None
+    dispatch: int | None = None
+    latency_prices: tuple[float, ...] | None = None
+    conventions: Conventions = Conventions()
+
+    @property
+    def is_timed(self) -> bool:
+        return any((self.search_steps, self.final_steps, self.search_seconds, self.work_seconds))
+
+
+class Request(NamedTuple):
+    """What a command asks for.
+
+    Attributes:
+        plan: What came with the settings of an earlier run.
+        most_lanes: On an accelerator. With `exact_lanes`, the user gave them.
+    """
+
+    config: Config
+    plan: Plan = Plan()
+    most_lanes: int | None = None
+    exact_lanes: bool = False

@@ -1,0 +1,1 @@
+"""The procedures for whole networks, where time is what is shared out."""

@@ -1,0 +1,158 @@
+"""The procedure for convnets on a CPU: each trains at its true size, and the best go on from their weights."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from nasjax import evaluators, searchers
+from nasjax.data.images import Split, resized
+from nasjax.evaluators.convnets import Survivor, by_resolution
+from nasjax.runs.halving import Contest, Heat
+from nasjax.runs.jobs import Job, digest
+from nasjax.runs.session import Session, agreed
+from nasjax.searchers.guided import guided
+from nasjax.settings.plan import Plan
+from nasjax.spaces.subsets import Cost
+from nasjax.storage.result import Result
+from nasjax.training.devices import place
+from nasjax.training.programs import programs_for
+from nasjax.training.trainer import Trainer
+from nasjax.workflows import latency_limit
+from nasjax.workflows.convnets import candidates, lengths, winner
+from nasjax.workflows.convnets.guide import first_template
+from nasjax.workflows.run import Procedure, Run
+from nasjax.workflows.searchers import make_searcher
+
+_TIMED_STEPS, _TIMINGS, _SEARCH_ENDS_BY = 8, 3, 0.5
+
+
+def _searching(run: Run) -> Trainer:
+    return winner.plain_trainer(run, run.config.search)
+
+
+def searcher(run: Run, cost: Cost | None, **options: Any) -> searchers.Searcher:
+    config = run.config
+    if not candidates.is_guided(run):
+        return make_searcher(config, run.feasible, cost, **options)
+    exploration = config.proposal.exploration or 0.0
+    return guided(run.feasible, candidates.guide(run), batch=config.batch, exploration=exploration)
+
+
+def trial_steps(run: Run, arch: np.ndarray) -> int:
+    return candidates.steps_among(run, arch, candidates.usual(run))
+
+
+def evaluator(run: Run, steps: Callable[[Run, np.ndarray], int] = trial_steps) -> evaluators.Evaluator:
+    trainer, deployment = run.procedure.searching(run), run.deployment
+    own = evaluators.alone(
+        trainer.task,
+        trainer.recipe,
+        lanes=run.lanes,
+        lowering=trainer.lowering,
+        steps=functools.partial(steps, run),
+        survivors=max(run.config.confirm if run.plan.finalists is None else run.plan.finalists, 1),
+        # Short trials favour shallow networks, so a variant must also beat the first template in the halving.
+        favourite=candidates.usual(run)[0] if candidates.is_guided(run) else None,
+    )
+    return own._replace(describe=lambda arch, data: deployment.counted(arch)) if deployment.is_for_a_file else own
+
+
+def survivors_of(run: Run, result: Result, state: Any) -> list[Survivor]:
+    # A round that the time limit cut short may have left survivors that are no trials.
+    told = {trial.arch for trial in result.ranked}
+    return [
+        each for each in state.evaluator.survivors if np.isfinite(each.signal) and run.space.format(each.arch) in told
+    ]
+
+
+def contest_of(
+    session: Session, run: Run, result: Result, survivors: list[Survivor], training: Callable[..., tuple[Trainer, int]]
+) -> Contest | None:
+    """`training(run, arch, rung, rungs, field)` gives a group's trainer and steps."""
+    if not survivors:
+        return None
+    session.say(f"Augmentation chosen from the data: {', '.join(run.augmentations) or 'none'}")
+    quick = [each for each in survivors if latency_limit.fits(session, run.deployment, np.asarray(each.arch))]
+    if result.stopped == "time limit":
+        return None
+    # A winner that is too slow is made narrower later, so one that fits as it is comes first.
+    survivors = quick if len(quick) > 1 else survivors
+
+    def heats(rung: int, archs: np.ndarray, weights: list[Any]) -> list[Heat]:
+        # All see the same batches, which are not those of the rung before.
+        key, groups, found = jax.random.fold_in(run.key("confirm"), rung), by_resolution(archs, run.lanes), []
+        for number, group in enumerate(groups, 1):
+            trainer, steps = training(run, archs[group[0]], rung, contest.rungs, archs)
+            joined = jax.tree.map(
+                lambda *leaves: np.concatenate(leaves), *jax.device_get([weights[at] for at in group])
+            )
+            name, title = f"rung-{digest(contest.archs)}-{rung}-{number}", f"Rung {rung}, {number} of {len(groups)}"
+            found.append(Heat(name, title, trainer, [Job(archs[group], key, steps, joined)], [group]))
+        return found
+
+    contest = Contest(np.array([each.arch for each in survivors]), heats, [each.weights for each in survivors])
+    return contest
+
+
+def _rung(run: Run, arch: np.ndarray, rung: int, rungs: int, field: np.ndarray) -> tuple[Trainer, int]:
+    """Each rung has the same time."""
+    seconds = lengths.work(run) * run.config.auto.halving_share / rungs / len(field)
+    return winner.shifting_trainer(run, arch, run.config.search), candidates.steps_among(run, arch, field, seconds)
+
+
+def _contest(session: Session, run: Run, result: Result, state: Any) -> tuple[Run, Contest | None]:
+    if survivors := survivors_of(run, result, state):
+        run = winner.augmented_by(run, np.asarray(survivors[0].arch), survivors[0].weights)
+    return run, contest_of(session, run, result, survivors, _rung)
+
+
+def time_steps(run: Run, trainer: Trainer, archs: np.ndarray) -> list[float]:
+    """The seconds that it takes to compile a training, and those of one step."""
+    programs, started = programs_for(trainer, archs), time.monotonic()
+    few = Split(*(part[: 4 * run.config.search.batch_size] for part in run.data.train))
+    data = dataclasses.replace(run.data, train=few, validation=few, test=None)
+    data = place(resized(data, run.network.image_shape(archs[0])))
+    training = programs.start(jax.random.key(0), archs, _TIMINGS * _TIMED_STEPS + 1)
+    training = jax.block_until_ready(programs.advance(training, archs, data, np.int32(1)))
+    marks = [time.monotonic()]
+    for _ in range(_TIMINGS):
+        training = jax.block_until_ready(programs.advance(training, archs, data, np.int32(_TIMED_STEPS)))
+        marks.append(time.monotonic())
+    # Whatever else the machine does only slows a timing.
+    return agreed(marks[0] - started, float(np.diff(marks).min()) / _TIMED_STEPS)
+
+
+def timed(run: Run, seconds: float, began: float) -> Plan:
+    """Time one network, to learn how this machine compares with the formula."""
+    config, arch = run.config, first_template(run.space)
+    compiling, step = time_steps(run, _searching(run), arch[None])
+    (left,) = agreed(seconds - (time.monotonic() - began))
+    speed = float(run.network._step_seconds(arch, config.search.batch_size)) / step
+    work = max(left * speed * (1 - lengths.OVERHEAD / 2), 1.0)
+    # Where compiling is slow, few candidates are worth it. Their validation is compiled too.
+    affordable = max(int(lengths.OVERHEAD * left / (1.5 * compiling)), 1)
+    return dataclasses.replace(
+        run.plan,
+        budget=config.budget or min(lengths.trials_for(work, config.batch), affordable),
+        work_seconds=round(work, 1),
+        search_seconds=round(_SEARCH_ENDS_BY * seconds, 1),
+        finalists=min(config.confirm, affordable // 3),
+    )
+
+
+TRUE_SIZE = Procedure(
+    network=candidates.network,
+    feasible=candidates.feasible,
+    timed=timed,
+    searching=_searching,
+    searcher=searcher,
+    evaluator=evaluator,
+    contest=_contest,
+    final=winner.final,
+    augmented=winner.augmented,
+)

@@ -1,0 +1,118 @@
+"""The trainers of a run on convnets, with the augmentation that the data allows, and the winner's training."""
+
+import dataclasses
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+
+from nasjax.data.images import Images, Split, regrouped
+from nasjax.runs.jobs import Job, digest, train_each
+from nasjax.runs.session import Session
+from nasjax.settings.config import TrainingSettings
+from nasjax.training.programs import programs_for
+from nasjax.training.trainer import Trainer
+from nasjax.workflows.convnets import augmentation, candidates, lengths
+from nasjax.workflows.run import ENDING_SECONDS, Final, Run, kept
+
+#: One validation example in so many is never trained on.
+_HELD_BACK = 4
+#: A training of more epochs would learn its images by heart. It gets mixup, except in a last share of its steps.
+_MANY_EPOCHS, _MIXUP, _LAST_SHARE = 60, 0.5, 0.1
+#: Beyond so many epochs the learning rate rises, and the part without mixup stops growing.
+_VERY_MANY_EPOCHS, _MOST_RATE_FACTOR, _FEWEST_LAST_STEPS = 100, 3.0, 300
+#: A table's row trains for this part of a run's time.
+_ROWS_IN_A_RUN = 25
+_REPORTED = ("crop", "flip", "turn", "half_turn", "cutout", "colour", "mixup")
+
+
+def with_task(trainer: Trainer, **changes: Any) -> Trainer:
+    return dataclasses.replace(trainer, task=dataclasses.replace(trainer.task, **changes))  # type: ignore[type-var]
+
+
+def plain_trainer(run: Run, settings: TrainingSettings) -> Trainer:
+    """With the mirrors and turns. The recipe's length is a placeholder: each job has its own."""
+    trainer = run.trainer(settings, None if lengths.has_length(settings) else 1)
+    return with_task(trainer, **{name: True for name in run.augmentations if name in ("flip", "turn", "half_turn")})
+
+
+def _side(run: Run, arch: np.ndarray) -> int:
+    return augmentation.side_of(run.network.image_shape(arch))
+
+
+def shifting_trainer(run: Run, arch: np.ndarray, settings: TrainingSettings, share: float = 1) -> Trainer:
+    """Also with this share of the shift that suits the resolution."""
+    trainer = plain_trainer(run, settings)
+    reach = round(augmentation.SHIFT * _side(run, arch) * share)
+    return with_task(trainer, crop=reach) if "crop" in run.augmentations else trainer
+
+
+def _final_trainer(run: Run, arch: np.ndarray, steps: int, epochs: float) -> Trainer:
+    settings, chosen = run.config.final, run.augmentations
+    # On signals, colour, cutout and mixup do harm.
+    if run.data.signal is not None or epochs <= _MANY_EPOCHS or not chosen:
+        return shifting_trainer(run, arch, settings, 0.5 if run.data.signal is None else 1)
+    trainer, excess = shifting_trainer(run, arch, settings), max(epochs / _VERY_MANY_EPOCHS, 1)
+    changes = {"calm": min(max(_LAST_SHARE / excess, _FEWEST_LAST_STEPS / steps), _LAST_SHARE)}
+    if trainer.recipe.method == "muon":
+        rate = trainer.recipe.rate * min(math.sqrt(excess), _MOST_RATE_FACTOR)
+        trainer = dataclasses.replace(trainer, recipe=dataclasses.replace(trainer.recipe, rate=rate))
+    if "colour" in chosen:
+        changes["colour"] = augmentation.COLOUR
+    shifts_classes = "crop" in chosen and run.data.label_scale is None
+    if shifts_classes or "cutout" in chosen:
+        changes["cutout"] = settings.cutout or round(augmentation.CUTOUT * _side(run, arch))
+    if shifts_classes:
+        changes["mixup"] = settings.mixup or _MIXUP
+    return with_task(trainer, **changes)
+
+
+@kept
+def final_data(run: Run) -> Images:
+    """The validation examples join the training ones, but for a slice that their content or group decides."""
+    data = run.data
+    if not run.config.auto.train_on_validation or run.config.command == "table build":
+        return data
+    if (groups := data.validation_groups) is None:
+        held = np.array([zlib.crc32(image.tobytes()) % _HELD_BACK == 0 for image in data.validation.images])
+    else:
+        held = np.isin(groups, np.unique(groups)[::_HELD_BACK])
+    if not held.any():
+        return data
+    joined = Split(
+        *(np.concatenate([own, other[~held]]) for own, other in zip(data.train, data.validation, strict=True))
+    )
+    return regrouped(
+        data, train=joined, validation=Split(*(part[held] for part in data.validation)), validation_groups=None
+    )
+
+
+def final(run: Run, arch: np.ndarray) -> Final:
+    config, data, work = run.config, final_data(run), lengths.work(run)
+    seconds = {"train": work, "table build": work / _ROWS_IN_A_RUN}.get(config.command, lengths.final_seconds(run))
+    steps = lengths.steps_in(run, seconds, arch, config.final, len(data.train.labels))
+    trainer = _final_trainer(run, arch, steps, steps * config.final.batch_size / len(data.train.labels))
+    own = Final(trainer, data, steps, facts={"augmentation": {name: getattr(trainer.task, name) for name in _REPORTED}})
+    if config.time_limit is None or lengths.has_length(config.final):
+        return own
+    afterwards = sum(len(split.labels) for split in (run.data.validation, run.data.test) if split is not None)
+    return own._replace(seconds=config.time_limit - ENDING_SECONDS - run.network._step_seconds(arch, afterwards) / 2)
+
+
+def augmented_by(run: Run, arch: np.ndarray, weights: Any) -> Run:
+    """With the augmentations that do not mislead these weights, which have seen none."""
+    if not run.config.auto.choose:
+        return run
+    programs = programs_for(plain_trainer(run, run.config.search), arch[None])
+    chosen = augmentation.harmless(programs, weights, arch, run.data, run.config.auto.choose)
+    return dataclasses.replace(run, augmentations=tuple(chosen))
+
+
+def augmented(session: Session, run: Run, arch: np.ndarray) -> Run:
+    if not run.config.auto.choose:
+        return run
+    job = Job(arch[None], run.key("augmentation"), candidates.steps_among(run, arch, arch[None]))
+    trainer = plain_trainer(run, run.config.search)
+    _, training = train_each(session, f"probe-{digest(arch)}", "Probing", trainer, [job], run.data)
+    return augmented_by(run, arch, training.state.weights)

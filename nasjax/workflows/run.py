@@ -1,0 +1,156 @@
+"""A run on data: its settings, its frozen plan, and the procedure of its family."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from jax import Array
+
+from nasjax.errors import InputError, unknown
+from nasjax.evaluators import Evaluator
+from nasjax.families import FAMILIES
+from nasjax.kernels.lowering import Lowering
+from nasjax.runs.halving import Contest
+from nasjax.runs.session import Session
+from nasjax.searchers import Searcher
+from nasjax.settings.config import Config, TrainingSettings
+from nasjax.settings.plan import Plan
+from nasjax.storage.result import Result
+from nasjax.storage.writing import Row
+from nasjax.training import Recipe
+from nasjax.training.trainer import Trainer
+from nasjax.workflows.deployment import Deployment
+from nasjax.workflows.domains import DOMAINS, Handling
+
+Value = TypeVar("Value")
+#: What testing and saving a model take.
+ENDING_SECONDS = 3.0
+
+
+class Final(NamedTuple):
+    """An architecture's training in full.
+
+    Attributes:
+        seconds: After the run's start, when it must end to keep a time limit. None keeps its steps.
+        facts: For `result.json`.
+    """
+
+    trainer: Trainer
+    data: Any
+    steps: int
+    seconds: float | None = None
+    facts: Row = {}  # noqa: RUF012
+
+
+class Procedure(NamedTuple):
+    """What differs between cells, convnets at their true size, and convnets side by side.
+
+    Attributes:
+        network: The one that is deployed, from the settings and the data. It refuses settings that do not apply.
+        feasible: The part of its space that is within the limits.
+        timed: The plan that ends so many seconds after a start on the clock.
+        searching: The trainer of the trials.
+        searcher: Given the cost of a front or None, and further options.
+        contest: Among the best trials, from the search's result and state. The run may gain its augmentations.
+        augmented: The run with the augmentations that a short training of an architecture shows to be harmless.
+        before_search: The run as the search needs it.
+        side_by_side: Whether different convnets train in the lanes of one step.
+    """
+
+    network: Callable[[Config, Any], Any]
+    feasible: Callable[["Run"], Any]
+    timed: Callable[["Run", float, float], Plan]
+    searching: Callable[["Run"], Trainer]
+    searcher: Callable[..., Searcher]
+    evaluator: Callable[["Run"], Evaluator]
+    contest: Callable[[Session, "Run", Result, Any], tuple["Run", Contest | None]]
+    final: Callable[["Run", np.ndarray], Final]
+    augmented: Callable[[Session, "Run", np.ndarray], "Run"] = lambda session, run, arch: run
+    before_search: Callable[[Session, "Run"], "Run"] = lambda session, run: run
+    side_by_side: bool = False
+
+
+def kept(function: Callable[["Run"], Value]) -> Callable[["Run"], Value]:
+    """Computed once for a run's settings, its work and its prices."""
+
+    @functools.wraps(function)
+    def from_cache(run: "Run") -> Value:
+        if (key := (function, run.config, run.plan.work_seconds, run.plan.latency_prices)) not in run.cache:
+            run.cache[key] = function(run)
+        return run.cache[key]
+
+    return from_cache
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Run:
+    """`resumed` is the plan that its folder held, if any. `augmentations` are those that the data allows."""
+
+    config: Config
+    plan: Plan
+    data: Any
+    procedure: Procedure
+    network: Any
+    resumed: Plan | None = None
+    augmentations: tuple[str, ...] = ()
+    cache: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+    def planned(self, **changes: Any) -> "Run":
+        return dataclasses.replace(self, plan=dataclasses.replace(self.plan, **changes))
+
+    @property
+    def space(self) -> Any:
+        return self.network.space
+
+    @property
+    def feasible(self) -> Any:
+        return self.procedure.feasible(self)
+
+    @property
+    def handling(self) -> Handling:
+        return handling_of(self.config)
+
+    @property
+    def deployment(self) -> Deployment:
+        return _deployment(self)
+
+    @property
+    def lanes(self) -> int:
+        """Of the search, or of a table's training."""
+        return self.plan.lanes or (self.config.search if self.config.command == "search" else self.config.final).lanes
+
+    def key(self, part: str) -> Array:
+        return self.plan.conventions.key(self.config.seed, part)
+
+    def trainer(self, settings: TrainingSettings, steps: int | None = None) -> Trainer:
+        """Without `steps`, of the length that the settings give."""
+        config, data, handling = self.config, self.data, self.handling
+        network = FAMILIES[config.space or ""].make_network(self.space, handling.sizes(data, config.input, settings))
+        task = handling.task(network, data, config.input, settings)
+        options = {field.name: getattr(settings, field.name) for field in dataclasses.fields(Recipe)}
+        recipe = Recipe(**options | {"steps": steps or length_of(settings, handling.count(data.train) / task.examples)})
+        return Trainer(task, recipe, Lowering(precision=config.precision, **vars(config.device)))
+
+
+@kept
+def _deployment(run: Run) -> Deployment:
+    return Deployment(run.config, run.data, run.network, run.plan.latency_prices)
+
+
+def handling_of(config: Config) -> Handling:
+    if config.space not in FAMILIES:
+        raise unknown("space to train", config.space, FAMILIES)
+    return DOMAINS[FAMILIES[config.space].domain]
+
+
+def length_of(sizes: TrainingSettings, steps_an_epoch: float) -> int:
+    """With both steps and epochs, the shorter holds."""
+    lengths = [] if sizes.steps is None else [sizes.steps]
+    if sizes.epochs is not None:
+        lengths.append(math.ceil(sizes.epochs * steps_an_epoch))
+    if not lengths:
+        raise InputError("A training needs its steps or its epochs.")
+    return min(lengths)
