@@ -20,7 +20,7 @@ _MOST_PROBING_STEPS, _PROBED_PERIODS = 100_000, 4
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """An optimiser with a cosine schedule. The defaults are BONAS's.
+    """An optimiser with its schedule, which is a cosine except for Muon. The defaults are BONAS's.
 
     Attributes:
         steps: Updates in all.

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nasjax import InputError
-from nasjax.data import image_files, load_images, logs, released
+from nasjax.data import image_files, load_images, logs
 from nasjax.data.arrays import Form
 from nasjax.data.entries import Entry
 from nasjax.data.label_files import Finding
@@ -22,6 +22,7 @@ from nasjax.data.loading import like, load_as_released, read_parts
 from nasjax.data.rules import Rules
 from nasjax.errors import DataWarning
 from nasjax.storage.folder import fingerprint
+from nasjax.storage.older import reading as released
 from tests.data.test_picture_files import save_deep_png
 from tests.helpers import cli, said
 
