@@ -85,7 +85,11 @@ def _cell_facts(network: NASNetNetwork | NB201Network, arch: np.ndarray) -> dict
 def _conv_network(space: ConvNet, sizes: Sizes) -> ConvNetwork:
     unset = space.signal and sizes.input_shape == _CONVNET.published.input_shape
     return ConvNetwork(
-        space=space, classes=sizes.classes, input_shape=(1, max(space.sides), 1) if unset else sizes.input_shape
+        space=space,
+        classes=sizes.classes,
+        input_shape=(1, max(each.window or each.steps for each in space._front_ends), 1)
+        if unset
+        else sizes.input_shape,
     )
 
 

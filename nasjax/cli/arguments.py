@@ -59,9 +59,13 @@ class Delivering(FileLimits):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reading:
     labels: str | None = None
-    """A CSV file with each file's name and label, and optionally its split and group."""
+    """A CSV file with each file's name and label, and optionally its split and group; or with spans of time."""
     signal: bool = False
-    """The examples are signals: arrays of (examples, time, channels), or .npy or .csv files."""
+    """The examples are signals: arrays of (examples, time, channels), or logs. Sound needs no such flag."""
+    window: str | None = None
+    """Cut recordings into examples of this length, such as 2s or 128 steps. By default the search chooses it."""
+    rate: str | None = None
+    """In hertz: the rate of logs without a clock, and the one that all recordings are brought to."""
     regress: bool = False
     """The labels are numbers to predict. Fractions imply it."""
     size: str | None = None
@@ -78,7 +82,7 @@ class Reading:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OnData(Reading):
     data: str | None = None
-    """A folder or a .zip of examples, an .npz, IDX files, CIFAR's archive or text;
+    """A folder or a .zip of examples, a long log or sound, an .npz, IDX files, CIFAR's archive or text;
     or digits, cifar10, cifar100, fashion-mnist or ptb."""
     preset: str | None = None
     """auto (the default on your images), quick (on the digits), small (for cells and text), paper, or lstm-12k."""

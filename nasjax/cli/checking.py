@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from nasjax.cli import arguments
@@ -10,7 +11,7 @@ from nasjax.cli.starting import share_the_gpu, stay_on_the_cpu
 from nasjax.cli.summary import aligned, file_costs, print_any
 from nasjax.errors import unknown
 from nasjax.models.evaluation import Evaluation
-from nasjax.models.intervals import written
+from nasjax.models.intervals import wilson, written
 from nasjax.runs.compilation import use_persistent_cache
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import updated
@@ -24,6 +25,25 @@ _FINDING = ("input.label_columns", "input.skip_damaged")
 
 def _share(value: float) -> str:
     return "" if math.isnan(value) else f"{value:.1%}"
+
+
+def _about_the_threshold(scores: Evaluation) -> Iterator[str]:
+    if scores.threshold is not None:
+        yield f"At the threshold of {scores.threshold:.3g}, of {scores.examples:,} examples:"
+        for title, count in (
+            ("right but missed", scores.missed or 0),
+            ("wrong but accepted", scores.wrongly_accepted or 0),
+        ):
+            yield (
+                f"  {title}:"
+                f" {written('accuracy', count / scores.examples, wilson(count / scores.examples, scores.examples))}"
+            )
+    if scores.false_alarms_interval is not None:
+        within = "95% interval {:.3g} to {:.3g}".format(*scores.false_alarms_interval)
+        yield (
+            f"False alarms an hour: {scores.false_alarms_an_hour:.3g} ({within}; {scores.false_alarms} in"
+            f" {scores.hours:.3g} hours)"
+        )
 
 
 def _lines(scores: Evaluation) -> list[str]:
@@ -42,6 +62,7 @@ def _lines(scores: Evaluation) -> list[str]:
     lines = [
         f"Accuracy: {written('accuracy', scores.accuracy, scores.interval)}",
         f"Balanced accuracy: {written('accuracy', scores.balanced_accuracy, scores.balanced_interval)}",
+        *_about_the_threshold(scores),
         "",
         *aligned([["class", "examples", *figures], *rows]),
     ]

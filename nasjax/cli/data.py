@@ -52,7 +52,8 @@ def _facts(data: Images | Text) -> dict[str, Any]:
         }
     facts: dict[str, Any] = {
         "kind": "signals" if data.signal else "images",
-        "shape": data.shape,
+        "shape": (1, data.signal.length, data.shape[2]) if data.signal and data.signal.sound else data.shape,
+        **({"rate": data.signal.rate} if data.signal and data.signal.rate else {}),
         "regress": data.label_scale is not None,
     }
     facts |= {"classes": data.classes, "splits": {name: len(split.labels) for name, split in splits.items()}}

@@ -11,7 +11,7 @@ from nasjax.storage.configuration import read_toml
 
 _RENAMED = {
     **{name: [f"input.{name}"] for name in ("size", "flip", "labels", "signal", "regress", "balance", "stem")},
-    **{name: [f"input.{name}"] for name in ("columns", "inputs", "groups")},
+    **{name: [f"input.{name}"] for name in ("columns", "inputs", "groups", "window", "rate")},
     "limit": ["limits"],
     **{name: [f"search.{name}", f"final.{name}"] for name in ("channels", "cells")},
     **{name: [f"e2nas.{name}"] for name in ("gamma", "b", "epsilon", "vae")},

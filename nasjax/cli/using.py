@@ -3,25 +3,18 @@
 import json
 import re
 import tarfile
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from nasjax.cli import arguments
 from nasjax.cli.starting import share_the_gpu, stay_on_the_cpu
 from nasjax.cli.summary import print_any
-from nasjax.data.array_files import read_unlabelled
-from nasjax.data.entries import listing
-from nasjax.data.folders import examples_among
 from nasjax.data.nats_archive import read_nats
 from nasjax.data.nb101_records import read_nb101
 from nasjax.errors import InputError
-from nasjax.models.model import Model
 from nasjax.runs.compilation import use_persistent_cache
 from nasjax.settings.quantities import shown
-from nasjax.storage.writing import as_csv, shortest, write_csv
-from nasjax.workflows import describing
+from nasjax.storage.writing import as_csv, write_csv
+from nasjax.workflows import describing, predicting
 from nasjax.workflows.earlier import load_model
 
 
@@ -42,39 +35,13 @@ def describe(given: arguments.Describe) -> None:
     print(json.dumps(facts) if given.json else "\n".join(lines))
 
 
-def _named_examples(model: Model, path: Path) -> tuple[list[str], np.ndarray]:
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    if path.is_dir() or path.suffix.lower() == ".zip":
-        with listing(path) as entries:
-            if not (files := examples_among(entries, model.signal is not None)):
-                raise InputError(f"Found no {'image' if model.signal is None else '.npy or .csv'} files in {path}.")
-            return list(map(str, files)), model.prepare(files)
-    if path.suffix.lower() in (".npy", ".npz"):
-        examples = model.prepare(read_unlabelled(path))
-        return [f"{path}[{index}]" for index in range(len(examples))], examples
-    return [str(path)], model.prepare([path])
-
-
-def _prediction(model: Model, outputs: np.ndarray) -> dict[str, Any]:
-    if model.regresses:
-        return dict(zip(model.classes, map(shortest, outputs), strict=True))
-    probability = round(float(1 / np.exp(outputs - outputs.max()).sum()), 4)
-    return {"class": model.classes[outputs.argmax()], "probability": probability}
-
-
 def predict(given: arguments.Predict) -> None:
     share_the_gpu()
     use_persistent_cache()
-    model, rows = load_model(given.folder), []
+    model = load_model(given.folder)
     if not given.images:
         raise InputError("Give the images to classify, after the run's folder.")
-    first = "image" if model.signal is None else "signal"
-    first = f"{first} file" if model.regresses and first in model.classes else first
-    for names, examples in [_named_examples(model, path) for path in given.images]:
-        for name, outputs in zip(names, model.logits(examples), strict=True):
-            rows.append({first: name, **_prediction(model, outputs)})
-    print_any(as_csv(rows))
+    print_any(as_csv(predicting.rows_for(model, given.images)))
 
 
 def report(given: arguments.Report) -> None:

@@ -9,7 +9,6 @@ from jax import Array
 from nasjax.costs.steps import aligned
 from nasjax.costs.table import Table, table_for
 from nasjax.data.images import SignalSource
-from nasjax.data.pixels import fitted
 from nasjax.graph.front_end import front_end
 from nasjax.kernels.kinds import Kind
 from nasjax.networks.blocks import halved
@@ -26,14 +25,14 @@ def _size(tensor: Tensor) -> Any:
 def _steps(kind: Any, present: Any, x: Tensor, y: Tensor, taps: Any = 1, held: Any = 0, new: Any = 0) -> Table:
     """`held` bytes wait for a shortcut meanwhile."""
     pixels, taken = (1.0 * x[0] * x[1], 1.0 * y[0] * y[1]), present * (_size(x) + _size(y) + held)
-    fields = kind, present, x[2], y[2], taps, *pixels, taken, present * new, kind == Kind.PAD
+    fields = kind, present, x[2], y[2], taps, *pixels, taken, present * new, kind == Kind.PAD, 0
     return Table(*(field.reshape(-1).astype(jnp.float32) for field in jnp.broadcast_arrays(*fields)))
 
 
 def _front_ends(network: ConvNetwork, signal: SignalSource | None) -> np.ndarray:
     """(sides, fields, steps)"""
-    shapes = [(*fitted(network.input_shape[:2], side), network.input_shape[2]) for side in network.space.sides]
-    tables = [np.array(table_for(front_end(shape, signal)), np.float32) for shape in shapes]
+    graphs = (front_end(network, [side], signal) for side in range(len(network.space.sides)))
+    tables = [np.array(table_for(graph), np.float32) for graph in graphs]
     most = max(table.shape[1] for table in tables)
     return np.array([np.pad(table, [(0, 0), (0, most - table.shape[1])]) for table in tables])
 
@@ -49,7 +48,7 @@ def convnet_table(network: ConvNetwork, signal: SignalSource | None, arch: Array
     is_flat, is_dense = network.space.signal, units.depthwise == 0
     tall = 1 if is_flat else units.size
     pads = units.strides * (units.size > 1) * ((x[1] % 2 == 0) | ((x[0] % 2 == 0) & (not is_flat)))
-    padded = 2 * y[0] - 2 + tall, 2 * y[1] - 2 + units.size, x[2]
+    padded = 2 * y[0] - 1 + (tall - 1) * units.dilation, 2 * y[1] - 1 + (units.size - 1) * units.dilation, x[2]
     read: Any = tuple(jnp.where(pads > 0, one, other) for one, other in zip(padded, x, strict=True))
     aside = _size(tensor(units.aside_halvings, units.aside))
     held = jnp.where(units.projects > 0, _size(y), jnp.where(units.saves > pads, 0, aside))

@@ -3,6 +3,7 @@
 import math
 
 from nasjax.graph.graph import Graph, kernel_shape
+from nasjax.graph.operations import OPERATIONS
 from nasjax.networks.network import Costs
 
 
@@ -14,6 +15,7 @@ def count(layers: Graph) -> Costs:
             weights = math.prod(kernel_shape(layer, layers))
             params += weights
             macs += weights * height * width
+        macs += OPERATIONS[layer.kind].macs(layer, layers[layer.inputs[0]].shape) if layer.inputs else 0
         if "bias" in layer.weights:
             params += channels
         if layer.norm is not None and layer.norm.scale is not None:

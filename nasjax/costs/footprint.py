@@ -25,6 +25,8 @@ class Bytes(NamedTuple):
     def of(self, table: Table) -> Any:
         if self.overhead.startswith("onnx"):
             table = table._replace(present=table.present * (1 - table.is_extra))
+        else:
+            table = table._replace(present=table.present * (1 - table.in_floats))
         steps = sum(getattr(own.overhead, self.overhead) * table.having(kind) for kind, own in OPERATIONS.items())
         a_channel = self.output * table.having(Kind.LINEAR) + self.channel * table.having(*CONVOLUTIONS)
         channels = (a_channel + self.new_width * table.new_width) * table.outputs
@@ -38,6 +40,8 @@ _FLASH = {
     "onnx-int8": Bytes("onnx_int8", -320, weight=1, output=13, channel=13),
     "tflite": Bytes("tflite", 920, weight=1, output=4, channel=12, new_width=8),
 }
+#: What a TFLite file takes to state a layer of a front end that it lacks, and each channel of a scaling.
+_STATED, _STATED_CHANNEL = 125, 24
 FORMATS = tuple(_FLASH)
 #: The flash that TFLite Micro's own code takes on a Cortex-M4: with its reference kernels, and with CMSIS-NN's.
 RUNTIME_FLASH = 47_000, 98_000
@@ -52,13 +56,21 @@ def check_format(name: str) -> None:
 
 def flash(table: Table, deploy: str, metadata: int) -> Any:
     """The size of the file. `metadata` is the bytes of what it says about itself."""
-    return _FLASH[deploy].of(table) + metadata
+    stated = (
+        table.in_floats
+        * (1 - table.is_extra)
+        * (_STATED + _STATED_CHANNEL * table.having(Kind.DEPTHWISE) * table.outputs)
+    )
+    return _FLASH[deploy].of(table) + metadata + (deploy == "tflite") * (stated.sum() + _STATED * table.in_floats.max())
 
 
 def ram(table: Table, deploy: str) -> Any:
     """TFLite Micro's arena. For ONNX it is the activations alone, since a runtime's own memory is not ours to count."""
     if deploy != "tflite":
-        return table.arena.max() * (4 if deploy == "onnx" else 1)
-    activations = (table.arena + table.present * scratch(table.kind, table.inputs, table.taps)).max()
+        return (table.arena * (4 if deploy == "onnx" else 1 + 3 * table.in_floats)).max()
+    taken = table.arena + table.present * scratch(table.kind, table.inputs, table.taps)
+    activations = ((1 - table.in_floats) * taken).max()
+    # Beside the arena, the firmware holds a frame of each channel and its transform.
+    frames = (8 * table.having(Kind.SPECTROGRAM) * table.taps * table.inputs).sum()
     planning = _PLANNING.of(table)
-    return _RUNNING.of(table) + planning + (activations > planning) * (activations - planning)
+    return frames + _RUNNING.of(table) + planning + (activations > planning) * (activations - planning)

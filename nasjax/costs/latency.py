@@ -32,12 +32,14 @@ def work_of(table: Table) -> list[Any]:
         table.having(Kind.DEPTHWISE) * table.taps * table.outputs,
         others * table.before * table.inputs,
         others * table.before,
+        table.having(Kind.SPECTROGRAM) * table.after * table.taps * table.inputs,
     )
     return [1.0, *(term.sum() for term in terms)]
 
 
 def latency(table: Table, prices: Sequence[float]) -> Any:
-    return sum(price * work for price, work in zip(prices, work_of(table), strict=True))
+    """Work without a price is free."""
+    return sum(price * work for price, work in zip(prices, work_of(table), strict=False))
 
 
 def fit_prices(tables: Sequence[Table], seconds: Sequence[float]) -> tuple[float, ...]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nasjax.data.signals import resampling_taps
 from nasjax.graph.graph import Graph, Layer, Margins
+from nasjax.graph.operations import OPERATIONS
 from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import Window
 
@@ -62,6 +63,8 @@ def _lowered(own: Step, source: Step) -> list[Step]:
     layer, window, shape = own.layer, own.layer.window, source.layer.shape
     if layer.kind == Kind.SCALE:
         return [own._replace(layer=dataclasses.replace(layer, kind=Kind.DEPTHWISE))]
+    if not OPERATIONS[layer.kind].has_integers:
+        return [own]
     if layer.kind == Kind.DIFFERENCE:
         return _filtered(own, source, np.array([-1.0, 1.0]))
     if layer.kind == Kind.RESAMPLE:

@@ -19,6 +19,7 @@ from nasjax.data.images import (
     taken,
     with_origin,
 )
+from nasjax.data.recordings import overlaps
 from nasjax.data.rules import Rules
 from nasjax.errors import InputError, listed, require_fraction, warn
 
@@ -32,6 +33,13 @@ class Form(NamedTuple):
     span: tuple[float, ...]
     signal: SignalSource | None
     classes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, runner: Any) -> "Form":
+        """Of a model or an exported file of which nothing else is known."""
+        (height, width, channels), signal = runner.shape, runner.signal
+        shape = height, round(width * signal.kept_share) if signal else width, channels
+        return cls(shape, runner.value_range, signal and signal._replace(stretch=None), runner.classes)
 
 
 class Reading(NamedTuple):
@@ -49,6 +57,11 @@ class Reading(NamedTuple):
     like: Form | None = None
     rules: Rules = Rules()
     roles: Mapping[str, str] = {}
+    window: str | int | None = None
+    rate: float | None = None
+    recordings: Any = ()
+    #: Whether the reader may hold out stretches of time.
+    divides: bool = True
 
 
 class Asked(NamedTuple):
@@ -138,6 +151,9 @@ def prepared(parts: Mapping[str, Part], reading: Reading) -> Images:
     """`parts` begins with `train`."""
     require_fraction(validation_share=reading.validation_share)
     arrays = {name: _shaped(part.examples, name, reading) for name, part in parts.items()}
+    if reading.signal and reading.rules.near_copies and parts["train"].groups is None and parts["train"].places is None:
+        parts = {**parts, "train": overlaps.in_blocks(parts["train"], arrays["train"])}
+        arrays["train"] = arrays["train"] if parts["train"].groups is None else parts["train"].examples
     regress = reading.regress or labelling.are_fractional(parts["train"].labels)
     encode = labelling.as_numbers if regress else labelling.as_classes
     names, labels = encode({name: part.labels for name, part in parts.items()}, reading.classes)
@@ -163,7 +179,7 @@ def prepared(parts: Mapping[str, Part], reading: Reading) -> Images:
     if (counts := labelling.counts_if_unbalanced(chosen["train"].labels, len(names))) is not None:
         fewest, most = (f"{names[index]} has {counts[index]:,}" for index in (counts.argmin(), counts.argmax()))
         warn(f"The classes are unbalanced: {fewest} training examples, and {most}.")
-    source = reading.source or SignalSource(arrays["train"].shape[2], bool(reading.channels_first))
+    source = reading.source or SignalSource(arrays["train"].shape[2], bool(reading.channels_first), rate=reading.rate)
     (mean, std), targets = channel_statistics(chosen["train"].images), chosen["train"].labels
     data = Images(
         **chosen,
@@ -176,7 +192,12 @@ def prepared(parts: Mapping[str, Part], reading: Reading) -> Images:
         validation_groups=together,
     )
     groups = np.concatenate([each.groups for each in marks.values()])
-    return with_origin(data, Origin(signatures.joined(stored), groups, reading.roles))
+    places = {
+        digest: place
+        for own, part in zip(stored, parts.values(), strict=True)
+        for digest, place in zip(own.digests.tolist(), part.places or (), strict=False)
+    }
+    return with_origin(data, Origin(signatures.joined(stored), groups, reading.roles, places, reading.recordings))
 
 
 def _shaped(examples: Any, name: str, reading: Reading) -> np.ndarray:

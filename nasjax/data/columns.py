@@ -13,7 +13,7 @@ class Role(enum.StrEnum):
     SPLIT = "split"
     GROUP = "group"
     CLOCK = "clock or counter"
-    CONSTANT = "constant in each file"
+    CONSTANT = "constant in each recording"
     TEXT = "text"
     UNUSED = "unused"
 

@@ -1,36 +1,31 @@
-"""Reading a folder or a `.zip` with a file for each example."""
+"""Reading a folder or a `.zip` with an image for each example."""
 
 import collections
-import concurrent.futures
 import functools
 import itertools
-import os
 import statistics
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nasjax.data import (
+    damage,
     groups,
     image_files,
     label_files,
     label_spelling,
     limits,
-    logs,
     pixels,
-    signals,
     signatures,
     splits,
 )
 from nasjax.data.arrays import Reading
-from nasjax.data.channels import Log
 from nasjax.data.columns import Role
 from nasjax.data.entries import Entry
 from nasjax.data.files import require_known_table
-from nasjax.data.image_files import UnreadableError
-from nasjax.data.images import Part, SignalSource
+from nasjax.data.images import Part
 from nasjax.data.label_files import Finding, Labelled, Labels
 from nasjax.data.layouts import layout_of
 from nasjax.data.rules import Rules
@@ -38,37 +33,6 @@ from nasjax.errors import InputError, listed, warn
 
 #: With no size given, larger images are shrunk until their longer side is this.
 DEFAULT_SIDE = 64
-#: Each holds a whole decoded image. They are given so many files at a time.
-_MOST_THREADS, _PIECE = 4, 256
-_NAMED_DAMAGED = 100
-
-
-def _each(read: Callable[[Any], Any], files: Sequence[Any] | np.ndarray, damaged: list[str]) -> dict[int, Any]:
-    """What `read` gives for each file, by its place. Those that it cannot decode join `damaged`."""
-
-    def attempt(file: Any) -> Any:
-        try:
-            return read(file)
-        except UnreadableError as error:
-            return error
-
-    results = {}
-    with concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        for first in range(0, len(files), _PIECE):
-            for place, result in enumerate(pool.map(attempt, files[first : first + _PIECE]), first):
-                if isinstance(result, UnreadableError):
-                    damaged.append(str(result))
-                else:
-                    results[place] = result
-    return results
-
-
-def _settle(damaged: Sequence[str], skip: bool, remedy: str = "") -> None:
-    if damaged:
-        named = f"{len(damaged):,} {'file' if len(damaged) == 1 else 'files'}: {listed(damaged, _NAMED_DAMAGED)}."
-        if not skip:
-            raise InputError(f"Cannot read {named} Remove or replace them{remedy}.")
-        warn(f"Going on without {named}")
 
 
 def _decode(
@@ -88,7 +52,7 @@ def _decode(
         images[place], key, sketches[place] = image_files.read_image(files[place], size, channels, deep, rules)
         return key
 
-    keys = _each(read, range(len(files)), damaged)
+    keys = damage.each(read, range(len(files)), damaged)
     rows = slice(None) if len(keys) == len(files) else list(keys)
     return images[rows], sketches[rows], keys
 
@@ -99,58 +63,65 @@ def read_images(
     """For a model to classify."""
     damaged: list[str] = []
     images = _decode(files, size, channels, deep, damaged)[0]
-    _settle(damaged, False)
+    damage.settle(damaged, False)
     return images
 
 
-def read_signals(files: Sequence[Any], source: SignalSource, channels: int) -> np.ndarray:
-    """For a model to classify."""
-    damaged: list[str] = []
-    found = _each(
-        lambda file: logs.channels_of(logs.read_log(file, source.channels_first), file, source, channels),
-        files,
-        damaged,
-    )
-    _settle(damaged, False)
-    return signals.stacked(list(found.values()), source.length)
-
-
-def examples_among(entries: Sequence[Entry], signal: bool, others: Collection[Any] = ()) -> list[Entry]:
-    """It says how many files of each other kind it skips."""
-    wanted, examples, skipped = logs.EXTENSIONS if signal else image_files.EXTENSIONS, [], collections.Counter[str]()
+def examples_among(entries: Sequence[Entry], others: Collection[Any] = ()) -> list[Entry]:
+    """The images. It says how many files of each other kind it skips."""
+    examples, skipped = [], collections.Counter[str]()
     for entry in (entry for entry in entries if entry not in others):
-        if entry.suffix in wanted:
+        if entry.suffix in image_files.EXTENSIONS:
             examples.append(entry)
         else:
             skipped[entry.suffix or "without an extension"] += 1
     if skipped and examples:
         kinds = listed([f"{count:,} {suffix}" for suffix, count in skipped.most_common()])
-        warn(f"Skipped {skipped.total():,} files that are not {'signals' if signal else 'images'}: {kinds}.")
+        warn(f"Skipped {skipped.total():,} files that are not images: {kinds}.")
     return examples
 
 
-def _found(source: Path, entries: Sequence[Entry], reading: Reading, finding: Finding, missing: list[str]) -> Labels:
+def label_files_among(source: Path, entries: Sequence[Entry], finding: Finding) -> list[Entry]:
+    """Those that are known by their names, and the user's own if it lies in the source."""
     sheets = [entry for entry in entries if entry.name.lower() in label_files.FOUND_BY_NAME]
-    files: list[Any] = [finding.labels] if finding.labels else []
     if finding.labels and source.is_dir():
         given = finding.labels.resolve()
         sheets += [each for each in entries if each.suffix == given.suffix and Path(str(each.place)).resolve() == given]
-    examples = examples_among(entries, reading.signal, set(sheets))
-    folders = {example.parts[:-1] for example in examples}
-    if not files:
-        only_source = bool(finding.label_columns) or len(folders) <= len(sheets)
-        files = [sheet for sheet in sheets if only_source or label_files.has_labels(sheet)]
-    if files and examples:
-        own = finding._replace(columns=()) if reading.signal else finding
-        return label_files.read_labels(files, examples, reading.regress, own, reading.rules, missing)
-    tables = [entry for entry in entries if not examples or entry.name.lower().startswith("metadata.")]
-    for table in tables if len(folders) <= len(tables) else ():
+    return sheets
+
+
+def with_labels(sheets: Sequence[Entry], examples: Sequence[Entry], finding: Finding) -> list[Any]:
+    """The files that the labels come from, if any."""
+    only_source = bool(finding.label_columns) or len({example.parts[:-1] for example in examples}) <= len(sheets)
+    return (
+        [finding.labels] if finding.labels else [each for each in sheets if only_source or label_files.has_labels(each)]
+    )
+
+
+def refuse_tables(entries: Sequence[Entry]) -> None:
+    for table in entries:
         require_known_table(table)
+
+
+def labels_of(
+    source: Path,
+    entries: Sequence[Entry],
+    examples: Sequence[Entry],
+    files: Sequence[Any],
+    reading: Reading,
+    finding: Finding,
+    missing: list[str],
+) -> Labels:
+    """From these files of labels, or else from the folders."""
+    if files and examples:
+        return label_files.read_labels(files, examples, reading.regress, finding, reading.rules, missing)
+    tables = [entry for entry in entries if not examples or entry.name.lower().startswith("metadata.")]
+    refuse_tables(tables if len({example.parts[:-1] for example in examples}) <= len(tables) else ())
     layout = layout_of(examples, str(source), reading.rules.trusting)
     return Labels([Labelled(file, name, split, None) for split, own in layout.items() for file, name in own], None, {})
 
 
-def _respelled(found: Labels, reading: Reading) -> list[Labelled]:
+def respelled(found: Labels, reading: Reading) -> list[Labelled]:
     by_split = {name: own for name in splits.SPLIT_NAMES if (own := [row for row in found.rows if row.split == name])}
     if reading.rules.exact_labels or "train" not in by_split:
         return found.rows
@@ -179,80 +150,42 @@ def _image_form(headers: Sequence[image_files.Header], reading: Reading) -> tupl
     return size, 1 if all(each.grey for each in headers) else 3, deep
 
 
-def _grouped(
-    rows: Sequence[Labelled], found: Sequence[Log], roles: dict[str, Role], pattern: str | None
-) -> list[Labelled]:
-    """Unless the file of labels has groups, a column of the signals may, or else the paths."""
-    labels, names = [row.label for row in rows], None
-    if pattern == groups.NONE or Role.GROUP in roles.values():
-        return list(rows)
-    others = (name for name, role in roles.items() if role in (Role.CONSTANT, Role.TEXT) or name == pattern)
-    constants = {name: [log.constant(name) for log in found] for name in others}
-    if constants := {name: own for name, own in constants.items() if own and None not in own}:
-        named, names = groups.of_columns(constants, None if isinstance(labels[0], np.ndarray) else labels, pattern)  # type: ignore[arg-type]
-        roles |= dict.fromkeys(named, Role.GROUP)
-    names = names or groups.of_paths([row.file for row in rows], labels, pattern, list(roles))
-    return list(rows) if names is None else [row._replace(group=name) for row, name in zip(rows, names, strict=True)]
-
-
-def _signal_source(rows: Sequence[Labelled], found: Sequence[Log], reading: Reading, finding: Finding) -> Any:
-    """Each column's role, the source, and the number of its channels."""
-    trained = [place for place, row in enumerate(rows) if row.split == "train"]
-    own, labels = [found[place] for place in trained], [rows[place].label for place in trained]
-    if (like := reading.like) is not None and like.signal is not None:
-        constant = {name: Role.CONSTANT for name in own[0].names if name not in (like.signal.channel_names or ())}
-        return constant, like.signal, like.shape[2]
-    roles, source = logs.chosen(own, labels, finding.inputs, reading.rules.trusting)
-    length = statistics.median_low(len(each.values) for each in own)
-    count = sum(role == Role.INPUT for role in roles.values())
-    return roles, source._replace(length=length, channels_first=bool(reading.channels_first)), count
-
-
 def read_folder(
     source: Path, entries: Sequence[Entry], reading: Reading, finding: Finding
 ) -> tuple[dict[str, Part], Reading]:
-    """Each split's examples, and how to read on."""
+    """Each split's images, and how to read on."""
     damaged: list[str] = []
-    labelled, rules = _found(source, entries, reading, finding, damaged), reading.rules
-    rows, roles = _respelled(labelled, reading), dict(labelled.roles)
-    inspect: Any = functools.partial(image_files.inspect, rules=rules)
-    if reading.signal:
-        first = bool(reading.channels_first)
-        inspect = functools.partial(logs.read_log, channels_first=first, given=finding.columns, by_name=rules.trusting)
-    opened = _each(inspect, [row.file for row in rows], damaged)
-    rows, found = [rows[place] for place in opened], list(opened.values())
-    if not (trained := [each for each, row in zip(found, rows, strict=True) if row.split == "train"]):
-        _settle(damaged, False)
+    sheets, rules = label_files_among(source, entries, finding), reading.rules
+    examples = examples_among(entries, set(sheets))
+    labelled = labels_of(source, entries, examples, with_labels(sheets, examples, finding), reading, finding, damaged)
+    rows = respelled(labelled, reading)
+    opened = damage.each(functools.partial(image_files.inspect, rules=rules), [row.file for row in rows], damaged)
+    rows = [rows[place] for place in opened]
+    if not (trained := [each for each, row in zip(opened.values(), rows, strict=True) if row.split == "train"]):
+        damage.settle(damaged, False)
         raise InputError(f"{source} has no labelled example to train on.")
-    if reading.signal:
-        found = logs.with_names(found)
-        own_roles, form, channels = _signal_source(rows, found, reading, finding)
-        roles |= {name: role for name, role in own_roles.items() if name not in roles}
-        reading = reading._replace(channels_first=False if reading.channels_first else None, source=form)
-    else:
-        size, channels, deep = _image_form(trained, reading)
-        reading = reading._replace(size=size, channels_first=False, deep=deep)
-    if not rules.trusting:
-        rows = _grouped(rows, found if reading.signal else [], roles, finding.groups)
-    originals = groups.originals([row.file for row in rows], ["" if labelled.outputs else row.label for row in rows])
+    size, channels, deep = _image_form(trained, reading)
+    files, labels, names = [row.file for row in rows], [row.label for row in rows], [row.group or "" for row in rows]
+    if not rules.trusting and finding.groups != groups.NONE and Role.GROUP not in labelled.roles.values():
+        names = groups.of_paths(files, labels, finding.groups, list(labelled.roles)) or names
+    originals = groups.originals(files, ["" if labelled.outputs else label for label in labels])
 
     parts = {}
     for split in splits.SPLIT_NAMES:
         places = np.array([place for place, row in enumerate(rows) if row.split == split], int)
-        if reading.signal:
-            good = _each(lambda at: logs.channels_of(found[at], rows[at].file, form, channels), places, damaged)
-            examples = signals.stacked(list(good.values()), form.length) if good else None
-            keys, sketches = splits.shape_keys(good.values()), None
-        else:
-            examples, sketches, good = _decode([rows[at].file for at in places], size, channels, deep, damaged, rules)
-            keys = np.array(list(good.values()))
-        if own := [rows[place] for place in places[list(good)]]:
-            named = [row.group or "" for row in own] if any(row.group for row in own) else None
+        images, sketches, keys = _decode([files[at] for at in places], size, channels, deep, damaged, rules)
+        if good := places[list(keys)].tolist():
+            own, named = [labels[at] for at in good], [names[at] for at in good]
             parts[split] = Part(
-                examples, [row.label for row in own], named, keys, sketches, originals[places[list(good)]]
+                images,
+                own,
+                named if any(named) else None,
+                np.array(list(keys.values())),
+                sketches,
+                originals[good],
+                [("/".join(files[at].parts), 0) for at in good],
             )
-    _settle(
-        damaged, finding.skip_damaged and "train" in parts, ", or go on without them: --set input.skip_damaged=true"
-    )
+    damage.settle(damaged, finding.skip_damaged and "train" in parts, damage.SKIPPING)
     regress = reading.regress or labelled.outputs is not None
-    return parts, reading._replace(classes=labelled.outputs, regress=regress, roles=roles)
+    changes: dict[str, Any] = {"classes": labelled.outputs, "regress": regress, "roles": labelled.roles}
+    return parts, reading._replace(size=size, channels_first=False, deep=deep, **changes)

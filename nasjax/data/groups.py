@@ -19,7 +19,7 @@ NONE = "none"
 _FEWEST, _FEWEST_IN_A_CLASS, _REPEATED = 5, 3, 0.1
 _DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}|\d:\d\d")
 _PERSON = re.compile(
-    rf"(?<![a-z])((?:{'|'.join(sorted(columns.PEOPLE - {'group', 'groups'}))})[-_ ]?\d+)", re.IGNORECASE
+    rf"(?<![a-z])((?:{'|'.join(sorted(columns.PEOPLE - {'group', 'groups'}))})[-_ ]?\d+|\w+(?=_nohash_))", re.IGNORECASE
 )
 #: What Roboflow, Augmentor and people's own scripts add to the name of the original.
 _ORIGINAL = re.compile(
@@ -45,7 +45,7 @@ def is_named_for_people(name: str) -> bool:
     return bool(words & columns.PEOPLE) and not words & columns.ATTRIBUTES
 
 
-def _spelled(cells: Sequence[str]) -> list[str]:
+def spelled(cells: Sequence[str]) -> list[str]:
     """`P07`, `p7` and a spreadsheet's `7.0` beside `7` are one person each."""
     return [re.sub(r"(?<!\d)0+(?=\d)|\.0+$", "", cell.strip().casefold()) for cell in cells]
 
@@ -67,17 +67,17 @@ def of_columns(
     others: Mapping[str, Sequence[str]], classes: Sequence[Any] | None, wanted: str | None
 ) -> tuple[list[str], list[str] | None]:
     """The columns that name a person or an object, and each row's group. `classes` are None for numbers to predict."""
-    spelled = {name: _spelled(cells) for name, cells in others.items()}
+    cleaned = {name: spelled(cells) for name, cells in others.items()}
     if wanted is not None:
         chosen = [name for name in others if columns.key_of(name) == columns.key_of(wanted)][:1]
-        return chosen, spelled[chosen[0]] if chosen else None
-    labels = _spelled(list(map(str, classes or ())))
+        return chosen, cleaned[chosen[0]] if chosen else None
+    labels = spelled(list(map(str, classes or ())))
     chosen = []
     for name in sorted(others, key=lambda name: (not is_named_for_people(name), "id" not in columns.words_of(name))):
         is_first_of_people = is_named_for_people(name) and not chosen
-        if spelled[name] == labels or not (is_first_of_people or _looks_like_names(name, spelled[name], classes)):
+        if cleaned[name] == labels or not (is_first_of_people or _looks_like_names(name, cleaned[name], classes)):
             continue
-        sizes = np.bincount(_units([spelled[each] for each in (*chosen, name)]))
+        sizes = np.bincount(_units([cleaned[each] for each in (*chosen, name)]))
         if is_first_of_people or (len(sizes) >= _FEWEST and 2 * sizes.max() <= sizes.sum()):
             chosen.append(name)
     if not chosen:
@@ -86,8 +86,8 @@ def of_columns(
         warn(
             f"Rows with one value of {listed(chosen)} stay in one split. If it names no person or object: --groups none"
         )
-    units, names = _units([spelled[name] for name in chosen]), dict[int, str]()
-    for unit, cell in sorted(zip(units.tolist(), spelled[chosen[0]], strict=True), reverse=True):
+    units, names = _units([cleaned[name] for name in chosen]), dict[int, str]()
+    for unit, cell in sorted(zip(units.tolist(), cleaned[chosen[0]], strict=True), reverse=True):
         names[unit] = cell or names.get(unit, "")
     return chosen, [names[unit] for unit in units.tolist()]
 
@@ -98,8 +98,8 @@ def of_paths(files: Sequence[Entry], labels: Sequence[Any], pattern: str | None,
     if pattern is None:
         # In a folder that is named for its person, that person is the class.
         own = (path.replace(f"{label}/", "") for path, label in zip(paths, labels, strict=True))
-        names = _spelled([re.sub("[-_ ]", "", found[1]) if (found := _PERSON.search(path)) else "" for path in own])
-        is_label = all(re.sub("[-_ ]", "", label) in names for label in _spelled(list(set(map(str, labels)))))
+        names = spelled([re.sub("[-_ ]", "", found[1]) if (found := _PERSON.search(path)) else "" for path in own])
+        is_label = all(re.sub("[-_ ]", "", label) in names for label in spelled(list(set(map(str, labels)))))
         return names if 3 * sum(map(bool, names)) > len(names) and not is_label else None
     hint = f"is none of the columns {listed(others, 12)}, and " if others else ""
     try:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from nasjax.data.pixels import resize
+from nasjax.data.signals import kept_share
 from nasjax.data.signatures import Signatures, only_digests
 
 _STATISTICS_VALUES = 2**25
@@ -22,6 +24,7 @@ class Part(NamedTuple):
         keys: Random numbers that follow from each example's file alone.
         sketches: Of the images before they were shrunk, as `signatures.sketch` makes them.
         originals: Equal, and not zero, where the names of files show them to be copies.
+        places: Each example's file, and the step at which it begins there.
     """
 
     examples: Any
@@ -30,18 +33,28 @@ class Part(NamedTuple):
     keys: np.ndarray | None = None
     sketches: np.ndarray | None = None
     originals: np.ndarray | None = None
+    places: Any = None
 
 
 class SignalSource(NamedTuple):
     """How the signals came: their steps before any resampling, and the names of their channels if files had any.
 
-    `columns` are all that the files had, by which the channels are found in one without a header.
+    Attributes:
+        columns: All that the files had, by which the channels are found in one without a header.
+        rate: The steps in a second, if they are known.
+        sound: Whether they are sound, from -1 to 1.
+        windows: Whether they were cut from long recordings.
+        stretch: For a model that reads the middle of its data's examples, their steps.
     """
 
     length: int
     channels_first: bool = False
     channel_names: tuple[str, ...] | None = None
     columns: tuple[str, ...] | None = None
+    rate: float | None = None
+    sound: bool = False
+    windows: bool = False
+    stretch: int | None = None
 
     @classmethod
     def stored(cls, fields: dict[str, Any] | None) -> "SignalSource | None":
@@ -49,7 +62,15 @@ class SignalSource(NamedTuple):
         if fields is None:
             return None
         names, columns = (tuple(fields.get(name) or ()) or None for name in ("channel_names", "columns"))
-        return cls(fields["length"], fields["channels_first"], names, columns)
+        return cls(**fields)._replace(channel_names=names, columns=columns)
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value or name in self._fields[:3]}
+
+    @property
+    def kept_share(self) -> Fraction:
+        """Of its steps, in `Images`."""
+        return kept_share(self.rate if self.sound else None)
 
 
 class Split(NamedTuple):
@@ -114,12 +135,16 @@ class Origin(NamedTuple):
     Attributes:
         signatures: Of every example that was read, with its `groups`.
         roles: Of the source's columns, by their names.
+        places: As in a `Part`, by the example's digest.
+        recordings: The long ones that the examples were cut from.
         asked: The `Asked` that it was read for.
     """
 
     signatures: Signatures = only_digests(np.zeros(0, np.uint64))
     groups: np.ndarray = np.zeros(0, np.uint64)
     roles: Mapping[str, str] = {}
+    places: Mapping[int, tuple[str, int]] = {}
+    recordings: Any = ()
     asked: Any = None
 
 

@@ -74,7 +74,7 @@ class Labels(NamedTuple):
     roles: dict[str, Role]
 
 
-class _Finder:
+class FileFinder:
     """Finds a file by any end of its path, with or without its extension."""
 
     def __init__(self, examples: Sequence[Entry]) -> None:
@@ -115,7 +115,7 @@ def _column(sheet: Sheet, names: Sequence[str]) -> int | None:
     return next((keys.index(name) for name in names if name in keys), None)
 
 
-def _with_file_column(sheet: Sheet, finder: _Finder, given: Sequence[str]) -> tuple[Sheet, int]:
+def _with_file_column(sheet: Sheet, finder: FileFinder, given: Sequence[str]) -> tuple[Sheet, int]:
     """The column that names most files. If its first line does too, the file has no header."""
     rows = sheet.rows[:_PROBED_ROWS]
 
@@ -272,7 +272,7 @@ def _with_roles(sheet: Sheet, files: int, regress: bool, finding: Finding, rules
 def _read_one(
     file: Path | Entry, examples: Sequence[Entry], regress: bool, finding: Finding, rules: Rules, missing: list[str]
 ) -> Labels:
-    finder = _Finder(examples)
+    finder = FileFinder(examples)
     sheet, files = _with_file_column(read_sheet(file), finder, finding.columns)
     labels, splits, groups, outputs, roles = _with_roles(sheet, files, regress, finding, rules)
     rows, names = [], sheet.cells(files)

@@ -58,10 +58,25 @@ def _settle(text: str, delimiter: str, columns: Iterable[list[str]]) -> str | No
     return own if not shown and own == ("," if delimiter == ";" else ".") else None
 
 
+def _plain(cells: list[str]) -> np.ndarray | None:
+    """A logger's column, read at once. None if it needs a closer look, as it does if every point may mark thousands."""
+    text = "\n".join(cells)
+    if re.search(r"[^-+.0-9e\n]", text) or (
+        "." in text and not re.search(r"\.(?![0-9]{3}$)|^-?0\.", text, re.MULTILINE)
+    ):
+        return None
+    try:
+        return np.array(cells, float)
+    except ValueError:
+        return None
+
+
 def read_numbers(
     cells: list[str], lines: list[int], name: str, delimiter: str, columns: Iterable[list[str]]
 ) -> np.ndarray:
     """float64 values, with NaN for the missing. `93.5%` is 93.5. `columns` are all those of the file."""
+    if (plain_values := _plain(cells)) is not None:
+        return plain_values
     texts = _present(cells)
     percent = {text.endswith("%"): index for index, text in texts.items()}
     if len(percent) > 1:

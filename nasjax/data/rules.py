@@ -1,6 +1,6 @@
 """How far the readers go by content."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Rules(NamedTuple):
@@ -12,9 +12,11 @@ class Rules(NamedTuple):
         trusting: Whether columns and folders are known by their names alone, given splits are never thinned, and
             images have the size and the depth that Pillow reports.
         whole: Whether a large image is decoded whole before it is shrunk, which gives other bytes.
+        signals: Another reader for a folder of signals.
     """
 
     near_copies: bool = True
     exact_labels: bool = False
     trusting: bool = False
     whole: bool = False
+    signals: Any = None

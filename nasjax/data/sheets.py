@@ -78,6 +78,13 @@ def _at_spaces(line: str) -> list[str]:
     return line.split() if found is None else [found[1], found[2]]
 
 
+def _without_semicolons(text: str) -> str:
+    """Some loggers end each row of values between commas with one."""
+    lines = [line.strip() for line in text.split("\n", _PROBED_LINES)[:_PROBED_LINES] if line.strip()]
+    ended = sum(line.find(";") == len(line) - 1 and line.count(",") > 1 for line in lines)
+    return re.sub(r",?;[ \t]*\n?", "\n", text) if 2 * ended > len(lines) else text
+
+
 def _split(text: str) -> tuple[list[Line], str]:
     first = [line for line in text.split("\n", _PROBED_LINES)[:_PROBED_LINES] if not _COMMENT.match(line)]
     # Notes above the header may outnumber a short file's rows.
@@ -152,7 +159,7 @@ def read_sheet(file: Path | Entry) -> Sheet:
     text = read_text(file, "bytes in a table")
     limits.check("rows in a table", text.count("\n"), file)
     try:
-        rows, delimiter = _split(text)
+        rows, delimiter = _split(_without_semicolons(text))
     except csv.Error as error:
         raise InputError(f"Cannot read {file}: {error}. Look for an unclosed quote.") from None
     rows = _without_notes(rows)

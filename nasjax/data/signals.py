@@ -1,15 +1,18 @@
 """Signals, from arrays, as (count, 1, time, channels) float32: images of one row."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from nasjax.data import limits
 from nasjax.errors import InputError, warn
+
+_MOST_KEPT_RATE = 16_000
 
 
 def as_floats(values: np.ndarray, name: str) -> np.ndarray:
@@ -20,6 +23,16 @@ def as_floats(values: np.ndarray, name: str) -> np.ndarray:
     if not np.isfinite(values).all():
         raise InputError(f"{name} must hold no NaN, gap or infinity. Fill those in, or drop them.")
     return values
+
+
+def _without_padding(series: np.ndarray) -> np.ndarray:
+    """NaN before or after a short series becomes its mean."""
+    if series.dtype.kind != "f" or not (gaps := np.isnan(series)).any():
+        return series
+    outside = np.minimum.accumulate(gaps, axis=1) | np.minimum.accumulate(gaps[:, ::-1], axis=1)[:, ::-1]
+    counts = (~gaps).sum(axis=1, keepdims=True)
+    means = np.nansum(series, axis=1, keepdims=True, dtype=float) / np.maximum(counts, 1)
+    return np.where(outside & (counts > 0), means, series)
 
 
 def as_rows(examples: Any, name: str, channels_first: bool | None = None) -> np.ndarray:
@@ -40,21 +53,19 @@ def as_rows(examples: Any, name: str, channels_first: bool | None = None) -> np.
             f"Reading {name} as {examples.shape[1]} steps of {examples.shape[2]} channels. If time is the last axis,"
             " use --set input.channels_first=true."
         )
-    return as_floats(examples, name)[:, None]
+    return as_floats(_without_padding(examples), name)[:, None]
 
 
-def stacked(recordings: Sequence[np.ndarray], length: int) -> np.ndarray:
-    """(count, length, channels). Each keeps its middle, or is padded with its mean."""
-    channels = recordings[0].shape[1]
-    limits.check("bytes of decoded images", 4 * len(recordings) * length * channels, "The data", "Lower --size.")
-    result, changed = np.empty((len(recordings), length, channels), np.float32), 0
-    for row, values in zip(result, recordings, strict=True):
-        kept, changed = min(length, len(values)), changed + (len(values) != length)
-        row[:] = values.mean(axis=0)
-        row[(length - kept) // 2 :][:kept] = values[(len(values) - kept) // 2 :][:kept]
-    if changed:
-        warn(f"{changed:,} signals are not {length:,} steps long, and are cut or padded to that.")
-    return result
+def kept_share(rate: float | None) -> Fraction:
+    """Sound is held in memory at 16 kHz at most."""
+    return Fraction(_MOST_KEPT_RATE, max(round(rate or 0), _MOST_KEPT_RATE))
+
+
+def resampled(rows: np.ndarray, length: int) -> np.ndarray:
+    if rows.shape[2] == length:
+        return rows
+    steps, shares = resampling_taps(rows.shape[2], length)
+    return sum(rows[:, :, own] * share[None, None, :, None] for own, share in zip(steps.T, shares.T, strict=True))  # type: ignore[return-value]
 
 
 def resampling_taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
@@ -65,18 +76,20 @@ def resampling_taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
     return steps.clip(0, old - 1), (shares / shares.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
+@functools.lru_cache(maxsize=4)
+def _inverse(old: int, new: int) -> Callable[[np.ndarray], np.ndarray]:
+    steps, shares = resampling_taps(old, new)
+    places = np.indices(steps.shape)[0].ravel(), steps.ravel()
+    matrix = sparse.csc_array((shares.ravel().astype(float), places), (new, old))
+    solve = splu((matrix @ matrix.T if new < old else matrix.T @ matrix).tocsc()).solve
+    return (lambda values: matrix.T @ solve(values)) if new < old else lambda values: solve(matrix.T @ values)
+
+
 def before_resampling(rows: np.ndarray, length: int) -> np.ndarray:
     """Signals of this length that resample to these. What the resampling lost stays lost."""
     count, _, new, channels = rows.shape
-    steps, shares = resampling_taps(length, new)
-    matrix = sparse.csc_array(
-        (shares.ravel().astype(float), (np.indices(steps.shape)[0].ravel(), steps.ravel())), (new, length)
-    )
     # The least-squares solution is the smallest, so the mean is kept out of it.
     means = rows.mean(axis=2, keepdims=True, dtype=float)
     values = np.moveaxis(rows - means, 2, 0).reshape(new, -1)
-    if new < length:
-        values = matrix.T @ splu((matrix @ matrix.T).tocsc()).solve(values)
-    else:
-        values = splu((matrix.T @ matrix).tocsc()).solve(matrix.T @ values)
+    values = _inverse(length, new)(values)
     return (np.moveaxis(values.reshape(length, count, 1, channels), 0, 2) + means).astype(np.float32)

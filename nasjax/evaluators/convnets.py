@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nasjax.data.images import Images, Split, resized
+from nasjax.data.images import Images, Split
 from nasjax.evaluators.evaluator import Scores
 from nasjax.networks.network import Parameters
 from nasjax.searchers.searcher import Batch
@@ -21,7 +21,7 @@ from nasjax.training.trainer import Trainer, Training
 
 #: A candidate's training is so many pieces of work, between which a checkpoint can fall.
 _PIECES = 4
-_MOST_EXAMPLES = 2**15
+_MOST_EXAMPLES, _KEPT_SIDES = 2**15, 6
 
 
 class Survivor(NamedTuple):
@@ -80,13 +80,15 @@ def convnet_parts(
 
     def seen_by(programs: Programs, data: Images) -> Images:
         """At the candidate's resolution. It is kept for the next, and so is no larger than a short training needs."""
-        shape: Any = programs.trainer.image_shape
-        if shape not in shrunk or shrunk[shape][0] is not data:
+        side = programs.trainer.side
+        if (kept := shrunk.get(side)) is None or kept[0] is not data:
             validation = Split(*(part[: trainer.task.validation_size] for part in data.validation))  # type: ignore[attr-defined]
             train = Split(*(part[:_MOST_EXAMPLES] for part in data.train))
             few = dataclasses.replace(data, train=train, validation=validation, test=None)
-            shrunk[shape] = data, place(resized(few, shape))
-        return shrunk[shape][1]
+            if len(shrunk) >= _KEPT_SIDES:
+                shrunk.clear()
+            kept = shrunk[side] = data, place(programs.trainer.features(few))
+        return kept[1]
 
     def init(key: Array, size: int) -> ConvnetState:
         arch = np.zeros(len(space.sizes), np.int32)

@@ -1,11 +1,12 @@
 """A `.tflite` file as a C header, for firmware."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from nasjax.costs.footprint import RUNTIME_FLASH
 from nasjax.costs.steps import ALIGNMENT
 from nasjax.export.runtimes import Tflite
+from nasjax.export.stating import stated
 
 FIRST_WORDS = "/* Written by nasjax."
 _BYTES_IN_A_LINE = 16
@@ -25,8 +26,33 @@ def _floats(name: str, values: Iterable[float]) -> str:
 
 
 def _channel_names(file: Tflite) -> Iterable[str]:
+    if file.front_end is not None:
+        return (f"feature {number}" for number in range(file.input_shape[2]))
     named = _COLOURS.get(file.shape[2]) if file.signal is None else file.signal.channel_names
     return named or (f"channel {number}" for number in range(file.shape[2]))
+
+
+def _about_signals(name: str, file: Tflite) -> Iterator[str]:
+    if file.signal and file.signal.rate:
+        yield f"#define {name.upper()}_RATE {file.signal.rate:g} /* In hertz. */"
+    if file.threshold is not None:
+        yield (
+            f"#define {name.upper()}_THRESHOLD {file.threshold:.4f}f /* Below this softmax of the outputs, it is"
+            " none of the classes. */"
+        )
+    if file.front_end is None or file.signal is None:
+        return
+    graph, weights = file.front_end
+    yield from (
+        "",
+        "/* TFLite Micro has no operations for this front end, so the firmware computes the input, in floats:",
+    )
+    yield from (f"   x{position}: {line}" for position, line in enumerate(stated(graph, f"{name}_")))
+    yield f"   The input is x{len(graph) - 1}. */"
+    if names := file.signal.channel_names:
+        yield f"static const char *const {name}_sensors[] = {{{', '.join(map(_literal, names))}}};"
+    yield from (_floats(f"{name}_{role}_{at}", values) for at, own in weights.items() for role, values in own.items())
+    yield from (_floats(f"{name}_edges", layer.bands.edges) for layer in graph if layer.bands)
 
 
 def header(stem: str, content: bytes, arena: int, operations: Iterable[str]) -> str:
@@ -34,7 +60,7 @@ def header(stem: str, content: bytes, arena: int, operations: Iterable[str]) -> 
     name, file = re.sub(r"[^a-z0-9]", "_", stem.lower()), Tflite(content)
     name = name if name[0].isalpha() else f"model_{name}"
     sizes = {"SIZE": len(content), "ARENA_SIZE": arena, "OUTPUTS": len(file.classes)}
-    sizes |= dict(zip(("INPUT_HEIGHT", "INPUT_WIDTH", "INPUT_CHANNELS"), file.shape, strict=True))
+    sizes |= dict(zip(("INPUT_HEIGHT", "INPUT_WIDTH", "INPUT_CHANNELS"), file.input_shape, strict=True))
     rows = (content[first : first + _BYTES_IN_A_LINE] for first in range(0, len(content), _BYTES_IN_A_LINE))
     lines = [
         f"{FIRST_WORDS} Operations to register: {', '.join(operations)}. */",
@@ -48,6 +74,7 @@ def header(stem: str, content: bytes, arena: int, operations: Iterable[str]) -> 
             *RUNTIME_FLASH
         ),
         *(f"#define {name.upper()}_{what} {size}" for what, size in sizes.items()),
+        *_about_signals(name, file),
         "",
         f"static const char *const {name}_classes[] = {{{', '.join(map(_literal, file.classes))}}};",
         "",

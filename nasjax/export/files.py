@@ -15,6 +15,7 @@ from nasjax.export import c_array
 from nasjax.export.fine_tuning import fine_tuned
 from nasjax.export.quantising import quantise
 from nasjax.export.runtimes import opened, required
+from nasjax.graph.front_end import first_in_integers, in_integers
 from nasjax.models.evaluation import scores_of
 from nasjax.models.model import Model
 from nasjax.storage.writing import write_atomically
@@ -82,9 +83,14 @@ def write(model: Model, deploy: str, built: Built, path: Path) -> dict[str, str]
     if deploy != "tflite":
         write_atomically(path, built.content)
         return {"file": str(path)}
-    arena, header = int(footprint.ram(table_for(model.graph), deploy)), path.with_suffix(".h")
+    arena, header = int(footprint.ram(table_for(in_integers(model.graph)), deploy)), path.with_suffix(".h")
     if header.exists() and not header.read_bytes().startswith(c_array.FIRST_WORDS.encode()):
         raise InputError(f"{header} exists, and nasjax did not write it. Give the file another name.")
+    if first_in_integers(model.graph):
+        warn(
+            f"TFLite has no operations for this front end, so the file takes its features. {header} states it"
+            " exactly. ONNX takes the raw samples."
+        )
     write_atomically(path, built.content)
     write_atomically(header, c_array.header(path.stem, built.content, arena, writer_of(deploy).operations_of(model)))
     return {"file": str(path), "header": str(header)}

@@ -13,6 +13,7 @@ from nasjax.compiling import quick_jit
 from nasjax.export.quantising import Quantised, with_scales
 from nasjax.graph.calibration import rounded
 from nasjax.graph.folding import BATCH
+from nasjax.graph.front_end import first_in_integers
 
 #: The learning rate is in steps of the rounding.
 _STEPS, _LEARNING_RATE = 400, 0.03
@@ -31,7 +32,9 @@ def fine_tuned(quantised: Quantised, examples: np.ndarray) -> Quantised:
         return jax.tree.map(lambda first, change, unit: first + change * unit, start, changes, units)
 
     def round_values(position: int, x: Array) -> Array:
-        return values[position].rounded(x) if 0 < position < len(values) - 1 else x
+        return (
+            values[position].rounded(x) if max(first_in_integers(folded.graph), 1) <= position < len(values) - 1 else x
+        )
 
     def loss(changes: Any, batch: Array) -> Array:
         own = moved(changes)

@@ -4,7 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from nasjax.graph import building
+from nasjax.graph.front_end import first_in_integers
 from nasjax.models.model import Model
+from nasjax.storage.writing import shortest
 
 #: Room for an architecture's text and the small entries, and for a class whose name is not known yet.
 _OTHER_BYTES, _NAME_BYTES, _NUMBER_BYTES = 150, 16, 16
@@ -15,10 +18,23 @@ def metadata_of(model: Model) -> dict[str, Any]:
         "classes": model.classes,
         "value_range": [float(end) for end in model.value_range],
         "arch": model.arch,
-        "signal": model.signal and model.signal._asdict(),
+        "signal": model.signal and model.signal.as_json(),
         "regresses": model.regresses,
         "model": model.digest,
+        **({} if model.threshold is None else {"threshold": model.threshold}),
     }
+
+
+def front_end_of(model: Model) -> dict[str, Any]:
+    """The layers that a TFLite file leaves to its caller, with their weights by position."""
+    graph, weights = model.folded
+    count = first_in_integers(graph) + 1
+    numbers = {
+        at: {role: [shortest(value) for value in own] for role, own in weights[at].items()}
+        for at in weights
+        if at < count
+    }
+    return {"layers": building.as_json(graph[:count]), "weights": numbers}
 
 
 def as_json(value: Any) -> str:
@@ -32,5 +48,5 @@ def bytes_of(metadata: Mapping[str, Any]) -> int:
 def most_bytes(classes: int | Sequence[str], signal: Any = None, scaled_channels: int = 0) -> int:
     """Of the metadata, but for the architecture's text. `scaled_channels` may each get a scale of their own."""
     names = classes * _NAME_BYTES if isinstance(classes, int) else bytes_of({"": classes})
-    described = bytes_of(signal._asdict()) if signal else 0
+    described = bytes_of(signal.as_json()) + 2 * _NUMBER_BYTES if signal else 0
     return _OTHER_BYTES + names + described + 2 * _NUMBER_BYTES * scaled_channels

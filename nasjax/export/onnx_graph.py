@@ -10,6 +10,7 @@ from nasjax.export.metadata import as_json, metadata_of
 from nasjax.export.quantising import Quantised, Rounding
 from nasjax.graph.front_end import front_end_length
 from nasjax.graph.graph import Layer
+from nasjax.graph.spectra import FLOOR
 from nasjax.kernels.kinds import Kind
 from nasjax.models.model import Model
 
@@ -54,6 +55,25 @@ class _Builder:
             self.node("DequantizeLinear", own.bias, own.scales * before.scale, axis=0),
         ]
 
+    def _spectrogram(self, layer: Layer, x: str) -> str:
+        """The runtime works out the window and the bands as it loads the file.
+
+        Stored, they might outweigh the network.
+        """
+        assert layer.bands is not None
+        frame, hop, node = layer.window.width, layer.window.stride, self.node
+        bins = node("Unsqueeze", node("Range", *np.array([0.0, frame // 2 + 1, 1])), np.array([1]))
+        edges, count = self._constant(layer.bands.edges), layer.bands.count
+        low, peak, high = (node("Slice", edges, *np.array([[at], [at + count]])) for at in range(3))
+        rising, falling = (node("Div", node("Sub", bins, end), node("Sub", peak, end)) for end in (low, high))
+        # ONNX's window is not scaled.
+        bank = node("Mul", node("Relu", node("Min", rising, falling)), np.array(8 / 3 / frame))
+        signals = node("Reshape", x, np.array([-1, self.layers[layer.inputs[0]].shape[1], 1]))
+        spectra = node("STFT", signals, np.array(hop), node("HannWindow", np.array(frame)), np.array(frame))
+        powers = node("ReduceSum", node("Mul", spectra, spectra), np.array([3]), keepdims=0)
+        by_band = node("Transpose", node("MatMul", powers, bank), perm=[0, 2, 1])
+        return node("Reshape", by_band, np.array([-1, layer.shape[2], 1, layer.shape[1]]))
+
     def _operation(self, position: int, inputs: list[str]) -> str:
         layer = self.layers[position]
         (height, width, channels), ((top, bottom), (left, right)) = layer.shape, layer.margins
@@ -72,6 +92,16 @@ class _Builder:
             case Kind.DIFFERENCE:
                 before = self.node("Pad", *inputs, np.array([0, 0, 0, 1, 0, 0, 0, -1]), mode="edge")
                 return self.node("Sub", *inputs, before)
+            case Kind.MAGNITUDE:
+                vectors = self.node("Reshape", *inputs, np.array([0, channels, -1, width]))
+                sums = self.node("ReduceSum", self.node("Mul", vectors, vectors), np.array([2]))
+                return self.node("Sqrt", sums)
+            case Kind.SPECTROGRAM:
+                return self._spectrogram(layer, inputs[0])
+            case Kind.LOG:
+                return self.node("Log", self.node("Add", *inputs, np.array(FLOOR)))
+            case Kind.ROOT:
+                return self.node("Pow", self.node("Add", *inputs, np.array(FLOOR)), np.array(1 / 8))
             case Kind.CONVOLUTION | Kind.DEPTHWISE:
                 groups, dilations = channels if layer.kind == Kind.DEPTHWISE else 1, [layer.window.dilation] * 2
                 weights = self._kernel_and_bias(position)

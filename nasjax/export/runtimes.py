@@ -14,6 +14,9 @@ import numpy as np
 
 from nasjax.data.images import SignalSource
 from nasjax.errors import InputError
+from nasjax.graph import building
+from nasjax.graph.features import run_front_end
+from nasjax.graph.folding import Folded
 from nasjax.graph.graph import Shape
 from nasjax.models import inputs
 
@@ -58,14 +61,12 @@ class Exported:
     def __init__(self, metadata: dict[str, Any]) -> None:
         self.metadata, self.classes = metadata, tuple(metadata["classes"])
         self.signal, self.regresses = SignalSource.stored(metadata.get("signal")), metadata.get("regresses", False)
-        self.value_range = tuple(metadata["value_range"])
-
-    def prepare(self, examples: Any) -> np.ndarray:
-        if self.signal is not None:
-            return inputs.as_signals(examples, self.shape, self.signal)
-        return inputs.as_images(examples, self.shape, self.value_range)
+        self.value_range, self.threshold = tuple(metadata["value_range"]), metadata.get("threshold")
 
     def logits(self, examples: Any) -> np.ndarray:
+        return inputs.outputs_for(examples, self, self._outputs)
+
+    def _outputs(self, prepared: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def burst(self) -> float:
@@ -100,8 +101,8 @@ class _Onnx(Exported):
         one = {self._input.name: np.ones((1, *sizes), np.uint8 if self.signal is None else np.float32)}
         self._call = lambda: self._session.run(None, one)
 
-    def logits(self, examples: Any) -> np.ndarray:
-        prepared = self.prepare(examples).reshape(-1, *self._input.shape[1:])
+    def _outputs(self, prepared: np.ndarray) -> np.ndarray:
+        prepared = prepared.reshape(-1, *self._input.shape[1:])
         batches = np.split(prepared, range(_BATCH, len(prepared), _BATCH))
         return np.concatenate([self._session.run(None, {self._input.name: batch})[0] for batch in batches])
 
@@ -125,10 +126,23 @@ class Tflite(Exported):
             own = self.metadata[name] or {"step": step, "offset": -step * zero}
             self.steps.append(np.broadcast_to(own["step"], end["shape"][-1]))
             self.offsets.append(np.broadcast_to(own["offset"], end["shape"][-1]))
+        self.input_shape, self.front_end = self.shape, None
+        if stated := self.metadata.get("front_end"):
+            weights = {
+                int(at): {role: np.float32(own) for role, own in each.items()} for at, each in stated["weights"].items()
+            }
+            self.front_end = Folded(building.from_json(stated["layers"]), weights)
+            self.shape, self._call = self.front_end.graph[0].shape, self._with_transforms
 
-    def logits(self, examples: Any) -> np.ndarray:
+    def _with_transforms(self) -> None:
+        """For a latency. The Fourier transforms are nearly all of a front end's work."""
+        for layer in (layer for layer in self.front_end.graph if layer.bands) if self.front_end else ():
+            np.fft.rfft(np.ones((layer.shape[1] * self.shape[2], layer.window.width), np.float32))
+        self._interpreter.invoke()
+
+    def _outputs(self, prepared: np.ndarray) -> np.ndarray:
         outputs = []
-        for example in self.prepare(examples):
+        for example in prepared if self.front_end is None else run_front_end(*self.front_end, prepared):
             integers = np.clip(np.rint((example[None] - self.offsets[0]) / self.steps[0]), -128, 127)
             self._interpreter.set_tensor(self._ends[0]["index"], integers.astype(np.int8))
             self._interpreter.invoke()

@@ -9,9 +9,10 @@ from ai_edge_litert import schema_py_generated as schema
 
 from nasjax.costs import arena
 from nasjax.costs.steps import ALIGNMENT, Step, steps_of
-from nasjax.export.metadata import as_json, metadata_of
+from nasjax.export.metadata import as_json, front_end_of, metadata_of
 from nasjax.export.quantising import Integers, Quantised, Rounding, integers_of, own_scales
 from nasjax.graph.calibration import Quantisation
+from nasjax.graph.front_end import first_in_integers, in_integers
 from nasjax.graph.operations import OPERATIONS
 from nasjax.kernels.kinds import Kind
 from nasjax.models.model import Model
@@ -74,7 +75,16 @@ def builtin_of(step: Step) -> Builtin:
             return Builtin("CONCATENATION", "ConcatenationOptions", {"Axis": 3})
         case Kind.GLOBAL_AVERAGE:
             return Builtin("MEAN", "ReducerOptions", arguments=[[1, 2]])
-        case Kind.INPUT | Kind.SCALE | Kind.DIFFERENCE | Kind.ZEROS:
+        case (
+            Kind.INPUT
+            | Kind.SCALE
+            | Kind.DIFFERENCE
+            | Kind.ZEROS
+            | Kind.MAGNITUDE
+            | Kind.SPECTROGRAM
+            | Kind.LOG
+            | Kind.ROOT
+        ):
             raise AssertionError("No step has this kind.")
     assert_never(layer.kind)
 
@@ -158,6 +168,8 @@ def _input(model: Model, quantised: Quantised) -> tuple[Quantisation, np.ndarray
     """Its quantisation, and its channels' `own_scales` if they need them."""
     if model.signal is None:
         return Quantisation(1.0, -128), None
+    if first := first_in_integers(model.graph):
+        return quantised.values[first], None
     # What the scaling would clip needs no integers.
     (scale, zero_point), own = quantised.values[1], quantised.folded.weights[1]
     lowest, highest = quantised.inputs.clip(
@@ -188,10 +200,16 @@ def _by_channel(values: Quantisation, own: np.ndarray | None) -> dict[str, list[
 
 
 def build(model: Model, quantised: Quantised) -> bytes:
-    writer, steps = _Writer(), steps_of(quantised.folded.graph)
+    writer, first = _Writer(), first_in_integers(model.graph)
+    steps = [
+        step._replace(holds=step.holds and step.holds + first) for step in steps_of(in_integers(quantised.folded.graph))
+    ]
     of_input, own_inputs = _input(model, quantised)
     values = [quantised.values[step.holds] if step.holds else of_input for step in steps]
-    names = {0: "signals" if model.signal else "images", len(steps) - 1: "values" if model.regresses else "logits"}
+    names = {
+        0: "features" if first else "signals" if model.signal else "images",
+        len(steps) - 1: "values" if model.regresses else "logits",
+    }
     flat = set[int]()
     for position, (layer, *_) in enumerate(steps):
         if layer.kind == Kind.GLOBAL_AVERAGE or flat.issuperset(layer.inputs or [0]):
@@ -211,6 +229,7 @@ def build(model: Model, quantised: Quantised) -> bytes:
 
     described = metadata_of(model)
     described |= {"inputs": _by_channel(of_input, own_inputs), "outputs": _by_channel(values[-1], quantised.outputs)}
+    described |= {"front_end": front_end_of(model)} if first else {}
     # TFLite Micro's own form of a plan: a version, the subgraph, and each tensor's offset, or -1 for a constant.
     offsets = arena.plan(steps).offsets + [-1] * (len(writer.tensors) - len(steps))
     metadata = [
@@ -231,7 +250,7 @@ def build(model: Model, quantised: Quantised) -> bytes:
 
 def operations_of(model: Model) -> list[str]:
     """Those that firmware must register."""
-    return sorted({builtin_of(step).name for step in steps_of(model.folded.graph)[1:]})
+    return sorted({builtin_of(step).name for step in steps_of(in_integers(model.folded.graph))[1:]})
 
 
 def read_metadata(content: bytes) -> bytes | None:

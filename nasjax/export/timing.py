@@ -13,7 +13,7 @@ from nasjax.data.images import SignalSource
 from nasjax.errors import InputError
 from nasjax.export import files, runtimes
 from nasjax.graph.folding import fold
-from nasjax.graph.front_end import with_front_end
+from nasjax.graph.front_end import chosen_by, source_for, whole_graph
 from nasjax.graph.graph import kernel_shape
 from nasjax.models.model import Model
 
@@ -23,7 +23,7 @@ Measure = Callable[[Path], float]
 
 def untrained(network: Any, arch: np.ndarray, signal: SignalSource | None) -> Model:
     """With random kernels, and nothing compiled."""
-    graph, rng = fold(with_front_end(network.layers(arch), signal)), np.random.default_rng(0)
+    graph, rng = fold(whole_graph(network, arch, signal)), np.random.default_rng(0)
     weights: Any = {}
     for position, layer in enumerate(graph):
         weights[position] = dict.fromkeys(layer.weights, np.ones(layer.shape[2]))
@@ -31,7 +31,14 @@ def untrained(network: Any, arch: np.ndarray, signal: SignalSource | None) -> Mo
             shape = kernel_shape(layer, graph)
             weights[position]["kernel"] = rng.normal(0, math.prod(shape[1:]) ** -0.5, shape)
     classes = tuple(map(str, range(network.classes)))
-    return Model(graph, weights, {}, classes, signal=signal, arch=network.space.format(arch))
+    return Model(
+        graph,
+        weights,
+        {},
+        classes,
+        signal=signal and source_for(chosen_by(network, arch), signal),
+        arch=network.space.format(arch),
+    )
 
 
 def _by_the_user(content: bytes, deploy: str, measure: Measure) -> float:

@@ -1,10 +1,12 @@
 """Making a graph layer by layer, and its JSON form."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from nasjax.graph.graph import Graph, Layer, Norm, Place, Shape
 from nasjax.graph.operations import OPERATIONS
+from nasjax.graph.spectra import Bands
 from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import POINT, Window
 
@@ -77,32 +79,36 @@ def _place_from_json(stored: Any) -> Any:
 
 
 def as_json(graph: Graph) -> list[dict[str, Any]]:
-    return [
-        vars(layer)
-        | {
-            "kind": layer.kind.name.lower(),
+    """Without the fields that have their defaults."""
+    stored, usual = [], vars(Layer(Kind.INPUT, (), (0, 0, 0)))
+    for layer in graph:
+        written = {
             "weights": {role: _place_as_json(place) for role, place in layer.weights.items()},
             "norm": layer.norm and list(map(_place_as_json, layer.norm)),
         }
-        for layer in graph
-    ]
+        fields = {name: written.get(name, value) for name, value in vars(layer).items() if value != usual[name]}
+        stored.append(fields | {"kind": layer.kind.name.lower()})
+    return stored
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "kind": lambda name: Kind[name.upper()],
+    "inputs": tuple,
+    "shape": tuple,
+    "window": Window._make,
+    "weights": lambda stored: {role: _place_from_json(place) for role, place in stored.items()},
+    "norm": lambda stored: Norm(*map(_place_from_json, stored)),
+    "rectified": bool,
+    "margins": lambda stored: tuple(map(tuple, stored)),
+    "bands": Bands._make,
+}
 
 
 def from_json(stored: list[dict[str, Any]]) -> Graph:
     """Raises `LookupError`, `TypeError` or `ValueError` unless it is a graph."""
     layers: list[Layer] = []
     for fields in stored:
-        rows, columns = map(tuple, fields["margins"])
-        layer = Layer(
-            Kind[fields["kind"].upper()],
-            tuple(fields["inputs"]),
-            tuple(fields["shape"]),
-            Window(*fields["window"]),
-            {role: _place_from_json(place) for role, place in fields["weights"].items()},
-            fields["norm"] and Norm(*map(_place_from_json, fields["norm"])),
-            fields["rectified"],
-            (rows, columns),
-        )
+        layer = Layer(**{name: _READERS[name](value) for name, value in ({"inputs": ()} | fields).items()})
         if layer.shape != OPERATIONS[layer.kind].shape(layer, [layers[source].shape for source in layer.inputs]):
             raise ValueError(f"layer {len(layers)} does not fit its inputs")
         layers.append(layer)

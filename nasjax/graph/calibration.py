@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from nasjax.graph.folding import BATCH, Folded, batches
-from nasjax.graph.front_end import front_end_length
+from nasjax.graph.front_end import first_in_integers, front_end_length
 from nasjax.graph.graph import Graph, Layer
 from nasjax.graph.operations import OPERATIONS
 from nasjax.kernels.kinds import Kind
@@ -156,11 +156,12 @@ def _sharing_a_scale(graph: Graph) -> np.ndarray:
 
 def _narrowed(folded: Folded, ranges: np.ndarray, signals: np.ndarray, values_of: Any) -> np.ndarray:
     """A signal's rare peaks would set scales in which its quiet parts vanish. Its first layers may clip them."""
+    first = max(first_in_integers(folded.graph), 1)
     last, groups = front_end_length(folded.graph), _sharing_a_scale(folded.graph)
     wanted = [np.asarray(values_of(batch)[-1]).T for batch in batches(signals)]
 
     def with_rounding(folded: Folded, batch: Array, numbers: Array) -> Array:
-        return folded.run(batch, lambda at, x: Quantisation(*numbers[at]).rounded(x) if 0 < at <= last else x)
+        return folded.run(batch, lambda at, x: Quantisation(*numbers[at]).rounded(x) if first <= at <= last else x)
 
     run = folded.compiled(with_rounding)
 
@@ -168,6 +169,6 @@ def _narrowed(folded: Folded, ranges: np.ndarray, signals: np.ndarray, values_of
         numbers = np.array([Quantisation.of(*each) for each in candidate], np.float32)
         return np.square(np.array([run(batch, numbers) for batch in batches(signals)]) - wanted).mean()
 
-    for group in dict.fromkeys(groups[1 : min(last + 1, len(groups) - 1)]):
+    for group in dict.fromkeys(groups[first : min(last + 1, len(groups) - 1)]):
         ranges = min((ranges * np.where(groups == group, factor, 1)[:, None] for factor in _NARROWINGS), key=error)
     return ranges

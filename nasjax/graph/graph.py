@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from nasjax.graph.spectra import Bands
 from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import POINT, Window
 
@@ -43,16 +44,18 @@ class Layer:
         weights: By their role, such as `kernel` and `bias`.
         norm: Only a convolution, a depthwise one and an identity may have one.
         margins: That it adds or cuts off.
+        bands: Of a spectrogram, whose window has the frame as its width and the hop as its stride.
     """
 
     kind: Kind
     inputs: tuple[int, ...]
     shape: Shape
     window: Window = POINT
-    weights: Mapping[str, Place] = dataclasses.field(default_factory=dict)
+    weights: Mapping[str, Place] = dataclasses.field(default_factory=dict, hash=False)
     norm: Norm | None = None
     rectified: bool = False
     margins: Margins = ((0, 0), (0, 0))
+    bands: Bands | None = None
 
 
 Graph = tuple[Layer, ...]

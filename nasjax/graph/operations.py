@@ -1,6 +1,7 @@
 """One record for each kind of operation: its shape, its forward pass, its costs, and how it is quantised."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from jax import Array, lax
 
 from nasjax.data.signals import resampling_taps
 from nasjax.graph.graph import Layer, Shape
+from nasjax.graph.spectra import FLOOR, hann
 from nasjax.kernels.batch_norm import EPSILON, Moments
 from nasjax.kernels.interface import BatchNorm, Features, Kernels, Weights
 from nasjax.kernels.kinds import Kind
@@ -52,7 +54,8 @@ class Operation:
         keeps_scale: Whether its integers must have the scale of its inputs'.
         homogeneous: Whether a positive factor on a channel of the input comes out on that channel of the output.
         in_place: Whether it may write over an input.
-        front_end: Whether it prepares the input, so that it is never trained.
+        has_integers: Whether it has a form in 8-bit integers. If not, it belongs in a front end.
+        macs: Its multiply-adds other than a kernel's, from the layer and its input's shape.
     """
 
     forward: Callable[[Call], Any]
@@ -63,7 +66,8 @@ class Operation:
     keeps_scale: bool = False
     homogeneous: bool = False
     in_place: bool = False
-    front_end: bool = False
+    has_integers: bool = True
+    macs: Callable[[Layer, Shape], int] = lambda layer, source: 0
 
 
 def _slid(layer: Layer, inputs: Sequence[Shape]) -> Shape:
@@ -103,6 +107,29 @@ def _difference(call: Call) -> Array:
     return jnp.diff(x, axis=-2, prepend=x[..., :1, :])
 
 
+def _framed(layer: Layer, inputs: Sequence[Shape]) -> Shape:
+    assert layer.bands is not None
+    return 1, (inputs[0][1] - layer.window.width) // layer.window.stride + 1, inputs[0][2] * layer.bands.count
+
+
+def _spectrogram(call: Call) -> Array:
+    x, (_, frame, hop, _), bands = jnp.swapaxes(call.x, -1, -2), call.layer.window, call.layer.bands
+    assert bands is not None
+    starts = hop * np.arange(call.layer.shape[1])
+    frames = jax.vmap(lambda start: lax.dynamic_slice_in_dim(x, start, frame, -1), out_axes=-2)(starts)
+    spectra = jnp.fft.rfft(frames * lax.expand_dims(hann(frame), range(frames.ndim - 1)))
+    powers = jnp.einsum(
+        "c...bfk,kn->cn...fb", spectra.real**2 + spectra.imag**2, bands.bank(frame), precision="highest"
+    )
+    return powers.reshape(-1, *powers.shape[2:])
+
+
+def _of_spectrogram(layer: Layer, source: Shape) -> int:
+    """The window, a real fast Fourier transform, the powers and the bands."""
+    frame = layer.window.width
+    return layer.shape[1] * source[2] * frame * (frame.bit_length() + 2)
+
+
 def _signed_margins(layer: Layer) -> list[list[int]]:
     return (np.array(layer.margins) * (-1 if layer.kind == Kind.SLICE else 1)).tolist()
 
@@ -137,16 +164,27 @@ OPERATIONS = {
         lambda call: call.kernels.from_images(call.inputs[0]),
         Overhead(0, 0, 0, 0, 0),
         lambda layer, inputs: layer.shape,
-        front_end=True,
     ),
-    Kind.SCALE: Operation(_scale, _WEIGHTED, front_end=True),
+    Kind.SCALE: Operation(_scale, _WEIGHTED),
     Kind.RESAMPLE: Operation(
         _resample,
         Overhead(220, 220, 230, 160, 122),
         lambda layer, inputs: (1, layer.shape[1], inputs[0][2]),
-        front_end=True,
+        macs=lambda layer, source: 2 * max(source[1], layer.shape[1]) * source[2],
     ),
-    Kind.DIFFERENCE: Operation(_difference, _WEIGHTED, front_end=True),
+    Kind.DIFFERENCE: Operation(_difference, _WEIGHTED),
+    Kind.MAGNITUDE: Operation(
+        lambda call: jnp.linalg.norm(call.x.reshape(call.layer.shape[2], -1, *call.x.shape[1:]), axis=1),
+        Overhead(260, 260, 0, 0, 0),
+        lambda layer, inputs: (*inputs[0][:2], layer.shape[2]),
+        has_integers=False,
+        macs=lambda layer, source: math.prod(source),
+    ),
+    Kind.SPECTROGRAM: Operation(
+        _spectrogram, Overhead(1500, 1500, 0, 0, 0), _framed, has_integers=False, macs=_of_spectrogram
+    ),
+    Kind.LOG: Operation(lambda call: jnp.log(call.x + FLOOR), Overhead(70, 70, 0, 0, 0), has_integers=False),
+    Kind.ROOT: Operation(lambda call: (call.x + FLOOR) ** (1 / 8), Overhead(100, 100, 0, 0, 0), has_integers=False),
     Kind.PAD: Operation(_change_margins, Overhead(106, 200, 240, 158, 122), _with_margins, keeps_scale=True),
     Kind.SLICE: Operation(_change_margins, Overhead(130, 240, 140, 160, 130), _with_margins, keeps_scale=True),
     Kind.ZEROS: Operation(

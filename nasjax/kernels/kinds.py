@@ -18,6 +18,14 @@ class Kind(enum.IntEnum):
     RESAMPLE = enum.auto()
     #: Each step of a signal less the one before. The first is zero.
     DIFFERENCE = enum.auto()
+    #: The length of the vector of each three channels, or of all.
+    MAGNITUDE = enum.auto()
+    #: For each channel, the power in triangular bands, of frames under a Hann window.
+    SPECTROGRAM = enum.auto()
+    #: Of a power, with a floor.
+    LOG = enum.auto()
+    #: The eighth, likewise.
+    ROOT = enum.auto()
     #: Adds margins of zeros.
     PAD = enum.auto()
     #: Cuts margins off.

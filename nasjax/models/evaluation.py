@@ -31,6 +31,11 @@ class Evaluation:
         mae: The mean absolute error, in the data's units.
         balanced_interval: That of the balanced accuracy.
         mae_interval: That of the mean absolute error.
+        threshold: The model's, below which an example is none of the classes.
+        missed: How many examples were classified rightly, but fell below it.
+        wrongly_accepted: How many were classified wrongly, and reached it.
+        false_alarms: In the timelines of long recordings, the accepted stretches of a class that was not there.
+        hours: The length of those recordings. `false_alarms_an_hour` is the ratio, with `false_alarms_interval`.
     """
 
     examples: int
@@ -43,6 +48,13 @@ class Evaluation:
     mae: float | None = None
     balanced_interval: tuple[float, float] | None = None
     mae_interval: tuple[float, float] | None = None
+    threshold: float | None = None
+    missed: int | None = None
+    wrongly_accepted: int | None = None
+    false_alarms: int | None = None
+    hours: float | None = None
+    false_alarms_an_hour: float | None = None
+    false_alarms_interval: tuple[float, float] | None = None
 
     def summary(self) -> dict[str, Any]:
         """The scores that apply.
@@ -72,8 +84,17 @@ class Predictions(NamedTuple):
             return cls(labels, outputs.argmax(axis=1), softmax(outputs, axis=1).max(axis=1))
         return cls(labels, outputs, np.ones(len(labels), np.float32))
 
-    def scores(self, names: Sequence[str]) -> Evaluation:
-        return (_of_classes if self.true.ndim == 1 else _of_numbers)(self.predicted, self.true, names)
+    def errors_at(self, threshold: float) -> tuple[int, int]:
+        """How many are right but missed, and how many wrong but accepted."""
+        is_right, is_accepted = self.predicted == self.true, self.confidence >= threshold
+        return int(np.sum(is_right & ~is_accepted)), int(np.sum(~is_right & is_accepted))
+
+    def scores(self, names: Sequence[str], threshold: float | None = None) -> Evaluation:
+        own = (_of_classes if self.true.ndim == 1 else _of_numbers)(self.predicted, self.true, names)
+        if threshold is None:
+            return own
+        missed, accepted = self.errors_at(threshold)
+        return dataclasses.replace(own, threshold=threshold, missed=missed, wrongly_accepted=accepted)
 
 
 def predictions_of(runner: Any, split: Split) -> Predictions:
@@ -82,7 +103,7 @@ def predictions_of(runner: Any, split: Split) -> Predictions:
 
 
 def scores_of(runner: Any, split: Split) -> Evaluation:
-    return predictions_of(runner, split).scores(runner.classes)
+    return predictions_of(runner, split).scores(runner.classes, runner.threshold)
 
 
 def _of_numbers(outputs: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> Evaluation:

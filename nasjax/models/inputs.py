@@ -1,7 +1,7 @@
 """Bringing new examples to the form of those that a model learned from."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,13 @@ import numpy as np
 from nasjax.data import folders, pixels, signals
 from nasjax.data.entries import Entry
 from nasjax.data.images import SignalSource
+from nasjax.data.recordings import files, sensors
+from nasjax.data.recordings.recording import Recording
+from nasjax.data.recordings.windows import starts_in, window_at
 from nasjax.errors import InputError
 from nasjax.graph.graph import Shape
+
+PIECE = 256
 
 
 def _files(given: Any) -> list[Path | Entry] | None:
@@ -32,10 +37,10 @@ def _is_one_image(shape: tuple[int, ...], wanted: Shape) -> bool:
 def as_images(images: Any, shape: Shape, span: tuple[float, float]) -> np.ndarray:
     """`span` is the range of the source's values that became 0 and 255."""
     height, width, channels = shape
-    if files := _files(images):
+    if found := _files(images):
         if channels not in (1, 3):
             raise InputError(f"This model takes {channels} channels, which image files do not have. Give an array.")
-        return folders.read_images(files, (height, width), channels, None if span == (0, 255) else span)
+        return folders.read_images(found, (height, width), channels, None if span == (0, 255) else span)
     if np.ndim(images) == 2 and np.shape(images)[1] == height * width * channels > width:
         images = pixels.as_images(images, "the images", None)
     if _is_one_image(np.shape(images), shape):
@@ -51,24 +56,85 @@ def as_images(images: Any, shape: Shape, span: tuple[float, float]) -> np.ndarra
     return pixels.resize(pixels.to_bytes(images, span, "The images"), (height, width))
 
 
-def as_signals(given: Any, shape: Shape, source: SignalSource) -> np.ndarray:
-    """They are cut or padded to the source's length, and resampled if the shape has another.
-
-    An array of four axes comes from `Images`, which may have resampled it already.
-    """
-    _, length, channels = shape
-    if files := _files(given):
-        return pixels.resize(folders.read_signals(files, source, channels)[:, None], (1, length))
+def recordings_of(given: Any, source: SignalSource, channels: int) -> list[list[Recording]]:
+    """For each file or take, or for each signal of an array."""
+    if found := _files(given):
+        entries = [each if isinstance(each, Entry) else Entry(each.parent, (each.name,), str(each)) for each in found]
+        own = sensors.takes_among(entries) if len(source.channel_names or ()) > 1 and len(entries) > 1 else []
+        # Files are one take only where the model has channels of several sensors.
+        joins = own and all(
+            any(name.startswith(f"{sensor} ") for name in source.channel_names or ()) for sensor in own[0]
+        )
+        return files.recordings_for(own if joins else [{"": entry} for entry in entries], source, channels)
     one = (channels, source.length) if source.channels_first else (source.length, channels)
     if np.ndim(given) == 1 or (np.ndim(given) == 2 and (channels > 1 or np.shape(given) == one)):
         given = np.asarray(given)[None]
     elif np.ndim(given) == 2 and np.shape(given)[1] == 1 < source.length:
         given = np.transpose(given)
+    if source.sound and np.asarray(given).dtype.kind == "i":
+        given = np.asarray(given) / -float(
+            np.iinfo(np.asarray(given).dtype).min if np.asarray(given).itemsize <= 4 else -(2**15)
+        )
+    return [[Recording("", row[0], source.rate)] for row in _as_rows(given, source, channels)]
+
+
+def _as_rows(given: Any, source: SignalSource, channels: int) -> np.ndarray:
     rows = signals.as_rows(given, "the signals", source.channels_first and np.ndim(given) == 3)
     if rows.shape[3] != channels:
         raise InputError(f"This model takes signals with {channels} channels, but these have shape {np.shape(given)}.")
-    if rows.shape[2] != source.length and np.ndim(given) < 4:
-        rows = signals.stacked(rows[:, 0], source.length)[:, None]  # type: ignore[arg-type]
+    return rows
+
+
+def steps_of(recording: Recording, source: SignalSource) -> int:
+    """Of one example, at this recording's rate."""
+    return round(source.length * (source.kept_share if recording.rate != source.rate else 1))
+
+
+def covering(recording: Recording, source: SignalSource) -> np.ndarray:
+    """(windows, 1, steps, channels) that reach both its ends."""
+    steps = steps_of(recording, source)
+    starts = starts_in(0, len(recording.values), steps, -(-steps // 2))
+    return np.array([window_at(recording.values, start, steps) for start in starts])[:, None]
+
+
+def at_length(rows: np.ndarray, length: int, source: SignalSource) -> np.ndarray:
     if rows.shape[2] != length == source.length:
         return signals.before_resampling(rows, length)
-    return pixels.resize(rows, (1, length))
+    return signals.resampled(rows, length) if source.sound else pixels.resize(rows, (1, length))
+
+
+def _pieces(given: Any, shape: Shape, source: SignalSource) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Signals of this shape, a few at a time, and which example each is of.
+
+    A short recording is padded, and a long one gives windows that reach both its ends. An array of four axes comes
+    from `Images`, which may have resampled it.
+    """
+    if not _files(given) and np.ndim(given) == 4:
+        rows = _as_rows(given, source, shape[2])
+        if source.stretch and rows.shape[2] != shape[1]:
+            steps = round(rows.shape[2] * source.length / source.stretch)
+            rows = rows[:, :, (rows.shape[2] - steps) // 2 :][:, :, :steps]
+        for first in range(0, len(rows), PIECE):
+            yield at_length(rows[first : first + PIECE], shape[1], source), np.arange(len(rows))[first : first + PIECE]
+        return
+    every = [(owner, each) for owner, own in enumerate(recordings_of(given, source, shape[2])) for each in own]
+    for first in range(0, len(every), PIECE):
+        windows = [(owner, covering(each, source)) for owner, each in every[first : first + PIECE]]
+        owners = np.concatenate([np.full(len(own), owner) for owner, own in windows])
+        yield at_length(np.concatenate([own for _, own in windows]), shape[1], source), owners
+
+
+def as_signals(given: Any, shape: Shape, source: SignalSource) -> tuple[np.ndarray, np.ndarray]:
+    """The signals, and which example each is of."""
+    rows, owners = map(np.concatenate, zip(*_pieces(given, shape, source), strict=True))
+    return rows, owners
+
+
+def outputs_for(given: Any, runner: Any, run: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Of a model or an exported file, whose `run` takes prepared examples. A long signal's windows are averaged."""
+    if runner.signal is None:
+        return run(as_images(given, runner.shape, runner.value_range))
+    pieces = ((run(rows), owners) for rows, owners in _pieces(given, runner.shape, runner.signal))
+    outputs, owners = map(np.concatenate, zip(*pieces, strict=True))
+    firsts = np.flatnonzero(np.diff(owners, prepend=-1))
+    return (np.add.reduceat(outputs, firsts) / np.bincount(owners)[:, None]).astype(np.float32)

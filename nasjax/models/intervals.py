@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import special
 from scipy.special import stdtrit
 
 Interval = tuple[float, float]
@@ -74,3 +75,9 @@ def certainty(measure: str, interval: Sequence[float | None] | None, count: int 
 def written(measure: str, score: float, interval: Sequence[float | None] | None, count: int | None = None) -> str:
     """Such as `80.00% on 5 examples (95% interval: 37.55% to 96.38%)`."""
     return f"{score:{_FORMS[measure]}} {certainty(measure, interval, count)}".rstrip()
+
+
+def of_rate(count: int, hours: float) -> Interval:
+    """Garwood's, for events that come independently."""
+    low, high = special.gammaincinv([max(count, 1), count + 1], [0.025, 0.975]) / hours
+    return float(low) * bool(count), float(high)

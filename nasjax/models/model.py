@@ -18,18 +18,20 @@ from nasjax.errors import InputError
 from nasjax.families import network_from, stated
 from nasjax.graph import building, folding
 from nasjax.graph.calibration import Calibration, calibrate, every_value
+from nasjax.graph.features import front_end_weights
 from nasjax.graph.folding import BATCH, Folded, batches
-from nasjax.graph.front_end import INPUT, with_front_end
+from nasjax.graph.front_end import chosen_by, source_for, whole_graph
 from nasjax.graph.graph import Graph, Shape
 from nasjax.models import inputs
 from nasjax.models.past import Past, TrainedOn
+from nasjax.models.timeline import Stretch, timeline
 from nasjax.networks.network import Parameters
 from nasjax.storage.archives import load_tree, save_tree
 from nasjax.storage.folder import fingerprint
 
 #: Of all the layers' outputs: in a small graph for one example, and the most that a calibration reads.
 _FEW_VALUES, _MOST_CALIBRATED_VALUES = 2**19, 2**27
-_PLAIN_FIELDS = ("classes", "validation_score", "test_score", "regresses", "value_range", "arch")
+_PLAIN_FIELDS = ("classes", "validation_score", "test_score", "regresses", "value_range", "arch", "threshold")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,6 +49,7 @@ class Model:
         signal: For a model of signals, their `length` and the order and names of their channels.
         value_range: The values of the source's images that became 0 and 255.
         calibration: The ranges of its values, which files of integers need.
+        threshold: For classes of signals, the probability below which an example is none of them.
         network: The network that it came from, if any, without an auxiliary head.
         arch: Its architecture there, in the space's notation.
     """
@@ -61,6 +64,7 @@ class Model:
     signal: SignalSource | None = None
     value_range: tuple[float, float] = (0.0, 255.0)
     calibration: Calibration | None = None
+    threshold: float | None = None
     network: Any = None
     arch: str = ""
     _past: Past | None = None
@@ -89,13 +93,14 @@ class Model:
         if isinstance(data, Text):
             return cls((), weights, {}, data.words, **others)
         deployed = {name: layer for name, layer in weights.items() if not name.startswith("auxiliary")}
-        deployed[INPUT] = {"mean": data.mean, "std": data.std}
+        deployed |= front_end_weights(network, np.asarray(arch), data)
         if data.label_scale is not None:
             # The last layer takes over the way back from standardised numbers.
             (mean, spread), head = np.asarray(data.label_scale), jax.device_get(deployed["head"])
             deployed["head"] = {"kernel": head["kernel"] * spread[:, None], "offset": head["offset"] * spread + mean}
-        others |= {"regresses": data.label_scale is not None, "signal": data.signal, "value_range": data.value_range}
-        graph = with_front_end(network.layers(np.asarray(arch)), data.signal)
+        signal = data.signal and source_for(chosen_by(network, np.asarray(arch)), data.signal)
+        others |= {"regresses": data.label_scale is not None, "signal": signal, "value_range": data.value_range}
+        graph = whole_graph(network, np.asarray(arch), data.signal)
         return cls(
             graph, jax.device_get(deployed), jax.device_get(statistics), data.classes, **others, _past=TrainedOn(data)
         )
@@ -157,10 +162,11 @@ class Model:
                 taken to be on the scale 0 to 255 if the source's values went beyond it. Likewise for signals.
 
         Returns:
-            (images, height, width, channels) uint8, or (signals, 1, time, channels) float32.
+            (images, height, width, channels) uint8, or (signals, 1, time, channels) float32. A signal that is longer
+            than the model's gives several windows.
         """
         if self.signal is not None:
-            return inputs.as_signals(images, self.shape, self.signal)
+            return inputs.as_signals(images, self.shape, self.signal)[0]
         return inputs.as_images(images, self.shape, self.value_range)
 
     def logits(self, images: Any) -> np.ndarray:
@@ -170,10 +176,36 @@ class Model:
             images: Anything that `prepare` takes.
 
         Returns:
-            (images, classes) logits, or the predicted numbers, in the order of `classes`.
+            (images, classes) logits, or the predicted numbers, in the order of `classes`. For a signal that is longer
+            than the model's, the mean over its windows.
         """
-        images = self.prepare(images)
-        return np.concatenate([np.asarray(self._run(batch)) for batch in batches(images)])[: len(images)]
+        return inputs.outputs_for(images, self, self._outputs)
+
+    def _outputs(self, prepared: np.ndarray) -> np.ndarray:
+        return np.concatenate([np.asarray(self._run(batch)) for batch in batches(prepared)])[: len(prepared)]
+
+    def timeline(self, recording: Any) -> list[Stretch]:
+        """Follow a long recording from start to end.
+
+        Args:
+            recording: A sound's or a log's file, or an array of (time, channels) at the model's rate.
+
+        Returns:
+            Its stretches in order. Each has a `start` and an `end` in seconds, a `label`, a `confidence`, and whether
+            that is `accepted` by the threshold.
+        """
+        if self.signal is None:
+            raise InputError("A timeline is of a model of signals or sound.")
+        found = inputs.recordings_of(recording, self.signal, self.shape[2])
+        return [stretch for own in found for each in own for stretch in timeline(self, each)]
+
+    def _sharpened(self, factor: float) -> "Model":
+        """With its logits times a factor. It has its calibration."""
+        assert self.calibration is not None
+        ranges = np.concatenate([self.calibration.ranges[:-1], self.calibration.ranges[-1:] * factor])
+        calibration = self.calibration._replace(ranges=ranges, outputs=self.calibration.outputs * factor)
+        head = {role: own * np.float32(factor) for role, own in self.weights["head"].items()}
+        return dataclasses.replace(self, weights=self.weights | {"head": head}, calibration=calibration)
 
     def predict(self, images: Any) -> Any:
         """Classify images or signals, or predict their numbers.
@@ -198,7 +230,7 @@ class Model:
             "kind": "model",
             "graph": building.as_json(self.graph),
         }
-        header |= {"signal": self.signal and self.signal._asdict(), "network": stated(self.network)}
+        header |= {"signal": self.signal and self.signal.as_json(), "network": stated(self.network)}
         if not self.graph and header["network"] is None:
             raise InputError(f"A {type(self.network).__name__} cannot be saved: it has no graph, and is of no family.")
         tree = {"weights": self.weights, "statistics": self.statistics}

@@ -69,8 +69,8 @@ def _has_shortcut(shortcut: Any, fits: Any) -> Any:
     return (shortcut == Shortcut.ALWAYS) | ((shortcut == Shortcut.WHERE_IT_FITS) & (fits > 0))
 
 
-def window_of(size: int, stride: int, signal: bool) -> Window:
-    return Window(1 if signal else size, size, stride)
+def window_of(size: int, stride: int, signal: bool, dilation: int = 1) -> Window:
+    return Window(1 if signal else size, size, stride, dilation)
 
 
 def stem_size(signal: bool) -> int:
@@ -104,11 +104,11 @@ def graph_of(design: Design, shape: Shape, classes: int, signal: bool) -> Graph:
     layers, first = GraphBuilder(shape), window_of(stem_size(signal), 1 + int(design.stem_strides), signal)
     x = _add_block(layers, "stem", 0, _BLOCKS["plain"], first, int(design.stem))
     stages = [stage for stage in np.transpose(design[3:]).tolist() if stage[0]]
-    for number, (depth, block, kernel, width, reduction) in enumerate(stages):
+    for number, (depth, block, kernel, width, reduction, dilation) in enumerate(stages):
         if reduction == _POOL:
             x = layers.add(Kind.MAX_POOL, x, window=window_of(2, 2, signal))
         for index in range(depth):
-            window = window_of(kernel, 2 if reduction == _STRIDE and index == 0 else 1, signal)
+            window = window_of(kernel, 2 if reduction == _STRIDE and index == 0 else 1, signal, dilation)
             x = _add_block(layers, f"stage{number}_block{index}", x, _BLOCKS[BLOCKS[block]], window, width)
     return layers.classify(x, classes)
 
@@ -133,6 +133,7 @@ class Units(NamedTuple):
     depthwise: Any
     pointwise: Any
     size: Any
+    dilation: Any
     inputs: Any
     outputs: Any
     rectified: Any
@@ -169,7 +170,7 @@ def _rows(block: Block) -> list[list[int]]:
 _TABLE = np.array([_rows(_BLOCKS[name]) for name in BLOCKS], np.int32).transpose(2, 0, 1)
 
 
-def units_of(xp: ModuleType, design: Design, channels: int, signal: bool) -> Units:
+def units_of(xp: ModuleType, design: Design, channels: Any, signal: bool) -> Units:
     """With NumPy or with JAX, for an input of so many channels."""
     entering = [design.stem]
     for depth, width in zip(design.depths[:-1], design.widths[:-1], strict=True):
@@ -197,6 +198,7 @@ def units_of(xp: ModuleType, design: Design, channels: int, signal: bool) -> Uni
         depthwise=depthwise,
         pointwise=pointwise,
         size=xp.where(pointwise > 0, 1, by_block(stem_size(signal), design.kernels[:, None])),
+        dilation=xp.where(pointwise > 0, 1, by_block(1, design.dilations[:, None])),
         inputs=xp.where(reads > 0, reads * inputs, width),
         outputs=xp.where(expansion > 0, expansion * inputs, width),
         rectified=xp.where(last * has_shortcut > 0, ends, rectified),

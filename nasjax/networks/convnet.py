@@ -101,7 +101,7 @@ class ConvNetwork:
         return self.masked().sharing()
 
     def image_shape(self, arch: ArrayLike) -> Shape:
-        """The images that an architecture takes: the data's, shrunk in proportion to its side.
+        """The images that an architecture takes: the data's, shrunk in proportion to its side, or their features.
 
         Args:
             arch: (length,) the architecture.
@@ -109,7 +109,14 @@ class ConvNetwork:
         Returns:
             The height, width and channels.
         """
-        return (*fitted(self.input_shape[:2], int(self.space._design(np.asarray(arch)).side)), self.input_shape[2])
+        return self._shapes[np.asarray(arch)[0]]
+
+    @functools.cached_property
+    def _shapes(self) -> list[Shape]:
+        if not self.space.signal:
+            return [(*fitted(self.input_shape[:2], side), self.input_shape[2]) for side in self.space.sides]
+        own = (each.within(self.input_shape[1]) for each in self.space._front_ends)
+        return [(1, each.side, each.channels(self.input_shape[2])) for each in own]
 
     def layers(self, arch: ArrayLike) -> Graph:
         """The network as a graph.
@@ -125,8 +132,7 @@ class ConvNetwork:
         )
 
     def _at_true_size(self, arch: ArrayLike) -> PackedNetwork:
-        shrunk = dataclasses.replace(self, input_shape=self.image_shape(arch))
-        return PackedNetwork(shrunk, tuple(np.asarray(arch).tolist()))
+        return PackedNetwork(self, tuple(np.asarray(arch).tolist()))
 
     def init(self, key: Array, arch: ArrayLike) -> Parameters:
         """Draw weights for one architecture.
@@ -202,10 +208,8 @@ class ConvNetwork:
 
     def _units(self, xp: ModuleType, arch: Any) -> tuple[blocks.Units, Any, Any]:
         """With the height and the width of the input."""
-        height, width = xp.asarray([fitted(self.input_shape[:2], side) for side in self.space.sides])[
-            xp.asarray(arch)[0]
-        ]
-        return blocks.units_of(xp, self.space._design(arch), self.input_shape[2], self.space.signal), height, width
+        height, width, channels = xp.asarray(self._shapes)[xp.asarray(arch)[0]]
+        return blocks.units_of(xp, self.space._design(arch), channels, self.space.signal), height, width
 
     def _count(self, xp: ModuleType, kind: type, arch: Any) -> Work:
         units, height, width = self._units(xp, arch)
@@ -214,7 +218,14 @@ class ConvNetwork:
         inputs, outputs = (units.present * each.astype(kind) for each in (units.inputs, units.outputs))
         taps, features = units.size ** (1 if self.space.signal else 2), outputs[xp.argmax(xp.cumsum(units.present))]
         weights = outputs * taps * xp.where(units.depthwise > 0, 1, inputs)
-        is_winograd = (units.depthwise == 0) & (taps == 9) & (before == after) & (after > 16) & (not self.space.signal)
+        is_winograd = (
+            (units.depthwise == 0)
+            & (units.dilation == 1)
+            & (taps == 9)
+            & (before == after)
+            & (after > 16)
+            & (not self.space.signal)
+        )
         values = (before + units.pools * (pooled + before)) * inputs + (1 + 3 * units.adds) * after * outputs
         return Work(
             params=(weights + 2 * outputs).sum() + (features + 1) * self.classes,

@@ -33,7 +33,7 @@ class Group(NamedTuple):
 
     Attributes:
         channels: The most at its resolution.
-        dense: The most inputs and outputs of that kind's units, and their largest kernel. Zeros if there is none.
+        dense: The most inputs and outputs of that kind's units, and their widest window. Zeros if there is none.
     """
 
     slots: int
@@ -79,7 +79,7 @@ def room_for(own: Placed) -> Array:
     sizes = [
         most((own.kernel == kernel) * size)
         for kernel in range(len(KERNELS))
-        for size in (units.inputs, units.outputs, units.size)
+        for size in (units.inputs, units.outputs, (units.size - 1) * units.dilation + 1)
     ]
     return jnp.stack([member.sum(axis=1), channels, most(units.adds), *sizes], axis=1)
 

@@ -16,14 +16,13 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from nasjax.data.pixels import fitted
 from nasjax.errors import InputError
 from nasjax.identity import Record, given, identify, record
 from nasjax.kernels.batch_norm import UNMEASURED, Moments
 from nasjax.kernels.interface import BatchNorm, Kernels, Weights
 from nasjax.kernels.kinds import Kind
 from nasjax.kernels.lowering import Context, Lowering, by_platform
-from nasjax.networks.blocks import layer_names, units_of, window_of
+from nasjax.networks.blocks import layer_names, window_of
 from nasjax.networks.frames import IS_WIDTH, KERNELS, Group, Placed, in_slots, placed, room_for
 from nasjax.networks.image_network import Output, Statistics
 from nasjax.networks.network import Costs, Parameters, head_logits, uniform
@@ -41,7 +40,7 @@ def _room(network: Any, arch: Array) -> Array:
 
 
 def _units(network: Any, arch: ArrayLike) -> Placed:
-    return placed(units_of(jnp, network.space._design(jnp.asarray(arch)), network.input_shape[2], network.space.signal))
+    return placed(network._units(jnp, jnp.asarray(arch))[0])
 
 
 def _share_of_frame(network: Any, frames: np.ndarray, arch: Array) -> Array:
@@ -86,7 +85,8 @@ def _masks(group: Group, own: Placed) -> dict[str, Array]:
         if kind != "depthwise":
             mask = mask & (others.pop(0) < unit.inputs)
         for offsets in others:
-            mask = mask & (abs(offsets - offsets.size // 2) <= unit.size // 2)
+            distances, dilation = abs(offsets - offsets.size // 2), unit.dilation + (unit.dilation == 0)
+            mask = mask & (distances <= unit.size // 2 * dilation) & (distances % dilation == 0)
         masks[kind] = mask
     return masks
 
@@ -159,8 +159,7 @@ class MaskedNetwork:
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
-        height, width, channels = self.network.input_shape
-        return (*fitted((height, width), self.network.space.sides[self.side]), channels)
+        return self.network.image_shape([self.side])
 
     def costs(self, arch: Any) -> Costs:
         return self.network.costs(arch)

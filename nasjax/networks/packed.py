@@ -45,12 +45,17 @@ class PackedNetwork:
         return self.network.space
 
     @property
+    def side(self) -> int:
+        """The index of its resolution or its front end."""
+        return self.arch[0]
+
+    @property
     def classes(self) -> int:
         return self.network.classes
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
-        return self.network.input_shape
+        return self.network.image_shape(self.arch)
 
     def costs(self, arch: Any) -> Costs:
         return self.network.costs(np.array(self.arch))

@@ -13,15 +13,15 @@ import numpy as np
 from PIL import Image
 
 from nasjax.costs.counting import count
-from nasjax.data.images import Split
+from nasjax.data.images import Origin, Split, origin_of
 from nasjax.data.sheets import read_sheet
+from nasjax.data.signatures import contents
 from nasjax.export import standalone
-from nasjax.graph.front_end import INPUT
 from nasjax.models.evaluation import Evaluation, Predictions, predictions_of
 from nasjax.models.intervals import certainty
 from nasjax.models.model import Model
 from nasjax.networks import ConvNetwork
-from nasjax.report import model_plots
+from nasjax.report import model_plots, signals
 from nasjax.report.drawing import draw_cell
 from nasjax.report.markup import block, card, image, picture, table
 from nasjax.settings.quantities import shown
@@ -56,7 +56,11 @@ def delivered(folder: Path) -> Iterator[str]:
         yield image(draw_cell(model.network.space, model.arch), "The network's cell")
     elif model.graph:
         yield image(model_plots.draw_layers(model.graph), "The network's layers")
+    if model.signal is not None:
+        yield from signals.front_end(model)
     plots = _plots(model, test, scores) if test and scores else []
+    if test and model.threshold is not None:
+        plots.append(image(signals.plot_thresholds(test, model.threshold), "What each threshold misses and accepts"))
     if (curves := file.with_name("curves.csv")).exists():
         plots.append(image(model_plots.plot_curves(read_sheet(curves)), "Training curves"))
     yield block("plots", plots)
@@ -64,7 +68,13 @@ def delivered(folder: Path) -> Iterator[str]:
         if not is_whole:
             yield f"<p>The plots and the table are of {scores.examples:,} of the test examples.</p>"
         if (examples := earlier.examples) and examples.test:
-            yield from _mistakes(model, examples.test)
+            origin = origin_of(earlier.unchanged_data)
+            if model.signal is not None and not model.regresses:
+                yield from (
+                    "<h2>A timeline</h2>",
+                    image(signals.plot_timeline(model, examples.test, origin), "A timeline"),
+                )
+            yield from _mistakes(model, examples.test, origin)
         yield from ("<h2>Each output</h2>" if model.regresses else "<h2>Each class</h2>", _each_class(scores))
     if model.graph:
         yield from ("<h2>Using it</h2>", f"<pre>{escape(_code(folder, model))}</pre>")
@@ -119,14 +129,23 @@ def _plots(model: Model, test: Predictions, scores: Evaluation) -> list[str]:
 
 def _thumbnail(model: Model, example: np.ndarray) -> str:
     if model.signal is not None:
-        scaling = model.weights[INPUT]
-        return image(model_plots.plot_signal((example[0] - scaling["mean"]) / scaling["std"]), "A signal")
+        return signals.thumbnail(model, example)
     content = io.BytesIO()
     Image.fromarray(example[..., :3] if example.shape[2] >= 3 else example[..., 0]).save(content, "png")
     return picture(content.getvalue(), "An image", _THUMBNAIL)
 
 
-def _mistakes(model: Model, test: Split) -> Iterator[str]:
+def _where(model: Model, name: str, start: int) -> str:
+    if model.signal is None or not (model.signal.windows or start > 0):
+        return name
+    return (
+        f"{name}, at {start / model.signal.rate / model.signal.kept_share:.1f} s"
+        if model.signal.rate
+        else f"{name}, at step {start:,}"
+    )
+
+
+def _mistakes(model: Model, test: Split, origin: Origin) -> Iterator[str]:
     _, outputs, confidence = predictions_of(model, test)
     if model.regresses:
         errors = np.abs(outputs - test.labels) / np.maximum(test.labels.std(axis=0), 1e-30)
@@ -140,6 +159,8 @@ def _mistakes(model: Model, test: Split) -> Iterator[str]:
             caption = f"{name} <b>{test.labels[row, worst[row]]:.3g}</b>, predicted {outputs[row, worst[row]]:.3g}"
         else:
             caption = f"<b>{escape(model.classes[test.labels[row]])}</b>, taken for {name} ({weight[row]:.0%})"
+        if place := origin.places.get(int(contents(test.images[[row]])[0])):
+            caption += f"<br><small>{escape(_where(model, *place))}</small>"
         figures.append(f"<figure>{_thumbnail(model, test.images[row])}<figcaption>{caption}</figcaption></figure>")
     yield "<h2>The largest errors</h2>" if model.regresses else "<h2>The most confident mistakes</h2>"
     yield block("mistakes", figures) if figures else "<p>There are none on the test split.</p>"
@@ -156,7 +177,10 @@ def _each_class(scores: Evaluation) -> str:
 
 def _code(folder: Path, model: Model) -> str:
     """For a shell or a program in the folder that holds the run's."""
-    example, name = "example.png" if model.signal is None else "example.csv", folder.resolve().name
+    example, name = (
+        "example.png" if model.signal is None else "example.wav" if model.signal.sound else "example.csv",
+        folder.resolve().name,
+    )
     exports = (f"#   nasjax export {shlex.quote(name)} --out model.{kind}" for kind in ("onnx", "tflite"))
     lines = ["import nasjax", "", f"model = nasjax.load_model({name!r})", f"print(model.predict([{example!r}]))", ""]
     return "\n".join(

@@ -66,15 +66,6 @@ def plot_curves(curves: Sheet) -> Figure:
     return figure
 
 
-def plot_signal(signal: np.ndarray) -> Figure:
-    """A thumbnail of (time, channels)."""
-    figure = Figure(figsize=(1.3, 0.9))
-    axes = figure.add_axes((0, 0, 1, 1))
-    axes.axis("off")
-    axes.plot(signal, linewidth=0.6)
-    return figure
-
-
 def draw_layers(layers: Graph) -> Figure:
     """A box for each layer's output: its height follows the pixels, and its width the channels."""
     figure = Figure(figsize=(min(0.8 * len(layers), 11.6), 2.5))

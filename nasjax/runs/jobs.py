@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from nasjax.data.images import Images, resized
+from nasjax.data.images import Images
 from nasjax.networks.network import Parameters
 from nasjax.runs.curves import as_rows, follow
 from nasjax.runs.session import Session, agreed
@@ -46,11 +46,6 @@ def digest(archs: Any) -> str:
     return f"{zlib.crc32(np.asarray(archs, np.int32).tobytes()):08x}"
 
 
-def for_network(data: Any, trainer: Trainer) -> Any:
-    """Images at the resolution of the trainer's network."""
-    return data if trainer.image_shape is None else resized(data, trainer.image_shape)
-
-
 def train_each(
     session: Session,
     name: str,
@@ -67,8 +62,8 @@ def train_each(
     """
 
     @functools.lru_cache(maxsize=1)
-    def windows_of(shape: tuple[int, ...] | None) -> Windows:
-        return Windows(data if shape is None else resized(data, shape))
+    def windows_of(side: int | None) -> Windows:
+        return Windows(programs.trainer.features(data))
 
     ends = np.cumsum([0, *(job.steps for job in jobs)]).tolist()
     with session.phase(name, title, ends[-1]) as phase:
@@ -82,7 +77,7 @@ def train_each(
         for number in range(len(record["results"]), len(jobs)):
             job = jobs[number]
             programs = programs_for(trainer, job.archs)
-            windows, archs = windows_of(programs.trainer.image_shape), place(job.archs)
+            windows, archs = windows_of(programs.trainer.side), place(job.archs)
             if len(record["started"]) == number:
                 training, record["seconds"] = programs.start(job.key, job.archs, job.steps, job.weights), 0.0
                 record["started"].append(digest(job.archs))

@@ -17,7 +17,8 @@ from nasjax.data.text import Text
 from nasjax.identity import identify
 from nasjax.kernels.lowering import Lowering
 from nasjax.models import intervals
-from nasjax.models.evaluation import predictions_of
+from nasjax.models.confidence import HeldOut, sharpening, threshold_for
+from nasjax.models.evaluation import Predictions
 from nasjax.models.model import Model
 from nasjax.models.past import FILE as PAST
 from nasjax.models.past import Record, TrainedOn
@@ -25,7 +26,7 @@ from nasjax.modules.task import splits_of
 from nasjax.networks.masked import MaskedNetwork
 from nasjax.networks.network import Parameters
 from nasjax.networks.packed import PackedNetwork
-from nasjax.runs.jobs import Job, digest, for_network, train_each
+from nasjax.runs.jobs import Job, digest, train_each
 from nasjax.runs.scoring import scoring_of
 from nasjax.runs.session import Session, code_of, data_of, open_for, typed
 from nasjax.runs.windows import Windows
@@ -51,18 +52,18 @@ class _Ended(NamedTuple):
     measure: Callable[..., Measured]
 
 
-def _to_the_end(session: Session, trainer: Trainer, job: Job, data: Any) -> _Ended:
+def _to_the_end(session: Session, trainer: Trainer, job: Job, data: Any, curves: bool = True) -> _Ended:
     programs, is_module = programs_for(trainer, job.archs), isinstance(data, modules.Splits)
     name = f"final-{digest(job.archs)}"
-    ((row,),), training = train_each(session, name, "Training", trainer, [job], data, curves=not is_module)
-    resident = Windows(data)[0]
+    ((row,),), training = train_each(session, name, "Training", trainer, [job], data, curves=curves and not is_module)
+    resident = Windows(seen_data := programs.trainer.features(data))[0]
 
     def measure(split: Any, own: Programs = programs) -> Measured:
         seen = modules.Splits(resident.train, split) if is_module else dataclasses.replace(resident, validation=split)
         return _only_lane(own.validate(training.state.weights, job.archs, place(seen)))
 
     weights = _only_lane(training.state.weights)
-    return _Ended(programs.trainer, weights, measure(data.validation), row["score"], int(training.step), measure)
+    return _Ended(programs.trainer, weights, measure(seen_data.validation), row["score"], int(training.step), measure)
 
 
 def _only_lane(tree: Any) -> Any:
@@ -70,21 +71,26 @@ def _only_lane(tree: Any) -> Any:
 
 
 def train_final(
-    session: Session, trainer: Trainer, job: Job, source: Images | Text, seen_before: Seen | None = None
+    session: Session,
+    trainer: Trainer,
+    job: Job,
+    source: Images | Text,
+    seen_before: Seen | None = None,
+    held_out: HeldOut | None = None,
 ) -> tuple[Model, Row]:
     """Train one architecture, read the test split, and write the model. Also gives its steps and its scores' facts.
 
-    `seen_before` is what the job's weights were trained on.
+    `seen_before` is what the job's weights were trained on. `held_out` stands for a validation split that is trained
+    on.
     """
-    data = for_network(source, programs_for(trainer, job.archs).trainer)
-    (arch,), ended = job.archs, _to_the_end(session, trainer, job, data)
+    (arch,), ended = job.archs, _to_the_end(session, trainer, job, source, held_out is None)
     network, weights, statistics = ended.trainer.task.network, ended.weights, ended.validated.statistics
     if isinstance(network, PackedNetwork):
         network, weights, statistics = network.network, network.unpack(weights), network.unpack_statistics(statistics)
     elif isinstance(network, MaskedNetwork):
         weights, statistics = network.at_true_size(weights, arch), network.statistics_at_true_size(statistics, arch)
-        network = dataclasses.replace(network.network, input_shape=network.input_shape)
-    model, facts = Model.of(network, arch, weights, statistics, data, ended.score), dict[str, Any](steps=ended.steps)
+        network = network.network
+    model, facts = Model.of(network, arch, weights, statistics, source, ended.score), dict[str, Any](steps=ended.steps)
     if not math.isfinite(ended.score):
         return model, facts
     if isinstance(source, Text):
@@ -93,7 +99,7 @@ def train_final(
         model = dataclasses.replace(model, test_score=shortest(tested.score))
         facts |= _of_words("validation", ended.validated) | _of_words("test", tested)
     else:
-        model, scores = _tested(session, model, trainer.task, TrainedOn(source, seen_before))
+        model, scores = _tested(session, model, trainer.task, TrainedOn(source, seen_before), held_out)
         facts |= scores
     session.write("model.npz", model.save)
     return model, facts
@@ -105,25 +111,32 @@ def _of_words(split: str, measured: Measured) -> Row:
     return {f"{split}_examples": words, f"{split}_interval": interval, "word_error": error * math.sqrt(words)}
 
 
-def _tested(session: Session, model: Model, task: Task, past: TrainedOn) -> tuple[Model, Row]:
+def _tested(session: Session, model: Model, task: Task, past: TrainedOn, held_out: HeldOut | None) -> tuple[Model, Row]:
     """The stored graph is scored, as it will be deployed, and calibrated."""
     data, count = past.data, scoring_of(task, past.data)["scored_examples"]
-    predictions = {"test": predictions_of(model, data.test)} if data.test else {}
-    facts: Row = {
+    is_balanced, has_threshold = bool(getattr(task, "class_counts", None)), data.signal and not model.regresses
+    outputs = {"validation": held_out} if held_out else {}
+    # The task's own score is then not the plain one, or does not tell all.
+    for name in (
+        ("validation", "test") if not held_out and (model.regresses or is_balanced or has_threshold) else ("test",)
+    ):
+        if split := getattr(data, name):
+            outputs[name] = HeldOut(model.logits(split.images), np.asarray(split.labels))
+    model, factor = model.calibrated(past.examples.train.images), 1.0
+    if has_threshold:
+        model = model._sharpened(factor := sharpening(outputs["validation"], is_balanced))
+    predictions = {name: Predictions.of(own * factor, labels) for name, (own, labels) in outputs.items()}
+    changes: dict[str, Any] = {"threshold": threshold_for(predictions["validation"])} if has_threshold else {}
+    facts = changes | {
         "validation_examples": count,
         "validation_interval": intervals.wilson(max(model.validation_score, 0), count),
     }
-    others: tuple[str, ...] = ()
-    # The task's own score is then not the plain one, or does not tell all.
-    if model.regresses or getattr(task, "class_counts", None):
-        predictions["validation"] = predictions_of(model, data.validation)
-        others = ("mae", "mae_interval") if model.regresses else ("balanced_accuracy", "balanced_interval")
-    changes: dict[str, Any] = {"_past": past}
+    others = ("mae", "mae_interval") if model.regresses else ("balanced_accuracy", "balanced_interval") * is_balanced
     for name, scores in ((name, each.scores(model.classes)) for name, each in predictions.items()):
         changes[f"{name}_score"] = scores.score
         facts |= {f"{name}_{other}": getattr(scores, other) for other in ("examples", "interval", *others)}
     session.write(PAST, lambda path: Record(past.seen, data.shape, predictions.get("test")).save(path, model.digest))
-    return dataclasses.replace(model.calibrated(past.examples.train.images), **changes), facts
+    return dataclasses.replace(model, _past=past, **changes), facts
 
 
 def _train_module(session: Session, trainer: Trainer, job: Job, data: modules.Splits) -> modules.Trained:

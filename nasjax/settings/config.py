@@ -42,6 +42,8 @@ class Input:
     signal: bool = False
     channels_first: bool | None = None
     skip_damaged: bool = False
+    window: str | None = None
+    rate: PositiveFloat | None = None
     columns: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
     groups: str = ""
@@ -54,7 +56,7 @@ class Input:
 #: The settings of `Input` that say what the data is, whatever is trained on it.
 OF_THE_SOURCE = (
     *("labels", "label_columns", "regress", "signal", "channels_first", "skip_damaged"),
-    *("columns", "inputs", "groups", "near_copies", "exact_labels"),
+    *("columns", "inputs", "groups", "near_copies", "exact_labels", "window", "rate"),
 )
 
 

@@ -51,6 +51,8 @@ def _types(hint: Any) -> set[Any]:
 
 def _read(name: str, value: Any, types: set[Any]) -> Any:
     """The command line's ways to write nothing, a list, an amount and a number."""
+    if name == "input.window" and isinstance(value, int):
+        return str(value)
     if not isinstance(value, str):
         return [value] if tuple in types and not isinstance(value, list | tuple | None) else value
     if type(None) in types and value.strip().lower() in ("", "none"):

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from nasjax.data.loading import holds_signals
 from nasjax.errors import InputError, unknown
 from nasjax.families import FAMILIES, Domain, Family, for_both, notation_of
 from nasjax.settings.config import Config
@@ -108,6 +109,9 @@ def resolve(*overrides: Settings, accelerated: bool = False) -> Request:
     names = {name for each in overrides for name in flatten(each)}
     if asked.budget is None and (asked.time_limit is None or asked.table is not None or asked.command != "search"):
         raise InputError("Only a search on data with a time limit can do without a budget.")
+    if asked.data and not asked.input.signal and (asked.input.window or holds_signals(asked.data)):
+        overrides = (*overrides, {"input.signal": True})
+        asked, _ = _apply(overrides)
     if asked.table is not None:
         if asked.data is not None:
             raise InputError("Give --data or --table, not both.")
@@ -157,7 +161,8 @@ def _family(asked: Config, wants_cells: bool) -> Family:
             raise unknown("space to train (others are searched with --table)", name, FAMILIES)
         return FAMILIES[name]
     data = asked.data or ""
-    domain = Domain.TEXT if data == "ptb" or data.lower().endswith((".txt", ".txt.gz")) else Domain.IMAGES
+    is_text = data == "ptb" or (data.lower().endswith((".txt", ".txt.gz")) and not asked.input.signal)
+    domain = Domain.TEXT if is_text else Domain.IMAGES
     with_preset = [family for family in FAMILIES.values() if asked.preset in (None, *family.presets)]
     suitable = [family for family in with_preset if family.domain == domain] or with_preset
     return next((family for family in suitable if family.whole_networks != wants_cells), suitable[0])

@@ -11,6 +11,7 @@ UNITS = {
     "max_flash": (_SIZES, "45000, 45kB, 64KiB or 2MB"),
     "max_ram": (_SIZES, "30000, 30kB, 32KiB or 2MB"),
     "max_latency": (_TIMES, "300us, 2ms or 0.5s"),
+    "input.rate": ({"": 1, "hz": 1, "k": 1e3, "khz": 1e3}, "52, 100Hz or 16kHz"),
     "time_limit": (_TIMES, "300, 90s, 5m or 2h"),
 }
 
@@ -20,7 +21,7 @@ def read_amount(name: str, text: str) -> float:
     units, examples = UNITS[name]
     match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(\w*)", text.strip().casefold())
     if not match or match[2] not in units:
-        raise InputError(f"--{name.replace('_', '-')} reads {examples}, not {text!r}.")
+        raise InputError(f"--{name.rpartition('.')[2].replace('_', '-')} reads {examples}, not {text!r}.")
     return float(f"{float(match[1]) * units[match[2]]:.12g}")
 
 

@@ -14,11 +14,13 @@ from jax.typing import ArrayLike
 
 from nasjax.errors import InputError, unknown
 from nasjax.identity import Record, record
+from nasjax.spaces.front_ends import FrontEnd
 from nasjax.spaces.space import Graph, Space
 
 BLOCKS = ("plain", "residual", "separable", "inverted")
 KERNELS, SIGNAL_KERNELS = (3, 5), (5, 9)
 REDUCTIONS = ("", "stride", "pool")
+DILATIONS = (1, 2, 4)
 STAGES, MOST_BLOCKS = 4, 4
 SIDES = (16, 24, 32)
 #: About a tenth apart, and multiples of the kernels' tiles where they can be.
@@ -30,7 +32,7 @@ WIDTHS = (
     *range(160, 256, 16),
     *range(256, 513, 32),
 )
-_WIDEST, _LARGEST_SIDE = 4096, 4096
+_WIDEST, _LARGEST_SIDE, _MOST_DILATION = 4096, 4096, 64
 _EXAMPLE = "32px | stem 24 | 2x separable3 48 stride | 1x residual3 64 pool"
 
 
@@ -54,6 +56,7 @@ class Design(NamedTuple):
     kernels: Any
     widths: Any
     reductions: Any
+    dilations: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +71,9 @@ class ConvNet(Space):
         widths: The numbers of channels to choose from.
         signal: The networks are one-dimensional, for examples with a height of 1. Their kernels have 5 or 9 taps, and
             their notation begins like `128 steps`.
+        front_ends: For signals, in place of the `sides`: such as `64 steps window 128 differences`, `128 steps
+            magnitude`, or the spectrogram `16000 steps frame 512 hop 160 mel 32 log`.
+        dilations: Those that a stage's kernels may have. `separable9d2` has the dilation 2.
 
     Example:
         >>> space = ConvNet()
@@ -78,16 +84,31 @@ class ConvNet(Space):
     sides: tuple[int, ...] = SIDES
     widths: tuple[int, ...] = WIDTHS
     signal: bool = False
+    front_ends: tuple[Any, ...] = ()
+    dilations: tuple[int, ...] = (1,)
 
     def __post_init__(self) -> None:
-        for name, most in (("sides", _LARGEST_SIDE), ("widths", _WIDEST)):
+        for name, most in (("sides", _LARGEST_SIDE), ("widths", _WIDEST), ("dilations", _MOST_DILATION))[
+            bool(self.front_ends) :
+        ]:
             values = tuple(sorted({int(value) for value in getattr(self, name)}))
             if not values or not 0 < values[0] <= values[-1] <= most:
                 raise InputError(f"A convnet's {name} must be from 1 to {most}, not {values}.")
             object.__setattr__(self, name, values)
+        own = tuple(dict.fromkeys(FrontEnd.parse(str(each)) for each in self.front_ends))
+        object.__setattr__(self, "front_ends", own)
+        if own:
+            object.__setattr__(self, "sides", tuple(each.side for each in own))
+            object.__setattr__(self, "signal", True)
 
     def _identity(self) -> Record:
-        return record("ConvNet", sides=self.sides, widths=self.widths, signal=self.signal)
+        newer = {"front_ends": list(map(str, self.front_ends)), "dilations": self.dilations * (self.dilations != (1,))}
+        given = {name: value for name, value in newer.items() if value}
+        return record("ConvNet", sides=self.sides, widths=self.widths, signal=self.signal, **given)
+
+    @property
+    def _front_ends(self) -> tuple[FrontEnd, ...]:
+        return self.front_ends or tuple(map(FrontEnd, self.sides))
 
     @property
     def _kernels(self) -> tuple[int, int]:
@@ -95,7 +116,7 @@ class ConvNet(Space):
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        stage = (MOST_BLOCKS + 1, len(BLOCKS), len(KERNELS), len(self.widths), len(REDUCTIONS))
+        stage = (MOST_BLOCKS + 1, len(BLOCKS), len(KERNELS) * len(self.dilations), len(self.widths), len(REDUCTIONS))
         return (len(self.sides), len(self.widths), 2, *stage * STAGES)
 
     @property
@@ -116,8 +137,9 @@ class ConvNet(Space):
         xp = jnp if isinstance(arch, Array) else np
         arch, widths = xp.asarray(arch), xp.asarray(self.widths)
         depths, blocks, kernels, chosen, reductions = arch[3:].reshape(STAGES, 5).T
-        side, kernels = xp.asarray(self.sides)[arch[0]], xp.asarray(self._kernels)[kernels]
-        return Design(side, widths[arch[1]], arch[2], depths, blocks, kernels, widths[chosen], reductions)
+        side, sizes = xp.asarray(self.sides)[arch[0]], xp.asarray(self._kernels * len(self.dilations))[kernels]
+        dilations = xp.asarray(np.repeat(self.dilations, len(KERNELS)))[kernels]
+        return Design(side, widths[arch[1]], arch[2], depths, blocks, sizes, widths[chosen], reductions, dilations)
 
     def allows(self, arch: Array) -> Array:
         """It has a stage, and no stage halves an image of one pixel."""
@@ -178,7 +200,7 @@ class ConvNet(Space):
         for side, strides, block, alternating, *reductions in choices:
             # A change of width gives a residual block a third convolution.
             widths = [max(widest - alternating * (number % 2), 0) for number in range(STAGES + 1)]
-            stages = [(MOST_BLOCKS, block, len(KERNELS) - 1, *own) for own in zip(widths[1:], reductions, strict=True)]
+            stages = [(MOST_BLOCKS, block, self.sizes[5] - 1, *own) for own in zip(widths[1:], reductions, strict=True)]
             archs.append([side, widths[0], strides, *itertools.chain(*stages)])
         return np.array(archs, np.int32)
 
@@ -198,40 +220,46 @@ class ConvNet(Space):
         return jnp.where(is_width[None], jnp.clip(moved, 0, sizes[None] - 1), moved % sizes[None]).astype(jnp.int32)
 
     def parse(self, text: str) -> np.ndarray:
-        side, stem, strides, stages = _read(text)
-        if _is_signal(text) != self.signal:
+        first, stem, strides, stages = _read(text)
+        if isinstance(first, FrontEnd) != self.signal:
             raise InputError(
                 f"{text[:40]!r} is a network for {'images' if self.signal else 'signals'}, and the data is not."
             )
-        arch = [_index("side", side, self.sides), _index("width", stem, self.widths), strides]
-        for depth, block, kernel, width, reduction in stages:
-            arch += [depth, _index("block", block, BLOCKS), _index("kernel size", kernel, self._kernels)]
+        start = _index("front end", first, self._front_ends) if self.signal else _index("side", first, self.sides)
+        arch = [start, _index("width", stem, self.widths), strides]
+        for depth, block, size, width, reduction, dilation in stages:
+            kernel = _index("kernel size", size, self._kernels) + len(KERNELS) * _index(
+                "dilation", dilation, self.dilations
+            )
+            arch += [depth, _index("block", block, BLOCKS), kernel]
             arch += [_index("width", width, self.widths), _index("reduction", reduction, REDUCTIONS)]
         return np.array(arch + [0] * (len(self.sizes) - len(arch)), np.int32)
 
-    def _first_words(self, side: int) -> str:
-        return f"{side} steps" if self.signal else f"{side}px"
+    def _first_words(self, index: int) -> str:
+        return str(self._front_ends[index]) if self.signal else f"{self.sides[index]}px"
 
     def format(self, arch: ArrayLike) -> str:
-        design = self._design(np.asarray(arch))
-        parts = [self._first_words(design.side), f"stem {design.stem} {REDUCTIONS[design.stem_strides]}"]
-        for depth, block, kernel, width, reduction in zip(*design[3:], strict=True):
+        design = self._design(arch := np.asarray(arch))
+        parts = [self._first_words(arch[0]), f"stem {design.stem} {REDUCTIONS[design.stem_strides]}"]
+        for depth, block, kernel, width, reduction, dilation in zip(*design[3:], strict=True):
             if depth:
-                parts.append(f"{depth}x {BLOCKS[block]}{kernel} {width} {REDUCTIONS[reduction]}")
+                dilated = f"d{dilation}" if dilation > 1 else ""
+                parts.append(f"{depth}x {BLOCKS[block]}{kernel}{dilated} {width} {REDUCTIONS[reduction]}")
         return " | ".join(part.strip() for part in parts)
 
 
 def covering(texts: Sequence[str]) -> ConvNet:
-    """The usual space, with these architectures' resolutions, and any widths that it lacks."""
-    sides, widths = set(), set(WIDTHS)
-    for side, stem, _, stages in map(_read, texts):
-        sides.add(side)
+    """The usual space, with these architectures' resolutions or front ends, and any widths or dilations that it lacks."""
+    starts: dict[Any, None] = {}
+    widths, dilations = set(WIDTHS), {1}
+    for first, stem, _, stages in map(_read, texts):
+        starts[first] = None
         widths |= {stem, *(stage[3] for stage in stages)}
-    return ConvNet(tuple(sides), tuple(widths), _is_signal(texts[0]))
-
-
-def _is_signal(text: str) -> bool:
-    return "steps" in text.partition("|")[0].lower()
+        dilations |= {stage[5] for stage in stages}
+    own = [each for each in starts if isinstance(each, FrontEnd)]
+    sides = tuple(each.side if isinstance(each, FrontEnd) else each for each in starts)
+    front_ends = () if all(each.is_plain for each in own) else tuple(sorted(own))
+    return ConvNet(sides, tuple(widths), isinstance(next(iter(starts)), FrontEnd), front_ends, tuple(dilations))
 
 
 def _index(kind: str, value: object, known: Sequence[object]) -> int:
@@ -240,20 +268,27 @@ def _index(kind: str, value: object, known: Sequence[object]) -> int:
     return known.index(value)
 
 
-def _read(text: str) -> tuple[int, int, int, list[tuple[int, str, int, int, str]]]:
-    """The side, the stem's width, whether it strides, and each stage's depth, block, kernel, width and reduction."""
+def _read(text: str) -> tuple[int | FrontEnd, int, int, list[tuple[int, str, int, int, str, int]]]:
+    """The side or the front end, the stem's width, whether it strides, and each stage's choices as `Design` has them."""
     parts = [" ".join(part.split()) for part in text.lower().split("|")]
-    start = re.fullmatch(r"([0-9]{1,9}) ?(?:px|steps)\|stem ([0-9]{1,9})( stride)?", "|".join(parts[:2]))
+    start = re.fullmatch(r"([0-9]{1,9}) ?(?:px|steps[^|]*)\|stem ([0-9]{1,9})( stride)?", "|".join(parts[:2]))
     if not start or not 1 <= len(parts) - 2 <= STAGES:
         raise InputError(
             f"A convnet has a side, a stem and 1 to {STAGES} stages, like {_EXAMPLE!r}, not {text[:160]!r}."
         )
     stages = []
     for part in parts[2:]:
-        stage = re.fullmatch(rf"([1-{MOST_BLOCKS}])x ([a-z]+)([0-9]) ([0-9]{{1,9}})(?: ([a-z]+))?", part)
+        stage = re.fullmatch(
+            rf"([1-{MOST_BLOCKS}])x ([a-z]+)([0-9])(?:d([0-9][0-9]?))? ([0-9]{{1,9}})(?: ([a-z]+))?", part
+        )
         if not stage:
             raise InputError(
                 f"A stage has 1 to {MOST_BLOCKS} blocks, like '2x separable3 48 stride', not {part[:80]!r}."
             )
-        stages.append((int(stage[1]), stage[2], int(stage[3]), int(stage[4]), stage[5] or ""))
-    return int(start[1]), int(start[2]), int(bool(start[3])), stages
+        stages.append((int(stage[1]), stage[2], int(stage[3]), int(stage[5]), stage[6] or "", int(stage[4] or 1)))
+    return (
+        FrontEnd.parse(parts[0]) if "steps" in parts[0] else int(start[1]),
+        int(start[2]),
+        int(bool(start[3])),
+        stages,
+    )

@@ -36,9 +36,16 @@ class Limit(NamedTuple):
 
 def _smallest(base: ConvNet, limits: Sequence[Limit]) -> np.ndarray:
     """The first of the tiniest networks that is within the limits. Which is the smallest depends on the cost."""
-    first, width, kernel = base._first_words(base.sides[0]), base.widths[0], base._kernels[0]
+    width, kernel, own = base.widths[0], base._kernels[0], base._front_ends
+    # The fewest values and the fewest channels may be those of two front ends.
+    starts = dict.fromkeys(
+        min(range(len(own)), key=key)
+        for key in (lambda at: own[at].side * own[at].channels(3), lambda at: (own[at].channels(3), own[at].steps))
+    )
     costs = []
-    for stem, block, reduction in itertools.product(("stride", ""), ("separable", "plain"), REDUCTIONS):
+    for first, stem, block, reduction in itertools.product(
+        map(base._first_words, starts), ("stride", ""), ("separable", "plain"), REDUCTIONS
+    ):
         arch = base.parse(f"{first} | stem {width} {stem} | 1x {block}{kernel} {width} {reduction}")
         costs.append([float(limit.cost(arch)) for limit in limits])
         if all(cost <= limit.most for cost, limit in zip(costs[-1], limits, strict=True)):

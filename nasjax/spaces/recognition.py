@@ -59,7 +59,9 @@ def _recurrent_of(texts: Sequence[str]) -> Space:
 NOTATIONS = {
     notation.name: notation
     for notation in (
-        Notation("convnet", lambda text: re.match(r"\d+ ?(px|steps)\s*\|", text.lower()) is not None, convnet.covering),
+        Notation(
+            "convnet", lambda text: re.match(r"\d+ ?(px\s*|steps[^|]*)\|", text.lower()) is not None, convnet.covering
+        ),
         Notation("nb201", lambda text: text.startswith("|"), _nb201_of),
         Notation("nasnet", _is_nasnet, _nasnet_of),
         Notation("nb101", lambda text: re.match(r"[01]+(/[01]+)+(\s|$)", text) is not None, _nb101_of),

@@ -16,6 +16,7 @@ from nasjax.kernels.batch_norm import UNMEASURED
 from nasjax.kernels.lowering import Context
 from nasjax.networks.network import Parameters
 from nasjax.training.shuffle import shuffled
+from nasjax.training.signal_changes import SignalChanges
 from nasjax.training.task import Measured, cross_entropy
 
 CALIBRATION_IMAGES = 512
@@ -62,6 +63,7 @@ class Classification:
         colour: Change each image's contrast by up to this share, and its brightness by as many standard deviations.
         mixup: Blend up to this share of another image into each, and of its label. A third of it on average.
         calm: The share of the steps at the end that have no cutout, colour or mixup.
+        signal_changes: For signals: stretches, gains, noise and masks, as the preset `auto` chooses them.
     """
 
     network: Any
@@ -80,6 +82,7 @@ class Classification:
     colour: float = 0.0
     mixup: float = 0.0
     calm: float = 0.0
+    signal_changes: SignalChanges | None = None
     _no_label: ClassVar[float] = -1
 
     def __post_init__(self) -> None:
@@ -93,7 +96,7 @@ class Classification:
                 raise InputError(f"class_counts needs a positive count for each of {self.network.classes} classes.")
 
     def _identity(self) -> Record:
-        names = ("turn", "half_turn", "label_smoothing", "class_counts", "colour", "mixup", "calm")
+        names = ("turn", "half_turn", "label_smoothing", "class_counts", "colour", "mixup", "calm", "signal_changes")
         newer = {name: getattr(self, name) for name in names}
         return record(
             "Classification",
@@ -179,6 +182,9 @@ class Classification:
         if self.colour or self.mixup:
             draws = jax.random.uniform(jax.random.fold_in(key, ~jnp.uint32(step)), (3, self.batch_size))
             images, labels = self._blended(images, labels, draws, is_strong)
+        if self.signal_changes:
+            own_key = jax.random.fold_in(jax.random.fold_in(key, step), 1)
+            images, labels = self.signal_changes.apply(own_key, images, labels, self.network.classes)
         return ImageBatch(images, labels, gates)
 
     def _blended(self, images: Array, labels: Array, draws: Array, is_strong: Array | bool) -> tuple[Array, Array]:

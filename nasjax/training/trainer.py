@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from nasjax.graph.graph import Shape
+from nasjax.graph.features import features_of
 from nasjax.kernels.lowering import Lowering, kernels_used
 from nasjax.networks.convnet import ConvNetwork
 from nasjax.networks.masked import MaskedNetwork
@@ -78,10 +78,14 @@ class Trainer:
         return kernels_used(self.lowering) if hasattr(self.task.network, "layers") else "xla"
 
     @property
-    def image_shape(self) -> Shape | None:
-        """What a convnet wants the images resized to. None for a network that takes the data as it is."""
+    def side(self) -> int | None:
+        """Which resolution or front end a convnet has. None for a network that takes the data as it is."""
         network = self.task.network
-        return network.input_shape if isinstance(network, PackedNetwork | MaskedNetwork) else None
+        return network.side if isinstance(network, PackedNetwork | MaskedNetwork) else None
+
+    def features(self, data: Any) -> Any:
+        """The data as its network reads it."""
+        return data if self.side is None else features_of(self.task.network.network, [self.side], data)  # type: ignore[attr-defined]
 
     def for_arch(self, arch: np.ndarray) -> "Trainer":
         """The trainer of a convnet at its true size, or of the masked ones of its side. For a cell, itself."""

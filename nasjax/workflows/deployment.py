@@ -14,12 +14,14 @@ from jax import Array
 
 from nasjax.costs import footprint, latency
 from nasjax.costs.convnet_table import convnet_table
+from nasjax.costs.counting import count
 from nasjax.costs.table import Table, table_for
 from nasjax.data.images import Images
 from nasjax.errors import InputError, unknown
 from nasjax.export import metadata, timing
-from nasjax.graph.front_end import with_front_end
+from nasjax.graph.front_end import front_end, whole_graph
 from nasjax.networks import ConvNetwork
+from nasjax.networks.network import look_up
 from nasjax.runs.session import Session, agreed
 from nasjax.settings.config import Config
 from nasjax.settings.quantities import shown
@@ -108,6 +110,9 @@ class Deployment:
         """For a search."""
         if name not in COSTS:
             raise unknown("cost of a network", name, COSTS)
+        if name == "macs" and getattr(self.data, "signal", None):
+            extra = np.array([self._front_end_macs([side]) for side in range(self.network.space.sizes[0])])
+            return lambda arch: self.network.costs(arch).macs + look_up(extra, arch[0])
         if name not in FILE_COSTS:
             return lambda arch: getattr(self.network.costs(arch), name)
         if not isinstance(self.network, ConvNetwork):
@@ -115,12 +120,19 @@ class Deployment:
 
         def cost(arch: Array) -> Array:
             design = self.network.space._design(arch)
-            return self._cost(name, self._traced_table(arch), _TEXT_BYTES * (1 + (design.depths > 0).sum()))
+            return self._cost(
+                name,
+                self._traced_table(arch),
+                _TEXT_BYTES * (1 + bool(self.network.space.front_ends) + (design.depths > 0).sum()),
+            )
 
         return jax.jit(cost)
 
+    def _front_end_macs(self, arch: Any) -> int:
+        return count(front_end(self.network, arch, self.data.signal)).macs
+
     def table(self, arch: np.ndarray) -> Table:
-        return table_for(with_front_end(self.network.layers(arch), self.data.signal))
+        return table_for(whole_graph(self.network, arch, self.data.signal))
 
     def counted(self, arch: np.ndarray) -> dict[str, Any]:
         """All its costs but the latency."""
@@ -128,7 +140,8 @@ class Deployment:
             return self.network.costs(arch)._asdict()
         table, text = self.table(arch), self.network.space.format(arch)
         of_file = {name: int(self._cost(name, table, len(text))) for name in ("flash", "ram")}
-        return self.network.costs(arch)._asdict() | of_file
+        params, macs = self.network.costs(arch)
+        return {"params": params, "macs": macs + self._front_end_macs(arch)} | of_file
 
     @functools.cached_property
     def _own_measure(self) -> timing.Measure | None:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from nasjax.costs import footprint
+from nasjax.costs.counting import count
 from nasjax.costs.table import table_for
 from nasjax.data.images import SignalSource
 from nasjax.errors import InputError
 from nasjax.export import metadata, timing
 from nasjax.export.runtimes import MissingPackageError
 from nasjax.families import FAMILIES, Domain, notation_of, recognise
-from nasjax.graph.front_end import with_front_end
+from nasjax.graph.front_end import front_end, whole_graph
 
 _MOST_MEASURED_BYTES, _MOST_MEASURED_MACS = 1e8, 2e9
 _IMAGENET = {"channels": 48, "cells": 14, "classes": 1000, "input_shape": (224, 224, 3)}
@@ -47,12 +48,13 @@ def describe(text: str, deploy: str = "onnx", **sizes: Any) -> dict[str, Any]:
 def _of_its_file(network: Any, arch: np.ndarray, deploy: str) -> dict[str, Any]:
     """The latency is measured, unless the runtime is not installed or the network is very large."""
     footprint.check_format(deploy)
-    layers, is_signal = network.layers(arch), getattr(network.space, "signal", False)
-    signal, channels = SignalSource(network.input_shape[1]) if is_signal else None, layers[0].shape[2]
+    is_signal = getattr(network.space, "signal", False)
+    signal, channels = SignalSource(network.input_shape[1]) if is_signal else None, network.input_shape[2]
     described = metadata.most_bytes(network.classes, signal, channels * (is_signal and deploy == "tflite"))
-    table = table_for(with_front_end(layers, signal))
+    table = table_for(whole_graph(network, arch, signal))
     flash = footprint.flash(table, deploy, described + len(network.space.format(arch)))
-    facts = {"deploy": deploy, "flash": int(flash), "ram": int(footprint.ram(table, deploy))}
+    macs = int(network.costs(arch).macs) + count(front_end(network, arch, signal)).macs
+    facts = {"macs": macs, "deploy": deploy, "flash": int(flash), "ram": int(footprint.ram(table, deploy))}
     if (
         max(flash, footprint.ram(table, deploy)) < _MOST_MEASURED_BYTES
         and network.costs(arch).macs < _MOST_MEASURED_MACS

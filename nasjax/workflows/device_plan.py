@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from nasjax.kernels.lowering import Context
-from nasjax.runs.jobs import for_network
 from nasjax.runs.session import agreed
 from nasjax.training.trainer import Trainer
 
@@ -44,6 +43,6 @@ def device_memory() -> int | None:
 def lanes_that_fit(trainer: Trainer, data: Any, most: int) -> int:
     """A power of two, so that the devices divide them evenly."""
     if most > 1 and (memory := device_memory()) is not None:
-        each = int(_USABLE_SHARE * memory / lane_bytes(trainer, for_network(data, trainer)))
+        each = int(_USABLE_SHARE * memory / lane_bytes(trainer, trainer.features(data)))
         most = min(most, max(each * jax.device_count(), 1))
     return 2 ** int(agreed(math.log2(most))[0])

@@ -56,7 +56,9 @@ def read_images(config: Config, conventions: Conventions, form: Form | None = No
     """With a `form`, as an earlier run's examples were."""
     given, source, rules = config.input, config.data or "", rules_of(config)
     if form is not None:
-        reading = loading.like(form, given.regress, rules)._replace(validation_share=given.validation_share)
+        reading = loading.like(form, given.regress, rules)._replace(
+            validation_share=given.validation_share, rate=given.rate
+        )
         return conventions.read(Asked(source, reading, finding_of(config)))
     if given.size is not None and len(given.size) not in ((1,) if given.signal else (1, 2)):
         wanted = "a number of steps" if given.signal else "a side, or a height and a width such as 32x48"
@@ -65,7 +67,9 @@ def read_images(config: Config, conventions: Conventions, form: Form | None = No
     reading = Reading(
         None, size, given.channels_first, given.validation_share, given.regress, given.signal, given.longest_side
     )
-    return conventions.read(Asked(source, reading._replace(rules=rules), finding_of(config)))
+    return conventions.read(
+        Asked(source, reading._replace(rules=rules, window=given.window, rate=given.rate), finding_of(config))
+    )
 
 
 def _image_sizes(data: Images, given: Input, settings: TrainingSettings) -> Sizes:
@@ -101,6 +105,11 @@ def _image_task(network: Any, data: Images, given: Input, settings: TrainingSett
 
 def _image_overview(data: Images) -> list[str]:
     examples = ("signals of {1} steps by {2} channels" if data.signal else "images of {}x{}x{}").format(*data.shape)
+    if data.signal and data.signal.rate:
+        examples = (
+            f"{'sounds' if data.signal.sound else examples + ','} of {data.signal.length / data.signal.rate:.3g} s"
+            f" at {data.signal.rate:g} Hz"
+        )
     outputs = f"{len(data.classes)} classes" if data.label_scale is None else "to predict"
     return [f"{len(data.train.labels):,} training {examples}, {outputs}: {listed(data.classes, _NAMED_CLASSES)}"]
 

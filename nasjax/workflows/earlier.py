@@ -134,12 +134,10 @@ class Earlier:
     @property
     def form(self) -> Form:
         """In which other data must be read, so that equal examples are equal arrays."""
-        model = self.model
-        if self.record or self.examples is None:
-            return Form(
-                self.record.shape if self.record else model.shape, model.value_range, model.signal, model.classes
-            )
-        return Form(self.examples.train.images.shape[1:], model.value_range, model.signal, model.classes)
+        if not self.record and self.examples is None:
+            return Form.of(self.model)
+        shape = self.record.shape if self.record else self.examples.train.images.shape[1:]  # type: ignore[union-attr]
+        return Form.of(self.model)._replace(shape=shape, signal=self.model.signal)
 
     def is_source(self, source: Any) -> bool:
         return absolute(str(source)) == self.config.data

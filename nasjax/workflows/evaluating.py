@@ -1,5 +1,6 @@
 """What `evaluate` does: score a model or an exported file on labelled examples that it has not seen."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,17 +11,19 @@ import numpy as np
 from nasjax.data import labels as labelling
 from nasjax.data import loading
 from nasjax.data.arrays import Form, as_stored
-from nasjax.data.images import Images, Split
+from nasjax.data.images import Images, Origin, Split, origin_of
 from nasjax.data.label_files import Finding
+from nasjax.data.recordings.windows import scored_stretches
 from nasjax.data.rules import Rules
 from nasjax.data.seen import Home, Seen, are_faint, joined
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.errors import InputError, unknown, warn
 from nasjax.export.runtimes import Exported, open_file
-from nasjax.models import inputs
+from nasjax.models import inputs, intervals
 from nasjax.models.evaluation import Evaluation, scores_of
 from nasjax.models.model import Model
 from nasjax.models.past import Past
+from nasjax.models.timeline import false_alarms
 from nasjax.workflows.earlier import Earlier, run_of
 
 Runner = Model | Exported
@@ -32,6 +35,7 @@ class Offered(NamedTuple):
 
     split: Split
     marks: Seen
+    origin: Origin = Origin()
 
 
 def evaluate(
@@ -70,21 +74,43 @@ def evaluated(model: Any, data: Any, split: str | None, **finding: Any) -> tuple
     (runner, earlier), finding = _opened(model), {name: value for name, value in finding.items() if value}
     past = earlier or (runner._past if isinstance(runner, Model) else None)
     is_own_test = data is None and split in (None, "test") and "labels" not in finding
-    if is_own_test and earlier and earlier.record and earlier.record.test and isinstance(runner, Model):
-        return earlier.record.test.scores(runner.classes), "the test split"
+    # False alarms are counted in the recordings themselves.
+    needs_source = runner.signal and runner.signal.windows and earlier and earlier.unchanged_data
+    if (
+        is_own_test
+        and earlier
+        and earlier.record
+        and earlier.record.test
+        and isinstance(runner, Model)
+        and not needs_source
+    ):
+        return earlier.record.test.scores(runner.classes, runner.threshold), "the test split"
     seen = past.seen if past else None
     if isinstance(data, tuple):
         offered = {"train": _of_pair(runner, _form(runner, earlier), *data)}
     elif isinstance(data, Images):
         offered, split = _of_images(runner, data, split or "test"), split or "test"
     elif is_own_test and (test := _own_test(past, earlier)) is not None:
-        offered = {"test": Offered(test, Seen.new(test, runner.classes))}
+        offered = {"test": Offered(test, Seen.new(test, runner.classes), origin_of(earlier and earlier.unchanged_data))}
     elif data is None and (earlier is None or earlier.config.data is None):
         raise InputError("This model's examples are not at hand. Say what to score it on, with --data.")
     else:
         offered = _of_source(runner, earlier, data, split if seen is None else split or "test", finding)
     chosen, description = _unchecked(offered, split) if seen is None else _unseen(offered, split, seen)
-    return scores_of(runner, chosen), description
+    return _with_false_alarms(
+        scores_of(runner, chosen), runner, chosen, [each.origin for each in offered.values()]
+    ), description
+
+
+def _with_false_alarms(scores: Evaluation, runner: Runner, chosen: Split, origins: list[Origin]) -> Evaluation:
+    places = {digest: place for origin in origins for digest, place in origin.places.items()}
+    stretches = scored_stretches(origins[0]._replace(places=places), chosen) if runner.threshold is not None else []
+    if not stretches or not stretches[0].rate:
+        return scores
+    count = sum(false_alarms(runner, each) for each in stretches)
+    hours = sum(len(each.values) for each in stretches) / stretches[0].rate / 3600
+    rates: Any = {"false_alarms_an_hour": count / hours, "false_alarms_interval": intervals.of_rate(count, hours)}
+    return dataclasses.replace(scores, false_alarms=count, hours=hours, **rates)
 
 
 def _opened(model: Any) -> tuple[Runner, Earlier | None]:
@@ -105,7 +131,7 @@ def _own_test(past: Past | None, earlier: Earlier | None) -> Split | None:
 
 
 def _form(runner: Runner, earlier: Earlier | None) -> Form:
-    return earlier.form if earlier else Form(runner.shape, runner.value_range, runner.signal, runner.classes)
+    return earlier.form if earlier else Form.of(runner)
 
 
 def _labels(runner: Runner, examples: Any, labels: Any, names: Any) -> np.ndarray:
@@ -119,7 +145,9 @@ def _of_pair(runner: Runner, form: Form, examples: Any, labels: Any, *_: Any) ->
     if form.signal is None:
         examples = inputs.as_images(examples, form.shape, (form.span[0], form.span[1]))
     else:
-        examples = inputs.as_signals(examples, form.shape, form.signal)
+        whole = form.signal._replace(length=form.signal.stretch or form.signal.length, stretch=None)
+        examples, owners = inputs.as_signals(examples, form.shape, whole)
+        labels = np.asarray(labels)[owners] if len(labels) == owners[-1] + 1 else labels
     split = Split(examples, _labels(runner, examples, labels, None))
     return Offered(split, Seen.new(split, runner.classes))
 
@@ -129,7 +157,7 @@ def _of_images(runner: Runner, data: Images, name: str) -> dict[str, Offered]:
     for each in (each for each in SPLIT_NAMES if name in (each, "all") and getattr(data, each)):
         images, labels = map(np.asarray, getattr(data, each))
         split = Split(images, _labels(runner, images, labels, data.classes))
-        offered[each] = Offered(split, Seen.new(split, runner.classes, data))
+        offered[each] = Offered(split, Seen.new(split, runner.classes, data), origin_of(data))
     if not offered:
         raise InputError(f"The data has no {name} split.")
     return offered
@@ -141,14 +169,22 @@ def _of_source(
     source = earlier.config.data if earlier and source is None else source
     rules, finding = (earlier.rules_for(source), earlier.finding(source)) if earlier else (Rules(), Finding())
     finding = finding._replace(**given | ({"labels": Path(given["labels"])} if "labels" in given else {}))
-    parts, reading = loading.read_parts(source, loading.like(_form(runner, earlier), runner.regresses, rules), finding)
+    like = loading.like(_form(runner, earlier), runner.regresses, rules)._replace(
+        divides=bool(earlier and earlier.is_source(source))
+    )
+    parts, reading = loading.read_parts(source, like, finding)
     reading = reading._replace(rules=rules._replace(near_copies=earlier is None or earlier.config.input.near_copies))
     offered = {}
     for name in [split] if split in parts else parts:
         examples, marks = as_stored(parts[name], reading)
         labels = _labels(runner, examples, parts[name].labels, reading.classes)
         offered[name] = Offered(
-            Split(examples, labels), Seen.marked(marks.signatures, labels, runner.classes, marks.groups)
+            Split(examples, labels),
+            Seen.marked(marks.signatures, labels, runner.classes, marks.groups),
+            Origin(
+                places=dict(zip(marks.signatures.digests.tolist(), parts[name].places or (), strict=False)),
+                recordings=reading.recordings,
+            ),
         )
     return offered
 

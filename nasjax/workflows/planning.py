@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from nasjax.data.images import Images
 from nasjax.data.labels import counts_if_unbalanced
@@ -18,6 +19,7 @@ from nasjax.training.trainer import Trainer
 from nasjax.workflows import latency_limit
 from nasjax.workflows.cells import CELLS
 from nasjax.workflows.continuing import data_after
+from nasjax.workflows.convnets import folds
 from nasjax.workflows.convnets.masked import MASKED
 from nasjax.workflows.convnets.true_size import TRUE_SIZE
 from nasjax.workflows.device_plan import lanes_that_fit
@@ -35,8 +37,10 @@ def prepare(request: Request, out: Path | None = None, data: Images | None = Non
     if data is None and config.start_from is not None:
         data = data_after(Earlier(Path(config.start_from)), config, plan.conventions)
     own = data or handling_of(config).load(config, plan.conventions)
-    procedure = _procedure(config, bool(plan.lanes or request.most_lanes))
-    run = _with_latency_prices(Run(config, plan, own, procedure, procedure.network(config, own), resumed))
+    procedure = _procedure(config, plan, own, bool(plan.lanes or request.most_lanes))
+    run = _with_latency_prices(Run(config, plan, own, procedure, procedure.network(config, plan, own), resumed))
+    if procedure is folds.FOLDS:
+        return folds.within_templates(run)
     return (
         run if request.most_lanes is None or plan.lanes else _with_lanes(run, request.most_lanes, request.exact_lanes)
     )
@@ -57,9 +61,11 @@ def _complete(config: Config) -> Config:
     )
 
 
-def _procedure(config: Config, accelerated: bool) -> Procedure:
+def _procedure(config: Config, plan: Plan, data: Any, accelerated: bool) -> Procedure:
     if not FAMILIES[config.space or ""].whole_networks:
         return CELLS
+    if folds.suits(config, plan, data):
+        return folds.FOLDS
     return MASKED if config.command == "search" and (accelerated or config.search.lanes > 1) else TRUE_SIZE
 
 
@@ -103,5 +109,5 @@ def opened(run: Run, out: Path, progress: bool) -> Iterator[Session]:
         )
     config = updated(run.config, {"device.kernels": final.kernels})
     with open_session(config, run.plan, data, out, progress, lines) as session:
-        session.facts |= scoring_of(main_trainer(run).task, data)
+        session.facts |= scoring_of(main_trainer(run).task, run.procedure.trial_data(run))
         yield session

@@ -13,7 +13,7 @@ from nasjax.errors import InputError, unknown
 from nasjax.evaluators import Evaluator
 from nasjax.families import FAMILIES
 from nasjax.kernels.lowering import Lowering
-from nasjax.runs.halving import Contest
+from nasjax.models.confidence import HeldOut
 from nasjax.runs.session import Session
 from nasjax.searchers import Searcher
 from nasjax.settings.config import Config, TrainingSettings
@@ -49,27 +49,31 @@ class Procedure(NamedTuple):
     """What differs between cells, convnets at their true size, and convnets side by side.
 
     Attributes:
-        network: The one that is deployed, from the settings and the data. It refuses settings that do not apply.
+        network: The one that is deployed, from the settings, the plan and the data. It refuses settings that do not
+            apply.
         feasible: The part of its space that is within the limits.
         timed: The plan that ends so many seconds after a start on the clock.
         searching: The trainer of the trials.
         searcher: Given the cost of a front or None, and further options.
-        contest: Among the best trials, from the search's result and state. The run may gain its augmentations.
+        confirm: The further trainings of the best trials, from the search's result and state. The run may gain its
+            augmentations, and what was held out.
         augmented: The run with the augmentations that a short training of an architecture shows to be harmless.
         before_search: The run as the search needs it.
+        trial_data: What the trials learn from, and are scored on.
         side_by_side: Whether different convnets train in the lanes of one step.
     """
 
-    network: Callable[[Config, Any], Any]
+    network: Callable[[Config, Plan, Any], Any]
     feasible: Callable[["Run"], Any]
     timed: Callable[["Run", float, float], Plan]
     searching: Callable[["Run"], Trainer]
     searcher: Callable[..., Searcher]
     evaluator: Callable[["Run"], Evaluator]
-    contest: Callable[[Session, "Run", Result, Any], tuple["Run", Contest | None]]
+    confirm: Callable[[Session, "Run", Result, Any], tuple["Run", list[tuple[np.ndarray, Row]]]]
     final: Callable[["Run", np.ndarray], Final]
     augmented: Callable[[Session, "Run", np.ndarray], "Run"] = lambda session, run, arch: run
     before_search: Callable[[Session, "Run"], "Run"] = lambda session, run: run
+    trial_data: Callable[["Run"], Any] = lambda run: run.data
     side_by_side: bool = False
 
 
@@ -87,7 +91,13 @@ def kept(function: Callable[["Run"], Value]) -> Callable[["Run"], Value]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Run:
-    """`resumed` is the plan that its folder held, if any. `augmentations` are those that the data allows."""
+    """A run, and what it has found out so far.
+
+    Attributes:
+        resumed: The plan that its folder held, if any.
+        augmentations: Those that the data allows.
+        held_out: The winner's outputs in a cross-validation, if it trains on the validation split too.
+    """
 
     config: Config
     plan: Plan
@@ -96,6 +106,7 @@ class Run:
     network: Any
     resumed: Plan | None = None
     augmentations: tuple[str, ...] = ()
+    held_out: HeldOut | None = None
     cache: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     def planned(self, **changes: Any) -> "Run":

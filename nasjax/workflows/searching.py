@@ -7,15 +7,14 @@ import time
 from pathlib import Path
 
 import jax
+import numpy as np
 
 from nasjax import e2nas
 from nasjax.evaluators.evaluator import with_cost
 from nasjax.models.vae import load_vae
 from nasjax.networks.network import Parameters
-from nasjax.runs.halving import Contest, halve
 from nasjax.runs.loop import rounds_of, run_rounds
 from nasjax.runs.rounds import Rounds
-from nasjax.runs.scoring import scoring_of
 from nasjax.runs.session import Session
 from nasjax.runs.vae_training import obtain_vae
 from nasjax.search import compose
@@ -73,8 +72,8 @@ def _search_data(run: Run, out: Path, progress: bool, began: float) -> Row:
         if (ready := run.procedure.before_search(session, run)) is not run:
             run, rounds = ready, _rounds(ready, None)
         result, state = run_rounds(timed, rounds, jax.random.key(config.seed))
-        run, contest = run.procedure.contest(session, run, result, state)
-        summary = result.summary() | (_confirmed(session, run, result, contest) if contest else {})
+        run, confirmed = run.procedure.confirm(session, run, result, state)
+        summary = result.summary() | _with_winner(session, run, result, confirmed)
         if summary["best"] and config.max_latency:
             summary["best"] = _within_latency(session, run, summary["best"])
         summary = session.publish(summary)
@@ -114,7 +113,7 @@ def _rounds(run: Run, trained: tuple[e2nas.GraphVAE, Parameters] | None) -> Roun
         options["encoder"] = functools.partial(vae.encode, weights)
     cost = run.deployment.traced(config.pareto) if config.pareto else None
     composed = compose(run.procedure.searcher(run, cost, **options), with_cost(run.procedure.evaluator(run), cost))
-    return rounds_of(composed, run.data, run.plan.budget, workers=config.workers)
+    return rounds_of(composed, run.procedure.trial_data(run), run.plan.budget, workers=config.workers)
 
 
 def _latent_search(run: Run, vae: e2nas.GraphVAE, weights: Parameters) -> e2nas.LatentSearch:
@@ -135,14 +134,16 @@ def _latent_search(run: Run, vae: e2nas.GraphVAE, weights: Parameters) -> e2nas.
     return search._replace(steps_per_dispatch=run.plan.dispatch or search.steps_per_dispatch)
 
 
-def _confirmed(session: Session, run: Run, result: Result, contest: Contest) -> Row:
-    """What the contest adds to `result.json`."""
-    trials, rows = {trial.arch: trial for trial in reversed(result.ranked)}, []
-    # Trainings afresh have the settings of the final one, and so its validation examples.
-    scoring = {} if contest.weights else scoring_of(run.trainer(run.config.final).task, run.data)
-    for arch, scores in halve(session, contest, run.data):
-        row = {"kind": "confirmed", "trial": trials[text := run.space.format(arch)].trial, "arch": text, **scores}
-        rows.append(row | {name: count for name, count in scoring.items() if "examples" in name})
+def _with_winner(session: Session, run: Run, result: Result, confirmed: list[tuple[np.ndarray, Row]]) -> Row:
+    """What the confirming trainings add to `result.json`."""
+    trials, texts = (
+        {trial.arch: trial for trial in reversed(result.ranked)},
+        (run.space.format(arch) for arch, _ in confirmed),
+    )
+    rows = [
+        {"kind": "confirmed", "trial": trials[text].trial, "arch": text, **row}
+        for text, (_, row) in zip(texts, confirmed, strict=True)
+    ]
     if not rows:
         return {}
     session.write("remeasured.csv", write_csv, result.references + rows)

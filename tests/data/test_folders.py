@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nasjax import InputError
-from nasjax.data import image_files, load_images, logs
+from nasjax.data import image_files, load_images
 from nasjax.data.arrays import Form
 from nasjax.data.entries import Entry
 from nasjax.data.label_files import Finding
 from nasjax.data.layouts import layout_of
 from nasjax.data.loading import like, load_as_released, read_parts
+from nasjax.data.recordings import logs
 from nasjax.data.rules import Rules
 from nasjax.errors import DataWarning
 from nasjax.storage.folder import fingerprint

@@ -18,7 +18,7 @@ from nasjax.export import files, metadata, quantising, runtimes, tflite_file
 from nasjax.export.fine_tuning import fine_tuned
 from nasjax.export.timing import untrained
 from nasjax.graph.calibration import Quantisation
-from nasjax.graph.front_end import with_front_end
+from nasjax.graph.front_end import whole_graph
 from nasjax.kernels.kinds import Kind
 from nasjax.networks import ConvNetwork
 from nasjax.spaces import ConvNet
@@ -186,7 +186,7 @@ def test_flash_and_ram_of_random_networks_are_never_under_and_at_most_a_tenth_ov
 
 def test_the_prices_of_a_latency_are_found_from_measurements():
     network = NETWORKS["images"]
-    tables = [table_for(with_front_end(network.layers(arch), None)) for arch in draw(network.space, 40)]
+    tables = [table_for(whole_graph(network, arch, None)) for arch in draw(network.space, 40)]
 
     def seconds(table):
         return 1e-5 + 2e-9 * (table.weights * table.after).sum()
@@ -214,4 +214,4 @@ def test_the_arena_holds_what_cmsis_nn_was_measured_to_need_on_a_cortex_m4(text,
     space = nasjax.families.recognise([text])
     shape, signal = ((1, 128, 6), SignalSource(128)) if space.signal else ((32, 32, 3), None)
     network = ConvNetwork(space=space, classes=6 if signal else 10, input_shape=shape)
-    assert footprint.ram(table_for(with_front_end(network.layers(space.parse(text)), signal)), "tflite") >= needed
+    assert footprint.ram(table_for(whole_graph(network, space.parse(text), signal)), "tflite") >= needed

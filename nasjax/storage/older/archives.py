@@ -3,7 +3,7 @@
 from nasjax.data.images import SignalSource
 from nasjax.families import network_from
 from nasjax.graph.building import as_json
-from nasjax.graph.front_end import with_front_end
+from nasjax.graph.front_end import whole_graph
 from nasjax.identity import TEXT, record
 from nasjax.storage.formats import Content, Migrations
 
@@ -26,13 +26,18 @@ def _2_to_3(header: Content) -> Content:
     if "network" not in header:
         return header
     arrays, stated = dict(header["arrays"]), header["network"] | {"family": header["kind"]}
-    migrated = header | {"kind": "model", "network": stated, "arrays": arrays, "graph": [], "value_range": [0.0, 255.0]}
+    migrated = header | {
+        "kind": "model",
+        "network": stated,
+        "arrays": arrays,
+        "graph": [],
+        "threshold": None,
+        "value_range": [0.0, 255.0],
+    }
     if "pixels/range" in arrays:
         arrays |= {f"weights/input/{name}": arrays.pop(f"pixels/{name}") for name in ("mean", "std")}
         network = network_from(stated)
-        graph = with_front_end(
-            network.layers(network.space.parse(header["arch"])), SignalSource.stored(header["signal"])
-        )
+        graph = whole_graph(network, network.space.parse(header["arch"]), SignalSource.stored(header["signal"]))
         migrated |= {"graph": as_json(graph), "value_range": arrays.pop("pixels/range").tolist()}
     return migrated
 

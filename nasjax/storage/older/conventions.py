@@ -57,6 +57,11 @@ class Conventions(NamedTuple):
         return self.data > 2
 
     @property
+    def has_front_ends(self) -> bool:
+        """Whether a search on signals chooses among front ends and dilations, and cross-validates small sets."""
+        return self.data > 2
+
+    @property
     def counts_all(self) -> bool:
         """Whether its limits on flash and RAM counted the front end and CMSIS-NN's scratch memory."""
         return self.data > 2

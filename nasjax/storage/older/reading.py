@@ -8,23 +8,26 @@ import unicodedata
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from nasjax.data import array_files, image_files, loading, pixels
-from nasjax.data.arrays import Asked, prepared
-from nasjax.data.entries import is_stray, listing
+from nasjax.data import array_files, damage, folders, image_files, loading, pixels
+from nasjax.data.arrays import Asked, Reading, prepared
+from nasjax.data.columns import Role
+from nasjax.data.entries import Entry, is_stray, listing
 from nasjax.data.images import Images, Part, Split, channel_statistics, origin_of, taken
+from nasjax.data.label_files import Finding
 from nasjax.data.labels import as_classes
+from nasjax.data.recordings import logs
+from nasjax.data.recordings.windows import window_at
 from nasjax.data.rules import Rules
-from nasjax.data.splits import MOST_HELD_OUT, SHARE, SPLIT_NAMES
+from nasjax.data.splits import MOST_HELD_OUT, SHARE, SPLIT_NAMES, shape_keys
 from nasjax.errors import DataWarning, InputError
 
 _EXTENSIONS = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm"}
 _FILLERS = {"seg", "set", "data", "images", "split"}
 _SIDE = 64
-FORMAT_2 = Rules(near_copies=False, exact_labels=True, trusting=True)
-FORMAT_1 = FORMAT_2._replace(whole=True)
 
 
 def _held_out(labels: np.ndarray, share: float, original_counts: np.ndarray) -> np.ndarray:
@@ -151,3 +154,43 @@ def as_read_earlier(data: Images) -> Iterator[Images]:
         except (InputError, OSError):
             continue
         yield earlier
+
+
+def signals_by_name(
+    source: Path, entries: Sequence[Entry], reading: Reading, finding: Finding
+) -> tuple[dict[str, Part], Reading]:
+    """Format 2 took each file for one example, cut or padded to the median length, and knew columns by their names."""
+    damaged: list[str] = []
+    sheets, first = folders.label_files_among(source, entries, finding), bool(reading.channels_first)
+    files = [entry for entry in entries if entry.suffix in logs.EXTENSIONS and entry not in sheets]
+    in_sheets = folders.with_labels(sheets, files, finding)
+    labelled = folders.labels_of(source, entries, files, in_sheets, reading, finding._replace(columns=()), damaged)
+    opened = damage.each(lambda row: logs.read_log(row.file, first, finding.columns, True), labelled.rows, damaged)
+    rows, found = [labelled.rows[place] for place in opened], logs.with_names(list(opened.values()))
+    if not (trained := [log for log, row in zip(found, rows, strict=True) if row.split == "train"]):
+        raise InputError(f"{source} has no labelled example to train on.")
+    if reading.like is not None and reading.like.signal is not None:
+        form, count = reading.like.signal, reading.like.shape[2]
+    else:
+        roles, form = logs.chosen(trained, [None] * len(trained), finding.inputs, True)
+        form = form._replace(length=statistics.median_low(len(log.values) for log in trained), channels_first=first)
+        count = sum(role == Role.INPUT for role in roles.values())
+    good = damage.each(lambda at: logs.channels_of(found[at], rows[at].file, form, count), range(len(rows)), damaged)
+    parts = {}
+    for split in SPLIT_NAMES:
+        if own := {at: values for at, values in good.items() if rows[at].split == split}:
+            starts = (int((len(values) - form.length) / 2) for values in own.values())
+            examples = np.array(
+                [window_at(values, start, form.length) for values, start in zip(own.values(), starts, strict=True)]
+            )
+            named = [rows[at].group or "" for at in own]
+            parts[split] = Part(
+                examples, [rows[at].label for at in own], named if any(named) else None, shape_keys(own.values())
+            )
+    damage.settle(damaged, finding.skip_damaged and "train" in parts, damage.SKIPPING)
+    changes: dict[str, Any] = {"classes": labelled.outputs, "regress": reading.regress or labelled.outputs is not None}
+    return parts, reading._replace(channels_first=False if first else None, source=form, **changes)
+
+
+FORMAT_2 = Rules(near_copies=False, exact_labels=True, trusting=True, signals=signals_by_name)
+FORMAT_1 = FORMAT_2._replace(whole=True)

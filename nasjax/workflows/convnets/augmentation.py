@@ -6,11 +6,13 @@ from collections.abc import Callable, Collection
 import jax
 import numpy as np
 
-from nasjax.data.images import Images, Split, resized
+from nasjax.data.images import Images, Split
 from nasjax.errors import unknown
 from nasjax.networks.network import Parameters
+from nasjax.spaces.front_ends import FrontEnd
 from nasjax.training.devices import place
 from nasjax.training.programs import Programs
+from nasjax.training.signal_changes import SignalChanges
 
 _PROBED = 1024
 #: The share of its accuracy above chance that the network must keep, and the least that makes the test tell anything.
@@ -26,6 +28,9 @@ SHIFT = 1 / 12
 COLOUR = 0.4
 #: The side of a blanked square, as a share of the shorter side.
 CUTOUT = 0.3
+SENSOR = SignalChanges(stretch=0.15, gain=0.15, noise=0.1)
+#: For a spectrogram of sound. These keep nearly any class, and so are not tried first.
+SOUND = SignalChanges(stretch=0.15, level=0.5, floor=0.3, steps=0.15, channels=0.2, quiet=0.03)
 
 
 def side_of(shape: tuple[int, ...]) -> int:
@@ -65,6 +70,23 @@ def _cut_out(images: np.ndarray) -> np.ndarray:
     return cut
 
 
+def _stretched(signals: np.ndarray) -> np.ndarray:
+    steps = signals.shape[2]
+    return signals[:, :, np.rint((np.arange(steps) - steps / 2) * np.exp(-SENSOR.stretch / 2) + steps / 2).astype(int)]
+
+
+def _amplified(signals: np.ndarray) -> np.ndarray:
+    mean, signs = signals.mean(axis=(0, 1, 2)), (-1) ** np.arange(len(signals), dtype=np.float32).reshape(-1, 1, 1, 1)
+    return mean + (signals - mean) * np.exp(signs * SENSOR.gain / 2)
+
+
+def _noisy(signals: np.ndarray) -> np.ndarray:
+    noise = np.random.default_rng(0).standard_normal(signals.shape, np.float32)
+    return signals + SENSOR.noise / 2 * signals.std(axis=(0, 1, 2)) * noise
+
+
+#: By the field of `SignalChanges` that each turns on.
+OF_SENSORS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"stretch": _stretched, "gain": _amplified, "noise": _noisy}
 #: By the setting under `input` that each turns on.
 TRANSFORMATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "crop": _shifted,
@@ -80,6 +102,15 @@ def check_names(names: Collection[str]) -> None:
         raise unknown("augmentation", name, TRANSFORMATIONS)
 
 
+def signal_changes(names: Collection[str], chosen: FrontEnd, data: Images) -> SignalChanges | None:
+    """With the augmentations of these names, for this front end."""
+    if "sound" in names and chosen.frame:
+        return SOUND._replace(quiet=SOUND.quiet * (data.label_scale is None))
+    own = SignalChanges(**{name: getattr(SENSOR, name) for name in OF_SENSORS if name in names})
+    own = own._replace(gain=0.0, level=own.gain) if chosen.frame else own
+    return own if any(own) else None
+
+
 def harmless(
     programs: Programs, weights: Parameters, arch: np.ndarray, data: Images, names: Collection[str]
 ) -> list[str]:
@@ -89,7 +120,7 @@ def harmless(
     """
     few = [Split(*(part[:_PROBED] for part in split)) for split in (data.train, data.validation)]
     own = dataclasses.replace(data, train=few[0], validation=few[1], test=None)
-    own = resized(own, programs.trainer.task.network.input_shape)  # type: ignore[attr-defined]
+    own = programs.trainer.features(own)
     images, labels = own.validation
     # Guessing the mean gives an R² of zero.
     chance = np.bincount(labels).max() / len(labels) if data.label_scale is None else 0.0
@@ -103,11 +134,15 @@ def harmless(
         return [name for name in names if name == "crop"]
     if data.label_scale is None:
         kept = dict.fromkeys(names, _KEPT) | {"crop": _KEPT_SHIFTED}
-        allowed = [name for name in names if lead(TRANSFORMATIONS[name](images)) >= kept[name] * before]
+        allowed = [name for name in names if lead((TRANSFORMATIONS | OF_SENSORS)[name](images)) >= kept[name] * before]
     else:
         bearable = 1 - _MOST_ERROR * (1 - before)
         kept = dict.fromkeys(names, _KEPT) | {"flip": _KEPT_MIRRORED, "half_turn": _KEPT_MIRRORED}
-        allowed = [name for name in names if lead(TRANSFORMATIONS[name](images)) >= max(kept[name] * before, bearable)]
+        allowed = [
+            name
+            for name in names
+            if lead((TRANSFORMATIONS | OF_SENSORS)[name](images)) >= max(kept[name] * before, bearable)
+        ]
         if "crop" in names and data.signal is None and lead(_cut_out(images)) >= bearable:
             allowed.append("cutout")
     # Quarter turns include the half.

@@ -11,11 +11,13 @@ from nasjax.families import FAMILIES
 from nasjax.networks import ConvNetwork
 from nasjax.searchers.guided import Guide
 from nasjax.settings.config import Config
+from nasjax.settings.plan import Plan
 from nasjax.spaces import ConvNet
+from nasjax.spaces.convnet import DILATIONS
 from nasjax.spaces.filled import Filled, Limit
 from nasjax.spaces.space import map_now
 from nasjax.workflows import latency_limit
-from nasjax.workflows.convnets import augmentation, lengths
+from nasjax.workflows.convnets import augmentation, lengths, signal_guide
 from nasjax.workflows.convnets.guide import first_template, guide_for, sides_for
 from nasjax.workflows.run import Run, kept
 
@@ -23,7 +25,7 @@ from nasjax.workflows.run import Run, kept
 _WANTED_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 60, 2000, 5000
 
 
-def network(config: Config, data: Images) -> ConvNetwork:
+def network(config: Config, plan: Plan, data: Images) -> ConvNetwork:
     require_fraction(shares_together=config.auto.search_share + config.auto.halving_share)
     augmentation.check_names(config.auto.choose)
     if config.searcher == "e2nas" or config.proposal.encoder == "vae" or config.evaluator != "alone":
@@ -34,6 +36,8 @@ def network(config: Config, data: Images) -> ConvNetwork:
     signal = data.signal is not None
     sides = sides_for(data.shape, signal) if config.input.size is None else (max(data.shape[:2]),)
     space = FAMILIES["convnet"].notation.space_of([config.arch]) if config.arch else ConvNet(sides, signal=signal)
+    if signal and not config.arch and plan.conventions.has_front_ends:
+        space = ConvNet(front_ends=signal_guide.front_ends_for(config, data), dilations=DILATIONS)
     return ConvNetwork(space=space, classes=len(data.classes), input_shape=data.shape)  # type: ignore[arg-type]
 
 

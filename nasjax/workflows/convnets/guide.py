@@ -11,6 +11,7 @@ from nasjax.searchers.guided import Guide
 from nasjax.spaces.convnet import BLOCKS, ConvNet
 from nasjax.spaces.filled import Filled
 from nasjax.spaces.space import map_now
+from nasjax.workflows.convnets import signal_guide
 
 #: For images of about 32 pixels, best first. Their widths are scaled to the limits.
 TEMPLATES = (
@@ -20,13 +21,6 @@ TEMPLATES = (
     "stem 16 | 1x separable3 32 | 2x separable3 48 pool | 2x separable5 64 pool",
     "stem 16 | 1x plain3 32 pool | 2x separable3 80 pool | 1x separable3 112 pool",
     "stem 16 | 1x residual3 24 pool | 1x residual3 36 pool",
-)
-#: For signals of about 128 steps.
-SIGNAL_TEMPLATES = (
-    "stem 24 | 1x separable9 48 pool | 2x separable9 64 pool | 1x separable9 80 pool",
-    "stem 32 | 2x separable5 48 pool | 2x separable9 64 pool",
-    "stem 16 | 1x plain5 24 pool | 1x plain5 32 pool | 1x plain5 48 pool",
-    "stem 16 | 1x inverted9 24 stride | 2x inverted9 32 stride | 1x separable5 64 pool",
 )
 _USUAL_LENGTH = 128
 _USUAL_SIDE, _SMALLEST_SIDE, _POOL = 32, 14, 3000
@@ -88,17 +82,26 @@ def describe(network: ConvNetwork, arch: Array, batch: int) -> Array:
         "first kernel is large": design.kernels[0] > network.space._kernels[0],
         "steps": -jnp.log2(network._step_seconds(arch, batch)),
     }
-    return jnp.stack([features[name] for name in PRIOR]).astype(jnp.float32)
+    own = jnp.stack([features[name] for name in PRIOR]).astype(jnp.float32)
+    if not network.space.front_ends:
+        return own
+    of_front_end = jnp.asarray(signal_guide.features_of(network.space.front_ends, network.input_shape[1]))[arch[0]]
+    dilated = (design.depths * jnp.log2(design.dilations)).sum() / blocks
+    return jnp.concatenate([own, dilated[None], of_front_end])
+
+
+def _prior(space: ConvNet) -> dict[str, float]:
+    return PRIOR | ({"dilation": 0.0} | signal_guide.PRIOR if space.front_ends else {})
 
 
 def _usual_side(space: ConvNet) -> int:
     return _USUAL_LENGTH if space.signal else _USUAL_SIDE
 
 
-def _fitted_to(space: ConvNet, template: str, side: int) -> np.ndarray:
+def _fitted_to(space: ConvNet, template: str, index: int) -> np.ndarray:
     """A template for this resolution. It halves larger images more often, and smaller ones less."""
     stem, *stages = template.split(" | ")
-    extra = round(np.log2(side / _usual_side(space)))
+    extra = round(np.log2(space.sides[index] / _usual_side(space)))
     if extra > 0 and not stem.endswith("stride"):
         stem, extra = f"{stem} stride", extra - 1
     if extra > 0:
@@ -106,20 +109,22 @@ def _fitted_to(space: ConvNet, template: str, side: int) -> np.ndarray:
     for place in reversed(range(len(stages))):
         if extra < 0 and len(words := stages[place].split()) > 3:
             stages[place], extra = " ".join(words[:3]), extra + 1
-    return space.parse(" | ".join([space._first_words(side), stem, *stages]))
+    return space.parse(" | ".join([space._first_words(index), stem, *stages]))
 
 
-def _templates(space: ConvNet) -> np.ndarray:
+def templates_of(space: ConvNet) -> np.ndarray:
     """On large images the first few also cover the resolutions."""
+    if space.front_ends:
+        return np.array([_fitted_to(space, *each) for each in signal_guide.templates_for(space.front_ends)])
     usual = min(space.sides, key=lambda side: abs(np.log(side / _usual_side(space))))
-    first, *others = SIGNAL_TEMPLATES if space.signal else TEMPLATES
+    first, *others = signal_guide.FOR_SENSORS[1:] if space.signal else TEMPLATES
     larger = [side for side in (space.sides[-1], space.sides[len(space.sides) // 2]) if side > usual]
     wanted = [(first, side) for side in (usual, *larger)] + [(template, usual) for template in others]
-    return np.array([_fitted_to(space, *each) for each in wanted])
+    return np.array([_fitted_to(space, template, space.sides.index(side)) for template, side in wanted])
 
 
 def first_template(space: ConvNet) -> np.ndarray:
-    return _templates(space)[0]
+    return templates_of(space)[0]
 
 
 def _variants(space: ConvNet, templates: np.ndarray, seed: int) -> np.ndarray:
@@ -148,15 +153,15 @@ def guide_for(
         filled = space.fill(arch)
         return filled, describe(network, filled, batch), space.allows(filled)
 
-    templates = _templates(space.base)
+    templates = templates_of(space.base)
     archs, features, allowed = map_now(
         prepare, np.concatenate([templates, _variants(space.base, templates, seed), space.smallest[None]])
     )
-    features = features * np.where(np.array(list(PRIOR)) == "steps", haste(archs[allowed.argmax()]), 1).astype(
-        np.float32
-    )
+    features = features * np.where(
+        np.array(list(_prior(space.base))) == "steps", haste(archs[allowed.argmax()]), 1
+    ).astype(np.float32)
     distinct = np.flatnonzero(allowed)[np.unique(archs[allowed], axis=0, return_index=True)[1]]
     # A dozen trials cannot afford the outliers, which an upper confidence bound would try first.
     distance = np.linalg.norm(features[distinct, None] - features[None, : len(templates)], axis=2).min(axis=1)
     kept = np.sort(distinct[np.argsort(distance, kind="stable")[:count]])
-    return Guide(archs[kept], features[kept], np.array(list(PRIOR.values()), np.float32))
+    return Guide(archs[kept], features[kept], np.array(list(_prior(space.base).values()), np.float32))

@@ -14,13 +14,13 @@ import numpy as np
 
 from nasjax import searchers
 from nasjax.networks.masked import MaskedNetwork
-from nasjax.runs.halving import Contest
 from nasjax.runs.session import Session, agreed
 from nasjax.settings.plan import Plan
 from nasjax.spaces.filled import Filled
 from nasjax.spaces.space import map_now
 from nasjax.spaces.subsets import Cost
 from nasjax.storage.result import Result
+from nasjax.storage.writing import Row
 from nasjax.training.trainer import Trainer
 from nasjax.workflows.convnets import candidates, lengths, true_size, winner
 from nasjax.workflows.run import Run, kept
@@ -62,8 +62,8 @@ def _rung(run: Run, arch: np.ndarray, rung: int, rungs: int, field: np.ndarray) 
     return _searching(run), 2**rung * _trial_steps(run, arch)
 
 
-def _contest(session: Session, run: Run, result: Result, state: Any) -> tuple[Run, Contest | None]:
-    return run, true_size.contest_of(session, run, result, true_size.survivors_of(run, result, state), _rung)
+def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Run, list[tuple[np.ndarray, Row]]]:
+    return run, true_size.halved(session, run, result, true_size.survivors_of(run, result, state), _rung)
 
 
 def _timed(run: Run, seconds: float, began: float) -> Plan:
@@ -88,7 +88,7 @@ MASKED = true_size.TRUE_SIZE._replace(
     searching=_searching,
     searcher=_searcher,
     evaluator=functools.partial(true_size.evaluator, steps=_trial_steps),
-    contest=_contest,
+    confirm=_confirm,
     before_search=_augmented_first,
     side_by_side=True,
 )

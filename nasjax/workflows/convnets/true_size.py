@@ -10,15 +10,16 @@ import jax
 import numpy as np
 
 from nasjax import evaluators, searchers
-from nasjax.data.images import Split, resized
+from nasjax.data.images import Split
 from nasjax.evaluators.convnets import Survivor, by_resolution
-from nasjax.runs.halving import Contest, Heat
+from nasjax.runs.halving import Contest, Heat, halve
 from nasjax.runs.jobs import Job, digest
 from nasjax.runs.session import Session, agreed
 from nasjax.searchers.guided import guided
 from nasjax.settings.plan import Plan
 from nasjax.spaces.subsets import Cost
 from nasjax.storage.result import Result
+from nasjax.storage.writing import Row
 from nasjax.training.devices import place
 from nasjax.training.programs import programs_for
 from nasjax.training.trainer import Trainer
@@ -59,7 +60,11 @@ def evaluator(run: Run, steps: Callable[[Run, np.ndarray], int] = trial_steps) -
         # Short trials favour shallow networks, so a variant must also beat the first template in the halving.
         favourite=candidates.usual(run)[0] if candidates.is_guided(run) else None,
     )
-    return own._replace(describe=lambda arch, data: deployment.counted(arch)) if deployment.is_for_a_file else own
+    return (
+        own._replace(describe=lambda arch, data: deployment.counted(arch))
+        if deployment.is_for_a_file or run.data.signal
+        else own
+    )
 
 
 def survivors_of(run: Run, result: Result, state: Any) -> list[Survivor]:
@@ -70,16 +75,16 @@ def survivors_of(run: Run, result: Result, state: Any) -> list[Survivor]:
     ]
 
 
-def contest_of(
+def halved(
     session: Session, run: Run, result: Result, survivors: list[Survivor], training: Callable[..., tuple[Trainer, int]]
-) -> Contest | None:
+) -> list[tuple[np.ndarray, Row]]:
     """`training(run, arch, rung, rungs, field)` gives a group's trainer and steps."""
     if not survivors:
-        return None
+        return []
     session.say(f"Augmentation chosen from the data: {', '.join(run.augmentations) or 'none'}")
     quick = [each for each in survivors if latency_limit.fits(session, run.deployment, np.asarray(each.arch))]
     if result.stopped == "time limit":
-        return None
+        return []
     # A winner that is too slow is made narrower later, so one that fits as it is comes first.
     survivors = quick if len(quick) > 1 else survivors
 
@@ -96,7 +101,7 @@ def contest_of(
         return found
 
     contest = Contest(np.array([each.arch for each in survivors]), heats, [each.weights for each in survivors])
-    return contest
+    return halve(session, contest, run.data)
 
 
 def _rung(run: Run, arch: np.ndarray, rung: int, rungs: int, field: np.ndarray) -> tuple[Trainer, int]:
@@ -105,10 +110,10 @@ def _rung(run: Run, arch: np.ndarray, rung: int, rungs: int, field: np.ndarray) 
     return winner.shifting_trainer(run, arch, run.config.search), candidates.steps_among(run, arch, field, seconds)
 
 
-def _contest(session: Session, run: Run, result: Result, state: Any) -> tuple[Run, Contest | None]:
+def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Run, list[tuple[np.ndarray, Row]]]:
     if survivors := survivors_of(run, result, state):
         run = winner.augmented_by(run, np.asarray(survivors[0].arch), survivors[0].weights)
-    return run, contest_of(session, run, result, survivors, _rung)
+    return run, halved(session, run, result, survivors, _rung)
 
 
 def time_steps(run: Run, trainer: Trainer, archs: np.ndarray) -> list[float]:
@@ -116,7 +121,7 @@ def time_steps(run: Run, trainer: Trainer, archs: np.ndarray) -> list[float]:
     programs, started = programs_for(trainer, archs), time.monotonic()
     few = Split(*(part[: 4 * run.config.search.batch_size] for part in run.data.train))
     data = dataclasses.replace(run.data, train=few, validation=few, test=None)
-    data = place(resized(data, run.network.image_shape(archs[0])))
+    data = place(programs.trainer.features(data))
     training = programs.start(jax.random.key(0), archs, _TIMINGS * _TIMED_STEPS + 1)
     training = jax.block_until_ready(programs.advance(training, archs, data, np.int32(1)))
     marks = [time.monotonic()]
@@ -152,7 +157,7 @@ TRUE_SIZE = Procedure(
     searching=_searching,
     searcher=searcher,
     evaluator=evaluator,
-    contest=_contest,
+    confirm=_confirm,
     final=winner.final,
     augmented=winner.augmented,
 )

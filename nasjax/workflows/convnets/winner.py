@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nasjax.data.images import Images, Split, regrouped
+from nasjax.graph.front_end import chosen_by
 from nasjax.runs.jobs import Job, digest, train_each
 from nasjax.runs.session import Session
 from nasjax.settings.config import TrainingSettings
@@ -42,9 +43,12 @@ def _side(run: Run, arch: np.ndarray) -> int:
 
 
 def shifting_trainer(run: Run, arch: np.ndarray, settings: TrainingSettings, share: float = 1) -> Trainer:
-    """Also with this share of the shift that suits the resolution."""
+    """Also with a signal's changes, and this share of the shift that suits the resolution."""
     trainer = plain_trainer(run, settings)
     reach = round(augmentation.SHIFT * _side(run, arch) * share)
+    if run.data.signal is not None:
+        changes = augmentation.signal_changes(run.augmentations, chosen_by(run.network, arch), run.data)
+        trainer = with_task(trainer, signal_changes=changes)
     return with_task(trainer, crop=reach) if "crop" in run.augmentations else trainer
 
 
@@ -88,30 +92,47 @@ def final_data(run: Run) -> Images:
     )
 
 
-def final(run: Run, arch: np.ndarray) -> Final:
-    config, data, work = run.config, final_data(run), lengths.work(run)
+def final(run: Run, arch: np.ndarray, data: Images | None = None) -> Final:
+    config, data, work = run.config, data or final_data(run), lengths.work(run)
     seconds = {"train": work, "table build": work / _ROWS_IN_A_RUN}.get(config.command, lengths.final_seconds(run))
     steps = lengths.steps_in(run, seconds, arch, config.final, len(data.train.labels))
     trainer = _final_trainer(run, arch, steps, steps * config.final.batch_size / len(data.train.labels))
-    own = Final(trainer, data, steps, facts={"augmentation": {name: getattr(trainer.task, name) for name in _REPORTED}})
+    used = {name: getattr(trainer.task, name) for name in _REPORTED}
+    used |= changes._asdict() if (changes := getattr(trainer.task, "signal_changes", None)) else {}
+    own = Final(trainer, data, steps, facts={"augmentation": used})
     if config.time_limit is None or lengths.has_length(config.final):
         return own
     afterwards = sum(len(split.labels) for split in (run.data.validation, run.data.test) if split is not None)
     return own._replace(seconds=config.time_limit - ENDING_SECONDS - run.network._step_seconds(arch, afterwards) / 2)
 
 
+def by_prior(run: Run) -> Run:
+    """For signals, with the augmentations that seldom change a class. A gain or a stretch may well change a number."""
+    names = ("sound",) if run.data.signal.sound else tuple(augmentation.OF_SENSORS)
+    names = ("crop",) * ("crop" in run.config.auto.choose) + names * (run.data.label_scale is None)
+    return dataclasses.replace(run, augmentations=names if run.config.auto.choose else ())
+
+
 def augmented_by(run: Run, arch: np.ndarray, weights: Any) -> Run:
     """With the augmentations that do not mislead these weights, which have seen none."""
     if not run.config.auto.choose:
         return run
+    if run.data.signal and run.data.signal.sound:
+        return by_prior(run)
     programs = programs_for(plain_trainer(run, run.config.search), arch[None])
-    chosen = augmentation.harmless(programs, weights, arch, run.data, run.config.auto.choose)
+    names = [
+        *run.config.auto.choose,
+        *(augmentation.OF_SENSORS if run.data.signal and run.plan.conventions.has_front_ends else ()),
+    ]
+    chosen = augmentation.harmless(programs, weights, arch, run.data, names)
     return dataclasses.replace(run, augmentations=tuple(chosen))
 
 
 def augmented(session: Session, run: Run, arch: np.ndarray) -> Run:
     if not run.config.auto.choose:
         return run
+    if run.data.signal and run.data.signal.sound:
+        return by_prior(run)
     job = Job(arch[None], run.key("augmentation"), candidates.steps_among(run, arch, arch[None]))
     trainer = plain_trainer(run, run.config.search)
     _, training = train_each(session, f"probe-{digest(arch)}", "Probing", trainer, [job], run.data)

@@ -25,22 +25,24 @@ class Log(NamedTuple):
     Attributes:
         names: In lower case. Without a header they are `column 1` and so on.
         values: (steps, columns) float64, with NaN where there is no number.
-        texts: By column, where it holds text: that text if it never changes, and else None.
+        texts: By column, its (steps,) cells where it holds text.
         faults: By column, why it cannot be a channel.
+        breaks: The steps that come after a blank line or a note.
     """
 
     names: tuple[str, ...]
     named: bool
     values: np.ndarray
-    texts: dict[int, str | None]
+    texts: dict[int, np.ndarray]
     faults: dict[int, str]
+    breaks: Sequence[int] = ()
 
     def constant(self, name: str) -> str | None:
         """The column's one value, if it has only one."""
         if name not in self.names:
             return None
         if (at := self.names.index(name)) in self.texts:
-            return self.texts[at]
+            return str(self.texts[at][0]) if (self.texts[at] == self.texts[at][0]).all() else None
         return f"{self.values[0, at]:.15g}" if (self.values[:, at] == self.values[0, at]).all() else None
 
 

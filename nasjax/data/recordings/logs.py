@@ -1,26 +1,30 @@
 """Reading a signal's file, and taking the sensors' columns from it."""
 
 import collections
+import dataclasses
 import io
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nasjax.data import columns, signals
-from nasjax.data.channels import NAMED_CLOCK, Log, roles_of
 from nasjax.data.columns import Role
 from nasjax.data.entries import Entry
-from nasjax.data.files import read_bytes
+from nasjax.data.files import read_bytes, read_text
 from nasjax.data.image_files import UnreadableError
 from nasjax.data.images import SignalSource
 from nasjax.data.numbers import are_numbers, is_decimal, is_number
+from nasjax.data.recordings.channels import NAMED_CLOCK, Log, roles_of
 from nasjax.data.sheets import Sheet, is_heading, numeric_columns, read_sheet
 from nasjax.errors import InputError, listed, unknown, warn
 
 EXTENSIONS = {".npy", ".csv", ".tsv"}
+#: These are logs only where there are no others.
+PLAIN_TEXT = {".txt", ".dat", ".log"}
 _PROBED_ROWS = 50
 
 
@@ -59,11 +63,32 @@ def _distinct(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(distinct)
 
 
+def _without_padding(sheet: Sheet) -> Sheet:
+    """A short series may be filled up with rows of NaN."""
+    count = len(sheet.rows)
+    while count > 1 and all(cell.strip().lower() in ("nan", "") for cell in sheet.rows[count - 1]):
+        count -= 1
+    return dataclasses.replace(sheet, rows=sheet.rows[:count], lines=sheet.lines[:count])
+
+
+def _of_json(text: str) -> Log:
+    """Edge Impulse's."""
+    try:
+        payload = json.loads(text)["payload"]
+        names = [sensor["name"].lower() for sensor in payload["sensors"]]
+        values = np.array(payload["values"], float).reshape(len(payload["values"]), len(names))
+        clock = np.arange(len(values)) * float(payload["interval_ms"])
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise InputError("it is not Edge Impulse's JSON, with a payload of interval_ms, sensors and values") from None
+    signals.as_floats(values, "it")
+    return Log(_distinct(["timestamp (ms)", *names]), True, np.column_stack([clock, values]), {}, {})
+
+
 def _of_sheet(sheet: Sheet, given: Sequence[str], by_name: bool) -> Log:
     named = _has_header(sheet, by_name)
     if not named and (decimals := _with_decimal_commas(sheet)) is not None:
         return _unnamed(decimals[:, None])
-    sheet = sheet if named else sheet.without_header(given)
+    sheet = _without_padding(sheet if named else sheet.without_header(given))
     values, texts, faults = np.full((len(sheet.rows), len(sheet.names)), np.nan), dict[int, Any](), {}
     for at, name in enumerate(sheet.names):
         try:
@@ -74,12 +99,15 @@ def _of_sheet(sheet: Sheet, given: Sequence[str], by_name: bool) -> Log:
             gap = f"line {sheet.lines[gaps[0]]} has a gap, NaN or infinity in {name!r}. Fill it in, or drop the line"
             faults.setdefault(at, gap)
             if 2 * sum(map(is_number, (cells := sheet.cells(at))[:_PROBED_ROWS])) < len(cells[:_PROBED_ROWS]) > 0:
-                texts |= {} if np.isfinite(values[:, at]).any() else {at: cells[0] if len(set(cells)) == 1 else None}
+                texts |= {} if np.isfinite(values[:, at]).any() else {at: np.array(cells)}
     names = (name.lower() if by_name else name.lstrip("#% ").lower() for name in sheet.names)
-    return Log(_distinct(list(names)), named or bool(given), values, texts, faults)
+    breaks = (np.flatnonzero(np.diff(sheet.lines) > 1) + 1).tolist()
+    return Log(_distinct(list(names)), named or bool(given), values, texts, faults, breaks)
 
 
 def _read(file: Path | Entry, channels_first: bool, given: Sequence[str], by_name: bool) -> Log:
+    if file.suffix.lower() == ".json":
+        return _of_json(read_text(file, "bytes in a table"))
     if file.suffix.lower() != ".npy":
         return _of_sheet(read_sheet(file), given, by_name)
     try:
@@ -89,8 +117,11 @@ def _read(file: Path | Entry, channels_first: bool, given: Sequence[str], by_nam
     if values.ndim not in (1, 2) or not values.size:
         raise InputError(f"it must have shape (time[, channels]), not {values.shape}")
     values = values.T if channels_first else values
+    values = values.reshape(len(values), -1)
+    if values.dtype.kind == "f" and (known := np.flatnonzero(~np.isnan(values).all(axis=1))).size:
+        values = values[known[0] : known[-1] + 1]
     signals.as_floats(values, "it")
-    log = _unnamed(values.reshape(len(values), -1))
+    log = _unnamed(values)
     if given and len(given) != len(log.names):
         raise InputError(f"--columns names {len(given)} columns, but it has {len(log.names)}")
     return log._replace(names=_distinct([name.lower() for name in given]), named=True) if given else log
@@ -111,12 +142,16 @@ def with_names(logs: Sequence[Log]) -> list[Log]:
 
 
 def chosen(
-    logs: Sequence[Log], labels: Sequence[Any], inputs: Sequence[str], by_name: bool
+    logs: Sequence[Log],
+    labels: Sequence[Any],
+    inputs: Sequence[str],
+    by_name: bool,
+    known: Mapping[str, Role] | None = None,
 ) -> tuple[dict[str, Role], SignalSource]:
-    """Each column's role, and the source but for its length."""
+    """Each column's role, where it is not `known`, and the source but for its length."""
     first = next((log for log in logs if log.named), logs[0])
     alike = [row for row, log in enumerate(logs) if log.named == first.named or log.names == first.names]
-    roles = roles_of([logs[row] for row in alike], [labels[row] for row in alike], by_name)
+    roles = roles_of([logs[row] for row in alike], [labels[row] for row in alike], by_name) | dict(known or {})
     keys = {columns.key_of(name): name for name in roles} | {str(at + 1): name for at, name in enumerate(first.names)}
     keys |= {columns.key_of(name): name for name in first.names}
     for name in (name for name in inputs if columns.key_of(name) not in keys):

@@ -1,0 +1,50 @@
+"""Arrays of windows that were cut from long recordings, with an overlap, and that come without their groups."""
+
+import numpy as np
+
+from nasjax.data import copies
+from nasjax.data.images import Part
+from nasjax.errors import warn
+
+#: So many equal steps show an overlap, if they vary. A hop is looked for in so many windows.
+_MATCHED, _PROBED = 8, 24
+#: A chain is cut into at least so many blocks of the data's windows.
+_BLOCKS = 40
+
+
+def _following(rows: np.ndarray) -> tuple[np.ndarray, int] | None:
+    """For each window, the one that goes on from it or -1; and the hop."""
+    heads = {
+        row[:_MATCHED].tobytes(): at for at, row in enumerate(rows) if len(np.unique(row[:_MATCHED])) > _MATCHED // 2
+    }
+
+    def after(at: int, hop: int) -> int:
+        other = heads.get(rows[at, hop : hop + _MATCHED].tobytes(), at)
+        return other if other != at and np.array_equal(rows[at, hop:], rows[other, :-hop]) else -1
+
+    probed = np.unique(np.linspace(0, len(rows) - 1, _PROBED).astype(int))
+    for hop in range(1, rows.shape[1] - _MATCHED + 1):
+        if 4 * sum(after(at, hop) >= 0 for at in probed) > len(probed):
+            return np.array([after(at, hop) for at in range(len(rows))]), hop
+    return None
+
+
+def in_blocks(part: Part, rows: np.ndarray) -> Part:
+    """With a group for each stretch of overlapping windows. Those across the cuts in a long one are left out."""
+    if len(rows) != len(part.labels) or (found := _following(rows[:, 0])) is None:
+        return part
+    (following, hop), count = found, len(rows)
+    across = -(-rows.shape[2] // hop) - 1
+    most, kept = max(count // _BLOCKS, 6 * across), np.ones(count, bool)
+    for at in np.setdiff1d(np.arange(count), following):
+        for position in range(count):
+            kept[at] &= position % (most + across) < most
+            if (at := following[at]) < 0:
+                break
+    linked = np.flatnonzero((following >= 0) & kept & kept[following])
+    groups = copies.units([np.stack([linked, following[linked]])], count)
+    warn(
+        f"The windows overlap, so stretches of them stay in one split, and {count - kept.sum():,} between those are"
+        " left out. Better give their groups."
+    )
+    return Part(rows[kept], np.asarray(part.labels)[kept], np.char.mod("stretch %d", groups[kept]))

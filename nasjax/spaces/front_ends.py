@@ -1,0 +1,83 @@
+"""What a network for signals does to its input first, and the notation for that."""
+
+import re
+from typing import Any, NamedTuple
+
+from nasjax.errors import InputError
+
+_NOTATION = re.compile(
+    r"(\d{1,9}) ?steps(?: window (\d{1,9}))?(?: (differences|magnitude))?"
+    r"(?: frame (\d{1,5}) hop (\d{1,5}) (mel|bands) (\d{1,3}) (log|root))?"
+)
+
+
+class FrontEnd(NamedTuple):
+    """It reads `128 steps`, `64 steps window 128 differences`, or `16000 steps frame 512 hop 160 mel 32 log`.
+
+    Attributes:
+        steps: To which the signal is resampled, if it is longer.
+        window: The steps in the middle of each of the data's examples that it reads. 0 is all.
+        extra: Further channels: each one's `differences`, or the `magnitude` of each three.
+        frame: Of a spectrogram, in steps. 0 is none.
+        spacing: Of its bands: `mel`, or `bands` of equal width.
+        compression: Of their power: `log`, or the eighth `root`.
+    """
+
+    steps: int
+    window: int = 0
+    extra: str = ""
+    frame: int = 0
+    hop: int = 0
+    spacing: str = ""
+    bands: int = 0
+    compression: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "FrontEnd":
+        if not (found := _NOTATION.fullmatch(" ".join(text.lower().split()))):
+            raise InputError(
+                "A signal's front end reads like '128 steps', '64 steps window 128 differences' or '16000 steps frame"
+                f" 512 hop 160 mel 32 log', not {text[:80]!r}."
+            )
+        fields = zip(found.groups(), (0, *cls._field_defaults.values()), strict=True)
+        values: list[Any] = [type(default)(value or default) for value, default in fields]
+        own = cls(*values)
+        if found[4] and (
+            own.frame & (own.frame - 1) or not 8 <= own.frame <= own.steps or not own.hop or not own.bands or own.extra
+        ):
+            raise InputError(
+                f"In {text[:80]!r}, the frame must be a power of two from 8 to the steps, with a hop and bands, and"
+                " stand alone."
+            )
+        return own
+
+    def __str__(self) -> str:
+        spectrogram = f"frame {self.frame} hop {self.hop} {self.spacing} {self.bands} {self.compression}"
+        words = (
+            f"{self.steps} steps",
+            f"window {self.window}" * bool(self.window),
+            self.extra,
+            spectrogram * bool(self.frame),
+        )
+        return " ".join(filter(None, words))
+
+    @property
+    def is_plain(self) -> bool:
+        return self == FrontEnd(self.steps)
+
+    @property
+    def side(self) -> int:
+        """The steps that the network reads."""
+        return (self.steps - self.frame) // self.hop + 1 if self.frame else self.steps
+
+    def within(self, length: int) -> "FrontEnd":
+        """For examples of this length."""
+        if max(self.window, self.frame) > length:
+            raise InputError(
+                f"The front end {str(self)!r} needs longer examples than these of {length} steps. Give --window."
+            )
+        return self._replace(steps=min(self.steps, self.window or length))
+
+    def channels(self, given: int) -> int:
+        extra = {"": 0, "differences": given, "magnitude": 1 if given % 3 else given // 3}[self.extra]
+        return given * (self.bands or 1) + extra

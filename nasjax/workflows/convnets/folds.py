@@ -1,0 +1,219 @@
+"""The procedure for a small set of signals, whose validation split would decide nothing.
+
+The templates are cross-validated on all but the test split, and the winner trains on all of that. The trials are the
+first fold.
+"""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from nasjax import evaluators
+from nasjax.data import copies
+from nasjax.data.images import Images, Split, regrouped, taken
+from nasjax.data.seen import Seen
+from nasjax.evaluators.convnets import Survivor
+from nasjax.models.confidence import HeldOut
+from nasjax.runs.jobs import Job, digest, train_each
+from nasjax.runs.session import Session
+from nasjax.searchers.baselines import sequence
+from nasjax.settings.config import Config
+from nasjax.settings.plan import Plan
+from nasjax.spaces.space import map_now
+from nasjax.storage.result import Result
+from nasjax.storage.writing import Row, shortest
+from nasjax.training.devices import place
+from nasjax.training.programs import programs_for
+from nasjax.training.trainer import Trainer
+from nasjax.workflows import latency_limit
+from nasjax.workflows.convnets import lengths, true_size, winner
+from nasjax.workflows.convnets.guide import templates_of
+from nasjax.workflows.run import Final, Run, kept
+
+#: A validation split is too small with fewer examples, or with fewer people or recordings.
+_FEWEST_EXAMPLES, _FEWEST_GROUPS = 64, 3
+_FOLDS, _MOST_CANDIDATES = 3, 6
+#: Of one person or recording, so many examples count as independent.
+_WORTH_OF_A_GROUP = 20
+
+
+def suits(config: Config, plan: Plan, data: Any) -> bool:
+    is_guided = config.command == "search" and config.searcher == "bonas-plus" and not config.pareto
+    if not (is_guided and data.signal and plan.conventions.has_front_ends and config.auto.train_on_validation):
+        return False
+    groups, count = data.validation_groups, len(data.validation.labels)
+    is_few = count < _FEWEST_EXAMPLES or (groups is not None and len(np.unique(groups)) < _FEWEST_GROUPS)
+    # Windows that were split by time overlap their neighbours, and have no groups to keep them in one fold.
+    return is_few and not (data.signal.windows and not Seen.new(data.train, data.classes, data).groups.all())
+
+
+@kept
+def _pooled(run: Run) -> Images:
+    """Its validation split is trained on, and only serves to measure the batch norms."""
+    train = Split(*map(np.concatenate, zip(run.data.train, run.data.validation, strict=True)))
+    train = taken(train, np.random.default_rng(0).permutation(len(train.labels)))
+    return regrouped(
+        run.data,
+        train=train,
+        validation=taken(train, np.arange(len(train.labels))[:_FEWEST_EXAMPLES]),
+        validation_groups=None,
+    )
+
+
+@kept
+def _units(run: Run) -> np.ndarray:
+    """Equal for copies, and within a group."""
+    data = _pooled(run)
+    seen = Seen.new(data.train, data.classes, data)
+    links = [copies.equal(seen.signatures.digests), copies.equal(seen.groups)]
+    return copies.units(
+        [*links, *([copies.near_copies(seen.signatures, seen.classes)] if run.config.input.near_copies else [])],
+        len(seen.groups),
+    )
+
+
+@kept
+def _folds(run: Run) -> list[Images]:
+    """They are cut to one size, so that one program serves all."""
+    data, units = _pooled(run), _units(run)
+    sizes, count = np.bincount(units), min(_FOLDS, units.max() + 1)
+    first_labels = data.train.labels.reshape(len(units), -1)[np.unique(units, return_index=True)[1], 0]
+    homes, filled = np.zeros(len(sizes), int), np.zeros(count, int)
+    for unit in np.lexsort((first_labels, -sizes)):
+        homes[unit] = filled.argmin()
+        filled[homes[unit]] += sizes[unit]
+    rows = [(np.flatnonzero(homes[units] != fold), np.flatnonzero(homes[units] == fold)) for fold in range(count)]
+    return [
+        regrouped(
+            data,
+            train=taken(data.train, own[: len(units) - filled.max()]),
+            validation=taken(data.train, held[: filled.min()]),
+            test=None,
+        )
+        for own, held in rows
+    ]
+
+
+@kept
+def _candidates(run: Run) -> np.ndarray:
+    archs, allowed = map_now(
+        lambda arch: (own := run.feasible.fill(arch), run.feasible.allows(own)), templates_of(run.space)
+    )
+    archs = archs[allowed] if allowed.any() else run.feasible.smallest[None]
+    return archs[np.sort(np.unique(archs, axis=0, return_index=True)[1])][:_MOST_CANDIDATES]
+
+
+def within_templates(run: Run) -> Run:
+    """With a budget of no more trials than there are templates."""
+    return winner.by_prior(run.planned(budget=min(run.plan.budget, len(_candidates(run)))))
+
+
+def _steps(run: Run, arch: np.ndarray) -> int:
+    """The trials and the further folds share the time of the search and of the halving."""
+    auto, archs = run.config.auto, _candidates(run)
+    seconds = lengths.work(run) * (auto.search_share + auto.halving_share) / _FOLDS / _MOST_CANDIDATES
+    return lengths.compared_steps(run, arch, seconds, archs, archs[0])
+
+
+def _searching(run: Run) -> Trainer:
+    """The steps of time that a shift spans differ between front ends, so the trials go without augmentation."""
+    return winner.plain_trainer(run, run.config.search)
+
+
+def _evaluator(run: Run) -> evaluators.Evaluator:
+    trainer = _searching(run)
+    own = evaluators.alone(
+        trainer.task,
+        trainer.recipe,
+        lowering=trainer.lowering,
+        steps=functools.partial(_steps, run),
+        survivors=_MOST_CANDIDATES,
+    )
+    return own._replace(describe=lambda arch, data: run.deployment.counted(arch))
+
+
+def _outputs(run: Run, arch: np.ndarray, weights: list[Any]) -> HeldOut:
+    """Of each fold's weights, on what that fold held out."""
+    programs, most, found = programs_for(_searching(run), arch[None]), run.config.search.validation_size, []
+    network, lowering = programs.trainer.task.network, programs.trainer.lowering.on(jax.default_backend())
+
+    @jax.jit
+    def outputs(lanes: Any, statistics: Any, data: Images) -> jax.Array:
+        own, known = jax.tree.map(lambda leaf: leaf[0], (lanes, statistics))
+        images = data.normalise(data.validation.images[:most])
+        logits = network.apply(own, arch, images, statistics=known, lowering=lowering).logits  # type: ignore[attr-defined]
+        return logits if data.label_scale is None else logits * data.label_scale[1:] + data.label_scale[:1]
+
+    for fold, own in zip(_folds(run), weights, strict=False):
+        data = place(programs.trainer.features(fold))
+        statistics = programs.validate(own, arch[None], data).statistics
+        found.append((np.asarray(outputs(own, statistics, data)), fold.validation.labels[:most]))
+    return HeldOut(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _cross_validated(
+    session: Session, run: Run, survivor: Survivor, first: Row, folds: list[Images]
+) -> tuple[Row, list[Any]]:
+    arch, rows, weights = np.asarray(survivor.arch), [first], [survivor.weights]
+    for number, data in enumerate(folds[1:], 2):
+        job = Job(arch[None], jax.random.fold_in(run.key("confirm"), number), _steps(run, arch))
+        ((row,),), training = train_each(
+            session, f"fold-{digest(arch)}-{number}", f"Fold {number}", _searching(run), [job], data
+        )
+        rows, weights = [*rows, row], [*weights, jax.device_get(training.state.weights)]
+    return {name: shortest(np.float32(np.mean([row[name] for row in rows]))) for name in ("score", "loss")}, weights
+
+
+def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Run, list[tuple[np.ndarray, Row]]]:
+    """Another takes the first template's place only if its loss is lower by more than chance would make it."""
+    survivors = true_size.survivors_of(run, result, state)
+    survivors = [
+        each for each in survivors if latency_limit.fits(session, run.deployment, np.asarray(each.arch))
+    ] or survivors
+    folds = _folds(run)[: 1 if result.stopped == "time limit" else None]
+    scored = len(folds) * len(folds[0].validation.labels[: run.config.search.validation_size])
+    margin = 1 / math.sqrt(min(scored, _WORTH_OF_A_GROUP * (_units(run).max() + 1)))
+    trials, rows, best = {each.arch: each.as_row() for each in result.trials}, [], None
+    for survivor in survivors[: None if run.config.confirm else 1]:
+        arch = np.asarray(survivor.arch)
+        row, weights = _cross_validated(session, run, survivor, trials[run.space.format(arch)], folds)
+        signal = -math.log(max(row["loss"], 1e-6)) - margin * (arch != _candidates(run)[0]).any()
+        rows.append(
+            (
+                arch,
+                {
+                    "rung": 1,
+                    **row,
+                    "signal": shortest(np.float32(signal)),
+                    "scored_examples": scored,
+                    "effective_examples": None,
+                },
+            )
+        )
+        if math.isfinite(signal) and (best is None or signal > best[0]):
+            best = signal, arch, weights
+    return run if best is None else dataclasses.replace(run, held_out=_outputs(run, *best[1:])), rows
+
+
+def _final(run: Run, arch: np.ndarray) -> Final:
+    return winner.final(run, arch, _pooled(run) if run.held_out else None)
+
+
+def _timed(run: Run, seconds: float, began: float) -> Plan:
+    plan = true_size.timed(run, seconds, began)
+    return within_templates(dataclasses.replace(run, plan=plan)).plan
+
+
+FOLDS = true_size.TRUE_SIZE._replace(
+    timed=_timed,
+    searching=_searching,
+    searcher=lambda run, cost: sequence(run.feasible, _candidates(run), batch=1),
+    evaluator=_evaluator,
+    confirm=_confirm,
+    final=_final,
+    trial_data=lambda run: _folds(run)[0],
+)

@@ -1,0 +1,94 @@
+"""What `predict` prints: a row for each example, or for each stretch of long recordings."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy.special import softmax
+
+from nasjax.data.array_files import read_unlabelled
+from nasjax.data.entries import listing
+from nasjax.data.folders import examples_among
+from nasjax.data.recordings import files
+from nasjax.data.recordings.recording import Recording
+from nasjax.errors import InputError
+from nasjax.models import inputs
+from nasjax.models.model import Model
+from nasjax.models.timeline import timeline
+from nasjax.storage.writing import Row, shortest
+
+#: A recording of more than so many times the model's length gets a timeline.
+_LONG = 1.5
+
+
+def _is_folder(path: Path) -> bool:
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    return path.is_dir() or path.suffix.lower() == ".zip"
+
+
+def _of_images(model: Model, path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    if _is_folder(path):
+        with listing(path) as entries:
+            if not (found := examples_among(entries)):
+                raise InputError(f"Found no image files in {path}.")
+            return zip(map(str, found), model.logits(found), strict=True)
+    if path.suffix.lower() in (".npy", ".npz"):
+        return ((f"{path}[{index}]", own) for index, own in enumerate(model.logits(read_unlabelled(path))))
+    return zip([str(path)], model.logits([path]), strict=True)
+
+
+def _recordings(model: Model, path: Path) -> list[tuple[str, list[Recording]]]:
+    assert model.signal is not None
+    if _is_folder(path):
+        with listing(path) as entries:
+            if not (takes := files.takes_among(entries)):
+                raise InputError(f"Found no sound files, and no .npy or .csv files, in {path}.")
+            found = files.recordings_for(takes, model.signal, model.shape[2])
+        return [(str(files.file_of(take)), own) for take, own in zip(takes, found, strict=True)]
+    if path.suffix.lower() not in (".npy", ".npz"):
+        return [(str(path), inputs.recordings_of([path], model.signal, model.shape[2])[0])]
+    arrays = read_unlabelled(path)
+    found = inputs.recordings_of(model.prepare(arrays) if arrays.ndim == 4 else arrays, model.signal, model.shape[2])
+    return [(f"{path}[{index}]", own) for index, own in enumerate(found)]
+
+
+def _of_short(model: Model, recordings: Sequence[Recording]) -> Iterator[np.ndarray]:
+    assert model.signal is not None
+    for first in range(0, len(recordings), inputs.PIECE):
+        own = [inputs.covering(each, model.signal) for each in recordings[first : first + inputs.PIECE]]
+        outputs = model.logits(np.concatenate([inputs.at_length(rows, model.shape[1], model.signal) for rows in own]))
+        yield from (each.mean(axis=0) for each in np.split(outputs, np.cumsum(list(map(len, own)))[:-1]))
+
+
+def _prediction(model: Model, outputs: np.ndarray) -> Row:
+    if model.regresses:
+        return dict(zip(model.classes, map(shortest, outputs), strict=True))
+    row: Row = {"class": model.classes[outputs.argmax()], "probability": round(float(softmax(outputs).max()), 4)}
+    return row if model.threshold is None else row | {"accepted": str(row["probability"] >= model.threshold).lower()}
+
+
+def _stretches(model: Model, recording: Recording) -> Iterator[Row]:
+    for start, end, label, confidence, accepted in timeline(model, recording):
+        if model.regresses:
+            yield {"start": start, "end": end} | {name: shortest(np.float32(value)) for name, value in label.items()}
+        else:
+            yield {
+                "start": start,
+                "end": end,
+                "class": label,
+                "confidence": confidence,
+                "accepted": str(accepted).lower(),
+            }
+
+
+def rows_for(model: Model, paths: Sequence[Path]) -> list[Row]:
+    first = "image" if model.signal is None else "signal"
+    first = f"{first} file" if model.regresses and first in model.classes else first
+    if model.signal is None:
+        return [{first: name, **_prediction(model, own)} for path in paths for name, own in _of_images(model, path)]
+    named = [each for path in paths for each in _recordings(model, path)]
+    if any(len(own) > 1 or len(own[0].values) > _LONG * inputs.steps_of(own[0], model.signal) for _, own in named):
+        return [{first: name, **row} for name, own in named for each in own for row in _stretches(model, each)]
+    outputs = _of_short(model, [own[0] for _, own in named])
+    return [{first: name, **_prediction(model, own)} for (name, _), own in zip(named, outputs, strict=True)]
