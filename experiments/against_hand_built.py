@@ -3,19 +3,14 @@
 Run it on two idle cores. Each run takes five minutes, and is kept, so the script can be stopped and started again.
 """
 
-import json
-import os
-import shutil
-import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import kendalltau
 
-from experiments.records import parser, print_table, remembered, with_spread
+from experiments.records import parser, print_table, printed, remembered, searched, with_spread
 from nasjax.report import load_result
 
 
@@ -49,36 +44,19 @@ _SECONDS = 300
 
 
 def _peer(source: Path, row: Row, seed: int) -> dict[str, Any]:
-    words = map(str, ["-m", "experiments.hand_built", source, row.most_params, _SECONDS, row.augmentation, seed])
-    return json.loads(subprocess.run([sys.executable, *words], check=True, stdout=subprocess.PIPE).stdout)
+    return printed(
+        sys.executable, "-m", "experiments.hand_built", source, row.most_params, _SECONDS, row.augmentation, seed
+    )
 
 
 def _search(source: Path, row: Row, seed: int, flags: list[str], folder: Path) -> dict[str, Any]:
-    shutil.rmtree(folder, ignore_errors=True)
-    words = [
-        "--data",
-        source,
-        "--max-params",
-        row.most_params,
-        "--time-limit",
-        _SECONDS,
-        "--seed",
-        seed,
-        "--out",
-        folder,
-    ]
-    began, command = time.monotonic(), [sys.executable, "-m", "nasjax", "search", *map(str, words), *row.flags, *flags]
-    # Without the programs that earlier runs have compiled.
-    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    _, status, usage = os.wait4(subprocess.Popen(command, env=environment, stdout=sys.stderr).pid, 0)
-    if status:
-        raise SystemExit(f"The search in {folder} failed.")
+    limits = "--max-params", row.most_params, "--time-limit", _SECONDS
+    result = searched(folder, "--data", source, *limits, "--seed", seed, *row.flags, *flags)
     names = ("signal", "forecast_low", "forecast", "forecast_high")
     forecasts = [
         [trial.columns[name] for name in names] for trial in load_result(folder).ranked if "forecast" in trial.columns
     ]
-    measured = {"seconds": time.monotonic() - began, "gigabytes": usage.ru_maxrss / 2**20, "forecasts": forecasts}
-    return json.loads((folder / "result.json").read_text()) | measured
+    return result | {"forecasts": forecasts}
 
 
 def _forecast_quality(runs: list[dict[str, Any]]) -> str:

@@ -2,8 +2,12 @@
 
 import argparse
 import json
+import os
 import re
+import shutil
+import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,6 +42,24 @@ def remembered(out: Path, name: str, measure: Callable[..., Any], *arguments: An
         out.mkdir(parents=True, exist_ok=True)
         write_atomically(path, json.dumps(measure(*arguments), default=lambda values: values.tolist()))
     return json.loads(path.read_text())
+
+
+def printed(*command: object) -> dict[str, Any]:
+    """The JSON that a program prints."""
+    return json.loads(subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout)
+
+
+def searched(folder: Path, *flags: object) -> dict[str, Any]:
+    """The result of a fresh `nasjax search` in a process of its own, with its seconds and its peak memory."""
+    shutil.rmtree(folder, ignore_errors=True)
+    began, command = time.monotonic(), [sys.executable, "-m", "nasjax", "search", *map(str, flags), f"--out={folder}"]
+    # Without the programs that earlier runs have compiled.
+    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    _, status, usage = os.wait4(subprocess.Popen(command, env=environment, stdout=sys.stderr).pid, 0)
+    if status:
+        raise SystemExit(f"The search in {folder} failed.")
+    measured = {"seconds": time.monotonic() - began, "gigabytes": usage.ru_maxrss / 2**20}
+    return json.loads((folder / "result.json").read_text()) | measured
 
 
 def with_interval(values: Any, digits: int = 2) -> str:

@@ -5,12 +5,15 @@ import pytest
 from PIL import Image
 
 from nasjax.cli.commands import COMMANDS
+from tests.data.test_sound import save, tone
 from tests.helpers import BRIEF, ROOT, cli, patterns
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 WITH_EXAMPLES = [
-    pytest.param(page, id=page.stem, marks=[pytest.mark.slow] if page.stem in ("modules", "deploying") else [])
+    pytest.param(
+        page, id=page.stem, marks=[pytest.mark.slow] if page.stem in ("modules", "deploying", "recordings") else []
+    )
     for page in PAGES
     if BLOCK.search(page.read_text())
 ]
@@ -30,6 +33,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         folder = tmp_path / "photos" / ("cat", "dog", "owl")[label]
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"{index}.png")
+    for seed in range(24):
+        save(tmp_path / "words" / ("yes", "no")[seed % 2] / f"{seed}.wav", tone(300 + 900 * (seed % 2), seed=seed))
     scope = {}
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":

@@ -1,5 +1,6 @@
 """Reading whole files, plain or gzipped, as bytes or as text in the encodings that people save."""
 
+import codecs
 import gzip
 import re
 from collections.abc import Iterator
@@ -55,6 +56,8 @@ def read_bytes(path: Path | Entry, limit: str) -> bytes:
 def read_pieces(path: Path | Entry, limit: str) -> Iterator[str]:
     """The text of `read_text`, cut between words. As one string it takes up to four bytes for each letter."""
     content = read_bytes(path, limit)
+    if content in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return
     for block in [content] if b"\0" in content else (found[0] for found in _BLOCK.finditer(content)):
         decoded = UnicodeDammit(block, user_encodings=_ENCODINGS[:2])
         if "\0" in (text := decoded.unicode_markup or "") or (text and decoded.original_encoding not in _ENCODINGS):

@@ -126,8 +126,9 @@ def _without_notes(rows: list[Line]) -> list[Line]:
     width, numeric = max(map(_used, body)), numeric_columns(body)
 
     def is_note(row: list[str]) -> bool:
-        is_header = _used(row) == width and is_heading(row, numeric) and not re.search("[:=]", "".join(row))
-        return _COMMENT.match(row[0]) is not None and not is_header
+        if not _COMMENT.match(row[0]):
+            return False
+        return not (_used(row) == width and is_heading(row, numeric) and not re.search("[:=]", "".join(row)))
 
     rows = _below_titles([(line, row) for line, row in rows if not is_note(row)])
     fits = [width <= _used(row) <= max(map(len, body)) for _, row in rows[:_PROBED_LINES]]

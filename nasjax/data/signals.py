@@ -76,11 +76,15 @@ def resampling_taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
     return steps.clip(0, old - 1), (shares / shares.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-@functools.lru_cache(maxsize=4)
-def _inverse(old: int, new: int) -> Callable[[np.ndarray], np.ndarray]:
+def resampling_matrix(old: int, new: int) -> sparse.csc_array:
     steps, shares = resampling_taps(old, new)
     places = np.indices(steps.shape)[0].ravel(), steps.ravel()
-    matrix = sparse.csc_array((shares.ravel().astype(float), places), (new, old))
+    return sparse.csc_array((shares.ravel().astype(float), places), (new, old))
+
+
+@functools.lru_cache(maxsize=4)
+def _inverse(old: int, new: int) -> Callable[[np.ndarray], np.ndarray]:
+    matrix = resampling_matrix(old, new)
     solve = splu((matrix @ matrix.T if new < old else matrix.T @ matrix).tocsc()).solve
     return (lambda values: matrix.T @ solve(values)) if new < old else lambda values: solve(matrix.T @ values)
 

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import gaussian_filter1d
 
-from nasjax.data.pixels import resampling
+from nasjax.data.signals import resampling_matrix
 
 SIDE = 32
 #: The length of a unit vector.
@@ -118,7 +118,9 @@ def _as_unit(vectors: np.ndarray, numbers: int) -> np.ndarray:
 def _of_signals(signals: np.ndarray) -> tuple[np.ndarray, ...]:
     values = signals[:, 0].astype(float)
     if values.shape[1] > _OUTLINE_STEPS:
-        values = resampling(values.shape[1], _OUTLINE_STEPS).astype(float) @ values
+        by_step = np.moveaxis(values, 1, 0).reshape(values.shape[1], -1)
+        fewer = resampling_matrix(values.shape[1], _OUTLINE_STEPS) @ by_step
+        values = np.moveaxis(fewer.reshape(_OUTLINE_STEPS, len(values), -1), 0, 1)
     centred = values - values.mean(axis=1, keepdims=True)
     spread = centred.std(axis=1, keepdims=True)
     scaled = np.divide(centred, spread, out=np.zeros_like(centred), where=spread > 1e-6 * np.abs(values[:, :1]))

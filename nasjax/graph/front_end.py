@@ -45,6 +45,8 @@ def of_signals(chosen: FrontEnd, signal: SignalSource, channels: int) -> Graph:
         x = x if layers.shape(x)[1] == steps else layers.add(Kind.RESAMPLE, x, steps=steps)
     if chosen.extra == "differences":
         x = _scaled(layers, layers.add(Kind.CONCATENATION, x, layers.add(Kind.DIFFERENCE, x)), FEATURES)
+    if chosen.extra == "only differences":
+        x = _scaled(layers, layers.add(Kind.DIFFERENCE, x), FEATURES)
     if chosen.frame:
         a_bin, last = (signal.rate or _USUAL_RATE) * chosen.steps / length / chosen.frame, chosen.frame / 2
         bands = Bands(chosen.bands, -last / chosen.bands, last)

@@ -59,7 +59,7 @@ def _read(name: str, value: Any, types: set[Any]) -> Any:
         return None
     if tuple in types:
         listed = (value.lower().replace("x", ",") if int in types else value).strip("[] ")
-        return [_read(name, each.strip("\"' "), types - {tuple}) for each in listed.split(",") if listed]
+        return [_read(name, each.strip("\"' "), types - {tuple, type(None)}) for each in listed.split(",") if listed]
     if name in UNITS:
         return read_amount(name, value)
     with contextlib.suppress(ValueError):
@@ -72,9 +72,9 @@ def _converted(name: str, value: Any, hint: Any) -> Any:
     try:
         converted = _adapter(hint).validate_python(_read(name, value, types))
     except ValidationError as error:
-        raise InputError(
-            f"{name}{error.errors()[0]['msg'].removeprefix('Input').partition(',')[0]}, not {value!r}."
-        ) from None
+        cause = error.errors()[0]["msg"].removeprefix("Input").partition(",")[0]
+        remedy = " Write it with a decimal point." if float in types and "," in str(value) else ""
+        raise InputError(f"{name}{cause}, not {value!r}.{remedy}") from None
     if (isinstance(value, bool) and bool not in types) or (type(converted) is int and abs(converted) > _LARGEST_WHOLE):
         raise InputError(f"{name} should be a number below 2^31, not {value!r}.")
     return converted

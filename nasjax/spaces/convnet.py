@@ -249,7 +249,7 @@ class ConvNet(Space):
 
 
 def covering(texts: Sequence[str]) -> ConvNet:
-    """The usual space, with these architectures' resolutions or front ends, and any widths or dilations that it lacks."""
+    """The usual space, with these architectures' resolutions or front ends, widths and dilations."""
     starts: dict[Any, None] = {}
     widths, dilations = set(WIDTHS), {1}
     for first, stem, _, stages in map(_read, texts):
@@ -269,7 +269,7 @@ def _index(kind: str, value: object, known: Sequence[object]) -> int:
 
 
 def _read(text: str) -> tuple[int | FrontEnd, int, int, list[tuple[int, str, int, int, str, int]]]:
-    """The side or the front end, the stem's width, whether it strides, and each stage's choices as `Design` has them."""
+    """The side or the front end, the stem's width, whether it strides, and each stage's choices as in `Design`."""
     parts = [" ".join(part.split()) for part in text.lower().split("|")]
     start = re.fullmatch(r"([0-9]{1,9}) ?(?:px|steps[^|]*)\|stem ([0-9]{1,9})( stride)?", "|".join(parts[:2]))
     if not start or not 1 <= len(parts) - 2 <= STAGES:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from nasjax.errors import InputError
 
 _NOTATION = re.compile(
-    r"(\d{1,9}) ?steps(?: window (\d{1,9}))?(?: (differences|magnitude))?"
+    r"(\d{1,9}) ?steps(?: window (\d{1,9}))?(?: (differences|magnitude|only differences))?"
     r"(?: frame (\d{1,5}) hop (\d{1,5}) (mel|bands) (\d{1,3}) (log|root))?"
 )
 
@@ -17,7 +17,8 @@ class FrontEnd(NamedTuple):
     Attributes:
         steps: To which the signal is resampled, if it is longer.
         window: The steps in the middle of each of the data's examples that it reads. 0 is all.
-        extra: Further channels: each one's `differences`, or the `magnitude` of each three.
+        extra: Further channels: each one's `differences`, or the `magnitude` of each three. With `only differences`
+            those take the channels' place, so that a sensor's offset does not matter.
         frame: Of a spectrogram, in steps. 0 is none.
         spacing: Of its bands: `mel`, or `bands` of equal width.
         compression: Of their power: `log`, or the eighth `root`.
@@ -79,5 +80,5 @@ class FrontEnd(NamedTuple):
         return self._replace(steps=min(self.steps, self.window or length))
 
     def channels(self, given: int) -> int:
-        extra = {"": 0, "differences": given, "magnitude": 1 if given % 3 else given // 3}[self.extra]
+        extra = {"differences": given, "magnitude": 1 if given % 3 else given // 3}.get(self.extra, 0)
         return given * (self.bands or 1) + extra

@@ -132,7 +132,7 @@ def _is_intact(path: Path) -> bool | None:
 def _unreadable(path: Path, error: Exception, otherwise: str = "") -> Exception:
     """The machine's and the user's faults keep their own messages."""
     if (
-        isinstance(error, InputError | MemoryError | RuntimeError)
+        (isinstance(error, InputError | MemoryError | RuntimeError) and not isinstance(error, NotImplementedError))
         or getattr(error, "errno", None)
         or "RESOURCE_EXHAUSTED" in str(error)
     ):

@@ -97,6 +97,7 @@ class Run:
         resumed: The plan that its folder held, if any.
         augmentations: Those that the data allows.
         held_out: The winner's outputs in a cross-validation, if it trains on the validation split too.
+        most_steps: Of the winner's training, if more were seen to harm.
     """
 
     config: Config
@@ -107,6 +108,7 @@ class Run:
     resumed: Plan | None = None
     augmentations: tuple[str, ...] = ()
     held_out: HeldOut | None = None
+    most_steps: int | None = None
     cache: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     def planned(self, **changes: Any) -> "Run":

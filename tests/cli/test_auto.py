@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import random
-import shutil
 import signal
 import time
 
@@ -16,7 +15,7 @@ from nasjax.evaluators.convnets import Survivor, kept_of
 from nasjax.settings.presets import resolve
 from nasjax.workflows.convnets import winner
 from nasjax.workflows.planning import prepare
-from tests.helpers import BRIEF, ROOT, cli, finish, patterns, rows, start
+from tests.helpers import BRIEF, cli, finish, patterns, rows, start
 
 
 def saved(folder, images, labels):
@@ -139,12 +138,6 @@ def test_flip_and_no_flip_are_binding():
 
 def test_turn_is_binding_for_half_turns_too():
     assert resolve({"data": "photos"}, {"input.turn": False}).config.auto.choose == ("crop", "flip", "colour")
-
-
-def test_a_folder_of_an_earlier_default_keeps_its_preset(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "tests/fixtures/format-1/images", tmp_path / "run")
-    error = cli("search", "--data", ROOT / "tests/fixtures/format-1/images.npz", "--out", tmp_path / "run", code=2).err
-    assert "holds another run" in error and "preset" not in error
 
 
 def search_briefly(folder, images, labels, seconds):

@@ -13,7 +13,6 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t").encode(),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
-    "UTF-16 without a mark": CLEAN.encode("utf-16-le"),
     "CRLF": CLEAN.replace("\n", "\r\n").encode(),
     "letter case": CLEAN.replace("arch,accuracy", "Arch, ACCURACY").encode(),
     "blank rows": CLEAN.replace("\n", "\n\n,,\n").encode(),

@@ -1,6 +1,7 @@
 import collections
 import gzip
 import itertools
+import re
 from unittest import mock
 
 import numpy as np
@@ -46,7 +47,9 @@ def test_one_file_is_split(tmp_path):
 @given(st.text("ab \n\t", max_size=60))
 def test_a_text_is_cut_into_pieces_without_changing_its_words(text):
     lines = [line.split() for line in text.split("\n")]
-    with mock.patch.multiple(files, _LETTERS=3, read_bytes=lambda *_: text.encode()):
+    with mock.patch.multiple(
+        files, _BLOCK=re.compile(files._BLOCK.pattern.replace(b"262144", b"3")), read_bytes=lambda *_: text.encode()
+    ):
         tokens = reader._tokens(None, numbers := collections.defaultdict(itertools.count().__next__))
     assert [list(numbers)[token] for token in tokens] == [
         word for words in lines if words for word in (*words, "<eos>")

@@ -15,9 +15,11 @@ from nasjax.data.images import SignalSource
 from nasjax.data.pixels import resampling
 from nasjax.export import files, metadata, runtimes
 from nasjax.graph.building import GraphBuilder
+from nasjax.graph.features import run_front_end
 from nasjax.graph.graph import Norm, Place, kernel_shape
 from nasjax.graph.operations import OPERATIONS
 from nasjax.graph.running import forward
+from nasjax.graph.spectra import Bands
 from nasjax.kernels.kinds import Kind
 from nasjax.kernels.lowering import Context, Lowering
 from nasjax.kernels.window import Window
@@ -36,6 +38,14 @@ def alone(kind, **fields):
     return lambda layers, x: layers.add(kind, x, **fields)
 
 
+def spectrogram(compression, bands):
+    def add(layers, x):
+        x = layers.add(compression, layers.add(Kind.SPECTROGRAM, x, window=Window(1, 16, 6), bands=bands))
+        return layers.add(Kind.SCALE, x, weights={role: Place(("features", role)) for role in ("mean", "std")})
+
+    return add
+
+
 #: Each follows the scaling of an input of this shape.
 CASES = {
     "convolution": (IMAGE, lambda layers, x: unit(layers, x, window=Window(3, 3, 2))),
@@ -47,6 +57,9 @@ CASES = {
     "three eighths": (SIGNAL, alone(Kind.RESAMPLE, steps=18)),
     "more steps": (SIGNAL, alone(Kind.RESAMPLE, steps=64)),
     "difference": (SIGNAL, alone(Kind.DIFFERENCE)),
+    "magnitude": (SIGNAL, alone(Kind.MAGNITUDE, channels=1)),
+    "log-mel": (SIGNAL, spectrogram(Kind.LOG, Bands(3, 0.5, 8, 2))),
+    "root of bands": (SIGNAL, spectrogram(Kind.ROOT, Bands(3, -2, 8))),
     "pad": (IMAGE, alone(Kind.PAD, margins=((1, 0), (2, 1)))),
     "slice": (IMAGE, alone(Kind.SLICE, margins=((1, 2), (0, 1)))),
     "zeros": (IMAGE, lambda layers, x: layers.add(Kind.CONCATENATION, layers.add(Kind.ZEROS, x), x)),
@@ -71,7 +84,7 @@ def model_of(case):
     is_signal, weights, statistics = graph[0].shape == SIGNAL, {}, {}
     for layer in graph[2:]:
         channels = layer.shape[2]
-        if layer.weights:
+        if "kernel" in layer.weights:
             shape = kernel_shape(layer, graph)
             kernel = rng.normal(0, np.prod(shape[1:]) ** -0.5, shape)
             own = {"kernel": kernel, "scale": rng.uniform(0.5, 1.5, channels), "offset": rng.normal(0, 0.2, channels)}
@@ -81,6 +94,7 @@ def model_of(case):
                 [rng.normal(0, 0.2, channels), rng.uniform(0.5, 2, channels)]
             )
     weights["input"] = {"mean": np.array([120.0, 100, 130]), "std": np.array([50.0, 40, 60])}
+    weights["features"] = {"mean": np.linspace(0, 1, 9), "std": np.linspace(1, 2, 9) / (1 + 4 * ("root" in case))}
     smooth = scipy_signal.lfilter([0.4], [1, -0.6], rng.normal(size=(64, *graph[0].shape)), axis=2)
     examples = (120 + 60 * smooth * rng.uniform(0.2, 1.5, (64, 1, 1, 3)) + rng.normal(0, 25, (64, 1, 1, 3))).clip(
         0, 255
@@ -98,6 +112,16 @@ def windows(x, window, fill):
     return every[:, :: window.stride, :: window.stride, :, :: window.dilation, :: window.dilation]
 
 
+def in_scipy(x, layer):
+    frame, hop, edges = layer.window.width, layer.window.stride, layer.bands.edges
+    window = scipy_signal.get_window("hann", frame)
+    options = {"noverlap": frame - hop, "detrend": False, "return_onesided": False}
+    powers = scipy_signal.spectrogram(x[:, 0].transpose(0, 2, 1), window=window, **options)[2][:, :, : frame // 2 + 1]
+    bins, (low, peak, high) = np.arange(frame // 2 + 1), (edges[at : len(edges) - 2 + at, None] for at in range(3))
+    triangles = np.maximum(np.minimum((bins - low) / (peak - low), (high - bins) / (high - peak)), 0)
+    return np.einsum("nckt,bk->ntcb", powers, triangles).reshape(len(x), *layer.shape)
+
+
 def in_numpy(layer, inputs, own):
     x, ((top, bottom), (left, right)) = inputs[0], layer.margins
     return {
@@ -108,6 +132,10 @@ def in_numpy(layer, inputs, own):
         Kind.SCALE: lambda: (x - own["mean"]) / own["std"],
         Kind.RESAMPLE: lambda: resampling(x.shape[2], layer.shape[1]) @ x,
         Kind.DIFFERENCE: lambda: np.pad(np.diff(x, axis=2), [(0, 0), (0, 0), (1, 0), (0, 0)]),
+        Kind.MAGNITUDE: lambda: np.linalg.norm(x, axis=3, keepdims=True),
+        Kind.SPECTROGRAM: lambda: in_scipy(x, layer),
+        Kind.LOG: lambda: np.log(x + 1e-5),
+        Kind.ROOT: lambda: (x + 1e-5) ** 0.125,
         Kind.PAD: lambda: np.pad(x, [(0, 0), *layer.margins, (0, 0)]),
         Kind.SLICE: lambda: x[:, top : x.shape[1] - bottom, left : x.shape[2] - right],
         Kind.ZEROS: lambda: 0 * x,
@@ -163,7 +191,8 @@ def test_every_back_end_gives_the_plain_result(case, tmp_path):
     for deploy, content in contents.items():
         assert error(runtimes.opened(content).logits(examples), wanted) < 0.07, deploy
         assert len(content) <= footprint.flash(table, deploy, metadata.most_bytes(model.classes, model.signal)), deploy
-    integers = np.rint((examples - file.offsets[0]) / file.steps[0]).clip(-128, 127).astype(np.int8)
+    given = examples if file.front_end is None else run_front_end(*file.front_end, examples)
+    integers = np.rint((given - file.offsets[0]) / file.steps[0]).clip(-128, 127).astype(np.int8)
     micro = in_micro(contents["tflite"], footprint.ram(table, "tflite"), integers)
     assert error(micro * file.steps[1] + file.offsets[1], wanted) < 0.07
 

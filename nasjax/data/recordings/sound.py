@@ -15,7 +15,7 @@ from nasjax.data.entries import Entry
 from nasjax.data.image_files import UnreadableError
 
 EXTENSIONS = {".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au"}
-_BLOCK_SECONDS = 16
+_BLOCK_SECONDS = 8
 #: A recorder that streams a WAV file leaves this, or zero, in place of its size.
 _UNKNOWN_SIZE = 2**31 - 2**16
 
@@ -63,7 +63,7 @@ def read_sound(file: Path | Entry, rate: int, may_be_silent: bool = False) -> np
         own, before = sound.samplerate, np.zeros(0, np.float32)
 
         def read() -> np.ndarray:
-            return sound.read(_BLOCK_SECONDS * own, "float32", always_2d=True).mean(axis=1)
+            return sound.read(min(_BLOCK_SECONDS * own, sound.frames + 1), "float32", always_2d=True).mean(axis=1)
 
         # With a second on either side, the filters find no edge between two blocks.
         block = read()

@@ -208,7 +208,7 @@ def parts_of(
 
 
 def scored_stretches(origin: Origin, split: Split) -> list[Recording]:
-    """The long recordings whose windows are all in this split, and of the others the stretches that its windows cover."""
+    """The long recordings whose windows are all in this split, and what its windows cover of the others."""
     own, starts = set(contents(split.images).tolist()), collections.defaultdict(list)
     for digest, (name, start) in origin.places.items() if origin.recordings else ():
         starts[name].append((start, digest in own))

@@ -19,6 +19,8 @@ _PROBED = 1024
 _KEPT, _LEAST_LEAD = 0.88, 0.1
 #: On aligned images, a shift misleads a network that never saw one, and still helps.
 _KEPT_SHIFTED = 0.4
+#: A few examples need augmentation most, and their score swings. So a change is dropped only if it clearly misleads.
+_KEPT_OF_FEW = 0.6
 #: A change can spoil a number and keep most of R², as a shift does a position. So the squared error may only double.
 _MOST_ERROR = 2.0
 #: A low R² swings more than an accuracy does, so mirrors and half turns need keep only this share of it.
@@ -112,7 +114,12 @@ def signal_changes(names: Collection[str], chosen: FrontEnd, data: Images) -> Si
 
 
 def harmless(
-    programs: Programs, weights: Parameters, arch: np.ndarray, data: Images, names: Collection[str]
+    programs: Programs,
+    weights: Parameters,
+    arch: np.ndarray,
+    data: Images,
+    names: Collection[str],
+    are_few: bool = False,
 ) -> list[str]:
     """Those of the named transformations that keep the labels, going by these weights on the validation split.
 
@@ -131,9 +138,9 @@ def harmless(
 
     before = lead(images)
     if not before > _LEAST_LEAD * (1 - chance):
-        return [name for name in names if name == "crop"]
+        return [name for name in names if name == "crop" or (are_few and data.label_scale is None)]
     if data.label_scale is None:
-        kept = dict.fromkeys(names, _KEPT) | {"crop": _KEPT_SHIFTED}
+        kept = dict.fromkeys(names, _KEPT_OF_FEW if are_few else _KEPT) | {"crop": _KEPT_SHIFTED}
         allowed = [name for name in names if lead((TRANSFORMATIONS | OF_SENSORS)[name](images)) >= kept[name] * before]
     else:
         bearable = 1 - _MOST_ERROR * (1 - before)

@@ -34,10 +34,13 @@ def network(config: Config, plan: Plan, data: Images) -> ConvNetwork:
     if config.final.lanes > 1 or any(of_cells) or config.input.stem_stride:
         raise InputError("final.lanes, drop_path, auxiliary_weight and stem_stride are for cells. Use --preset small.")
     signal = data.signal is not None
-    sides = sides_for(data.shape, signal) if config.input.size is None else (max(data.shape[:2]),)
-    space = FAMILIES["convnet"].notation.space_of([config.arch]) if config.arch else ConvNet(sides, signal=signal)
-    if signal and not config.arch and plan.conventions.has_front_ends:
+    if config.arch:
+        space = FAMILIES["convnet"].notation.space_of([config.arch])
+    elif signal and plan.conventions.has_front_ends:
         space = ConvNet(front_ends=signal_guide.front_ends_for(config, data), dilations=DILATIONS)
+    else:
+        sides = sides_for(data.shape, signal) if config.input.size is None else (max(data.shape[:2]),)
+        space = ConvNet(sides, signal=signal)
     return ConvNetwork(space=space, classes=len(data.classes), input_shape=data.shape)  # type: ignore[arg-type]
 
 

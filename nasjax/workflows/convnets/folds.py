@@ -16,7 +16,6 @@ from nasjax import evaluators
 from nasjax.data import copies
 from nasjax.data.images import Images, Split, regrouped, taken
 from nasjax.data.seen import Seen
-from nasjax.evaluators.convnets import Survivor
 from nasjax.models.confidence import HeldOut
 from nasjax.runs.jobs import Job, digest, train_each
 from nasjax.runs.session import Session
@@ -36,7 +35,7 @@ from nasjax.workflows.run import Final, Run, kept
 
 #: A validation split is too small with fewer examples, or with fewer people or recordings.
 _FEWEST_EXAMPLES, _FEWEST_GROUPS = 64, 3
-_FOLDS, _MOST_CANDIDATES = 3, 6
+_FOLDS, _MOST_CANDIDATES, _SHORTER = 3, 6, 4
 #: Of one person or recording, so many examples count as independent.
 _WORTH_OF_A_GROUP = 20
 
@@ -109,7 +108,7 @@ def _candidates(run: Run) -> np.ndarray:
 
 def within_templates(run: Run) -> Run:
     """With a budget of no more trials than there are templates."""
-    return winner.by_prior(run.planned(budget=min(run.plan.budget, len(_candidates(run)))))
+    return run.planned(budget=min(run.plan.budget, len(_candidates(run))))
 
 
 def _steps(run: Run, arch: np.ndarray) -> int:
@@ -120,8 +119,7 @@ def _steps(run: Run, arch: np.ndarray) -> int:
 
 
 def _searching(run: Run) -> Trainer:
-    """The steps of time that a shift spans differ between front ends, so the trials go without augmentation."""
-    return winner.plain_trainer(run, run.config.search)
+    return winner.plain_trainer(dataclasses.replace(run, augmentations=()), run.config.search)
 
 
 def _evaluator(run: Run) -> evaluators.Evaluator:
@@ -156,47 +154,49 @@ def _outputs(run: Run, arch: np.ndarray, weights: list[Any]) -> HeldOut:
 
 
 def _cross_validated(
-    session: Session, run: Run, survivor: Survivor, first: Row, folds: list[Images]
+    session: Session, run: Run, arch: np.ndarray, folds: list[Images], steps: int, done: list[tuple[Row, Any]]
 ) -> tuple[Row, list[Any]]:
-    arch, rows, weights = np.asarray(survivor.arch), [first], [survivor.weights]
-    for number, data in enumerate(folds[1:], 2):
-        job = Job(arch[None], jax.random.fold_in(run.key("confirm"), number), _steps(run, arch))
+    """The mean scores, and each fold's weights. `done` has those of the first folds."""
+    for number, data in list(enumerate(folds, 1))[len(done) :]:
+        job, name = Job(arch[None], jax.random.fold_in(run.key("confirm"), number), steps), f"{digest(arch)}-{steps}"
         ((row,),), training = train_each(
-            session, f"fold-{digest(arch)}-{number}", f"Fold {number}", _searching(run), [job], data
+            session, f"fold-{name}-{number}", f"Fold {number}", _searching(run), [job], data
         )
-        rows, weights = [*rows, row], [*weights, jax.device_get(training.state.weights)]
-    return {name: shortest(np.float32(np.mean([row[name] for row in rows]))) for name in ("score", "loss")}, weights
+        done = [*done, (row, jax.device_get(training.state.weights))]
+    means = {name: shortest(np.float32(np.mean([row[name] for row, _ in done]))) for name in ("score", "loss")}
+    return means, [weights for _, weights in done]
 
 
 def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Run, list[tuple[np.ndarray, Row]]]:
     """Another takes the first template's place only if its loss is lower by more than chance would make it."""
     survivors = true_size.survivors_of(run, result, state)
-    survivors = [
-        each for each in survivors if latency_limit.fits(session, run.deployment, np.asarray(each.arch))
-    ] or survivors
+    quick = [each for each in survivors if latency_limit.fits(session, run.deployment, np.asarray(each.arch))]
     folds = _folds(run)[: 1 if result.stopped == "time limit" else None]
     scored = len(folds) * len(folds[0].validation.labels[: run.config.search.validation_size])
     margin = 1 / math.sqrt(min(scored, _WORTH_OF_A_GROUP * (_units(run).max() + 1)))
-    trials, rows, best = {each.arch: each.as_row() for each in result.trials}, [], None
-    for survivor in survivors[: None if run.config.confirm else 1]:
+    trials = {each.arch: each.as_row() for each in result.trials}
+    rows, weights = list[tuple[np.ndarray, Row]](), list[Any]()
+    for survivor in (quick or survivors)[: None if run.config.confirm else 1]:
         arch = np.asarray(survivor.arch)
-        row, weights = _cross_validated(session, run, survivor, trials[run.space.format(arch)], folds)
+        first = trials[run.space.format(arch)], survivor.weights
+        row, own = _cross_validated(session, run, arch, folds, _steps(run, arch), [first])
         signal = -math.log(max(row["loss"], 1e-6)) - margin * (arch != _candidates(run)[0]).any()
-        rows.append(
-            (
-                arch,
-                {
-                    "rung": 1,
-                    **row,
-                    "signal": shortest(np.float32(signal)),
-                    "scored_examples": scored,
-                    "effective_examples": None,
-                },
-            )
-        )
-        if math.isfinite(signal) and (best is None or signal > best[0]):
-            best = signal, arch, weights
-    return run if best is None else dataclasses.replace(run, held_out=_outputs(run, *best[1:])), rows
+        row |= {"signal": shortest(np.float32(signal)), "scored_examples": scored, "effective_examples": None}
+        rows, weights = [*rows, (arch, {"rung": 1, **row})], [*weights, own]
+    finite = [at for at, (_, row) in enumerate(rows) if math.isfinite(row["signal"])]
+    if not finite:
+        return run, rows
+    (arch, row), own = rows[best := max(finite, key=lambda at: rows[at][1]["signal"])], weights[best]
+    run = winner.augmented_by(run, arch, own[0], folds[0])
+    session.say(f"Augmentation chosen from the data: {', '.join(run.augmentations) or 'none'}")
+    # The windows of a few people are soon learned by heart, and a longer training then does worse on the next person.
+    steps = _steps(run, arch)
+    if run.data.signal.windows and len(folds) > 1:
+        shorter, _ = _cross_validated(session, run, arch, folds, math.ceil(steps / _SHORTER), [])
+        if shorter["loss"] < row["loss"]:
+            session.say("Longer trainings did worse on what was held out, so the winner's is short.")
+            run = dataclasses.replace(run, most_steps=steps)
+    return dataclasses.replace(run, held_out=_outputs(run, arch, own)), rows
 
 
 def _final(run: Run, arch: np.ndarray) -> Final:

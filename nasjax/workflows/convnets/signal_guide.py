@@ -22,11 +22,20 @@ FOR_SOUND = (
     "stem 16 | 1x inverted9 16 pool | 1x inverted9 16 pool | 1x separable9 40 pool",
 )
 #: What each feature of a front end takes off the logarithm of a trial's loss, by judgement. Sizes are in doublings.
-PRIOR = {"window": 0.03, "rate": 0.02, "differences": 0.02, "magnitude": 0.0, "frame": 0.0, "bands": 0.0, "root": 0.0}
+PRIOR = {
+    "window": 0.03,
+    "rate": 0.02,
+    "differences": 0.02,
+    "only differences": 0.0,
+    "magnitude": 0.0,
+    "frame": 0.0,
+    "bands": 0.0,
+    "root": 0.0,
+}
 #: Of sound: a frame's and a hop's seconds, the most frames, and the numbers of bands. The usual one comes first.
 _FRAMES, _HOPS, _MOST_FRAMES, _BANDS = (0.032, 0.016), (0.01, 0.02), 256, (32, 24, 16, 40)
 #: Of sensors: the usual most steps, the fewest to resample to, the shortest window, and a spectrum's most channels.
-_USUAL_STEPS, _FEWEST_STEPS, _SHORTEST, _MOST_CHANNELS = 512, 128, 32, 64
+_USUAL_STEPS, _FEWEST_STEPS, _SHORTEST, _MOST_CHANNELS = 2048, 128, 32, 64
 
 
 def _of_sound(window: int, length: int, rate: float) -> list[FrontEnd]:
@@ -43,7 +52,7 @@ def _of_sound(window: int, length: int, rate: float) -> list[FrontEnd]:
 def _of_sensors(window: int, length: int, channels: int, fixed: bool, in_integers: bool) -> list[FrontEnd]:
     own = window or length
     lower = [round(own * share) for share in (1 / 2, 1 / 4, 1 / 8) if not fixed and own * share >= _FEWEST_STEPS]
-    extras = ("differences", "") + ("magnitude",) * (channels > 1 and not in_integers)
+    extras = ("differences", "only differences", "") + ("magnitude",) * (channels > 1 and not in_integers)
     lengths = sorted((own, *lower), key=lambda steps: (steps > _USUAL_STEPS, abs(steps - _USUAL_STEPS)))
     found = [FrontEnd(steps, window, extra) for steps in lengths for extra in extras]
     if own >= 2 * _SHORTEST and not in_integers:
@@ -77,6 +86,7 @@ def features_of(front_ends: tuple[FrontEnd, ...], length: int) -> np.ndarray:
             np.log2(own),
             np.log2(each.steps / own),
             each.extra == "differences",
+            each.extra == "only differences",
             each.extra == "magnitude",
             np.log2(each.frame * own / each.steps or 1) / 2,
             np.log2(each.bands or 1) / 2,
@@ -104,12 +114,13 @@ def templates_for(front_ends: tuple[FrontEnd, ...]) -> list[tuple[str, int]]:
         ]
     else:
         kinds = [
-            lambda each: not each.extra,
+            lambda each: each.extra == "only differences",
             lambda each: each.frame > 0,
+            lambda each: not each.extra,
             lambda each: each.steps < usual.steps,
             lambda each: each.extra == "magnitude",
         ]
-    kinds.insert(0, lambda each: each.window == shorter)
+    kinds.insert(usual.spacing != "mel", lambda each: each.window == shorter)
     indices = [next((at for at, each in enumerate(front_ends) if is_kind(each)), 0) for is_kind in kinds]
     varied = [(first, index) for index in dict.fromkeys([0, *indices])]
     return [*varied[:3], (others[0], 0), *varied[3:], *((template, 0) for template in others[1:])]

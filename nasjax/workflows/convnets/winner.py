@@ -96,35 +96,35 @@ def final(run: Run, arch: np.ndarray, data: Images | None = None) -> Final:
     config, data, work = run.config, data or final_data(run), lengths.work(run)
     seconds = {"train": work, "table build": work / _ROWS_IN_A_RUN}.get(config.command, lengths.final_seconds(run))
     steps = lengths.steps_in(run, seconds, arch, config.final, len(data.train.labels))
+    if run.most_steps and not lengths.has_length(config.final):
+        steps = min(steps, run.most_steps)
     trainer = _final_trainer(run, arch, steps, steps * config.final.batch_size / len(data.train.labels))
     used = {name: getattr(trainer.task, name) for name in _REPORTED}
     used |= changes._asdict() if (changes := getattr(trainer.task, "signal_changes", None)) else {}
     own = Final(trainer, data, steps, facts={"augmentation": used})
-    if config.time_limit is None or lengths.has_length(config.final):
+    if config.time_limit is None or lengths.has_length(config.final) or steps == run.most_steps:
         return own
     afterwards = sum(len(split.labels) for split in (run.data.validation, run.data.test) if split is not None)
     return own._replace(seconds=config.time_limit - ENDING_SECONDS - run.network._step_seconds(arch, afterwards) / 2)
 
 
-def by_prior(run: Run) -> Run:
-    """For signals, with the augmentations that seldom change a class. A gain or a stretch may well change a number."""
-    names = ("sound",) if run.data.signal.sound else tuple(augmentation.OF_SENSORS)
-    names = ("crop",) * ("crop" in run.config.auto.choose) + names * (run.data.label_scale is None)
-    return dataclasses.replace(run, augmentations=names if run.config.auto.choose else ())
+def _for_sound(run: Run) -> Run:
+    """These seldom change a class, and so go untested. A gain or a stretch may well change a number."""
+    names = ("crop",) * ("crop" in run.config.auto.choose) + ("sound",) * (run.data.label_scale is None)
+    return dataclasses.replace(run, augmentations=names)
 
 
-def augmented_by(run: Run, arch: np.ndarray, weights: Any) -> Run:
-    """With the augmentations that do not mislead these weights, which have seen none."""
+def augmented_by(run: Run, arch: np.ndarray, weights: Any, fold: Images | None = None) -> Run:
+    """With the augmentations that do not mislead these weights, which have seen none. They may be those of a `fold`."""
     if not run.config.auto.choose:
         return run
     if run.data.signal and run.data.signal.sound:
-        return by_prior(run)
-    programs = programs_for(plain_trainer(run, run.config.search), arch[None])
-    names = [
-        *run.config.auto.choose,
-        *(augmentation.OF_SENSORS if run.data.signal and run.plan.conventions.has_front_ends else ()),
-    ]
-    chosen = augmentation.harmless(programs, weights, arch, run.data, names)
+        return _for_sound(run)
+    programs, names = programs_for(plain_trainer(run, run.config.search), arch[None]), list(run.config.auto.choose)
+    if run.data.signal and run.plan.conventions.has_front_ends:
+        # A few examples cannot show that time may run backwards.
+        names = [name for name in (*names, *augmentation.OF_SENSORS) if not fold or name != "flip"]
+    chosen = augmentation.harmless(programs, weights, arch, fold or run.data, names, are_few=bool(fold))
     return dataclasses.replace(run, augmentations=tuple(chosen))
 
 
@@ -132,7 +132,7 @@ def augmented(session: Session, run: Run, arch: np.ndarray) -> Run:
     if not run.config.auto.choose:
         return run
     if run.data.signal and run.data.signal.sound:
-        return by_prior(run)
+        return _for_sound(run)
     job = Job(arch[None], run.key("augmentation"), candidates.steps_among(run, arch, arch[None]))
     trainer = plain_trainer(run, run.config.search)
     _, training = train_each(session, f"probe-{digest(arch)}", "Probing", trainer, [job], run.data)
