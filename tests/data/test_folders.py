@@ -14,16 +14,17 @@ from PIL import Image
 
 from nasjax import InputError
 from nasjax.data import image_files, load_images
-from nasjax.data.arrays import Form
+from nasjax.data.arrays import Asked, Form, Reading
 from nasjax.data.entries import Entry
 from nasjax.data.label_files import Finding
 from nasjax.data.layouts import layout_of
-from nasjax.data.loading import like, load_as_released, read_parts
+from nasjax.data.loading import like, read_parts
 from nasjax.data.recordings import logs
 from nasjax.data.rules import Rules
 from nasjax.errors import DataWarning
 from nasjax.storage.folder import fingerprint
 from nasjax.storage.older import reading as released
+from nasjax.storage.older.reading import as_format_1
 from tests.data.test_picture_files import save_deep_png
 from tests.helpers import cli, said
 
@@ -295,7 +296,7 @@ def test_photographs_are_read_for_a_model_of_format_1_as_it_read_them(tmp_path):
     for number in range(8):
         (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
         Image.fromarray(RNG.integers(0, 255, (64, 64, 3), np.uint8)).save(tmp_path / "ab"[number % 2] / f"{number}.jpg")
-    then = load_as_released(tmp_path, (4, 4), None, None).train.images
+    then = as_format_1(Asked(tmp_path, Reading(size=(4, 4)), Finding())).train.images
     now = read_parts(tmp_path, like(Form((4, 4, 3), (0, 255), None), False, released.FORMAT_1), Finding())[0][
         "train"
     ].examples
