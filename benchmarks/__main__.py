@@ -24,7 +24,7 @@ CASES: dict[str, Callable[[], Iterator[Row]]] = {
         name: functools.partial(images.step, name)
         for name in ("nasnet-8-cells", "nasnet-5-cells", "nasnet-3-cells", "nb201")
     },
-    **{name: functools.partial(convnets.step, name) for name in ("convnet-plain", "convnet-separable")},
+    **{name: functools.partial(convnets.step, name) for name in ("convnet-plain", "convnet-separable", "mobilenet")},
     "vmapped": images.vmapped,
     "masked": masked.step,
     "round": images.whole_round,

@@ -1,5 +1,6 @@
 """One SGD step of a graph, beside the same network in PyTorch."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 import optax
+import timm
 import torch
 from torch import nn
 
@@ -20,12 +22,14 @@ from nasjax.graph.running import forward
 from nasjax.kernels.kinds import Kind
 from nasjax.kernels.lowering import Context
 from nasjax.kernels.window import Window
+from nasjax.pretrained import checkpoints
 from nasjax.training.task import cross_entropy
 
 _BATCH, _SIDE, _CLASSES, _STEPS = 64, 32, 10, 16
 _RATE, _MOMENTUM = 0.01, 0.9
 #: The largest at which the plain network has at most 50,000 parameters.
 _PLAIN_WIDTH = 53
+_MOBILENET = "mobilenetv3_small_100"
 
 
 def _unit(layers: GraphBuilder, x: int, kind: Kind, window: Window, channels: int = 0) -> int:
@@ -78,8 +82,16 @@ def _twin(layers: Graph) -> tuple[nn.Module, dict[str, Any]]:
     return model, jax.tree.map(lambda tensor: tensor.detach().numpy().copy(), weights)
 
 
-def _peer(layers: Graph, batch: Any, layout: torch.memory_format, compiled: bool) -> Callable[[], None]:
-    model = _twin(layers)[0].to(PEER_DEVICE, memory_format=layout)  # type: ignore[call-overload]
+def _mobilenet() -> tuple[Graph, nn.Module, dict[str, Any]]:
+    """timm's MobileNetV3-Small, untrained, at 128 pixels."""
+    twin = timm.create_model(_MOBILENET, num_classes=_CLASSES)
+    found = checkpoints.weights_of(_MOBILENET, {name: own.numpy().copy() for name, own in twin.state_dict().items()})
+    assert found is not None
+    return checkpoints.published(_MOBILENET, (128, 128, 3), _CLASSES), twin, found[0]
+
+
+def _peer(twin: nn.Module, batch: Any, layout: torch.memory_format, compiled: bool) -> Callable[[], None]:
+    model = copy.deepcopy(twin).to(PEER_DEVICE, memory_format=layout)  # type: ignore[call-overload]
     optimiser = torch.optim.SGD(model.parameters(), _RATE, _MOMENTUM, foreach=True)
     images = (
         torch.tensor(np.array(batch.images), device=PEER_DEVICE).permute(0, 3, 1, 2).contiguous(memory_format=layout)
@@ -99,9 +111,12 @@ def _peer(layers: Graph, batch: Any, layout: torch.memory_format, compiled: bool
 
 
 def step(name: str) -> Iterator[Row]:
-    layers = {"convnet-plain": plain, "convnet-separable": separable}[name]()
-    batch, optimiser = Setup("", 0, 0, _BATCH, _SIDE).examples(), optax.sgd(_RATE, _MOMENTUM)
-    kernels, (twin, weights) = Context(lowering()).kernels(_BATCH), _twin(layers)
+    if name == "mobilenet":
+        layers, twin, weights = _mobilenet()
+    else:
+        twin, weights = _twin(layers := {"convnet-plain": plain, "convnet-separable": separable}[name]())
+    batch, optimiser = Setup("", 0, 0, _BATCH, layers[0].shape[0]).examples(), optax.sgd(_RATE, _MOMENTUM)
+    kernels = Context(lowering()).kernels(_BATCH)
 
     def loss(weights: Any, batch: Any) -> jax.Array:
         return cross_entropy(forward(layers, weights, batch.images, kernels)[0], batch.labels).mean()
@@ -122,7 +137,7 @@ def step(name: str) -> Iterator[Row]:
     logits = jax.jit(lambda weights, images: forward(layers, weights, images, exact)[0])(weights, batch.images)
     require_same(name, logits, twin(torch.tensor(np.array(batch.images)).permute(0, 3, 1, 2)))
 
-    peers = {label: _peer(layers, batch, layout, False) for label, layout in FORMATS.items()}
-    peers |= with_compiled(functools.partial(_peer, layers, batch, torch.channels_last, True))
+    peers = {label: _peer(twin, batch, layout, False) for label, layout in FORMATS.items()}
+    peers |= with_compiled(functools.partial(_peer, twin, batch, torch.channels_last, True))
     times = interleaved({"ours": lambda: loop(state, batch), **peers}, _STEPS)
     yield row(name, times, 3 * _BATCH * count(layers).macs, compile_seconds=compiling)

@@ -9,8 +9,10 @@ import numpy as np
 
 from nasjax.identity import Record, fields
 from nasjax.networks import ConvNetwork, NASNetNetwork, NB201Network, RecurrentNetwork
+from nasjax.pretrained.network import SubNetwork
 from nasjax.spaces import NB201, ConvNet, NASNet, Recurrent, Space, recognition
 from nasjax.spaces.recognition import NOTATIONS, Notation
+from nasjax.spaces.subnetworks import SubNetworks
 
 
 class Domain(enum.StrEnum):
@@ -131,6 +133,15 @@ _CONVNET = Family(
     whole_networks=True,
 )
 
+_PRETRAINED = dataclasses.replace(
+    _CONVNET,
+    notation=NOTATIONS["pretrained"],
+    space=SubNetworks,
+    network=SubNetwork,
+    make_space=lambda cell: SubNetworks(),
+    make_network=lambda space, sizes: SubNetwork(space=space, classes=sizes.classes, input_shape=sizes.input_shape),
+)
+
 _LANGUAGE = for_both(method="sgd", rate=20, momentum=0, warmup=0, clip=0.25, weight_decay=1e-7)
 _LSTM_12K = _LANGUAGE | for_both(final_rate=20, hidden=850, batch_size=64, epochs=10)
 _RECURRENT = Family(
@@ -166,7 +177,7 @@ _RECURRENT = Family(
 )
 
 #: Where a preset and the data leave a choice, the first that suits them is taken.
-FAMILIES = {family.name: family for family in (_NASNET, _NB201, _CONVNET, _RECURRENT)}
+FAMILIES = {family.name: family for family in (_NASNET, _NB201, _CONVNET, _PRETRAINED, _RECURRENT)}
 
 
 def notation_of(text: str) -> str:

@@ -12,7 +12,9 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 WITH_EXAMPLES = [
     pytest.param(
-        page, id=page.stem, marks=[pytest.mark.slow] if page.stem in ("modules", "deploying", "recordings") else []
+        page,
+        id=page.stem,
+        marks=[pytest.mark.slow] if page.stem in ("modules", "deploying", "recordings", "microcontrollers") else [],
     )
     for page in PAGES
     if BLOCK.search(page.read_text())

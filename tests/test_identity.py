@@ -36,7 +36,7 @@ def other_value(value):
         return not value
     if dataclasses.is_dataclass(value):
         return None
-    return (*value, *value) if isinstance(value, tuple) else 5 + (value == 5)
+    return (*value, 1) if isinstance(value, tuple) else 5 + (value == 5)
 
 
 @pytest.mark.parametrize("thing", STATED, ids=lambda thing: type(thing).__name__)

@@ -17,6 +17,7 @@ ORDER = [
         "graph",
         "networks",
         "costs",
+        "pretrained",
         "surrogates",
         "training",
         "modules",

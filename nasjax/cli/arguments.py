@@ -37,13 +37,17 @@ class Limits:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FileLimits(Limits):
     deploy: str | None = None
-    """The file that the next three are of: onnx (the default), onnx-int8 or tflite."""
+    """The kind of file whose flash, RAM and latency are limited: onnx (the default), onnx-int8, tflite or c."""
+    target: str | None = None
+    """The core that C runs on: cortex-m0, cortex-m4 or cortex-m7."""
+    clock: str | None = None
+    """That core's clock, such as 80MHz."""
     max_flash: str | None = None
     """The most that the file may take, such as 45kB or 64KiB. TFLite Micro's own code adds 47 to 98 kB."""
     max_ram: str | None = None
-    """Likewise for TFLite Micro's arena, or for an ONNX file's activations."""
+    """Likewise for C's arena and stack, TFLite Micro's arena, or an ONNX file's activations."""
     max_latency: str | None = None
-    """The most that one example may take on one thread, such as 2ms."""
+    """The most that one example may take on the target, or on one thread of this machine, such as 2ms."""
     latency_function: Annotated[str | None, tyro.conf.arg(metavar="FILE.py:FUNCTION")] = None
     """Your own measurement of that, from a file's path to seconds."""
 
@@ -52,6 +56,8 @@ class FileLimits(Limits):
 class Delivering(FileLimits):
     time_limit: str | None = None
     """Plan to end in about this long, such as 300, 5m or 2h."""
+    pretrained: Annotated[str | None, tyro.conf.arg(metavar="NAME|FOLDER|none")] = None
+    """Cut the network from mobilenetv3_small_100, mobilenetv3_small_050 or resnet18. By default the data decides."""
     start_from: Annotated[Path | None, tyro.conf.arg(name="from")] = None
     """Go on from this run's network and weights, on more data or with added classes."""
 
@@ -196,8 +202,12 @@ class Describe:
     """The stride of the first convolution."""
     stem: str = "cifar"
     """With imagenet, NASNet's network for that: by default 48 channels, 14 cells, 224x224x3 and 1,000 classes."""
-    deploy: str = "onnx"
-    """The file whose flash, RAM and latency are shown: onnx, onnx-int8 or tflite."""
+    deploy: str | None = None
+    """The file whose flash, RAM and latency are shown: onnx (the default), onnx-int8, tflite or c."""
+    target: str | None = None
+    """For C, the core whose instructions are shown: cortex-m0, cortex-m4 or cortex-m7."""
+    clock: str | None = None
+    """That core's clock, such as 80MHz, for the latency."""
     json: bool = False
     """Print JSON."""
 
@@ -226,16 +236,16 @@ class Predict:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Export:
-    """Write a trained model of images or signals as ONNX or TFLite, and run that file."""
+    """Write a trained model of images or signals as ONNX, TFLite or C, and run that file."""
 
     folder: Positional[Path]
     """The run's folder, or a model.npz."""
     out: Path | None = None
-    """An .onnx or a .tflite file. By default the one that the run was for, in its folder."""
+    """An .onnx, .tflite or .c file. By default the one that the run was for, in its folder."""
     int8: bool = False
-    """ONNX with 8-bit integers, as TFLite always is."""
+    """ONNX with 8-bit integers, as TFLite and C always are."""
     data: str | None = None
-    """Calibrate the integers on this, and not on the examples that the run has kept."""
+    """Calibrate the integers on this, and not as the training did."""
     json: bool = False
     """Print the file's path, costs and score as JSON."""
 
@@ -245,7 +255,7 @@ class Evaluate:
     """Score a trained model or an exported file: accuracy, each class's figures and the confusion matrix."""
 
     model: Positional[Path]
-    """The run's folder, a model.npz, or an .onnx or a .tflite file."""
+    """The run's folder, a model.npz, or an .onnx, .tflite or .c file."""
     data: str | None = None
     """Labelled examples. By default the run's test split."""
     split: str | None = None

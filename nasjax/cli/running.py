@@ -119,11 +119,19 @@ def _inherited(folder: Path, given: arguments.Train | arguments.Search) -> dict[
         if given.data is None:
             raise InputError(f"{folder} searched a table. Say what to train on with --data.")
         return {}
-    kept = ["data", "space", "deploy", *(f"max_{name}" for name in COSTS)]
+    # A whole network's notation tells whether it is cut from a pretrained one.
+    kept = [
+        "data",
+        "deploy",
+        "target",
+        "clock",
+        *(f"max_{name}" for name in COSTS),
+        *["space"] * (stored["preset"] != "auto"),
+    ]
     if given.preset is None:
         kept += ["preset", "seed", "precision", "input", "final", "auto"]
     if arch is None:
-        kept.append("cell")
+        kept += ["cell", "pretrained"]
     asked = overrides(given, "train")
     if _keeps_latency_limit(stored, asked) and not _names_code(asked):
         require_no_code(stored, folder)

@@ -50,20 +50,20 @@ def _winner(config: Config, summary: Row) -> list[str]:
     known = best | summary
     if sizes := [f"{known[name]:,} {unit}" for name, unit in _UNITS.items() if name in known]:
         lines.append(f"Size: {', '.join(sizes)}")
-    if "latency" in summary:
+    if "latency" in summary or summary.get("deploy") == "c":
         lines.append(file_costs(summary))
     return lines
 
 
 def file_costs(facts: Row) -> str:
-    names = {"flash": "Flash", "ram": "RAM", "latency": "latency"}
+    names = {"flash": "Flash", "ram": "RAM", "instructions": "instructions", "latency": "latency"}
     costs = (f"{title} {shown(name, facts[name])}" for name, title in names.items() if name in facts)
     runtime = " TFLite Micro's own code adds about {:,} bytes of flash, or {:,} with CMSIS-NN.".format(*RUNTIME_FLASH)
     return f"{', '.join(costs)}, as {facts['deploy']}.{runtime if facts['deploy'] == 'tflite' else ''}"
 
 
 def _trained(summary: Row) -> list[str]:
-    lines: list[str] = []
+    lines = [f"Pretrained weights: {summary['pretrained']}"] if "pretrained" in summary else []
     if "augmentation" in summary:
         used = [
             name if value is True else f"{name} {value}" for name, value in summary["augmentation"].items() if value
@@ -83,6 +83,9 @@ def _trained(summary: Row) -> list[str]:
             lines.append(f"  balanced: {written('accuracy', own['balanced_accuracy'], own['balanced_interval'])}")
         if "mae" in own:
             lines.append(f"  mean absolute error: {written('mae', own['mae'], own['mae_interval'])}")
+    if (earlier := summary.get(f"earlier_test_{_measure(summary)}")) is not None:
+        score = written(_measure(summary), earlier, summary["earlier_test_interval"])
+        lines.append(f"The earlier model's, on the same examples: {score}")
     return lines
 
 

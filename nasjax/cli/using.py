@@ -12,6 +12,8 @@ from nasjax.data.nats_archive import read_nats
 from nasjax.data.nb101_records import read_nb101
 from nasjax.errors import InputError
 from nasjax.runs.compilation import use_persistent_cache
+from nasjax.settings.config import Config
+from nasjax.settings.overrides import updated
 from nasjax.settings.quantities import shown
 from nasjax.storage.writing import as_csv, write_csv
 from nasjax.workflows import describing, predicting
@@ -26,11 +28,10 @@ def describe(given: arguments.Describe) -> None:
         if not re.fullmatch(r"\d{1,6}x\d{1,6}x\d{1,6}", given.input.lower()):
             raise InputError(f"--input reads HEIGHTxWIDTHxCHANNELS, such as 32x32x3, not {given.input!r}.")
         sizes["input_shape"] = tuple(map(int, given.input.lower().split("x")))
-    facts = describing.describe(
-        given.arch, given.deploy, **{name: value for name, value in sizes.items() if value is not None}
-    )
+    file = updated(Config(), {"deploy": given.deploy, "target": given.target, "clock": given.clock})
+    facts = describing.describe(given.arch, file, **{name: value for name, value in sizes.items() if value is not None})
     lines = (
-        f"{key:<10}{shown(key, value) if isinstance(value, int | float) else value}" for key, value in facts.items()
+        f"{key:<9} {shown(key, value) if isinstance(value, int | float) else value}" for key, value in facts.items()
     )
     print(json.dumps(facts) if given.json else "\n".join(lines))
 

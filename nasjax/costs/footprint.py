@@ -50,8 +50,9 @@ _RUNNING, _PLANNING = Bytes("running", 850, output=4, channel=8), Bytes("plannin
 
 
 def check_format(name: str) -> None:
-    if name not in FORMATS:
-        raise unknown("file to deploy", name, FORMATS)
+    """The costs of C are in `chip`."""
+    if name not in (*FORMATS, "c"):
+        raise unknown("file to deploy", name, (*FORMATS, "c"))
 
 
 def flash(table: Table, deploy: str, metadata: int) -> Any:

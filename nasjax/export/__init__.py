@@ -7,7 +7,7 @@ from nasjax.data.images import Images
 from nasjax.export import files
 from nasjax.models.model import Model
 
-__all__ = ["to_onnx", "to_tflite"]
+__all__ = ["to_c", "to_onnx", "to_tflite"]
 
 
 def to_onnx(model: Model, path: str | os.PathLike[str], *, int8: bool = False, data: Images | None = None) -> None:
@@ -39,3 +39,14 @@ def to_tflite(model: Model, path: str | os.PathLike[str], *, data: Images | None
         data: To calibrate the integers on. None takes the calibration that the training stored.
     """
     files.write(model, "tflite", files.built(model, "tflite", data), Path(path))
+
+
+def to_c(model: Model, path: str | os.PathLike[str], *, data: Images | None = None) -> None:
+    """Write a model of images or signals as standalone C with 8-bit integers, front end included.
+
+    Args:
+        model: From `nasjax.train` or `nasjax.load_model`.
+        path: The `.c` file to write. The header has the same name, ending in `.h`.
+        data: To calibrate the integers on. None takes the calibration that the training stored.
+    """
+    files.write(model, "c", files.built(model, "c", data), Path(path))

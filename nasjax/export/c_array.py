@@ -1,28 +1,20 @@
 """A `.tflite` file as a C header, for firmware."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from nasjax.costs.footprint import RUNTIME_FLASH
 from nasjax.costs.steps import ALIGNMENT
+from nasjax.export.c.text import FIRST_WORDS, array, literal, name_of
 from nasjax.export.runtimes import Tflite
 from nasjax.export.stating import stated
 
-FIRST_WORDS = "/* Written by nasjax."
 _BYTES_IN_A_LINE = 16
 _COLOURS = {1: ("grey",), 3: ("red", "green", "blue")}
 _ENDS = {"lowest": -128, "highest": 127}
 
 
-def _literal(text: str) -> str:
-    """Octal escapes keep any name text: no quote ends it, and no question marks make a trigraph."""
-    plain = re.compile(rb"[\w .,:+-]")
-    content = text.encode(errors="replace")
-    return '"' + "".join(chr(byte) if plain.match(bytes([byte])) else f"\\{byte:03o}" for byte in content) + '"'
-
-
 def _floats(name: str, values: Iterable[float]) -> str:
-    return f"static const float {name}[] = {{{', '.join(f'{value:.8e}f' for value in values)}}};"
+    return array("float", name, values)
 
 
 def _channel_names(file: Tflite) -> Iterable[str]:
@@ -50,15 +42,14 @@ def _about_signals(name: str, file: Tflite) -> Iterator[str]:
     yield from (f"   x{position}: {line}" for position, line in enumerate(stated(graph, f"{name}_")))
     yield f"   The input is x{len(graph) - 1}. */"
     if names := file.signal.channel_names:
-        yield f"static const char *const {name}_sensors[] = {{{', '.join(map(_literal, names))}}};"
+        yield f"static const char *const {name}_sensors[] = {{{', '.join(map(literal, names))}}};"
     yield from (_floats(f"{name}_{role}_{at}", values) for at, own in weights.items() for role, values in own.items())
     yield from (_floats(f"{name}_edges", layer.bands.edges) for layer in graph if layer.bands)
 
 
 def header(stem: str, content: bytes, arena: int, operations: Iterable[str]) -> str:
     """Its names begin with the file's `stem`, so that firmware can hold several models."""
-    name, file = re.sub(r"[^a-z0-9]", "_", stem.lower()), Tflite(content)
-    name = name if name[0].isalpha() else f"model_{name}"
+    name, file = name_of(stem), Tflite(content)
     sizes = {"SIZE": len(content), "ARENA_SIZE": arena, "OUTPUTS": len(file.classes)}
     sizes |= dict(zip(("INPUT_HEIGHT", "INPUT_WIDTH", "INPUT_CHANNELS"), file.input_shape, strict=True))
     rows = (content[first : first + _BYTES_IN_A_LINE] for first in range(0, len(content), _BYTES_IN_A_LINE))
@@ -76,10 +67,10 @@ def header(stem: str, content: bytes, arena: int, operations: Iterable[str]) -> 
         *(f"#define {name.upper()}_{what} {size}" for what, size in sizes.items()),
         *_about_signals(name, file),
         "",
-        f"static const char *const {name}_classes[] = {{{', '.join(map(_literal, file.classes))}}};",
+        f"static const char *const {name}_classes[] = {{{', '.join(map(literal, file.classes))}}};",
         "",
         "/* The input's channels are its last axis, in this order. Clip each to its range. */",
-        f"static const char *const {name}_channels[] = {{{', '.join(map(_literal, _channel_names(file)))}}};",
+        f"static const char *const {name}_channels[] = {{{', '.join(map(literal, _channel_names(file)))}}};",
         *(_floats(f"{name}_input_{end}", file.steps[0] * integer + file.offsets[0]) for end, integer in _ENDS.items()),
         "",
         "/* For each channel of the input, and for each output: value = step * integer + offset. */",

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from nasjax.costs.table import table_for
 from nasjax.data.examples import Examples
 from nasjax.data.images import Images
 from nasjax.errors import InputError, listed, warn
-from nasjax.export import c_array
+from nasjax.export import c_array, runtimes
+from nasjax.export.c import hosting, source
+from nasjax.export.c.text import FIRST_WORDS
 from nasjax.export.fine_tuning import fine_tuned
 from nasjax.export.quantising import quantise
-from nasjax.export.runtimes import opened, required
+from nasjax.export.runtimes import Exported, required
 from nasjax.graph.front_end import first_in_integers, in_integers
 from nasjax.models.evaluation import scores_of
 from nasjax.models.model import Model
@@ -30,16 +32,34 @@ class Built(NamedTuple):
 
 
 def suffix_of(deploy: str) -> str:
-    return ".tflite" if deploy == "tflite" else ".onnx"
+    return f".{deploy.removesuffix('-int8')}"
 
 
 def writer_of(deploy: str) -> ModuleType:
-    """Each needs an extra, and so is imported late."""
+    """Those that need an extra are imported late."""
+    if deploy == "c":
+        return source
     if deploy == "tflite":
         required("ai_edge_litert", "tflite")
         return required("nasjax.export.tflite_file", "tflite")
     required("onnx", "onnx")
     return required("nasjax.export.onnx_graph", "onnx")
+
+
+def opened(content: bytes) -> Exported:
+    return hosting.Hosted.of(content) if content.startswith(FIRST_WORDS.encode()) else runtimes.opened(content)
+
+
+def open_file(path: Path) -> Exported:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist.")
+    try:
+        return hosting.Hosted(path) if path.suffix.lower() == ".c" else runtimes.opened(path.read_bytes())
+    except InputError:
+        raise
+    # The runtimes' errors have no narrower base in common.
+    except Exception as error:
+        raise InputError(f"{path} is damaged, or is not a file that nasjax exported: {error!s:.200}") from None
 
 
 def unchecked(model: Model, deploy: str) -> bytes:
@@ -61,6 +81,11 @@ def built(model: Model, deploy: str, data: Images | None = None) -> Built:
     if examples is None:
         warn("The model's examples are not at hand, so what the integers lose is not checked. For that, give --data.")
         return Built(unchecked(model, deploy))
+    if deploy == "c" and hosting.compiler() is None:
+        warn("There is no C compiler here, so the file is not built, and what the integers lose is not checked.")
+        return Built(
+            unchecked(model if data is None and model.calibration else model.calibrated(examples.train.images), deploy)
+        )
     # A small validation split alone would hide a loss in its noise. The test split decides nothing.
     splits = examples.validation, examples.train
     wanted = np.array([scores_of(model, split).score for split in splits])
@@ -78,19 +103,28 @@ def built(model: Model, deploy: str, data: Images | None = None) -> Built:
     return Built(second, True) if lost(second) < before else Built(first)
 
 
+def _require_ours(path: Path) -> None:
+    """Firmware may have a file of that name."""
+    if path.exists() and not path.read_bytes().startswith(FIRST_WORDS.encode()):
+        raise InputError(f"{path} exists, and nasjax did not write it. Give the file another name.")
+
+
 def write(model: Model, deploy: str, built: Built, path: Path) -> dict[str, str]:
     """The paths of the `file`, and of any `header`."""
-    if deploy != "tflite":
-        write_atomically(path, built.content)
-        return {"file": str(path)}
-    arena, header = int(footprint.ram(table_for(in_integers(model.graph)), deploy)), path.with_suffix(".h")
-    if header.exists() and not header.read_bytes().startswith(c_array.FIRST_WORDS.encode()):
-        raise InputError(f"{header} exists, and nasjax did not write it. Give the file another name.")
-    if first_in_integers(model.graph):
+    header, contents = path.with_suffix(".h"), dict[Path, Any]({path: built.content})
+    if deploy == "c":
+        _require_ours(path)
+        contents = source.apart(built.content, path)
+    if deploy == "tflite":
+        arena = int(footprint.ram(table_for(in_integers(model.graph)), deploy))
+        contents[header] = c_array.header(path.stem, built.content, arena, writer_of(deploy).operations_of(model))
+    if header in contents:
+        _require_ours(header)
+    if deploy == "tflite" and first_in_integers(model.graph):
         warn(
             f"TFLite has no operations for this front end, so the file takes its features. {header} states it"
-            " exactly. ONNX takes the raw samples."
+            " exactly. ONNX and C take the raw samples."
         )
-    write_atomically(path, built.content)
-    write_atomically(header, c_array.header(path.stem, built.content, arena, writer_of(deploy).operations_of(model)))
-    return {"file": str(path), "header": str(header)}
+    for place, content in contents.items():
+        write_atomically(place, content)
+    return {"file": str(path)} | ({"header": str(header)} if header in contents else {})

@@ -21,6 +21,7 @@ def metadata_of(model: Model) -> dict[str, Any]:
         "signal": model.signal and model.signal.as_json(),
         "regresses": model.regresses,
         "model": model.digest,
+        **({"pretrained": model.pretrained} if model.pretrained else {}),
         **({} if model.threshold is None else {"threshold": model.threshold}),
     }
 

@@ -118,6 +118,9 @@ class _Builder:
                 return inputs[0]
             case Kind.HARD_SWISH:
                 return self.node("HardSwish", *inputs)
+            case Kind.GATE:
+                shares = self.node("Clip", inputs[1], np.array(0.0), np.array(1.0))
+                return self.node("Mul", inputs[0], self.node("Unsqueeze", shares, np.array([2, 3])))
             case Kind.SUM:
                 return self.node("Add", *inputs)
             case Kind.CONCATENATION:

@@ -7,7 +7,6 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -152,15 +151,3 @@ class Tflite(Exported):
 
 def opened(content: bytes) -> Exported:
     return Tflite(content) if content[4:8] == b"TFL3" else _Onnx(content)
-
-
-def open_file(path: Path) -> Exported:
-    if not path.is_file():
-        raise InputError(f"{path} does not exist.")
-    try:
-        return opened(path.read_bytes())
-    except InputError:
-        raise
-    # The runtimes' errors have no narrower base in common.
-    except Exception as error:
-        raise InputError(f"{path} is damaged, or is not a file that nasjax exported: {error!s:.200}") from None

@@ -69,6 +69,9 @@ def builtin_of(step: Step) -> Builtin:
             return Builtin("RELU")
         case Kind.HARD_SWISH:
             return Builtin("HARD_SWISH", version=1)
+        case Kind.GATE:
+            # The range of the second input's integers clips it.
+            return Builtin("MUL", "MulOptions", fused)
         case Kind.SUM:
             return Builtin("ADD", "AddOptions", fused)
         case Kind.CONCATENATION:

@@ -3,6 +3,7 @@
 import math
 import numbers
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nasjax.data.images import SignalSource
-from nasjax.errors import InputError
+from nasjax.errors import DataWarning, InputError
 from nasjax.export import files, runtimes
 from nasjax.graph.folding import fold
 from nasjax.graph.front_end import chosen_by, source_for, whole_graph
@@ -41,10 +42,11 @@ def untrained(network: Any, arch: np.ndarray, signal: SignalSource | None) -> Mo
     )
 
 
-def _by_the_user(content: bytes, deploy: str, measure: Measure) -> float:
+def _by_the_user(model: Model, deploy: str, measure: Measure) -> float:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model").with_suffix(files.suffix_of(deploy))
-        path.write_bytes(content)
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            files.write(model, deploy, files.Built(files.unchecked(model, deploy)), path)
         seconds = measure(path)
     if not isinstance(seconds, numbers.Real) or not 0 < float(seconds) < math.inf:
         raise InputError(
@@ -57,7 +59,7 @@ def measure_archs(
     network: Any, archs: Iterable[np.ndarray], signal: SignalSource | None, deploy: str, measure: Measure | None = None
 ) -> list[float]:
     """On one thread of this machine, unless the user measures."""
-    contents = (files.unchecked(untrained(network, arch, signal), deploy) for arch in archs)
+    models = (untrained(network, arch, signal) for arch in archs)
     if measure is None:
-        return runtimes.latencies(list(map(runtimes.opened, contents)))
-    return [_by_the_user(content, deploy, measure) for content in contents]
+        return runtimes.latencies([files.opened(files.unchecked(model, deploy)) for model in models])
+    return [_by_the_user(model, deploy, measure) for model in models]

@@ -1,5 +1,6 @@
 """What 8-bit integers need to know of a graph's values. It is measured once, and holds no example."""
 
+import collections
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -111,6 +112,10 @@ def calibrate(folded: Folded, examples: np.ndarray, values_of: Callable[[np.ndar
             for low, high, layer in zip(lows, highs, graph, strict=True)
         ]
     )
+    readers = collections.Counter(source for layer in graph for source in layer.inputs)
+    for layer in graph:
+        for source, ends in zip(layer.inputs, OPERATIONS[layer.kind].clips, strict=False):
+            ranges[source] = ranges[source].clip(*ends) if readers[source] == 1 else ranges[source]
     outputs = np.array([lows[-1].min(axis=1), highs[-1].max(axis=1)])
     # Only the outputs are never clipped.
     ranges[-1], groups = (outputs.min(), outputs.max()), _sharing_a_scale(graph)

@@ -33,6 +33,11 @@ class Call(NamedTuple):
         return self.kernels.array(self.inputs[0])
 
 
+def is_flat(x: Features) -> bool:
+    """After a global average, values are (channels, batch)."""
+    return isinstance(x, Array) and x.ndim == 2
+
+
 class Overhead(NamedTuple):
     """Bytes beside the weights: in each kind of file, and in TFLite Micro's arena while it runs and while it plans."""
 
@@ -55,6 +60,7 @@ class Operation:
         homogeneous: Whether a positive factor on a channel of the input comes out on that channel of the output.
         in_place: Whether it may write over an input.
         has_integers: Whether it has a form in 8-bit integers. If not, it belongs in a front end.
+        clips: For each input, the range beyond which a value has the same effect as at its end.
         macs: Its multiply-adds other than a kernel's, from the layer and its input's shape.
     """
 
@@ -67,6 +73,7 @@ class Operation:
     homogeneous: bool = False
     in_place: bool = False
     has_integers: bool = True
+    clips: tuple[tuple[float, float], ...] = ()
     macs: Callable[[Layer, Shape], int] = lambda layer, source: 0
 
 
@@ -105,6 +112,15 @@ def _resample(call: Call) -> Array:
 def _difference(call: Call) -> Array:
     x = call.x
     return jnp.diff(x, axis=-2, prepend=x[..., :1, :])
+
+
+def _hard_swish(call: Call) -> Features:
+    (x,) = call.inputs
+    return jax.nn.hard_swish(x) if is_flat(x) else call.kernels.hard_swish(x)
+
+
+def _gate(call: Call) -> Array:
+    return call.x * call.kernels.from_images(jnp.clip(call.inputs[1], 0, 1).T[:, None, None])
 
 
 def _framed(layer: Layer, inputs: Sequence[Shape]) -> Shape:
@@ -181,7 +197,7 @@ OPERATIONS = {
         macs=lambda layer, source: math.prod(source),
     ),
     Kind.SPECTROGRAM: Operation(
-        _spectrogram, Overhead(1500, 1500, 0, 0, 0), _framed, has_integers=False, macs=_of_spectrogram
+        _spectrogram, Overhead(1100, 1100, 0, 0, 0), _framed, has_integers=False, macs=_of_spectrogram
     ),
     Kind.LOG: Operation(lambda call: jnp.log(call.x + FLOOR), Overhead(70, 70, 0, 0, 0), has_integers=False),
     Kind.ROOT: Operation(lambda call: (call.x + FLOOR) ** (1 / 8), Overhead(100, 100, 0, 0, 0), has_integers=False),
@@ -193,7 +209,8 @@ OPERATIONS = {
         _slid,
     ),
     Kind.IDENTITY: Operation(_identity, _ELEMENTWISE, takes_norm=True, in_place=True),
-    Kind.HARD_SWISH: Operation(lambda call: jax.nn.hard_swish(call.x), Overhead(30, 140, 48, 188, 60), in_place=True),
+    Kind.HARD_SWISH: Operation(_hard_swish, Overhead(30, 140, 48, 188, 60), in_place=True, clips=((-3, math.inf),)),
+    Kind.GATE: Operation(_gate, Overhead(170, 290, 100, 188, 72), clips=((-math.inf, math.inf), (0, 1))),
     Kind.SUM: Operation(
         lambda call: call.kernels.array(call.inputs[0], plus=call.kernels.array(call.inputs[1])),
         _ELEMENTWISE,
@@ -205,7 +222,6 @@ OPERATIONS = {
         lambda layer, inputs: (*inputs[0][:2], sum(shape[2] for shape in inputs)),
         keeps_scale=True,
     ),
-    # From here on, values are (channels, batch).
     Kind.GLOBAL_AVERAGE: Operation(
         lambda call: call.kernels.global_average(call.inputs[0]),
         _ELEMENTWISE,

@@ -5,10 +5,10 @@ from typing import Any
 
 from jax import Array
 
-from nasjax.graph.graph import Graph, Norm, Place
-from nasjax.graph.operations import OPERATIONS, Call
+from nasjax.graph.graph import Graph, Layer, Norm, Place
+from nasjax.graph.operations import OPERATIONS, Call, is_flat
 from nasjax.kernels.batch_norm import Moments
-from nasjax.kernels.interface import BatchNorm, Features, Kernels
+from nasjax.kernels.interface import BatchNorm, Features, Kernels, Weights
 from nasjax.kernels.xla import relu
 
 
@@ -28,19 +28,23 @@ def forward(
     values: list[Features] = []
     used: list[tuple[Place, Any]] = []
     for position, layer in enumerate(graph):
-        operation = OPERATIONS[layer.kind]
         own = {role: place.read(weights) for role, place in layer.weights.items()}
         norm = None if layer.norm is None else _batch_norm(layer.norm, weights, statistics)
-        inputs = [values[source] for source in layer.inputs] or [examples]
-        output = operation.forward(Call(layer, inputs, own, norm, kernels))
-        x, measured = output if operation.takes_norm else (output, None)
+        x, measured = output_of(layer, [values[source] for source in layer.inputs] or [examples], own, norm, kernels)
         if layer.norm is not None:
             used.append((layer.norm.statistics, measured))
-        is_flat = isinstance(x, Array) and x.ndim == 2
-        if layer.rectified:
-            x = relu(x) if is_flat else kernels.relu(x)
-        values.append(x if each is None else each(position, x if is_flat else kernels.array(x)))
+        values.append(x if each is None else each(position, x if is_flat(x) else kernels.array(x)))
     return values[-1].T, used
+
+
+def output_of(
+    layer: Layer, inputs: list[Features], weights: Weights, norm: BatchNorm | None, kernels: Kernels
+) -> tuple[Features, Any]:
+    """With the statistics that its batch norm used."""
+    operation = OPERATIONS[layer.kind]
+    output = operation.forward(Call(layer, inputs, weights, norm, kernels))
+    x, measured = output if operation.takes_norm else (output, None)
+    return ((relu if is_flat(x) else kernels.relu)(x) if layer.rectified else x), measured
 
 
 def _batch_norm(norm: Norm, weights: Any, statistics: Mapping[str, Array] | None) -> BatchNorm:

@@ -35,6 +35,8 @@ class Kind(enum.IntEnum):
     IDENTITY = enum.auto()
     #: x * clip(x + 3, 0, 6) / 6
     HARD_SWISH = enum.auto()
+    #: Each channel times that of the second input, which has one pixel and is clipped from 0 to 1.
+    GATE = enum.auto()
     #: Of two terms.
     SUM = enum.auto()
     CONCATENATION = enum.auto()

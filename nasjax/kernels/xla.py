@@ -71,6 +71,9 @@ class XlaKernels:
     def relu(self, x: Array) -> Array:
         return relu(x)
 
+    def hard_swish(self, x: Array) -> Array:
+        return jax.nn.hard_swish(x)
+
     def normalise(self, x: Array, norm: BatchNorm | None) -> tuple[Array, Any]:
         return (x, None) if norm is None else batch_norm(x, norm.weights, norm.moments, self.data_axis)
 

@@ -35,7 +35,9 @@ class Evaluation:
         missed: How many examples were classified rightly, but fell below it.
         wrongly_accepted: How many were classified wrongly, and reached it.
         false_alarms: In the timelines of long recordings, the accepted stretches of a class that was not there.
-        hours: The length of those recordings. `false_alarms_an_hour` is the ratio, with `false_alarms_interval`.
+        hours: The length of those recordings.
+        false_alarms_an_hour: The ratio of the two.
+        false_alarms_interval: Its 95% interval.
     """
 
     examples: int

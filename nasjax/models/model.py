@@ -111,6 +111,11 @@ class Model:
         return fingerprint(self.weights)[:12]
 
     @property
+    def pretrained(self) -> str:
+        """The source and the terms of the weights that it began from. Empty if it was trained from scratch."""
+        return getattr(self.network, "origin", "")
+
+    @property
     def shape(self) -> Shape:
         """The height, width and channels of its input. A signal has a height of 1."""
         self.require_images()

@@ -7,12 +7,10 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 from scipy.special import softmax
 
+from nasjax.costs.chip.program import HOPS, SMOOTHED
 from nasjax.data.recordings.recording import Recording
 from nasjax.data.recordings.windows import starts_in, window_at
 from nasjax.models import inputs
-
-#: A window moves on by this part of its length, and the probabilities of so many are averaged.
-_HOPS, _SMOOTHED = 8, 3
 
 
 class Stretch(NamedTuple):
@@ -36,7 +34,7 @@ def timeline(runner: Any, recording: Recording) -> list[Stretch]:
     """Of a model or an exported file. Each window decides the time around its middle."""
     source, values = runner.signal, recording.values
     steps = inputs.steps_of(recording, source)
-    starts = np.array(starts_in(0, len(values), steps, -(-steps // _HOPS)))
+    starts = np.array(starts_in(0, len(values), steps, -(-steps // HOPS)))
     pieces = (
         np.array([window_at(values, start, steps) for start in own])
         for own in np.split(starts, range(inputs.PIECE, len(starts), inputs.PIECE))
@@ -49,7 +47,7 @@ def timeline(runner: Any, recording: Recording) -> list[Stretch]:
     if runner.regresses:
         numbers = (dict(zip(runner.classes, row, strict=True)) for row in outputs.tolist())
         return [Stretch(*span, own) for span, own in zip(itertools.pairwise(times), numbers, strict=True)]
-    probabilities = uniform_filter1d(softmax(outputs, axis=1), _SMOOTHED, axis=0, mode="nearest")
+    probabilities = uniform_filter1d(softmax(outputs, axis=1), SMOOTHED, axis=0, mode="nearest")
     decisions = np.where(probabilities.max(axis=1) >= (runner.threshold or 0), probabilities.argmax(axis=1), -1)
     stretches = []
     for first, last in itertools.pairwise([*np.flatnonzero(np.diff(decisions, prepend=-2)), len(decisions)]):

@@ -6,6 +6,7 @@ import math
 import shlex
 from collections.abc import Iterator
 from html import escape
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from nasjax.export import standalone
 from nasjax.models.evaluation import Evaluation, Predictions, predictions_of
 from nasjax.models.intervals import certainty
 from nasjax.models.model import Model
-from nasjax.networks import ConvNetwork
+from nasjax.networks.whole import WholeNetwork
 from nasjax.report import model_plots, signals
 from nasjax.report.drawing import draw_cell
 from nasjax.report.markup import block, card, image, picture, table
@@ -30,7 +31,15 @@ from nasjax.workflows.deployment import limits_of
 from nasjax.workflows.earlier import Earlier, model_file
 
 _MISTAKES, _PLOTTED, _LISTED, _THUMBNAIL = 16, 10, 100, 124
-_COSTS = {"params": "parameters", "macs": "multiply-adds", "flash": "flash", "ram": "RAM", "latency": "latency"}
+_COSTS = {
+    "params": "parameters",
+    "macs": "multiply-adds",
+    "flash": "flash",
+    "ram": "RAM",
+    "instructions": "instructions",
+    "latency": "latency",
+}
+_FIRMWARE = {"main.c": "A main.c for model.c", "sketch.ino": "An Arduino sketch for model.c"}
 _RUNNING = """
 
 session = onnxruntime.InferenceSession("model.onnx")
@@ -51,8 +60,10 @@ def delivered(folder: Path) -> Iterator[str]:
     is_whole = scores is not None and (earlier.examples is None or scores.examples == earlier.examples.test_count)
     yield "<h2>The model</h2>" if file.parent == folder else "<h2>The model, as <code>nasjax train</code> left it</h2>"
     yield f"<p><code>{escape(model.arch)}</code></p>"
+    if model.pretrained:
+        yield f"<p>Its weights began from {escape(model.pretrained)}.</p>"
     yield block("facts", [*_scores(model, scores, is_whole, file.parent), *_costs(model, earlier, file.parent)])
-    if model.network is not None and not isinstance(model.network, ConvNetwork):
+    if model.network is not None and not isinstance(model.network, WholeNetwork):
         yield image(draw_cell(model.network.space, model.arch), "The network's cell")
     elif model.graph:
         yield image(model_plots.draw_layers(model.graph), "The network's layers")
@@ -80,6 +91,9 @@ def delivered(folder: Path) -> Iterator[str]:
         yield from ("<h2>Using it</h2>", f"<pre>{escape(_code(folder, model))}</pre>")
     if model.graph and model.signal is None and model.shape[2] in (1, 3):
         yield from ("<p>The ONNX file, without nasjax:</p>", f"<pre>{escape(_code_for_onnx())}</pre>")
+    for name, title in _FIRMWARE.items() if model.graph else ():
+        code = escape((files("nasjax.export.c") / name).read_text())
+        yield f"<details><summary>{title}</summary><pre>{code}</pre></details>"
 
 
 def _scores(model: Model, scores: Evaluation | None, is_whole: bool, home: Path) -> Iterator[str]:
@@ -181,7 +195,7 @@ def _code(folder: Path, model: Model) -> str:
         "example.png" if model.signal is None else "example.wav" if model.signal.sound else "example.csv",
         folder.resolve().name,
     )
-    exports = (f"#   nasjax export {shlex.quote(name)} --out model.{kind}" for kind in ("onnx", "tflite"))
+    exports = (f"#   nasjax export {shlex.quote(name)} --out model.{kind}" for kind in ("onnx", "tflite", "c"))
     lines = ["import nasjax", "", f"model = nasjax.load_model({name!r})", f"print(model.predict([{example!r}]))", ""]
     return "\n".join(
         [*lines, "# For a device without nasjax, in a shell:", *(each.replace("\n", "\n#") for each in exports)]

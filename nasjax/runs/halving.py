@@ -31,11 +31,13 @@ class Contest(NamedTuple):
     Attributes:
         heats: Of a rung, from its number and its field's architectures and weights.
         weights: That each goes on from, in a heat of one job. Without them, each trains afresh in a single rung.
+        handicap: The factor on an architecture's losses, where it must win by a margin.
     """
 
     archs: np.ndarray
     heats: Callable[[int, np.ndarray, list[Parameters]], Sequence[Heat]]
     weights: Sequence[Parameters] = ()
+    handicap: Callable[[np.ndarray], float] = lambda arch: 1.0
 
     @property
     def rungs(self) -> int:
@@ -60,7 +62,11 @@ def halve(session: Session, contest: Contest, data: Any) -> list[tuple[np.ndarra
                     measured[place] = lanes[lane]
                     if weights:
                         signal = signal_of(np.float32(lanes[lane]["loss"]), jax.device_get(training.losses)[lane])
-                        measured[place] = {"rung": rung, **lanes[lane], "signal": shortest(signal)}
+                        measured[place] = {
+                            "rung": rung,
+                            **lanes[lane],
+                            "signal": shortest(signal * np.float32(contest.handicap(archs[place]))),
+                        }
                         weights[place] = lane_of(training.state.weights, lane)
         rows += [(arch, measured[place]) for place, arch in enumerate(archs)]
         if not weights or not (kept := promoted({place: measured[place]["signal"] for place in range(len(archs))})):

@@ -135,6 +135,7 @@ class Auto:
         choose: Which of the `input` settings `crop`, `flip`, `turn`, `half_turn` and `colour` are left to the data.
         candidates: How many networks `bonas-plus` chooses among. On an accelerator, those that the frame must hold.
         train_on_validation: Whether the winner also trains on three quarters of the validation split.
+        fine_tuning: The share of the learning rate at which pretrained weights train. Many examples raise it.
     """
 
     seconds: PositiveFloat = 300.0
@@ -143,6 +144,7 @@ class Auto:
     choose: tuple[Word, ...] = ()
     candidates: PositiveInt = 800
     train_on_validation: bool = True
+    fine_tuning: PositiveFloat = 0.05
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -178,6 +180,9 @@ class Config:
     max_macs: PositiveFloat | None = None
     #: The kind of file whose flash, RAM and latency are limited. None is `onnx`.
     deploy: Word | None = None
+    #: The core that standalone C runs on, and its clock in hertz.
+    target: Word | None = None
+    clock: PositiveFloat | None = None
     max_flash: PositiveFloat | None = None
     max_ram: PositiveFloat | None = None
     max_latency: PositiveFloat | None = None
@@ -185,6 +190,8 @@ class Config:
     latency_function: str | None = None
     #: An earlier run, whose weights a training goes on from.
     start_from: str | None = None
+    #: A network's name or folder, `none`, or `auto` to decide from the data.
+    pretrained: str = "auto"
     limits: tuple[str, ...] = ()
     pareto: str | None = None
     #: The columns of a table that are its choices.

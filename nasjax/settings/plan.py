@@ -18,6 +18,8 @@ class Plan:
         lanes: The networks that an accelerator trains side by side, in the search or for a table.
         dispatch: The steps in one piece of a search's work.
         latency_prices: Of the model of latency that guides the search.
+        pretrained: The blueprint whose weights it inherits, their source and terms as `origin`, and their file's
+            digest.
     """
 
     budget: int = 0
@@ -30,6 +32,9 @@ class Plan:
     lanes: int | None = None
     dispatch: int | None = None
     latency_prices: tuple[float, ...] | None = None
+    pretrained: str | None = None
+    origin: str | None = None
+    weights_digest: str | None = None
     conventions: Conventions = Conventions()
 
     @property
@@ -43,9 +48,11 @@ class Request(NamedTuple):
     Attributes:
         plan: What came with the settings of an earlier run.
         most_lanes: On an accelerator. With `exact_lanes`, the user gave them.
+        has_own_budget: Whether the budget is the user's, and not the preset's.
     """
 
     config: Config
     plan: Plan = Plan()
     most_lanes: int | None = None
     exact_lanes: bool = False
+    has_own_budget: bool = True

@@ -112,6 +112,8 @@ def resolve(*overrides: Settings, accelerated: bool = False) -> Request:
     if asked.data and not asked.input.signal and (asked.input.window or holds_signals(asked.data)):
         overrides = (*overrides, {"input.signal": True})
         asked, _ = _apply(overrides)
+    if asked.target and not asked.deploy:
+        overrides = (*overrides, {"deploy": "c"})
     if asked.table is not None:
         if asked.data is not None:
             raise InputError("Give --data or --table, not both.")
@@ -134,16 +136,17 @@ def resolve(*overrides: Settings, accelerated: bool = False) -> Request:
     if searches and config.time_limit is not None and config.searcher != "e2nas" and "budget" not in names:
         config = dataclasses.replace(config, budget=None)
     if not accelerated or plan.is_timed or plan.lanes:
-        return Request(config, plan)
+        return Request(config, plan, has_own_budget="budget" in names)
     section = "search" if searches else "final"
     is_given = f"{section}.lanes" in names
-    return Request(config, plan, getattr(config, section).lanes if is_given else PRESETS[preset].lanes, is_given)
+    lanes = getattr(config, section).lanes if is_given else PRESETS[preset].lanes
+    return Request(config, plan, lanes, is_given, "budget" in names)
 
 
 def _wants_cells(asked: Config, names: set[str]) -> bool:
     needs_vae = asked.searcher == "e2nas" or asked.proposal.encoder == "vae"
     for_a_file = asked.max_flash or asked.max_ram or asked.max_latency or asked.pareto in ("flash", "ram", "latency")
-    on_digits = asked.data in (None, "digits") and not for_a_file
+    on_digits = asked.data in (None, "digits") and not for_a_file and asked.pretrained in ("auto", "none")
     return needs_vae or on_digits or not _FOR_CELLS.isdisjoint(names | {name.partition(".")[0] for name in names})
 
 
@@ -156,6 +159,8 @@ def _default_preset(family: Family, data: str) -> str:
 def _family(asked: Config, wants_cells: bool) -> Family:
     """The one that is named or written, or else the first that suits the preset and the data."""
     name = asked.space or (notation_of(asked.arch) if asked.arch else None)
+    if name == "pretrained" and not asked.arch:
+        raise InputError("To search a pretrained network's sub-networks, name it with --pretrained.")
     if name is not None:
         if name not in FAMILIES:
             raise unknown("space to train (others are searched with --table)", name, FAMILIES)

@@ -12,12 +12,13 @@ UNITS = {
     "max_ram": (_SIZES, "30000, 30kB, 32KiB or 2MB"),
     "max_latency": (_TIMES, "300us, 2ms or 0.5s"),
     "input.rate": ({"": 1, "hz": 1, "k": 1e3, "khz": 1e3}, "52, 100Hz or 16kHz"),
+    "clock": ({"": 1, "hz": 1, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}, "80MHz or 32768Hz"),
     "time_limit": (_TIMES, "300, 90s, 5m or 2h"),
 }
 
 
 def read_amount(name: str, text: str) -> float:
-    """In bytes or seconds."""
+    """In bytes, seconds or hertz."""
     units, examples = UNITS[name]
     match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(\w*)", text.strip().casefold())
     if not match or match[2] not in units:

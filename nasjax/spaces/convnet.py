@@ -123,6 +123,10 @@ class ConvNet(Space):
     def _width_positions(self) -> np.ndarray:
         return np.array([1, *range(6, len(self.sizes), 5)])
 
+    def _last_width(self, arch: np.ndarray) -> int:
+        """The position of the width that the head reads."""
+        return self._width_positions[np.count_nonzero(self._design(arch).depths)]
+
     @property
     def ordered(self) -> tuple[int, ...]:
         return tuple(sorted([0, *range(3, len(self.sizes), 5), *self._width_positions.tolist()]))

@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jax import Array, lax
 from nasjax.errors import InputError
 from nasjax.identity import Record, identify, record, response
 from nasjax.spaces.convnet import REDUCTIONS, STAGES, ConvNet
+from nasjax.spaces.space import map_now
 from nasjax.spaces.subsets import Cost, Subset
 
 _HALVINGS, _MOST_FACTOR = 10, 64.0
@@ -34,7 +35,7 @@ class Limit(NamedTuple):
     peak: bool = False
 
 
-def _smallest(base: ConvNet, limits: Sequence[Limit]) -> np.ndarray:
+def smallest_within(base: ConvNet, limits: Sequence[Limit]) -> np.ndarray:
     """The first of the tiniest networks that is within the limits. Which is the smallest depends on the cost."""
     width, kernel, own = base.widths[0], base._kernels[0], base._front_ends
     # The fewest values and the fewest channels may be those of two front ends.
@@ -76,7 +77,7 @@ class Filled(Subset):
 
     def __init__(self, base: ConvNet, limits: Sequence[Limit], any_size: bool = False) -> None:
         super().__init__(base)
-        self.limits, self.any_size, self.smallest = limits, any_size, _smallest(base, limits)
+        self.limits, self.any_size, self.smallest = limits, any_size, smallest_within(base, limits)
 
     def _identity(self) -> Record:
         limits = {limit.name: limit.most for limit in self.limits}
@@ -137,6 +138,16 @@ class Filled(Subset):
     def mutate(self, key: Array, arch: Array) -> Array:
         options = self.base.neighbours(arch)
         return self.fill(options[jax.random.randint(key, (), 0, len(options))], 1.0 if self.any_size else _MOST_FACTOR)
+
+    def assorted(self, count: int) -> list[np.ndarray]:
+        """Of all sizes within the limits."""
+        any_size = Filled(self.base, self.limits, any_size=True)
+        return list(map_now(lambda seed: any_size.sample(jax.random.key(seed)), np.arange(count)))
+
+    def refiller(self, cost: Limit) -> Callable[[np.ndarray, float], Any]:
+        """Gives an architecture the widths that fill this limit's cost to another amount."""
+        others = [limit for limit in self.limits if limit.name != cost.name]
+        return jax.jit(lambda arch, most: self._filled_to([*others, cost._replace(most=most)], jnp.asarray(arch)))
 
     def enumerate(self) -> None:
         return None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from nasjax.errors import InputError, unknown
-from nasjax.spaces import convnet, nasnet, nb101, nb201, recurrent
+from nasjax.spaces import convnet, nasnet, nb101, nb201, recurrent, subnetworks
 from nasjax.spaces.choices import Choices
 from nasjax.spaces.space import Space
 
@@ -61,6 +61,9 @@ NOTATIONS = {
     for notation in (
         Notation(
             "convnet", lambda text: re.match(r"\d+ ?(px\s*|steps[^|]*)\|", text.lower()) is not None, convnet.covering
+        ),
+        Notation(
+            "pretrained", lambda text: re.match(r"\w+ +\d+ ?px\s*\|", text.lower()) is not None, subnetworks.covering
         ),
         Notation("nb201", lambda text: text.startswith("|"), _nb201_of),
         Notation("nasnet", _is_nasnet, _nasnet_of),

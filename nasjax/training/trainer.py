@@ -14,11 +14,11 @@ from jax import Array, lax
 
 from nasjax.graph.features import features_of
 from nasjax.kernels.lowering import Lowering, kernels_used
-from nasjax.networks.convnet import ConvNetwork
 from nasjax.networks.masked import MaskedNetwork
 from nasjax.networks.network import Parameters
 from nasjax.networks.packed import PackedNetwork
 from nasjax.networks.recurrent import RecurrentNetwork
+from nasjax.networks.whole import WholeNetwork
 from nasjax.training.devices import kept_whole
 from nasjax.training.lanes import Lanes
 from nasjax.training.muon import find_matrices
@@ -90,7 +90,7 @@ class Trainer:
     def for_arch(self, arch: np.ndarray) -> "Trainer":
         """The trainer of a convnet at its true size, or of the masked ones of its side. For a cell, itself."""
         network: Any = self.task.network
-        if isinstance(network, ConvNetwork):
+        if isinstance(network, WholeNetwork):
             network = network._at_true_size(arch)
         elif isinstance(network, MaskedNetwork):
             network = dataclasses.replace(network, side=int(arch[0]))

@@ -9,13 +9,16 @@ from nasjax.data.images import Images, Split, regrouped, taken
 from nasjax.data.seen import Home, Seen, are_faint
 from nasjax.data.signatures import contents
 from nasjax.errors import InputError, warn
+from nasjax.models.evaluation import predictions_of
+from nasjax.models.intervals import wilson
 from nasjax.models.model import Model
-from nasjax.networks import ConvNetwork
 from nasjax.networks.network import Parameters
 from nasjax.networks.packed import PackedNetwork
+from nasjax.networks.whole import WholeNetwork
 from nasjax.settings.config import Config
 from nasjax.storage.older.conventions import Conventions
 from nasjax.storage.older.examples import trained_digests
+from nasjax.storage.writing import Row
 from nasjax.training.programs import programs_for
 from nasjax.training.trainer import Trainer
 from nasjax.workflows.deployment import Deployment
@@ -58,11 +61,11 @@ def data_after(earlier: Earlier, config: Config, conventions: Conventions) -> Im
 
 
 def narrowed(deployment: Deployment, arch: np.ndarray) -> np.ndarray:
-    """A convnet that filled a limit outgrows it by an added class. Its last stage then gives up a few channels."""
-    if not isinstance(deployment.network, ConvNetwork):
+    """A network that filled a limit outgrows it by an added class. Its last layers then give up a few channels."""
+    if not isinstance(deployment.network, WholeNetwork):
         return arch
-    space, narrower = deployment.network.space, arch.copy()
-    position = space._width_positions[np.count_nonzero(space._design(arch).depths)]
+    space, narrower = deployment.network.space, arch.copy()  # type: ignore[attr-defined]
+    position = space._last_width(arch)
     for width in range(arch[position], -1, -1):
         narrower[position] = width
         costs = deployment.counted(narrower)
@@ -104,3 +107,16 @@ def starting_weights(model: Model, data: Images, trainer: Trainer, arch: np.ndar
     return jax.tree.map(
         lambda leaf: leaf[None], network.pack(weights) if isinstance(network, PackedNetwork) else weights
     )
+
+
+def earlier_scores(model: Model, data: Images) -> Row:
+    """On the new test split, for `result.json`. It gets every example of an added class wrong."""
+    is_same_task = model.regresses == (data.label_scale is not None)
+    if data.test is None or not is_same_task or (model.regresses and model.classes != data.classes):
+        return {}
+    found = predictions_of(model, data.test)
+    if model.regresses:
+        scores = found.scores(model.classes)
+        return {"earlier_test_r2": scores.r2, "earlier_test_interval": scores.interval}
+    accuracy = float(np.mean(np.take(model.classes, found.predicted) == np.take(data.classes, found.true)))
+    return {"earlier_test_accuracy": accuracy, "earlier_test_interval": wilson(accuracy, len(found.true))}

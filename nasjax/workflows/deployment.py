@@ -5,7 +5,7 @@ import functools
 import json
 import pkgutil
 import runpy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -13,21 +13,27 @@ import numpy as np
 from jax import Array
 
 from nasjax.costs import footprint, latency
+from nasjax.costs.chip import prices
+from nasjax.costs.chip.program import Program
 from nasjax.costs.convnet_table import convnet_table
 from nasjax.costs.counting import count
 from nasjax.costs.table import Table, table_for
 from nasjax.data.images import Images
 from nasjax.errors import InputError, unknown
 from nasjax.export import metadata, timing
+from nasjax.graph.folding import fold
 from nasjax.graph.front_end import front_end, whole_graph
 from nasjax.networks import ConvNetwork
 from nasjax.networks.network import look_up
+from nasjax.networks.whole import WholeNetwork
+from nasjax.pretrained.network import SubNetwork
 from nasjax.runs.session import Session, agreed
 from nasjax.settings.config import Config
 from nasjax.settings.quantities import shown
 from nasjax.spaces.subsets import Cost
 from nasjax.storage.formats import FORMAT
-from nasjax.storage.writing import write_json
+from nasjax.storage.writing import Row, write_json
+from nasjax.workflows.chip import Chip
 
 FILE_COSTS = ("flash", "ram", "latency")
 COSTS = ("params", "macs", *FILE_COSTS)
@@ -69,10 +75,11 @@ class Deployment:
     config: Config
     data: Any
     network: Any
-    prices: tuple[float, ...] | None = None
+    latency_prices: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         footprint.check_format(self.format)
+        Chip.of(self.config)
         if self.is_for_a_file and not isinstance(self.data, Images):
             raise InputError("A language model has no exported file, and so no flash, RAM or latency.")
 
@@ -86,6 +93,22 @@ class Deployment:
         return self.config.deploy or "onnx"
 
     @property
+    def has_latency(self) -> bool:
+        """C's on this machine would say nothing of a chip's."""
+        return self.is_for_a_file and (self.format != "c" or bool(self.config.clock or self.config.latency_function))
+
+    @property
+    def is_modelled(self) -> bool:
+        """Whether the latency follows from the instructions, and is not measured."""
+        return bool(self.config.clock and not self.config.latency_function)
+
+    @property
+    def counts_on_the_host(self) -> bool:
+        """Whether a cost that matters cannot be traced, as those of C cannot."""
+        is_limited = bool({*self.limits, self.config.pareto} & set(FILE_COSTS))
+        return self.format == "c" and is_limited and isinstance(self.network, WholeNetwork)
+
+    @property
     def limits(self) -> dict[str, float]:
         return limits_of(vars(self.config))
 
@@ -93,14 +116,16 @@ class Deployment:
     def _metadata_bytes(self) -> int:
         data = self.data
         scaled = data.shape[2] * (data.signal is not None) + len(data.classes) * (data.label_scale is not None)
-        return metadata.most_bytes(data.classes, data.signal, 0 if self.format == "onnx" else scaled)
+        origin = getattr(self.network, "origin", "")
+        own = metadata.bytes_of({"pretrained": origin}) if origin else 0
+        return own + metadata.most_bytes(data.classes, data.signal, 0 if self.format == "onnx" else scaled)
 
     def _cost(self, name: str, table: Table, text_bytes: Any) -> Any:
         if name == "flash":
             return footprint.flash(table, self.format, self._metadata_bytes + text_bytes)
         if name == "ram":
             return footprint.ram(table, self.format)
-        return latency.latency(table, self.prices or ())
+        return latency.latency(table, self.latency_prices or ())
 
     @functools.cached_property
     def _traced_table(self) -> Any:
@@ -110,6 +135,8 @@ class Deployment:
         """For a search."""
         if name not in COSTS:
             raise unknown("cost of a network", name, COSTS)
+        if isinstance(self.network, SubNetwork) or (self.counts_on_the_host and name in FILE_COSTS):
+            return functools.partial(self._counted_on_the_host, name)
         if name == "macs" and getattr(self.data, "signal", None):
             extra = np.array([self._front_end_macs([side]) for side in range(self.network.space.sizes[0])])
             return lambda arch: self.network.costs(arch).macs + look_up(extra, arch[0])
@@ -128,6 +155,26 @@ class Deployment:
 
         return jax.jit(cost)
 
+    def _counted_on_the_host(self, name: str, arch: np.ndarray) -> float:
+        if name not in FILE_COSTS:
+            return getattr(self.network.costs(arch), name)
+        if self.format == "c" and (name != "latency" or self.is_modelled):
+            return self._in_c(tuple(np.asarray(arch).tolist()))[name]
+        return self._cost(name, self.table(arch), len(self.network.space.format(arch)))
+
+    @functools.cached_property
+    def _in_c(self) -> Callable[[tuple[int, ...]], Row]:
+        """Each limit asks for the same architecture in turn."""
+        signal, chip = self.data.signal, Chip.of(self.config)
+        text = prices.text_bytes(self.data.classes, signal, self.data.label_scale is not None)
+
+        @functools.lru_cache(maxsize=64)
+        def costs(arch: tuple[int, ...]) -> Row:
+            graph = fold(whole_graph(self.network, np.array(arch), signal))
+            return chip.costs(Program(graph, signal is not None, bool(signal and signal.sound)), text)
+
+        return costs
+
     def _front_end_macs(self, arch: Any) -> int:
         return count(front_end(self.network, arch, self.data.signal)).macs
 
@@ -138,8 +185,13 @@ class Deployment:
         """All its costs but the latency."""
         if not isinstance(self.data, Images):
             return self.network.costs(arch)._asdict()
-        table, text = self.table(arch), self.network.space.format(arch)
-        of_file = {name: int(self._cost(name, table, len(text))) for name in ("flash", "ram")}
+        if self.format == "c":
+            of_file = {
+                name: own for name, own in self._in_c(tuple(np.asarray(arch).tolist())).items() if name != "latency"
+            }
+        else:
+            table, text = self.table(arch), self.network.space.format(arch)
+            of_file = {name: int(self._cost(name, table, len(text))) for name in ("flash", "ram")}
         params, macs = self.network.costs(arch)
         return {"params": params, "macs": macs + self._front_end_macs(arch)} | of_file
 
@@ -148,6 +200,8 @@ class Deployment:
         return None if self.config.latency_function is None else function_named(self.config.latency_function)
 
     def measure(self, *archs: np.ndarray) -> list[float]:
+        if self.is_modelled:
+            return [self._counted_on_the_host("latency", arch) for arch in archs]
         seconds = timing.measure_archs(self.network, archs, self.data.signal, self.format, self._own_measure)
         return [float(f"{each:.4g}") for each in agreed(*seconds)]
 

@@ -18,7 +18,8 @@ from nasjax.data.rules import Rules
 from nasjax.data.seen import Home, Seen, are_faint, joined
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.errors import InputError, unknown, warn
-from nasjax.export.runtimes import Exported, open_file
+from nasjax.export.files import open_file
+from nasjax.export.runtimes import Exported
 from nasjax.models import inputs, intervals
 from nasjax.models.evaluation import Evaluation, scores_of
 from nasjax.models.model import Model
@@ -50,8 +51,8 @@ def evaluate(
     """Score a model of images or signals, leaving out what it was trained on, and copies and groups of that.
 
     Args:
-        model: A `Model`, a run's folder, a `model.npz`, or an exported `.onnx` or `.tflite` file. A file knows what it
-            was trained on only if its run's folder lies near it or near the working directory.
+        model: A `Model`, a run's folder, a `model.npz`, or an exported `.onnx`, `.tflite` or `.c` file. A file knows
+            what it was trained on only if its run's folder lies near it or near the working directory.
         data: A source as `load_images` takes it, `Images`, or a pair of examples and their labels. None is the run's
             own test split.
         split: `train`, `validation`, `test` or `all`. By default the data's test split if it has one, and otherwise
@@ -116,7 +117,7 @@ def _with_false_alarms(scores: Evaluation, runner: Runner, chosen: Split, origin
 def _opened(model: Any) -> tuple[Runner, Earlier | None]:
     if not isinstance(model, Model):
         path = Path(model).expanduser()
-        if path.suffix.lower() in (".onnx", ".tflite") and not path.is_dir():
+        if path.suffix.lower() in (".onnx", ".tflite", ".c") and not path.is_dir():
             return (file := open_file(path)), run_of(file.metadata.get("model"), path)
         model = Earlier(path).model
     model.require_images()

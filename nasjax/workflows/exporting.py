@@ -8,10 +8,13 @@ from nasjax.costs.table import table_for
 from nasjax.data import loading
 from nasjax.data.images import Images
 from nasjax.errors import InputError, warn
-from nasjax.export import files, runtimes
+from nasjax.export import files
+from nasjax.export.c import hosting
+from nasjax.export.c import source as c
 from nasjax.models.evaluation import scores_of
 from nasjax.settings.quantities import shown
 from nasjax.storage.writing import Row
+from nasjax.workflows.chip import Chip
 from nasjax.workflows.deployment import limits_of, require_within
 from nasjax.workflows.earlier import Earlier
 
@@ -19,8 +22,8 @@ from nasjax.workflows.earlier import Earlier
 def _format(earlier: Earlier, out: Path | None, int8: bool) -> str:
     """What the name and the flag leave open follows the run's `--deploy`."""
     planned = earlier.settings.get("deploy", "onnx")
-    if planned == "tflite" if out is None else out.suffix.lower() == ".tflite":
-        return "tflite"
+    if (named := planned if out is None else out.suffix.lower().lstrip(".")) in ("tflite", "c"):
+        return named
     return "onnx-int8" if int8 or planned == "onnx-int8" else "onnx"
 
 
@@ -44,18 +47,23 @@ def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
     earlier = Earlier(source)
     model, deploy = earlier.model, _format(earlier, out, int8)
     out = out or (source if source.is_dir() else source.parent) / f"model{files.suffix_of(deploy)}"
-    if out.suffix.lower() not in (".onnx", ".tflite"):
-        raise InputError(f"nasjax writes ONNX and TFLite, so --out must end in .onnx or .tflite, not {out.name!r}.")
+    if out.suffix.lower() not in (".onnx", ".tflite", ".c"):
+        raise InputError(
+            f"nasjax writes ONNX, TFLite and C, so --out must end in .onnx, .tflite or .c, not {out.name!r}."
+        )
     built = files.built(model, deploy, None if data is None else _read(earlier, data))
-    costs = {"flash": len(built.content), "ram": int(footprint.ram(table_for(model.graph), deploy))}
+    if deploy == "c":
+        costs = Chip.of(earlier.config).costs(c.program_of(model), c.text_bytes(model))
+    else:
+        costs = {"flash": len(built.content), "ram": int(footprint.ram(table_for(model.graph), deploy))}
     _hold_to_limits(earlier, deploy, costs)
     out.parent.mkdir(parents=True, exist_ok=True)
     facts = files.write(model, deploy, built, out) | {"deploy": deploy, **costs, "fine_tuned": built.fine_tuned}
-    # The float file needs no runtime to be written.
-    if deploy == "onnx" and importlib.util.find_spec("onnxruntime") is None:
+    # These need nothing that could run them to be written.
+    if (deploy == "onnx" and not importlib.util.find_spec("onnxruntime")) or (deploy == "c" and not hosting.compiler()):
         return facts
-    written = runtimes.open_file(out)
-    facts["latency"] = written.latency()
+    written = files.open_file(out)
+    facts |= {} if deploy == "c" else {"latency": written.latency()}
     if (examples := earlier.examples) is not None and examples.test is not None:
         own, trained = (scores_of(runner, examples.test) for runner in (written, model))
         facts |= {"measure": "r2" if model.regresses else "accuracy", "examples": own.examples}

@@ -1,14 +1,14 @@
 """Keeping a search within a latency: a fitted model guides it, and measurements decide."""
 
-import jax
+from typing import Any
+
 import numpy as np
 
 from nasjax.costs.latency import fit_prices, latency
 from nasjax.errors import InputError
 from nasjax.runs.session import Session
 from nasjax.settings.quantities import shown
-from nasjax.spaces.filled import Filled, Limit
-from nasjax.spaces.space import map_now
+from nasjax.spaces.filled import Limit
 from nasjax.spaces.subsets import Cost
 from nasjax.workflows.deployment import Deployment
 
@@ -21,10 +21,9 @@ def with_margin(cost: Cost) -> Cost:
     return lambda arch: cost(arch) / _AIM
 
 
-def fitted_prices(deployment: Deployment, space: Filled, count: int = _FITTED_ON) -> tuple[float, ...]:
+def fitted_prices(deployment: Deployment, space: Any, count: int = _FITTED_ON) -> tuple[float, ...]:
     """From the smallest network, and from random ones of all sizes that the other limits allow."""
-    any_size = Filled(space.base, space.limits, any_size=True)
-    archs = [*map_now(lambda seed: any_size.sample(jax.random.key(seed)), np.arange(count - 1)), space.smallest]
+    archs = [*space.assorted(count - 1), space.smallest]
     tables = [deployment.table(arch) for arch in archs]
     return fit_prices(tables, deployment.measure(*archs))
 
@@ -34,18 +33,12 @@ def fits(session: Session, deployment: Deployment, arch: np.ndarray) -> bool:
     return most is None or deployment.latency(session, arch) <= _MOST * most
 
 
-def corrected(session: Session, deployment: Deployment, space: Filled, arch: np.ndarray) -> np.ndarray:
+def corrected(session: Session, deployment: Deployment, space: Any, arch: np.ndarray) -> np.ndarray:
     """The winner, with its widths scaled if its measured latency is over the limit or far under it."""
-    most, prices = deployment.config.max_latency, deployment.prices
+    most, prices = deployment.config.max_latency, deployment.latency_prices
     if most is None or prices is None:
         return arch
-    others, within = [limit for limit in space.limits if limit.name != "latency"], []
-    cost = deployment.traced("latency")
-
-    @jax.jit
-    def refilled(arch: np.ndarray, predicted: float) -> jax.Array:
-        return space._filled_to([*others, Limit("latency", cost, predicted)], jax.numpy.asarray(arch))
-
+    refilled, within = space.refiller(Limit("latency", deployment.traced("latency"), most)), []
     for _ in range(_CORRECTIONS):
         seconds = deployment.latency(session, arch)
         if seconds <= _MOST * most:

@@ -18,6 +18,7 @@ from nasjax.settings.plan import Plan, Request
 from nasjax.training.trainer import Trainer
 from nasjax.workflows import latency_limit
 from nasjax.workflows.cells import CELLS
+from nasjax.workflows.chip import require_a_true_latency
 from nasjax.workflows.continuing import data_after
 from nasjax.workflows.convnets import folds
 from nasjax.workflows.convnets.masked import MASKED
@@ -25,6 +26,8 @@ from nasjax.workflows.convnets.true_size import TRUE_SIZE
 from nasjax.workflows.device_plan import lanes_that_fit
 from nasjax.workflows.earlier import Earlier
 from nasjax.workflows.opening import absolute, absolute_function, open_session, stored_plan
+from nasjax.workflows.pretrained import choosing
+from nasjax.workflows.pretrained.procedure import PRETRAINED, probes_for
 from nasjax.workflows.run import Procedure, Run, handling_of
 from nasjax.workflows.searchers import with_searcher_defaults
 
@@ -32,15 +35,34 @@ from nasjax.workflows.searchers import with_searcher_defaults
 def prepare(request: Request, out: Path | None = None, data: Images | None = None) -> Run:
     """Read the data, and plan all but a search's time limit. It checks the settings, and claims no folder."""
     config, resumed = _complete(request.config), stored_plan(out)
+    if not resumed:
+        require_a_true_latency(config)
     plan = resumed or dataclasses.replace(request.plan, conventions=Plan().conventions)
-    plan = dataclasses.replace(plan, budget=config.budget or plan.budget)
     if data is None and config.start_from is not None:
         data = data_after(Earlier(Path(config.start_from)), config, plan.conventions)
     own = data or handling_of(config).load(config, plan.conventions)
-    procedure = _procedure(config, plan, own, bool(plan.lanes or request.most_lanes))
-    run = _with_latency_prices(Run(config, plan, own, procedure, procedure.network(config, plan, own), resumed))
+    if resumed or plan.pretrained or plan.is_timed:
+        run = _run(request, config, plan, own, resumed)
+        choosing.require_the_same_weights(run)
+        return run
+    run = _run(request, config, choosing.planned(config, plan, own), own, None)
+    if not run.plan.pretrained or config.pretrained != choosing.AUTO or config.arch:
+        return run
+    scratch = _run(request, config, plan, own, None)
+    wins, verdict = choosing.compared(run, scratch)
+    return dataclasses.replace(run if wins else scratch, verdict=verdict)
+
+
+def _run(request: Request, config: Config, plan: Plan, data: Any, resumed: Plan | None) -> Run:
+    procedure = _procedure(config, plan, data, bool(plan.lanes or request.most_lanes))
+    if procedure is PRETRAINED and not request.has_own_budget:
+        config = dataclasses.replace(config, budget=None)
+    plan = dataclasses.replace(plan, budget=config.budget or plan.budget)
+    run = _with_latency_prices(Run(config, plan, data, procedure, procedure.network(config, plan, data), resumed))
     if procedure is folds.FOLDS:
         return folds.within_templates(run)
+    if procedure is PRETRAINED:
+        return run if config.budget or resumed or plan.is_timed else run.planned(budget=probes_for(run))
     return (
         run if request.most_lanes is None or plan.lanes else _with_lanes(run, request.most_lanes, request.exact_lanes)
     )
@@ -54,8 +76,9 @@ def _complete(config: Config) -> Config:
         "e2nas.vae": config.e2nas.vae,
         "input.labels": config.input.labels,
         "start_from": config.start_from,
+        "pretrained": config.pretrained if config.pretrained not in (choosing.AUTO, choosing.NONE) else None,
     }
-    changes = {name: absolute(path) for name, path in paths.items()}
+    changes = {name: absolute(path) for name, path in paths.items() if path}
     return updated(
         with_searcher_defaults(config), changes | {"latency_function": absolute_function(config.latency_function)}
     )
@@ -64,6 +87,8 @@ def _complete(config: Config) -> Config:
 def _procedure(config: Config, plan: Plan, data: Any, accelerated: bool) -> Procedure:
     if not FAMILIES[config.space or ""].whole_networks:
         return CELLS
+    if plan.pretrained:
+        return PRETRAINED
     if folds.suits(config, plan, data):
         return folds.FOLDS
     return MASKED if config.command == "search" and (accelerated or config.search.lanes > 1) else TRUE_SIZE
@@ -72,7 +97,7 @@ def _procedure(config: Config, plan: Plan, data: Any, accelerated: bool) -> Proc
 def _with_latency_prices(run: Run) -> Run:
     config = run.config
     needs_them = config.command != "train" and (config.max_latency or config.pareto == "latency")
-    if not needs_them or run.plan.latency_prices or run.procedure is CELLS:
+    if not needs_them or run.plan.latency_prices or run.procedure is CELLS or run.deployment.is_modelled:
         return run
     unlimited = dataclasses.replace(run, config=dataclasses.replace(config, max_latency=None))
     return run.planned(latency_prices=latency_limit.fitted_prices(unlimited.deployment, unlimited.feasible))
@@ -99,6 +124,8 @@ def opened(run: Run, out: Path, progress: bool) -> Iterator[Session]:
     """Claim the folder, and store the settings and the plan."""
     final, data = run.trainer(run.config.final, 1), run.data
     lines = run.handling.overview(data)
+    if run.verdict or run.plan.pretrained:
+        lines.append(run.verdict or f"From {run.plan.origin}.")
     if getattr(final.task, "class_counts", None) is not None:
         lines.append(
             "The goal is balanced accuracy, in which every class counts alike. For plain accuracy: --no-balance"

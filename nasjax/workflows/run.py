@@ -36,6 +36,7 @@ class Final(NamedTuple):
     Attributes:
         seconds: After the run's start, when it must end to keep a time limit. None keeps its steps.
         facts: For `result.json`.
+        weights: To begin from, as a `Job` takes them.
     """
 
     trainer: Trainer
@@ -43,6 +44,7 @@ class Final(NamedTuple):
     steps: int
     seconds: float | None = None
     facts: Row = {}  # noqa: RUF012
+    weights: Any = None
 
 
 class Procedure(NamedTuple):
@@ -77,16 +79,24 @@ class Procedure(NamedTuple):
     side_by_side: bool = False
 
 
-def kept(function: Callable[["Run"], Value]) -> Callable[["Run"], Value]:
+def kept(
+    function: Callable[["Run"], Value],
+    by: Callable[["Run"], Any] = lambda run: (run.config, run.plan.work_seconds, run.plan.latency_prices),
+) -> Callable[["Run"], Value]:
     """Computed once for a run's settings, its work and its prices."""
 
     @functools.wraps(function)
     def from_cache(run: "Run") -> Value:
-        if (key := (function, run.config, run.plan.work_seconds, run.plan.latency_prices)) not in run.cache:
+        if (key := (function, by(run))) not in run.cache:
             run.cache[key] = function(run)
         return run.cache[key]
 
     return from_cache
+
+
+def kept_once(function: Callable[["Run"], Value]) -> Callable[["Run"], Value]:
+    """Likewise, for what follows from the data and the source of the weights alone."""
+    return kept(function, lambda run: ())
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -98,6 +108,7 @@ class Run:
         augmentations: Those that the data allows.
         held_out: The winner's outputs in a cross-validation, if it trains on the validation split too.
         most_steps: Of the winner's training, if more were seen to harm.
+        verdict: Why it starts from pretrained weights or from scratch, if the data decided that just now.
     """
 
     config: Config
@@ -109,6 +120,7 @@ class Run:
     augmentations: tuple[str, ...] = ()
     held_out: HeldOut | None = None
     most_steps: int | None = None
+    verdict: str = ""
     cache: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     def planned(self, **changes: Any) -> "Run":
@@ -141,9 +153,14 @@ class Run:
     def trainer(self, settings: TrainingSettings, steps: int | None = None) -> Trainer:
         """Without `steps`, of the length that the settings give."""
         config, data, handling = self.config, self.data, self.handling
-        network = FAMILIES[config.space or ""].make_network(self.space, handling.sizes(data, config.input, settings))
+        family, network = FAMILIES[config.space or ""], self.network
+        if not family.whole_networks:
+            network = family.make_network(self.space, handling.sizes(data, config.input, settings))
         task = handling.task(network, data, config.input, settings)
         options = {field.name: getattr(settings, field.name) for field in dataclasses.fields(Recipe)}
+        if self.plan.pretrained:
+            # A few examples soon overwrite what the weights knew.
+            options["rate"] *= config.auto.fine_tuning * float(np.clip(len(data.train.labels) / 500, 1, 9)) ** 0.5
         recipe = Recipe(**options | {"steps": steps or length_of(settings, handling.count(data.train) / task.examples)})
         return Trainer(task, recipe, Lowering(precision=config.precision, **vars(config.device)))
 

@@ -24,16 +24,17 @@ def deploy(session: Session, run: Run, arch: np.ndarray, began: float, earlier: 
     final, key, deployment = run.procedure.final(run, arch), run.key("final"), run.deployment
     # A resumed run keeps the steps that it has.
     ends_at = None if final.seconds is None or run.resumed else began + final.seconds
-    job, seen_before = Job(arch[None], key, final.steps, ends_at=ends_at), None
+    job, seen_before = Job(arch[None], key, final.steps, final.weights, ends_at), None
     if earlier is not None:
         job = job._replace(weights=continuing.starting_weights(earlier.model, final.data, final.trainer, arch, key))
         seen_before = continuing.seen_by(earlier)
     model, measured = train_final(session, final.trainer, job, final.data, seen_before, run.held_out)
     facts = deployment.counted(arch) | ({"deploy": deployment.format} if isinstance(run.data, Images) else {})
-    if deployment.is_for_a_file:
+    if deployment.has_latency:
         facts["latency"] = deployment.latency(session, arch)
     measure = run.handling.measure(run.data)
     scores = {f"validation_{measure}": model.validation_score, f"test_{measure}": model.test_score}
+    facts |= {} if earlier is None else continuing.earlier_scores(earlier.model, final.data)
     return facts | final.facts | measured | scores
 
 

@@ -79,7 +79,7 @@ def test_a_small_set_is_cross_validated_and_trained_on_whole(tmp_path):
         "--set",
         "auto.seconds=3",
         "--max-params",
-        900,
+        2000,
         "--budget",
         2,
     ]
@@ -94,9 +94,9 @@ def test_a_small_set_is_cross_validated_and_trained_on_whole(tmp_path):
 @pytest.mark.slow
 def test_the_search_chooses_a_logs_window_and_counts_false_alarms(tmp_path):
     long_log(tmp_path / "log.csv", 8, 1000)
-    flags = ["--signal", "--set", "auto.seconds=3", "--max-params", 900, "--budget", 2, "--out", tmp_path / "run"]
+    flags = ["--signal", "--set", "auto.seconds=3", "--max-params", 900, "--budget", 3, "--out", tmp_path / "run"]
     cli("search", "--data", tmp_path / "log.csv", *flags)
     assert {"window" in row["arch"] for row in rows(tmp_path / "run/trials.csv")} == {False, True}
     scores = nasjax.evaluate(tmp_path / "run")
     assert scores.hours == pytest.approx(100 / 3600, rel=0.01) and scores.false_alarms is not None
-    assert 'alt="Timeline' in nasjax.report.write_report(tmp_path / "run").read_text()
+    assert 'alt="A timeline' in nasjax.report.write_report(tmp_path / "run").read_text()

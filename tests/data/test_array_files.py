@@ -111,5 +111,4 @@ def test_signals_in_doubt(tmp_path):
     for index, values in enumerate(SIGNALS):
         (tmp_path / "ab"[index % 2]).mkdir(exist_ok=True)
         np.save(tmp_path / "ab"[index % 2] / f"{index}.npy", values[: 15 if index == 3 else 20])
-    with pytest.warns(DataWarning, match="1 signals are not 20 steps long"):
-        load_images(tmp_path, signal=True)
+    assert load_images(tmp_path, signal=True).shape == (1, 20, 2)

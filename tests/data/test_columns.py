@@ -7,8 +7,9 @@ import pytest
 from PIL import Image
 
 from nasjax import InputError
-from nasjax.data import folders, from_arrays, load_images
+from nasjax.data import from_arrays, load_images
 from nasjax.data.images import origin_of
+from nasjax.models.inputs import recordings_of
 from tests.helpers import cli, said, write_lines
 
 RNG = np.random.default_rng(0)
@@ -60,7 +61,7 @@ NO_SENSORS = {
 def test_what_is_no_sensor_is_no_channel_in_training_or_afterwards(kind, head, tmp_path):
     data = read(record(tmp_path, head, NO_SENSORS[kind]))
     assert_sensors_alone(data)
-    np.testing.assert_array_equal(folders.read_signals([tmp_path / "lift/0.csv"], data.signal, 3)[0], SENSORS[0])
+    np.testing.assert_array_equal(recordings_of([tmp_path / "lift/0.csv"], data.signal, 3)[0][0].values, SENSORS[0])
 
 
 @pytest.mark.parametrize(

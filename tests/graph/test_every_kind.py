@@ -38,6 +38,12 @@ def alone(kind, **fields):
     return lambda layers, x: layers.add(kind, x, **fields)
 
 
+def gated(layers, x):
+    weights = {"kernel": Place(("case", "kernel")), "bias": Place(("case", "scale"))}
+    shares = layers.add(Kind.LINEAR, layers.add(Kind.GLOBAL_AVERAGE, x), channels=3, weights=weights)
+    return layers.add(Kind.GATE, x, shares)
+
+
 def spectrogram(compression, bands):
     def add(layers, x):
         x = layers.add(compression, layers.add(Kind.SPECTROGRAM, x, window=Window(1, 16, 6), bands=bands))
@@ -65,6 +71,7 @@ CASES = {
     "zeros": (IMAGE, lambda layers, x: layers.add(Kind.CONCATENATION, layers.add(Kind.ZEROS, x), x)),
     "norm": (IMAGE, alone(Kind.IDENTITY, norm=Norm(Place(("case",))))),
     "hard-swish": (IMAGE, lambda layers, x: layers.add(Kind.HARD_SWISH, unit(layers, x))),
+    "gate": (IMAGE, gated),
     "sum": (IMAGE, lambda layers, x: layers.sum(layers.relu(x), x, unit(layers, x, Kind.DEPTHWISE), rectified=True)),
 }
 
@@ -141,6 +148,7 @@ def in_numpy(layer, inputs, own):
         Kind.ZEROS: lambda: 0 * x,
         Kind.IDENTITY: lambda: x,
         Kind.HARD_SWISH: lambda: x * np.clip(x + 3, 0, 6) / 6,
+        Kind.GATE: lambda: x * inputs[1].clip(0, 1)[:, None, None],
         Kind.SUM: lambda: x + inputs[1],
         Kind.CONCATENATION: lambda: np.concatenate(inputs, axis=3),
         Kind.GLOBAL_AVERAGE: lambda: x.mean(axis=(1, 2)),
@@ -164,6 +172,11 @@ def plain_logits(model, examples):
             )
         values.append(np.maximum(x, 0) if layer.rectified else x)
     return values[-1]
+
+
+def centred(logits):
+    """C gives probabilities, which leave a constant open."""
+    return logits - logits.mean(axis=1, keepdims=True)
 
 
 def test_every_kind_has_a_record_and_a_case():
@@ -192,6 +205,7 @@ def test_every_back_end_gives_the_plain_result(case, tmp_path):
         assert error(runtimes.opened(content).logits(examples), wanted) < 0.07, deploy
         assert len(content) <= footprint.flash(table, deploy, metadata.most_bytes(model.classes, model.signal)), deploy
     given = examples if file.front_end is None else run_front_end(*file.front_end, examples)
+    assert error(centred(files.opened(files.unchecked(stored, "c")).logits(examples)), centred(wanted)) < 0.07
     integers = np.rint((given - file.offsets[0]) / file.steps[0]).clip(-128, 127).astype(np.int8)
     micro = in_micro(contents["tflite"], footprint.ram(table, "tflite"), integers)
     assert error(micro * file.steps[1] + file.offsets[1], wanted) < 0.07

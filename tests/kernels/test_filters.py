@@ -34,7 +34,7 @@ class Case(NamedTuple):
     window: Window
     shape: tuple
     outputs: int = 3
-    rectify: bool = True
+    activation: str = "relu"
     norms: tuple = (True, True)
     given: bool = False
 
@@ -47,8 +47,9 @@ def cases(draw):
     if kind == Kind.CONVOLUTION and draw(st.booleans()):
         window = Window(3, 3)
     shape = draw(st.integers(5, 35)), draw(st.integers(1, 11)), draw(st.integers(1, 13)), draw(st.integers(1, 12))
+    activation = draw(st.sampled_from(["array", "relu", "hard_swish"]))
     flags = [draw(st.booleans()) for _ in range(4)]
-    return Case(kind, window, shape, draw(st.integers(1, 13)), flags[0], tuple(flags[1:3]), flags[3])
+    return Case(kind, window, shape, draw(st.integers(1, 13)), activation, tuple(flags[1:3]), flags[3])
 
 
 def arrays(case):
@@ -70,7 +71,7 @@ def apply(kernels, case, operands):
 
     x = kernels.from_images(operands["x"])
     x = kernels.normalise(x, norm(0))[0] if case.norms[0] else x
-    x = kernels.relu(x) if case.rectify else x
+    x = getattr(kernels, case.activation)(x)
     y, statistics = kernels.filter(
         case.kind, x, case.window, operands.get("kernel"), norm(1) if case.norms[1] else None
     )

@@ -141,7 +141,7 @@ class Backward {
     const Vector* to_y = StageCotangent(item, for_output);
     if (to_.kernel) KernelGradient(item, bands_.Stage(item, for_input), to_y);
     if (!to_.x) return;
-    const bool is_final = !f_.statistics && !f_.rectify && !to_.adds_to_x;
+    const bool is_final = !f_.statistics && f_.activation == kNone && !to_.adds_to_x;
     const Index stride = is_final ? channel_stride : count | 1;
     Vector* result = is_final ? to_.x + start : for_result.Reserve<Vector>(f_.group_inputs() * stride);
     if (f_.kind == kMaximum) {
@@ -245,14 +245,19 @@ class Backward {
     image.Fill(to_x, f_.rows.before, patch.rows, patch.columns, 0, [=](Index pixel) { return to_staged[pixel]; });
   }
 
-  // From the gradient of relu(norm(x)) to that of x, with the sums that the norm's own gradients need.
+  // From the gradient of activation(norm(x)) to that of x, with the sums that the norm's own gradients need.
   void ThroughNorm(const Item& item, Index channel, Index start, Index count, const Vector* to_normed) {
+    With(f_.activation, [&](auto activation) { Through(activation, item, channel, start, count, to_normed); });
+  }
+
+  template <typename Function>
+  void Through(Function activation, const Item& item, Index channel, Index start, Index count, const Vector* to_normed) {
     const Norm norm(f_, channel, item.block);
-    const Vector *x = f_.x + start, lowest = Splat(f_.rectify ? 0 : NAN);
+    const Vector* x = f_.x + start;
     Vector *to_x = to_.x + start, sums[2] = {}, products[2] = {};
     const bool adds = to_.adds_to_x;
     auto visit = [&](Index pixel, int turn) {
-      const Vector passed = Select(norm(x[pixel]) <= lowest, Vector{}, to_normed[pixel]);
+      const Vector passed = activation.Back(norm(x[pixel]), to_normed[pixel]);
       sums[turn] += passed;
       products[turn] += passed * (x[pixel] - norm.mean);
       to_x[pixel] = adds ? to_x[pixel] + passed * norm.factor : passed * norm.factor;

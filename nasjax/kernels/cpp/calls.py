@@ -1,5 +1,6 @@
 """The C++ filter as a JAX function with a gradient. `filter.h` says what it computes."""
 
+import enum
 import functools
 from typing import Any, NamedTuple
 
@@ -15,19 +16,25 @@ from nasjax.kernels.window import Window
 ABSENT = np.zeros(0, np.float32)
 
 
+class Activation(enum.IntEnum):
+    NONE = 0
+    RELU = 1
+    HARD_SWISH = 2
+
+
 class Settings(NamedTuple):
     """What is fixed at compilation.
 
     Attributes:
         before: The padding above and to the left.
-        rectify: Apply ReLU to the input, after its norm.
+        activation: Of the input, after its norm.
         measure: Also return the output's moments.
     """
 
     kind: Kind
     window: Window
     before: tuple[int, int]
-    rectify: bool
+    activation: Activation
     batch: int
     measure: bool
 
@@ -52,7 +59,9 @@ class Operands(NamedTuple):
 
 def _call(name: str, settings: Settings, shapes: list[tuple[int, ...] | None], *arrays: Array | None) -> list[Any]:
     """None stands for an absent array, among the results too."""
-    numbers = np.array([settings.kind, *settings.window, *settings.before, settings.rectify, settings.batch], np.int32)
+    numbers = np.array(
+        [settings.kind, *settings.window, *settings.before, settings.activation, settings.batch], np.int32
+    )
     types = [jax.ShapeDtypeStruct(shape or (0,), jnp.float32) for shape in shapes]
     call = jax.ffi.ffi_call(name, types, vmap_method="sequential")
     results = call(*(ABSENT if array is None else array for array in arrays), settings=numbers)

@@ -35,16 +35,17 @@ inline float* Needed(const Array& array, const Shape& shape, const char* what) {
   return Optional(array, shape, what);
 }
 
-// The kind, the window's height, width, stride and dilation, the padding above and to the left, and ReLU.
+// The kind, the window's height, width, stride and dilation, the padding above and to the left, and the activation.
 constexpr size_t kWindowNumbers = 8;
 
 // A filter without its arrays, whose kernel is the size of its window and whose outputs are as many as its inputs.
 inline Filter BareFilter(const int32_t* numbers, Index batch, Index channels, Index rows, Index columns) {
   const Index height = numbers[1], width = numbers[2], stride = numbers[3], dilation = numbers[4];
   Require(kDense <= numbers[0] && numbers[0] <= kAverage, "kind");
+  Require(kNone <= numbers[7] && numbers[7] <= kHardSwish, "activation");
   Require(std::min({height, width, stride, dilation, batch, channels, rows, columns}) > 0, "window, batch or input");
   Filter f{};
-  f.kind = Kind(numbers[0]), f.rectify = numbers[7], f.batch = batch;
+  f.kind = Kind(numbers[0]), f.activation = Activation(numbers[7]), f.batch = batch;
   f.inputs = f.outputs = channels;
   f.rows = {rows, height, stride, dilation, numbers[5], height};
   f.columns = {columns, width, stride, dilation, numbers[6], width};

@@ -1,4 +1,4 @@
-// What a filter is: y = window(relu(norm(x))) + addend, and the moments of y. Every part but the window is optional.
+// What a filter is: y = window(activation(norm(x))) + addend, and the moments of y. Every part but the window is optional.
 //
 // A batch norm is thus measured by the filter before it and applied by the one after, and never costs a pass of its
 // own. Arrays are (channel, block, row, column) vectors. The lanes past the batch's end are zero, and stay so.
@@ -16,6 +16,37 @@ namespace nasjax {
 constexpr float kEpsilon = 1e-5f;
 
 enum Kind { kDense, kDepthwise, kMaximum, kAverage };
+
+enum Activation { kNone, kRelu, kHardSwish };
+
+// Each has its value, and the gradient of its input. NaN stays NaN.
+struct Unchanged {
+  static Vector Of(Vector x) { return x; }
+  static Vector Back(Vector, Vector to_y) { return to_y; }
+};
+
+struct Relu {
+  static Vector Of(Vector x) { return Select(x < 0, Vector{}, x); }
+  static Vector Back(Vector x, Vector to_y) { return Select(x <= 0, Vector{}, to_y); }
+};
+
+struct HardSwish {
+  static Vector Of(Vector x) {
+    const Vector share = x * (1.f / 6) + 0.5f, above = share > 0 ? share : Vector{};
+    return x * (above < 1 ? above : Splat(1));
+  }
+  static Vector Back(Vector x, Vector to_y) {
+    return Select(x <= -3, Vector{}, to_y * (x < 3 ? x * (1.f / 3) + 0.5f : Splat(1)));
+  }
+};
+
+// Calls `visit` with one of those, so that each gets a loop of its own.
+template <typename Visit>
+void With(Activation activation, Visit visit) {
+  if (activation == kRelu) return visit(Relu{});
+  if (activation == kHardSwish) return visit(HardSwish{});
+  visit(Unchanged{});
+}
 
 // One direction of a window.
 struct Axis {
@@ -43,7 +74,7 @@ struct Filter {
   Kind kind;
   Axis rows, columns;
   Index inputs, outputs, batch;
-  bool rectify;
+  Activation activation;
   const Vector* x;
   const float* kernel;
   // (2, inputs), and two of (inputs,). Any may be null.
@@ -181,7 +212,7 @@ class Bands {
     return {number / parts(), part / bands, first_row, std::min(rows_, filter_.rows.outputs() - first_row), part};
   }
 
-  // The item's patch of relu(norm(x)), for each channel of its group.
+  // The item's patch of activation(norm(x)), for each channel of its group.
   const Vector* Stage(const Item& item, Scratch& scratch) const {
     const Filter& f = filter_;
     Vector* staged = scratch.Reserve<Vector>(f.group_inputs() * patch.stride());
@@ -191,15 +222,11 @@ class Bands {
       const Index channel = item.group + own;
       const Vector* x = f.x + (channel * f.blocks() + item.block) * f.input_plane();
       const Norm norm(f, channel, item.block);
-      auto fill = [&](auto value) {
-        const float padding = f.kind == kMaximum ? -INFINITY : 0;
-        patch.Fill(staged + own * patch.stride(), first_row, f.rows.size, f.columns.size, padding, value);
-      };
-      if (f.rectify) {
-        fill([=](Index pixel) { return Relu(norm(ReadAhead(x + pixel, next))); });
-      } else {
-        fill([=](Index pixel) { return norm(ReadAhead(x + pixel, next)); });
-      }
+      const float padding = f.kind == kMaximum ? -INFINITY : 0;
+      With(f.activation, [&](auto activation) {
+        patch.Fill(staged + own * patch.stride(), first_row, f.rows.size, f.columns.size, padding,
+                   [=](Index pixel) { return activation.Of(norm(ReadAhead(x + pixel, next))); });
+      });
     }
     return staged;
   }

@@ -41,11 +41,9 @@ inline void Maximum(const Bands& bands, const Vector* staged, Index count, Vecto
 // An identity needs no patch.
 inline void Settle(const Filter& f, const Item& item, Index start, Index count, const Vector* addend, Vector* y) {
   const Norm norm(f, item.group, item.block);
-  const Vector *x = f.x, lowest = Splat(f.rectify ? 0 : NAN);
-  for (Index at = start; at < start + count; ++at) {
-    const Vector value = norm(x[at]);
-    y[at] = Select(value < lowest, Vector{}, value) + (addend ? addend[at] : Vector{});
-  }
+  With(f.activation, [=, x = f.x](auto activation) {
+    for (Index at = start; at < start + count; ++at) y[at] = activation.Of(norm(x[at])) + (addend ? addend[at] : Vector{});
+  });
 }
 
 // `addend` and the (2, outputs) `moments` may be null. Only an identity takes an addend, which may be `y` itself.

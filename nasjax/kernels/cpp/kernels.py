@@ -1,6 +1,6 @@
 """The C++ kernels behind the common interface, on (channel, block, row, column, lane) arrays.
 
-A batch norm and a ReLU are put off until the next filter reads their input, and then cost no pass over memory.
+A batch norm and an activation are put off until the next filter reads their input, and then cost no pass over memory.
 """
 
 import dataclasses
@@ -12,20 +12,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from nasjax.kernels.batch_norm import UNMEASURED
-from nasjax.kernels.cpp.calls import Operands, Settings, run_filter
+from nasjax.kernels.cpp.calls import Activation, Operands, Settings, run_filter
 from nasjax.kernels.interface import BatchNorm
 from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import POINT, Window
 
 
 class Deferred(NamedTuple):
-    """Stands for `raw`, normalised if it has `statistics`, and then rectified if that is set."""
+    """Stands for `raw`, normalised if it has `statistics`, and then through its `activation`."""
 
     raw: Array
     statistics: Array | None = None
     scale: Array | None = None
     offset: Array | None = None
-    rectified: bool = False
+    activation: Activation = Activation.NONE
 
 
 def _deferred(x: Array | Deferred) -> Deferred:
@@ -70,23 +70,30 @@ class CppKernels:
         before: tuple[int, int] | None = None,
         plus: Array | None = None,
     ) -> tuple[Array, Any]:
-        raw, statistics, scale, offset, rectified = _deferred(x)
+        raw, statistics, scale, offset, activation = _deferred(x)
         if kernel is not None:
             inputs = len(raw) if kind == Kind.CONVOLUTION else 1
             kernel = kernel.astype(jnp.float32).reshape(
                 len(kernel), inputs, *(kernel.shape[-2:] if kernel.ndim > 2 else (1, 1))
             )
-        settings = Settings(kind, window, before or window.before, rectified, self.batch, measure)
+        settings = Settings(kind, window, before or window.before, activation, self.batch, measure)
         return run_filter(settings, Operands(raw, kernel, statistics, scale, offset), plus)
 
     def array(self, x: Array | Deferred, plus: Array | None = None) -> Array:
         x = _deferred(x)
-        if x.statistics is None and not x.rectified and plus is None:
+        if x.statistics is None and not x.activation and plus is None:
             return x.raw
         return self._run(Kind.AVERAGE_POOL, x, POINT, plus=plus)[0]
 
+    def _activated(self, x: Array | Deferred, activation: Activation) -> Deferred:
+        return (Deferred(self.array(x)) if _deferred(x).activation else _deferred(x))._replace(activation=activation)
+
     def relu(self, x: Array | Deferred) -> Deferred:
-        return _deferred(x)._replace(rectified=True)
+        own = _deferred(x)
+        return own if own.activation == Activation.RELU else self._activated(own, Activation.RELU)
+
+    def hard_swish(self, x: Array | Deferred) -> Deferred:
+        return self._activated(x, Activation.HARD_SWISH)
 
     def _with_norm(self, raw: Array, measured: Any, norm: BatchNorm | None) -> tuple[Deferred, Any]:
         if norm is None:

@@ -48,9 +48,6 @@ inline Vector Select(Mask condition, Vector yes, Vector no) {
   return (Vector)((condition & (Mask)yes) | (~condition & (Mask)no));
 }
 
-// NaN stays NaN.
-inline Vector Relu(Vector x) { return Select(x < 0, Vector{}, x); }
-
 // The lanes that hold an example, if `remaining` are left for this block and the later ones.
 inline Mask FirstLanes(Index remaining) {
   Mask mask;

@@ -1,7 +1,7 @@
 """Choosing the augmentation from the data: a transformation is used if a network that never saw it is not misled."""
 
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 import jax
 import numpy as np
@@ -20,7 +20,7 @@ _KEPT, _LEAST_LEAD = 0.88, 0.1
 #: On aligned images, a shift misleads a network that never saw one, and still helps.
 _KEPT_SHIFTED = 0.4
 #: A few examples need augmentation most, and their score swings. So a change is dropped only if it clearly misleads.
-_KEPT_OF_FEW = 0.6
+KEPT_OF_FEW = 0.6
 #: A change can spoil a number and keep most of R², as a shift does a position. So the squared error may only double.
 _MOST_ERROR = 2.0
 #: A low R² swings more than an accuracy does, so mirrors and half turns need keep only this share of it.
@@ -119,11 +119,12 @@ def harmless(
     arch: np.ndarray,
     data: Images,
     names: Collection[str],
-    are_few: bool = False,
+    kept: Mapping[str, float] | None = None,
 ) -> list[str]:
     """Those of the named transformations that keep the labels, going by these weights on the validation split.
 
-    For classes, cutout comes with `crop`. For numbers it is tried apart, since it would spoil a count.
+    For classes, `kept` overrules the share of the lead over chance that some must keep, and cutout comes with `crop`.
+    For numbers it is tried apart, since it would spoil a count.
     """
     few = [Split(*(part[:_PROBED] for part in split)) for split in (data.train, data.validation)]
     own = dataclasses.replace(data, train=few[0], validation=few[1], test=None)
@@ -138,9 +139,9 @@ def harmless(
 
     before = lead(images)
     if not before > _LEAST_LEAD * (1 - chance):
-        return [name for name in names if name == "crop" or (are_few and data.label_scale is None)]
+        return [name for name in names if name == "crop" or (name in OF_SENSORS and kept and data.label_scale is None)]
     if data.label_scale is None:
-        kept = dict.fromkeys(names, _KEPT_OF_FEW if are_few else _KEPT) | {"crop": _KEPT_SHIFTED}
+        kept = dict.fromkeys(names, _KEPT) | dict(kept or {}) | {"crop": _KEPT_SHIFTED}
         allowed = [name for name in names if lead((TRANSFORMATIONS | OF_SENSORS)[name](images)) >= kept[name] * before]
     else:
         bearable = 1 - _MOST_ERROR * (1 - before)

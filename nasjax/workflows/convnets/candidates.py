@@ -1,5 +1,6 @@
 """Which convnets a run may try."""
 
+import dataclasses
 import functools
 import math
 
@@ -14,15 +15,20 @@ from nasjax.settings.config import Config
 from nasjax.settings.plan import Plan
 from nasjax.spaces import ConvNet
 from nasjax.spaces.convnet import DILATIONS
-from nasjax.spaces.filled import Filled, Limit
+from nasjax.spaces.filled import Filled, Limit, smallest_within
+from nasjax.spaces.listed_within import ListedWithin, convnets_within, filled_on_the_host
 from nasjax.spaces.space import map_now
 from nasjax.workflows import latency_limit
 from nasjax.workflows.convnets import augmentation, lengths, signal_guide
-from nasjax.workflows.convnets.guide import first_template, guide_for, sides_for
+from nasjax.workflows.convnets.guide import drawn_for, first_template, guide_for, sides_for
+from nasjax.workflows.deployment import Deployment
 from nasjax.workflows.run import Run, kept
 
 #: At the default amount of work, a network must be quick enough for so many epochs, within these many steps.
 _WANTED_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 60, 2000, 5000
+#: The most of a limit that a front end with the smallest network may take.
+_FRONT_END_SHARES = {"macs": 0.7, "latency": 0.6}
+_COUNTED_ON_THE_HOST = 64
 
 
 def network(config: Config, plan: Plan, data: Images) -> ConvNetwork:
@@ -41,12 +47,34 @@ def network(config: Config, plan: Plan, data: Images) -> ConvNetwork:
     else:
         sides = sides_for(data.shape, signal) if config.input.size is None else (max(data.shape[:2]),)
         space = ConvNet(sides, signal=signal)
-    return ConvNetwork(space=space, classes=len(data.classes), input_shape=data.shape)  # type: ignore[arg-type]
+    own = ConvNetwork(space=space, classes=len(data.classes), input_shape=data.shape)  # type: ignore[arg-type]
+    return _with_room_for_layers(config, data, own) if own.space.front_ends and not config.arch else own
+
+
+def _with_room_for_layers(config: Config, data: Images, network: ConvNetwork) -> ConvNetwork:
+    """Without the front ends that would take most of a limit by themselves."""
+    deployment, space = Deployment(config, data, network), network.space
+    limits = {
+        name: most
+        for name, most in deployment.limits.items()
+        if name != "params" and (name != "latency" or deployment.is_modelled)
+    }
+    if not limits:
+        return network
+    shares = []
+    for front_end in space.front_ends:
+        arch = space.parse(f"{front_end} | stem {space.widths[0]} stride | 1x separable5 {space.widths[0]}")
+        costs = deployment.counted(arch) | ({"latency": deployment.measure(arch)[0]} if "latency" in limits else {})
+        shares.append(max(costs[name] / most / _FRONT_END_SHARES.get(name, 1) for name, most in limits.items()))
+    kept = tuple(
+        each for each, share in zip(space.front_ends, shares, strict=True) if share <= max(1, 1.2 * min(shares))
+    )
+    return dataclasses.replace(network, space=dataclasses.replace(space, front_ends=kept))
 
 
 @kept
-def feasible(run: Run) -> Filled:
-    """As wide as the user's limits allow, and quick enough to be trained well in the time."""
+def _limits(run: Run) -> list[Limit]:
+    """The user's, and the time of a step, so that a network can be trained well."""
     batch, limits = run.config.final.batch_size, []
     for name, most in run.deployment.limits.items():
         cost = run.deployment.traced(name)
@@ -57,9 +85,27 @@ def feasible(run: Run) -> Filled:
         # The user's limit is the one to fill, unless that leaves far too few steps.
         slowest *= 1.5
     step_seconds = functools.partial(run.network._step_seconds, batch=batch)
-    least = step_seconds(Filled(run.space, limits).smallest)
-    limits.append(Limit("seconds", step_seconds, float(max(slowest, 3 * least))))
-    return Filled(run.space, limits, any_size=run.config.pareto is not None)
+    least = step_seconds(smallest_within(run.space, limits))
+    return [*limits, Limit("seconds", step_seconds, float(max(slowest, 3 * least)))]
+
+
+@kept
+def feasible(run: Run) -> Filled | ListedWithin:
+    any_size = run.config.pareto is not None
+    if not run.deployment.counts_on_the_host:
+        return Filled(run.space, _limits(run), any_size)
+    drawn = drawn_for(run.space, run.config.seed)[:_COUNTED_ON_THE_HOST]
+    drawn, allowed = map_now(lambda arch: (run.space.canonical(arch), run.space.allows(arch)), drawn)
+    return convnets_within(run.space, _limits(run), drawn[allowed], any_size)
+
+
+def filled(run: Run, archs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each as wide as the limits allow, and whether it is within them."""
+    if not run.deployment.counts_on_the_host:
+        return map_now(lambda arch: (own := run.feasible.fill(arch), run.feasible.allows(own)), archs)
+    found = [filled_on_the_host(run.space, _limits(run), arch) for arch in archs]
+    own = np.array([arch if each is None else each for arch, each in zip(archs, found, strict=True)])
+    return own, np.array([each is not None for each in found]) & map_now(run.space.allows, own)
 
 
 def is_guided(run: Run) -> bool:
@@ -69,7 +115,11 @@ def is_guided(run: Run) -> bool:
 @kept
 def guide(run: Run) -> Guide:
     config, haste = run.config, functools.partial(lengths.haste, run)
-    return guide_for(run.feasible, run.network, config.seed, config.auto.candidates, config.search.batch_size, haste)
+    if run.deployment.counts_on_the_host:
+        archs, allowed = run.feasible.ordered_rows, np.ones(len(run.feasible.rows), bool)
+    else:
+        archs, allowed = filled(run, np.concatenate([drawn_for(run.space, config.seed), run.feasible.smallest[None]]))
+    return guide_for(run.network, archs, allowed, config.auto.candidates, config.search.batch_size, haste)
 
 
 @kept
@@ -77,7 +127,7 @@ def usual(run: Run) -> np.ndarray:
     """Networks that are about as slow as the trials will be. The first is the first template, within the limits."""
     if run.config.arch is not None:
         return run.space.parse(run.config.arch)[None]
-    return guide(run).archs if is_guided(run) else map_now(run.feasible.fill, first_template(run.space)[None])
+    return guide(run).archs if is_guided(run) else filled(run, first_template(run.space)[None])[0]
 
 
 def steps_among(run: Run, arch: np.ndarray, field: np.ndarray, seconds: float | None = None) -> int:

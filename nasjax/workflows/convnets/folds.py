@@ -22,22 +22,19 @@ from nasjax.runs.session import Session
 from nasjax.searchers.baselines import sequence
 from nasjax.settings.config import Config
 from nasjax.settings.plan import Plan
-from nasjax.spaces.space import map_now
 from nasjax.storage.result import Result
 from nasjax.storage.writing import Row, shortest
 from nasjax.training.devices import place
 from nasjax.training.programs import programs_for
 from nasjax.training.trainer import Trainer
 from nasjax.workflows import latency_limit
-from nasjax.workflows.convnets import lengths, true_size, winner
+from nasjax.workflows.convnets import candidates, lengths, true_size, winner
 from nasjax.workflows.convnets.guide import templates_of
 from nasjax.workflows.run import Final, Run, kept
 
 #: A validation split is too small with fewer examples, or with fewer people or recordings.
 _FEWEST_EXAMPLES, _FEWEST_GROUPS = 64, 3
-_FOLDS, _MOST_CANDIDATES, _SHORTER = 3, 6, 4
-#: Of one person or recording, so many examples count as independent.
-_WORTH_OF_A_GROUP = 20
+_FOLDS, _MOST_CANDIDATES, _SHORTER, _FEWEST_STEPS = 3, 6, 3, 30
 
 
 def suits(config: Config, plan: Plan, data: Any) -> bool:
@@ -99,9 +96,7 @@ def _folds(run: Run) -> list[Images]:
 
 @kept
 def _candidates(run: Run) -> np.ndarray:
-    archs, allowed = map_now(
-        lambda arch: (own := run.feasible.fill(arch), run.feasible.allows(own)), templates_of(run.space)
-    )
+    archs, allowed = candidates.filled(run, templates_of(run.space))
     archs = archs[allowed] if allowed.any() else run.feasible.smallest[None]
     return archs[np.sort(np.unique(archs, axis=0, return_index=True)[1])][:_MOST_CANDIDATES]
 
@@ -173,7 +168,7 @@ def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Ru
     quick = [each for each in survivors if latency_limit.fits(session, run.deployment, np.asarray(each.arch))]
     folds = _folds(run)[: 1 if result.stopped == "time limit" else None]
     scored = len(folds) * len(folds[0].validation.labels[: run.config.search.validation_size])
-    margin = 1 / math.sqrt(min(scored, _WORTH_OF_A_GROUP * (_units(run).max() + 1)))
+    margin = true_size.chance_margin(scored, _units(run).max() + 1)
     trials = {each.arch: each.as_row() for each in result.trials}
     rows, weights = list[tuple[np.ndarray, Row]](), list[Any]()
     for survivor in (quick or survivors)[: None if run.config.confirm else 1]:
@@ -189,14 +184,27 @@ def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Ru
     (arch, row), own = rows[best := max(finite, key=lambda at: rows[at][1]["signal"])], weights[best]
     run = winner.augmented_by(run, arch, own[0], folds[0])
     session.say(f"Augmentation chosen from the data: {', '.join(run.augmentations) or 'none'}")
-    # The windows of a few people are soon learned by heart, and a longer training then does worse on the next person.
-    steps = _steps(run, arch)
     if run.data.signal.windows and len(folds) > 1:
-        shorter, _ = _cross_validated(session, run, arch, folds, math.ceil(steps / _SHORTER), [])
-        if shorter["loss"] < row["loss"]:
-            session.say("Longer trainings did worse on what was held out, so the winner's is short.")
-            run = dataclasses.replace(run, most_steps=steps)
+        run, row, own = _shortened(session, run, arch, row, own)
+        rows[best] = arch, row
     return dataclasses.replace(run, held_out=_outputs(run, arch, own)), rows
+
+
+def _shortened(
+    session: Session, run: Run, arch: np.ndarray, row: Row, weights: list[Any]
+) -> tuple[Run, Row, list[Any]]:
+    """A few people's windows are soon learned by heart, and a longer training then does worse on the next person."""
+    steps = _steps(run, arch)
+    while (steps := steps // _SHORTER) >= _FEWEST_STEPS:
+        shorter, own = _cross_validated(session, run, arch, _folds(run), steps, [])
+        if not shorter["loss"] < row["loss"]:
+            break
+        signal = shortest(np.float32(row["signal"] + math.log(row["loss"] / shorter["loss"])))
+        # The winner has half as many examples again, and they are augmented.
+        run, row, weights = dataclasses.replace(run, most_steps=2 * steps), row | shorter | {"signal": signal}, own
+    if run.most_steps:
+        session.say(f"Longer trainings did worse on what was held out, so the winner's has {run.most_steps} steps.")
+    return run, row, weights
 
 
 def _final(run: Run, arch: np.ndarray) -> Final:

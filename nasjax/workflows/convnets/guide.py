@@ -9,7 +9,6 @@ from jax import Array
 from nasjax.networks import ConvNetwork
 from nasjax.searchers.guided import Guide
 from nasjax.spaces.convnet import BLOCKS, ConvNet
-from nasjax.spaces.filled import Filled
 from nasjax.spaces.space import map_now
 from nasjax.workflows.convnets import signal_guide
 
@@ -141,27 +140,29 @@ def _variants(space: ConvNet, templates: np.ndarray, seed: int) -> np.ndarray:
     return np.where(rng.random(archs.shape) < rng.uniform(0.05, 0.4, (_POOL, 1)), others, archs).astype(np.int32)
 
 
+def drawn_for(space: ConvNet, seed: int) -> np.ndarray:
+    """The templates, then their variants."""
+    return np.concatenate([templates := templates_of(space), _variants(space, templates, seed)])
+
+
 def guide_for(
-    space: Filled, network: ConvNetwork, seed: int, count: int, batch: int, haste: Callable[[np.ndarray], float]
+    network: ConvNetwork,
+    archs: np.ndarray,
+    allowed: np.ndarray,
+    count: int,
+    batch: int,
+    haste: Callable[[np.ndarray], float],
 ) -> Guide:
-    """The templates, then their variants, each as wide as the limits allow.
+    """Of filled architectures, which begin with the templates.
 
     A trial's steps go as its speed to the power of the first candidate's `haste`.
     """
-
-    def prepare(arch: Array) -> tuple[Array, Array, Array]:
-        filled = space.fill(arch)
-        return filled, describe(network, filled, batch), space.allows(filled)
-
-    templates = templates_of(space.base)
-    archs, features, allowed = map_now(
-        prepare, np.concatenate([templates, _variants(space.base, templates, seed), space.smallest[None]])
-    )
+    templates, features = templates_of(network.space), map_now(lambda arch: describe(network, arch, batch), archs)
     features = features * np.where(
-        np.array(list(_prior(space.base))) == "steps", haste(archs[allowed.argmax()]), 1
+        np.array(list(_prior(network.space))) == "steps", haste(archs[allowed.argmax()]), 1
     ).astype(np.float32)
     distinct = np.flatnonzero(allowed)[np.unique(archs[allowed], axis=0, return_index=True)[1]]
     # A dozen trials cannot afford the outliers, which an upper confidence bound would try first.
     distance = np.linalg.norm(features[distinct, None] - features[None, : len(templates)], axis=2).min(axis=1)
     kept = np.sort(distinct[np.argsort(distance, kind="stable")[:count]])
-    return Guide(archs[kept], features[kept], np.array(list(_prior(space.base).values()), np.float32))
+    return Guide(archs[kept], features[kept], np.array(list(_prior(network.space).values()), np.float32))

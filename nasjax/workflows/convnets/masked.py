@@ -33,12 +33,14 @@ _FEWEST_STEPS, _MOST_STEPS = 50, 4000
 def _masked(run: Run) -> MaskedNetwork:
     if candidates.is_guided(run):
         return run.network.masked(candidates.guide(run).archs)
+    if run.deployment.counts_on_the_host:
+        return run.network.masked(run.feasible.rows)
     key, numbers = jax.random.key(run.config.seed), np.arange(run.config.auto.candidates)
     return run.network.masked(map_now(lambda number: run.feasible.sample(jax.random.fold_in(key, number)), numbers))
 
 
 def _searcher(run: Run, cost: Cost | None, **options: Any) -> searchers.Searcher:
-    if candidates.is_guided(run):
+    if candidates.is_guided(run) or run.deployment.counts_on_the_host:
         return true_size.searcher(run, cost, **options)
     framed = Filled(run.space, [*run.feasible.limits, _masked(run).limit], run.feasible.any_size)
     return make_searcher(run.config, framed, cost, **options)

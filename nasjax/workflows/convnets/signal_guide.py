@@ -40,7 +40,7 @@ _USUAL_STEPS, _FEWEST_STEPS, _SHORTEST, _MOST_CHANNELS = 2048, 128, 32, 64
 
 def _of_sound(window: int, length: int, rate: float) -> list[FrontEnd]:
     found = []
-    for share, seconds, hop, bands, compression in itertools.product((1, 2), _FRAMES, _HOPS, _BANDS, ("log", "root")):
+    for seconds, share, hop, bands, compression in itertools.product(_FRAMES, (1, 2), _HOPS, _BANDS, ("log", "root")):
         steps = (window or length) // share
         frame = int(min(2 ** round(np.log2(seconds * rate / share)), 2 ** int(np.log2(steps / 4))))
         own_hop = round(hop / _HOPS[0] * max(_HOPS[0] * rate / share, steps / _MOST_FRAMES))

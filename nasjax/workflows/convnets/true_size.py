@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from nasjax import evaluators, searchers
 from nasjax.data.images import Split
 from nasjax.evaluators.convnets import Survivor, by_resolution
+from nasjax.graph.front_end import chosen_by
 from nasjax.runs.halving import Contest, Heat, halve
 from nasjax.runs.jobs import Job, digest
 from nasjax.runs.session import Session, agreed
@@ -30,6 +32,8 @@ from nasjax.workflows.run import Procedure, Run
 from nasjax.workflows.searchers import make_searcher
 
 _TIMED_STEPS, _TIMINGS, _SEARCH_ENDS_BY = 8, 3, 0.5
+#: Of one person or recording, so many examples count as independent.
+_WORTH_OF_A_GROUP = 20
 
 
 def _searching(run: Run) -> Trainer:
@@ -75,6 +79,19 @@ def survivors_of(run: Run, result: Result, state: Any) -> list[Survivor]:
     ]
 
 
+def _handicap(run: Run, arch: np.ndarray) -> float:
+    """A few people cannot show that what a front end discards never matters, so such a one must be clearly better."""
+    signal, groups = run.data.signal, run.data.validation_groups
+    if signal is None or signal.sound or not chosen_by(run.network, arch).discards:
+        return 1.0
+    return math.exp(chance_margin(len(run.data.validation.labels), None if groups is None else len(np.unique(groups))))
+
+
+def chance_margin(examples: int, groups: int | None) -> float:
+    """By how much chance alone may lower the logarithm of a loss."""
+    return 1 / math.sqrt(min(examples, _WORTH_OF_A_GROUP * (groups or examples)))
+
+
 def halved(
     session: Session, run: Run, result: Result, survivors: list[Survivor], training: Callable[..., tuple[Trainer, int]]
 ) -> list[tuple[np.ndarray, Row]]:
@@ -100,7 +117,12 @@ def halved(
             found.append(Heat(name, title, trainer, [Job(archs[group], key, steps, joined)], [group]))
         return found
 
-    contest = Contest(np.array([each.arch for each in survivors]), heats, [each.weights for each in survivors])
+    contest = Contest(
+        np.array([each.arch for each in survivors]),
+        heats,
+        [each.weights for each in survivors],
+        functools.partial(_handicap, run),
+    )
     return halve(session, contest, run.data)
 
 

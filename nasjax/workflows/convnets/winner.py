@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ def _final_trainer(run: Run, arch: np.ndarray, steps: int, epochs: float) -> Tra
         return shifting_trainer(run, arch, settings, 0.5 if run.data.signal is None else 1)
     trainer, excess = shifting_trainer(run, arch, settings), max(epochs / _VERY_MANY_EPOCHS, 1)
     changes = {"calm": min(max(_LAST_SHARE / excess, _FEWEST_LAST_STEPS / steps), _LAST_SHARE)}
-    if trainer.recipe.method == "muon":
+    if trainer.recipe.method == "muon" and not run.plan.pretrained:
         rate = trainer.recipe.rate * min(math.sqrt(excess), _MOST_RATE_FACTOR)
         trainer = dataclasses.replace(trainer, recipe=dataclasses.replace(trainer.recipe, rate=rate))
     if "colour" in chosen:
@@ -114,7 +115,9 @@ def _for_sound(run: Run) -> Run:
     return dataclasses.replace(run, augmentations=names)
 
 
-def augmented_by(run: Run, arch: np.ndarray, weights: Any, fold: Images | None = None) -> Run:
+def augmented_by(
+    run: Run, arch: np.ndarray, weights: Any, fold: Images | None = None, kept: Mapping[str, float] | None = None
+) -> Run:
     """With the augmentations that do not mislead these weights, which have seen none. They may be those of a `fold`."""
     if not run.config.auto.choose:
         return run
@@ -124,7 +127,8 @@ def augmented_by(run: Run, arch: np.ndarray, weights: Any, fold: Images | None =
     if run.data.signal and run.plan.conventions.has_front_ends:
         # A few examples cannot show that time may run backwards.
         names = [name for name in (*names, *augmentation.OF_SENSORS) if not fold or name != "flip"]
-    chosen = augmentation.harmless(programs, weights, arch, fold or run.data, names, are_few=bool(fold))
+    kept = dict.fromkeys(names, augmentation.KEPT_OF_FEW) if fold else kept
+    chosen = augmentation.harmless(programs, weights, arch, fold or run.data, names, kept)
     return dataclasses.replace(run, augmentations=tuple(chosen))
 
 

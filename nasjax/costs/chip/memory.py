@@ -1,0 +1,114 @@
+"""Where to cut the stages so that the arena is smallest, and where each buffer then lies."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nasjax.costs.chip.schedule import Schedule, Turns, estimated, outline, readers_of, scheduled
+from nasjax.costs.chip.stages import FOUR, Kernel, Stage, pairs_of, segments_of
+
+_MOST_IN_TURN = 14
+
+
+class Layout(NamedTuple):
+    """Offsets in the arena: of each stage's buffer and its scratch memory, and of the stages' counters.
+
+    The input lies at the start.
+    """
+
+    stages: list[Stage]
+    schedule: Schedule
+    buffers: list[int]
+    scratches: list[int]
+    counters: int
+
+    @property
+    def size(self) -> int:
+        return self.counters + FOUR * len(self.stages)
+
+    def stride(self, index: int) -> int:
+        return stride_of(self.stages[index], self.schedule.turns[index])
+
+
+def in_words(size: int) -> int:
+    return FOUR * math.ceil(size / FOUR)
+
+
+def stride_of(stage: Stage, turns: Turns) -> int:
+    """The bytes from one row to the next."""
+    return 0 if stage.kernel == Kernel.AVERAGE else (stage.shape[1] + turns.margin) * stage.shape[2]
+
+
+def buffer_size(stage: Stage, turns: Turns, rows: int) -> int:
+    """A dense kernel reads whole words, and so up to three bytes too far. An average has its sums after its output."""
+    if stage.kernel == Kernel.AVERAGE:
+        return in_words(stage.shape[2]) + FOUR * stage.shape[2]
+    return in_words(rows * stride_of(stage, turns) + turns.margin * stage.shape[2] + FOUR - 1)
+
+
+def _scratch_size(stages: Sequence[Stage], stage: Stage) -> int:
+    if stage.kernel != Kernel.DENSE:
+        return 16 * pairs_of(stage) * (stage.kernel == Kernel.DEPTHWISE)
+    own = segments_of(stage, stages[stage.sources[0]].shape)
+    return 32 * own.chunk + 16 * stage.shape[2] * (own.chunk < own.total)
+
+
+def _cuts(
+    stages: Sequence[Stage], turns: Sequence[Turns], ends: Sequence[int], scratches: Sequence[int]
+) -> tuple[int, ...]:
+    """For the lowest peak, and then as many as that allows, since taking turns costs time."""
+    wholes = [buffer_size(stage, own, own.whole) for stage, own in zip(stages, turns, strict=True)]
+    savings, passing = [0] * (len(stages) + 1), [0] * (len(stages) + 1)
+    for index, end in enumerate(ends):
+        for cut in range(index + 1, end + 1):
+            passing[cut] += wholes[index]
+    last_read_by: list[list[int]] = [[] for _ in savings]
+    for index, (stage, own) in enumerate(zip(stages, turns, strict=True)):
+        savings[index] = wholes[index] - buffer_size(stage, own, own.kept)
+        last_read_by[ends[index]].append(index)
+    peaks = {}
+    for start in range(1, len(stages)):
+        size, scratch = passing[start], 0
+        for last in range(start, min(start + _MOST_IN_TURN, len(stages))):
+            size += wholes[last] - sum(savings[index] for index in last_read_by[last] if index >= start)
+            peaks[start, last + 1] = size + (scratch := max(scratch, scratches[last]))
+    lowest = {1: 0.0}
+    for (start, end), peak in peaks.items():
+        lowest[end] = min(lowest.get(end, math.inf), max(lowest[start], peak))
+    best = {1: (1,)}
+    for (start, end), peak in peaks.items():
+        if start in best and peak <= lowest[len(stages)] and len(best[start]) >= len(best.get(end, ())):
+            best[end] = (*best[start], end)  # type: ignore[assignment]
+    return best[len(stages)]
+
+
+def _placed(sizes: Sequence[int], lives: Sequence[tuple[int, int]]) -> list[int]:
+    """The first at the start. Then those that live long, largest first, each in the first gap that holds it."""
+    offsets: dict[int, int] = {}
+    for index in sorted(range(len(sizes)), key=lambda at: (at > 0, lives[at][0] == lives[at][1], -sizes[at])):
+        (born, dies), offset = lives[index], 0
+        for start, other in sorted(
+            (offsets[at], at) for at in offsets if lives[at][0] <= dies and born <= lives[at][1]
+        ):
+            if offset + sizes[index] <= start:
+                break
+            offset = max(offset, start + sizes[other])
+        offsets[index] = offset
+    return [offsets[index] for index in range(len(sizes))]
+
+
+def layout_of(stages: list[Stage]) -> Layout:
+    bare, ends = outline(stages), [max(own, default=len(stages)) for own in readers_of(stages)]
+    scratches = [_scratch_size(stages, stage) for stage in stages]
+    schedule = scheduled(bare, cuts := _cuts(stages, estimated(bare), ends, scratches))
+    parts = [max(bisect.bisect_right(cuts, index) - 1, 0) for index in range(len(stages) + 1)]
+    sizes = [buffer_size(stage, own, own.kept) for stage, own in zip(stages, schedule.turns, strict=True)]
+    sizes += [max(scratches[start:end]) for start, end in itertools.pairwise(cuts)]
+    lives = [(parts[index], parts[end]) for index, end in enumerate(ends)] + [
+        (part, part) for part in range(len(cuts) - 1)
+    ]
+    offsets = _placed(sizes, lives)
+    size = max(offset + own for offset, own in zip(offsets, sizes, strict=True))
+    return Layout(stages, schedule, offsets[: len(stages)], [offsets[len(stages) + part] for part in parts[:-1]], size)

@@ -1,0 +1,94 @@
+"""All that the C for a graph holds and does, short of its numbers."""
+
+import collections
+import dataclasses
+import functools
+import math
+
+from nasjax.costs.chip.memory import Layout, in_words, layout_of
+from nasjax.costs.chip.stages import FOUR, Kernel, first_in_c, stages_of
+from nasjax.graph.graph import Graph, Layer
+
+#: A stream or a timeline decides so often in the length of an example, and averages so many decisions.
+HOPS, SMOOTHED = 8, 3
+_COUNTERS = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """`graph` is folded."""
+
+    graph: Graph
+    is_signal: bool = False
+    is_sound: bool = False
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return layout_of(stages_of(self.graph, self.is_signal))
+
+    @property
+    def front_end(self) -> Graph:
+        return self.graph[: first_in_c(self.graph, self.is_signal) + 1]
+
+    @property
+    def spectrogram(self) -> Layer | None:
+        return next((layer for layer in self.front_end if layer.bands), None)
+
+    @property
+    def features(self) -> int:
+        """The bytes that the stages read."""
+        return in_words(math.prod(self.front_end[-1].shape))
+
+    def raw(self, steps: int) -> int:
+        """The bytes of so many steps of the input."""
+        return in_words(steps * self.graph[0].shape[2] * (2 if self.is_sound else FOUR))
+
+    @property
+    def for_a_frame(self) -> int:
+        """The bytes of its transform and its bands."""
+        return FOUR * (own.window.width + own.shape[2]) if (own := self.spectrogram) else 0
+
+    @property
+    def arena(self) -> int:
+        """While the front end runs, it holds the features, the input, and what a frame needs."""
+        return max(
+            self.layout.size, self.is_signal * (self.features + self.raw(self.graph[0].shape[1]) + self.for_a_frame)
+        )
+
+    @property
+    def span_and_hop(self) -> tuple[int, int]:
+        """The raw steps that a stream gathers for one frame or one example, and those that it then drops."""
+        length = self.graph[0].shape[1]
+        if (own := self.spectrogram) is None:
+            return length, math.ceil(length / HOPS)
+        ratio = length / self.graph[own.inputs[0]].shape[1]
+        hop, filters = max(round(own.window.stride * ratio), 1), 0 if ratio == 1 else math.ceil(2 * max(ratio, 1)) + 2
+        return max(min(math.ceil(own.window.width * ratio) + filters, length), hop), hop
+
+    @property
+    def stream_arena(self) -> int:
+        return max(self.layout.size, self.for_a_frame)
+
+    @property
+    def stream(self) -> int:
+        """The bytes of a stream's state, with its arena."""
+        held = self.raw(self.span_and_hop[0]) + self.features * bool(self.spectrogram)
+        return FOUR * (_COUNTERS + SMOOTHED * self.graph[-1].shape[2]) + held + self.stream_arena
+
+    @property
+    def memory(self) -> int:
+        """What a limit counts. A second of sound would outweigh all else, and a stream never holds one."""
+        return self.stream if self.is_sound else max(self.arena, self.is_signal * self.stream)
+
+    @functools.cached_property
+    def patterns(self) -> dict[tuple[int, ...], list[int]]:
+        """The depthwise stages, by the offsets of their taps. Each pattern has a function."""
+        found = collections.defaultdict(list)
+        for index, stage in enumerate(self.layout.stages):
+            if stage.kernel == Kernel.DEPTHWISE:
+                height, width, _, dilation = stage.window
+                down, across = dilation * self.layout.stride(stage.sources[0]), dilation * stage.shape[2]
+                found[tuple(row * down + column * across for row in range(height) for column in range(width))].append(
+                    index
+                )
+        return dict(found)

@@ -1,0 +1,623 @@
+/// core
+#include <string.h>
+
+/* The Cortex-M4's and M7's dual multiply-add. The portable forms give the same bits. */
+#if defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_UNALIGNED) && defined(__thumb2__) && defined(__ARMEL__) && \
+    defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(NASJAX_PORTABLE)
+#define NJ_DSP 1
+#else
+#define NJ_DSP 0
+#endif
+#if defined(__GNUC__)
+#define NJ_INLINE static inline __attribute__((always_inline))
+#define NJ_APART static __attribute__((noinline))
+#else
+#define NJ_INLINE static inline
+#define NJ_APART static
+#endif
+
+typedef struct nj_stage nj_stage;
+
+/* One turn of a stage: `rows` rows from `first` on. Row 0 of its source would begin at `arena[origin]`. */
+typedef struct {
+  const nj_stage *stage, *source;
+  int8_t *arena, *y;
+  const int8_t *x, *other;
+  int32_t origin, first, rows;
+} nj_turn;
+
+typedef void nj_taps(const int8_t *x, int8_t *y, const int32_t *run, const void *weights, const int32_t *numbers);
+
+/* A kernel and its output. The buffer holds the last `kept` rows, with padding of the zero point around them. A filter's
+   `numbers` are each channel's bias and multiplier, and its own zero point comes just before them. */
+struct nj_stage {
+  void (*kernel)(const nj_turn *);
+  nj_taps *taps;
+  const int8_t *weights, *table;
+  const int32_t *numbers, *adding;
+  int32_t buffer, scratch, stride, margin, filled;
+  uint16_t source, other, added, height, width, channels, top, bottom, kept, tile;
+  int16_t above, left;
+  uint16_t down, across, words, chunk;
+  uint8_t step, dilation, pooled_rows, pooled_columns;
+  int8_t zero, lowest;
+};
+
+/* A stage's progress: its finished rows, and those that have left its buffer. */
+typedef struct {
+  uint16_t done, gone;
+} nj_counter;
+
+NJ_INLINE int8_t nj_saturated(int32_t value) {
+#if NJ_DSP
+  __asm__("ssat %0, #8, %0" : "+r"(value));
+  return (int8_t)value;
+#else
+  return (int8_t)(value < -128 ? -128 : value > 127 ? 127 : value);
+#endif
+}
+
+/* The multiplier counts in 2^-32. */
+NJ_INLINE int8_t nj_scaled(int32_t sum, int32_t multiplier, int32_t zero) {
+#if NJ_DSP
+  __asm__("smmlar %0, %0, %1, %2" : "+r"(sum) : "r"(multiplier), "r"(zero));
+  return nj_saturated(sum);
+#else
+  return nj_saturated((int32_t)(((int64_t)sum * multiplier + 0x80000000LL) >> 32) + zero);
+#endif
+}
+
+/* `to` may overlap `from`, if it comes first. */
+NJ_APART void nj_move(int8_t *to, const int8_t *from, int32_t count) {
+#if NJ_DSP
+  for (; count >= 8; count -= 8) {
+    uint32_t one, other;
+    __asm__ volatile("ldr %0, [%2], #4\n ldr %1, [%2], #4\n str %0, [%3], #4\n str %1, [%3], #4"
+                     : "=&r"(one), "=&r"(other), "+r"(from), "+r"(to)
+                     :
+                     : "memory");
+  }
+#endif
+  while (count-- > 0) *to++ = *(const volatile int8_t *)from++;
+}
+
+NJ_APART void nj_fill(int8_t *to, int8_t value, int32_t count) {
+#if NJ_DSP
+  for (; count >= 8; count -= 8) {
+    __asm__ volatile("str %1, [%0], #4\n str %1, [%0], #4" : "+r"(to) : "r"((uint8_t)value * 0x01010101u) : "memory");
+  }
+#endif
+  while (count-- > 0) *(volatile int8_t *)to++ = value;
+}
+
+/* What follows a kernel, in place: a ReLU that saturation has not done, an activation, and an addition. */
+NJ_APART void nj_finish(const nj_stage *s, int8_t *y, const int8_t *added) {
+  int8_t *const end = y + s->width * s->channels;
+  int8_t *at;
+  if (s->lowest > -128) {
+    for (at = y; at != end; ++at) *at = *at < s->lowest ? s->lowest : *at;
+  }
+  if (s->table) {
+    const int8_t *const table = s->table + 128;
+    for (at = y; at != end; ++at) *at = table[*at];
+  }
+  if (s->adding) {
+    const int32_t own = s->adding[0], other = s->adding[1], offset = s->adding[2], lowest = s->adding[3];
+    for (at = y; at != end; ++at) {
+      const int32_t sum = (*at * own + *added++ * other + offset) >> 16;
+      *at = nj_saturated(sum < lowest ? lowest : sum);
+    }
+  }
+}
+
+/* Where a row of a stage's output begins in the arena. */
+NJ_INLINE int32_t nj_row(const nj_stage *s, const nj_counter *counter, int32_t row) {
+  return s->buffer + s->margin + (s->top + row - counter->gone) * s->stride;
+}
+
+NJ_APART void nj_take_turn(const nj_stage *stages, nj_counter *counters, int index, int8_t *arena) {
+  const nj_stage *const s = stages + index;
+  nj_counter *const own = counters + index;
+  int8_t *const buffer = arena + s->buffer;
+  const int32_t first = own->done, rows = s->height - first < s->tile ? s->height - first : s->tile;
+  const int32_t below = first + rows == s->height ? s->bottom : 0, gone = s->top + first + rows + below - s->kept;
+  int32_t row;
+  nj_turn turn;
+  if (first == 0) nj_fill(buffer, s->zero, s->filled);
+  if (gone > 0) {
+    nj_move(buffer, buffer + (gone - own->gone) * s->stride, (s->top + first - gone) * s->stride);
+    nj_fill(buffer + (s->kept - below) * s->stride, s->zero, below * s->stride);
+    own->gone = (uint16_t)gone;
+  }
+  own->done = (uint16_t)(first + rows);
+  turn.stage = s, turn.source = stages + s->source, turn.arena = arena, turn.first = first, turn.rows = rows;
+  turn.origin = nj_row(turn.source, counters + s->source, 0);
+  /* A pooling checks its bounds, and finds its own rows. */
+  turn.x = s->words == 0 && s->down > 0
+               ? arena
+               : arena + (turn.origin + (first * s->pooled_rows * s->step - s->above) * turn.source->stride -
+                          s->left * turn.source->channels);
+  turn.other = s->other ? arena + nj_row(stages + s->other, counters + s->other, stages[s->other].height > 1 ? first : 0)
+                        : arena;
+  turn.y = arena + nj_row(s, own, first);
+  s->kernel(&turn);
+  for (row = 0; (s->table || s->adding || s->lowest > -128) && row < rows; ++row) {
+    const int32_t added = s->adding ? nj_row(stages + s->added, counters + s->added, first + row) : 0;
+    nj_finish(s, turn.y + row * s->stride, arena + added);
+  }
+}
+
+/// pixels
+static void nj_pixels(const nj_turn *t) {
+  const nj_stage *const s = t->stage;
+  const int32_t channels = s->channels, count = s->width * channels;
+  int32_t row, channel, at;
+  for (row = 0; row < t->rows; ++row) {
+    const uint8_t *const x = (const uint8_t *)t->x + row * count;
+    int8_t *const y = t->y + row * s->stride;
+    for (channel = 0; channel < channels; ++channel) {
+      const int32_t offset = s->numbers[2 * channel], factor = s->numbers[2 * channel + 1];
+      for (at = channel; at < count; at += channels) y[at] = nj_saturated((x[at] * factor + offset) >> 16);
+    }
+  }
+}
+
+/// copy
+static void nj_copy(const nj_turn *t) {
+  const nj_stage *const s = t->stage;
+  const int32_t count = s->width * s->channels, is_one_run = s->stride == count && t->source->stride == count;
+  int32_t row;
+  for (row = 0; row < (is_one_run ? 1 : t->rows); ++row) {
+    nj_move(t->y + row * s->stride, t->x + row * t->source->stride, is_one_run ? t->rows * count : count);
+  }
+}
+
+/// join
+static void nj_join(const nj_turn *t) {
+  const nj_stage *const s = t->stage;
+  const int32_t some = t->source->channels, others = s->channels - some;
+  int32_t row, column;
+  for (row = 0; row < t->rows; ++row) {
+    for (column = 0; column < s->width; ++column) {
+      int8_t *const y = t->y + row * s->stride + column * s->channels;
+      nj_move(y, t->x + row * t->source->stride + column * some, some);
+      nj_move(y + some, t->other + row * s->numbers[0] + column * others, others);
+    }
+  }
+}
+
+/// gate
+static void nj_gate(const nj_turn *t) {
+  const nj_stage *const s = t->stage;
+  const int32_t channels = s->channels, count = s->width * channels;
+  const int32_t multiplier = s->numbers[0], own = t->source->zero, zero = s->numbers[2];
+  int32_t row, channel, at;
+  for (row = 0; row < t->rows; ++row) {
+    const int8_t *const x = t->x + row * t->source->stride;
+    int8_t *const y = t->y + row * s->stride;
+    for (channel = 0; channel < channels; ++channel) {
+      const int32_t share = t->other[channel] - s->numbers[1];
+      for (at = channel; at < count; at += channels) y[at] = nj_scaled((x[at] - own) * share, multiplier, zero);
+    }
+  }
+}
+
+/// average
+static void nj_average(const nj_turn *t) {
+  const nj_stage *const s = t->stage;
+  const int32_t channels = s->channels, count = t->source->width * channels;
+  int32_t *const sums = (int32_t *)(void *)(t->y + ((channels + 3) & ~3));
+  int32_t row, channel, at;
+  for (channel = 0; channel < channels; ++channel) {
+    int32_t sum = t->first ? sums[channel] : s->numbers[0];
+    for (row = 0; row < t->rows; ++row) {
+      const int8_t *const x = t->x + row * t->source->stride;
+      for (at = channel; at < count; at += channels) sum += x[at];
+    }
+    sums[channel] = sum;
+    if (t->first + t->rows == s->height) {
+      t->y[channel] = nj_saturated((int32_t)(((int64_t)sum * s->numbers[1] + 0x800000) >> 24) + s->zero);
+    }
+  }
+}
+
+/// pool
+/* The maximum or the mean of the pixels inside the image. A window with none gives zero, which pads. */
+static void nj_pool(const nj_turn *t) {
+  const nj_stage *const s = t->stage, *const from = t->source;
+  const int32_t channels = s->channels, stride = from->stride, is_mean = s->numbers[0];
+  int32_t row, column, channel;
+  for (row = 0; row < t->rows; ++row) {
+    const int32_t top = (t->first + row) * s->step - s->above, low = top < 0 ? 0 : top;
+    const int32_t down = (top + s->down < from->height ? top + s->down : from->height) - low;
+    for (column = 0; column < s->width; ++column) {
+      const int32_t left = column * s->step - s->left, first = left < 0 ? 0 : left;
+      const int32_t across = (left + s->across < from->width ? left + s->across : from->width) - first;
+      int8_t *const y = t->y + row * s->stride + column * channels;
+      if (down <= 0 || across <= 0) {
+        nj_fill(y, from->zero, channels);
+        continue;
+      }
+      for (channel = 0; channel < channels; ++channel) {
+        const int8_t *const x = t->arena + (t->origin + low * stride + first * channels + channel);
+        const uint32_t count = (uint32_t)(down * across);
+        int32_t most = -128, sum = 0, line, at;
+        for (line = 0; line < down * stride; line += stride) {
+          for (at = line; at < line + across * channels; at += channels) {
+            most = x[at] > most ? x[at] : most;
+            sum += x[at];
+          }
+        }
+        y[channel] = (int8_t)(is_mean ? (int32_t)(((uint32_t)(2 * sum) + 257 * count) / (2 * count)) - 128 : most);
+      }
+    }
+  }
+}
+
+/// widening
+#if NJ_DSP
+/* Bytes 0 and 2 of a word as two halves, and bytes 1 and 3. */
+NJ_INLINE void nj_halves(const int8_t *from, int32_t *even, int32_t *odd) {
+  int32_t word;
+  memcpy(&word, from, 4);
+  __asm__("sxtb16 %0, %2\n sxtb16 %1, %2, ror #8" : "=&r"(*even), "=r"(*odd) : "r"(word));
+}
+#endif
+
+/// dense
+/* Four pixels' inputs are laid side by side, with the dual multiply-add in 16 bits, so that each weight is read once for all four. */
+NJ_APART void nj_widen(const int8_t *const *from, int32_t offset, int32_t words, int32_t *columns) {
+  const int8_t *a = from[0] + offset, *b = from[1] + offset, *c = from[2] + offset, *d = from[3] + offset;
+#if NJ_DSP
+  for (; words > 0; --words, a += 4, b += 4, c += 4, d += 4, columns += 8) {
+    nj_halves(a, columns, columns + 4), nj_halves(b, columns + 1, columns + 5);
+    nj_halves(c, columns + 2, columns + 6), nj_halves(d, columns + 3, columns + 7);
+  }
+#else
+  int8_t *to = (int8_t *)columns;
+  for (words *= 4; words > 0; --words, to += 8) to[0] = *a++, to[1] = *b++, to[2] = *c++, to[3] = *d++;
+#endif
+}
+
+#define NJ_FOUR(weights)                                                                                   \
+  "ldmia %[x]!, {r4, r5, r6, r8}\n smlad %[a], r4, " weights ", %[a]\n smlad %[b], r5, " weights ", %[b]\n" \
+  "smlad %[c], r6, " weights ", %[c]\n smlad %[d], r8, " weights ", %[d]\n"
+#define NJ_WORD \
+  "ldr %[odd], [%[w]], #4\n sxtb16 %[even], %[odd]\n sxtb16 %[odd], %[odd], ror #8\n" NJ_FOUR("%[even]") NJ_FOUR("%[odd]")
+
+/* Adds `words` of each output channel's products to its bias, or to its `sums`. The last such call rounds them. */
+NJ_INLINE const int8_t *nj_channels(const nj_stage *s, const int8_t *w, const int32_t *columns, int32_t words,
+                                    int32_t *sums, int8_t *const *to, int is_first, int is_last, int pooled) {
+  const int32_t *numbers = s->numbers;
+  const int32_t channels = s->channels, zero = numbers[-1];
+  int8_t *const y0 = to[0], *const y1 = to[1], *const y2 = to[2], *const y3 = to[3];
+  int32_t channel;
+  for (channel = 0; channel < channels; ++channel, numbers += 2) {
+    int32_t a = numbers[0], b = a, c = a, d = a, count = words;
+    if (!is_first) a = sums[4 * channel], b = sums[4 * channel + 1], c = sums[4 * channel + 2], d = sums[4 * channel + 3];
+#if NJ_DSP
+    {
+      const int32_t *x = columns;
+      int32_t even, odd;
+      __asm__ volatile("lsrs %[n], %[n], #1\n bcc 2f\n" NJ_WORD "2: beq 4f\n 3:\n" NJ_WORD NJ_WORD
+                       "subs %[n], %[n], #1\n bne 3b\n 4:"
+                       : [a] "+r"(a), [b] "+r"(b), [c] "+r"(c), [d] "+r"(d), [x] "+r"(x), [w] "+r"(w), [n] "+r"(count),
+                         [even] "=&r"(even), [odd] "=&r"(odd)
+                       :
+                       : "r4", "r5", "r6", "r8", "cc", "memory");
+    }
+#else
+    {
+      const int8_t *x = (const int8_t *)columns;
+      for (count *= 4; count > 0; --count, x += 8) {
+        const int32_t weight = *w++;
+        a += weight * x[0], b += weight * x[1], c += weight * x[2], d += weight * x[3];
+      }
+    }
+#endif
+    if (!is_last) {
+      sums[4 * channel] = a, sums[4 * channel + 1] = b, sums[4 * channel + 2] = c, sums[4 * channel + 3] = d;
+    } else if (pooled == 1) {
+      const int32_t multiplier = numbers[1];
+      y0[channel] = nj_scaled(a, multiplier, zero), y1[channel] = nj_scaled(b, multiplier, zero);
+      y2[channel] = nj_scaled(c, multiplier, zero), y3[channel] = nj_scaled(d, multiplier, zero);
+    } else {
+      /* Rounding keeps the order, so the maximum comes first. */
+      a = a > b ? a : b, c = c > d ? c : d;
+      if (pooled == 2) y2[channel] = nj_scaled(c, numbers[1], zero);
+      y0[channel] = nj_scaled(pooled == 4 && c > a ? c : a, numbers[1], zero);
+    }
+  }
+  return w;
+}
+
+NJ_APART void nj_all_at_once(const nj_stage *s, const int32_t *columns, int8_t *const *to) {
+  nj_channels(s, s->weights, columns, s->chunk, 0, to, 1, 1, 1);
+}
+
+NJ_APART const int8_t *nj_a_chunk(const nj_stage *s, const int8_t *w, int32_t *columns, int32_t words,
+                                  int8_t *const *to, int is_last) {
+  return nj_channels(s, w, columns, words, columns + 8 * s->chunk, to, w == s->weights, is_last,
+                     s->pooled_rows * s->pooled_columns);
+}
+
+static void nj_dense(const nj_turn *t) {
+  const nj_stage *const s = t->stage;
+  const int32_t down = t->source->stride, across = t->source->channels, total = s->down * s->across * s->words;
+  const int32_t pooled = s->pooled_rows * s->pooled_columns, to_next = s->pooled_columns * s->step * across;
+  int32_t *const columns = (int32_t *)(void *)(t->arena + s->scratch);
+  int32_t left = t->rows * s->width, column = 0;
+  const int8_t *x = t->x;
+  int8_t *y = t->y;
+  while (left > 0) {
+    const int8_t *from[4], *w = s->weights;
+    int8_t *to[4];
+    int32_t place, done, line = 0, segment = 0, word = 0;
+    /* Past the last pixel, that one is computed again. */
+    for (place = 0; place < 4; place += pooled) {
+      from[place] = x, to[place] = y;
+      if (--left <= 0) continue;
+      x += to_next, y += s->channels;
+      if (++column == s->width) {
+        x += s->pooled_rows * s->step * down - column * to_next, y += s->stride - column * s->channels, column = 0;
+      }
+    }
+    if (pooled > 1) {
+      if (pooled == 4) from[2] = from[0] + s->step * across, to[2] = to[0];
+      from[1] = from[0] + s->step * down, from[3] = from[2] + s->step * down, to[1] = to[0], to[3] = to[2];
+    }
+    for (done = 0; done < total; done += s->chunk) {
+      const int32_t words = total - done < s->chunk ? total - done : s->chunk;
+      int32_t filled, run;
+      for (filled = 0; filled < words; filled += run) {
+        run = s->words - word < words - filled ? s->words - word : words - filled;
+        nj_widen(from, (line * down + segment * across) * s->dilation + 4 * word, run, columns + 8 * filled);
+        if ((word += run) < s->words) continue;
+        word = 0;
+        if (++segment == s->across) segment = 0, ++line;
+      }
+      if (words == total && pooled == 1) {
+        nj_all_at_once(s, columns, to);
+      } else {
+        w = nj_a_chunk(s, w, columns, words, to, done + words == total);
+      }
+    }
+  }
+}
+
+/// depthwise
+/* A pattern of taps has a function of its own, which filters four channels along a run of pixels. `run` holds their
+   count, the steps between them in x and y, and the zero point. */
+#define NJ_TAPS(name, pairs)                                                                                      \
+  static void name(const int8_t *x, int8_t *y, const int32_t *run, const void *weights, const int32_t *numbers) { \
+    int32_t count;                                                                                                \
+    for (count = run[0];; x += run[1], y += run[2]) {                                                             \
+      const int8_t *w = (const int8_t *)weights;                                                                  \
+      int32_t sums[4] = {numbers[0], numbers[2], numbers[4], numbers[6]};                                         \
+      pairs {                                                                                                     \
+        const int32_t zero = run[3];                                                                              \
+        y[0] = nj_scaled(sums[0], numbers[1], zero), y[1] = nj_scaled(sums[1], numbers[3], zero);                 \
+        y[2] = nj_scaled(sums[2], numbers[5], zero), y[3] = nj_scaled(sums[3], numbers[7], zero);                 \
+      }                                                                                                           \
+      if (--count == 0) return;                                                                                   \
+    }                                                                                                             \
+  }
+
+#if NJ_DSP
+#define NJ_PAIR(one, other)                                                                                     \
+  {                                                                                                             \
+    int32_t p, q, r, s, t;                                                                                      \
+    memcpy(&p, x + (one), 4), memcpy(&q, x + (other), 4);                                                       \
+    __asm__ volatile("pkhbt %[r], %[p], %[q], lsl #16\n pkhtb %[q], %[q], %[p], asr #16\n"                      \
+                     "ldrd %[s], %[t], [%[w]], #8\n sxtb16 %[p], %[r]\n smlad %[a], %[p], %[s], %[a]\n"         \
+                     "sxtb16 %[p], %[r], ror #8\n smlad %[b], %[p], %[t], %[b]\n"                               \
+                     "ldrd %[s], %[t], [%[w]], #8\n sxtb16 %[p], %[q]\n smlad %[c], %[p], %[s], %[c]\n"         \
+                     "sxtb16 %[p], %[q], ror #8\n smlad %[d], %[p], %[t], %[d]"                                 \
+                     : [a] "+r"(sums[0]), [b] "+r"(sums[1]), [c] "+r"(sums[2]), [d] "+r"(sums[3]), [w] "+r"(w),  \
+                       [p] "+r"(p), [q] "+r"(q), [r] "=&r"(r), [s] "=&r"(s), [t] "=&r"(t)                       \
+                     :                                                                                          \
+                     : "memory");                                                                               \
+  }
+#else
+NJ_APART void nj_pair(int32_t *sums, const int8_t *p, const int8_t *q, const int8_t *w) {
+  sums[0] += p[0] * w[0] + q[0] * w[2], sums[1] += p[1] * w[1] + q[1] * w[3];
+  sums[2] += p[2] * w[4] + q[2] * w[6], sums[3] += p[3] * w[5] + q[3] * w[7];
+}
+#define NJ_PAIR(one, other) nj_pair(sums, x + (one), x + (other), w), w += 8;
+#endif
+
+static void nj_depthwise(const nj_turn *t) {
+  const nj_stage *const s = t->stage;
+  const int32_t channels = s->channels, down = s->step * t->source->stride, is_upright = s->width == 1;
+  const int8_t *weights = s->weights;
+  const int32_t *numbers = s->numbers;
+  int32_t run[4], first, row;
+  run[0] = is_upright ? t->rows : s->width, run[1] = is_upright ? down : s->step * channels;
+  run[2] = is_upright ? s->stride : channels, run[3] = numbers[-1];
+  for (first = 0; first < channels; first += 4, weights += 4 * s->words, numbers += 8) {
+    /* The last four may overlap those before. */
+    const int32_t channel = first + 4 > channels ? channels - 4 : first;
+#if NJ_DSP
+    int32_t *const own = (int32_t *)(void *)(t->arena + s->scratch);
+    for (row = 0; row < s->words; ++row) nj_halves(weights + 4 * row, own + 2 * row, own + 2 * row + 1);
+#else
+    const int8_t *const own = weights;
+#endif
+    for (row = 0; row < (is_upright ? 1 : t->rows); ++row) {
+      s->taps(t->x + row * down + channel, t->y + row * s->stride + channel, run, own, numbers);
+    }
+  }
+}
+
+/// exponential
+/* Two to a power of 100 at most, within a part in a million. */
+NJ_APART float nj_exp2(float x) {
+  const int32_t whole = (int32_t)((x < -100 ? (x = -100) : x) + 127.5f);
+  const uint32_t bits = (uint32_t)whole << 23;
+  const float f = (x - (float)(whole - 127)) * 0.69314718f;
+  float scale;
+  memcpy(&scale, &bits, 4);
+  return scale * (1 + f * (1 + f * (0.5f + f * (1.f / 6 + f * (1.f / 24 + f * (1.f / 120 + f * (1.f / 720)))))));
+}
+
+/// logarithm
+/* Of a number that is not negative, to the base two. */
+NJ_APART float nj_log2(float x) {
+  uint32_t bits;
+  int32_t whole;
+  float ratio, square;
+  memcpy(&bits, &x, 4);
+  /* What is left lies between the roots of a half and of two. */
+  whole = (int32_t)((bits + 0x004afb0du) >> 23) - 127;
+  bits -= (uint32_t)whole << 23;
+  memcpy(&x, &bits, 4);
+  ratio = (x - 1) / (x + 1), square = ratio * ratio;
+  return (float)whole + 2.88539008f * ratio * (1 + square * (1.f / 3 + square * (0.2f + square * (1.f / 7))));
+}
+
+/// spectrum
+/* In place, from NJ_FRAME samples in pairs, whose order is that of their reversed bits, to each bin's power times four.
+   Bin k's is at z[2 k], and the last bin's at z[1]. */
+NJ_APART void nj_powers(float *z) {
+  float *const end = z + NJ_FRAME, *a;
+  int32_t half = 1, k;
+  if (NJ_FRAME & 0x55555555) {
+    for (a = z; a < end; a += 4) {
+      const float re = a[2], im = a[3];
+      a[2] = a[0] - re, a[3] = a[1] - im, a[0] += re, a[1] += im;
+    }
+    half = 2;
+  }
+  /* Two stages of butterflies at a time. */
+  for (; 8 * half <= NJ_FRAME; half *= 4) {
+    const int32_t step = NJ_FRAME / 4 / half;
+    for (k = 0; k < half; ++k) {
+      const int32_t twice = 2 * k * step, quarter = NJ_FRAME / 4;
+      const float c1 = nj_cosines[twice], s1 = nj_cosines[twice < quarter ? quarter - twice : twice - quarter];
+      const float c2 = nj_cosines[k * step], s2 = nj_cosines[quarter - k * step];
+      int32_t at;
+      for (at = 2 * k; at < NJ_FRAME; at += 8 * half) {
+        float *const p = z + at, *const q = p + 2 * half, *const r = q + 2 * half, *const s = r + 2 * half;
+        const float qr = q[0] * c1 + q[1] * s1, qi = q[1] * c1 - q[0] * s1;
+        const float sr = s[0] * c1 + s[1] * s1, si = s[1] * c1 - s[0] * s1;
+        const float ar = p[0] + qr, ai = p[1] + qi, br = p[0] - qr, bi = p[1] - qi;
+        const float cr = r[0] + sr, ci = r[1] + si, dr = r[0] - sr, di = r[1] - si;
+        const float er = cr * c2 + ci * s2, ei = ci * c2 - cr * s2, fr = di * c2 - dr * s2, fi = dr * c2 + di * s2;
+        p[0] = ar + er, p[1] = ai + ei, r[0] = ar - er, r[1] = ai - ei;
+        q[0] = br + fr, q[1] = bi - fi, s[0] = br - fr, s[1] = bi + fi;
+      }
+    }
+  }
+  {
+    const float sum = 2 * (z[0] + z[1]), difference = 2 * (z[0] - z[1]);
+    z[0] = sum * sum, z[1] = difference * difference;
+  }
+  for (k = 1; k <= NJ_FRAME / 4; ++k) {
+    float *const p = z + 2 * k, *const q = end - 2 * k;
+    const float c = nj_cosines[k], s = nj_cosines[NJ_FRAME / 4 - k];
+    const float er = p[0] + q[0], ei = p[1] - q[1], dr = p[1] + q[1], di = q[0] - p[0];
+    const float tr = dr * c + di * s, ti = di * c - dr * s;
+    p[0] = (er + tr) * (er + tr) + (ei + ti) * (ei + ti), q[0] = (er - tr) * (er - tr) + (ei - ti) * (ei - ti);
+  }
+}
+
+/* One channel's bands, of the frame that begins at a step. */
+NJ_APART void nj_bands(const @name@_input_t *in, int32_t first, int channel, float *z, float *bands) {
+  int32_t n, bit, reversed = 0, band;
+  float rising = 0;
+  for (n = 0; n < NJ_FRAME / 2; n += 2) {
+    /* The second half of the Hann window mirrors the first's cosines. */
+    const float one = nj_cosines[n], other = nj_cosines[n + 1];
+    float *const to = z + 2 * reversed;
+    to[0] = (1 - one) * NJ_SAMPLE(in, first + n, channel), to[1] = (1 - other) * NJ_SAMPLE(in, first + n + 1, channel);
+    to[2] = (1 + one) * NJ_SAMPLE(in, first + NJ_FRAME / 2 + n, channel);
+    to[3] = (1 + other) * NJ_SAMPLE(in, first + NJ_FRAME / 2 + n + 1, channel);
+    for (bit = NJ_FRAME / 4; reversed & bit; bit >>= 1) reversed ^= bit;
+    reversed |= bit;
+  }
+  nj_powers(z);
+  for (n = 0; (float)n < nj_edges[0];) ++n;
+  /* Between two edges, one band rises as the one before it falls. */
+  for (band = 0; band <= NJ_BANDS; ++band) {
+    const float low = nj_edges[band], high = nj_edges[band + 1];
+    float all = 0, weighted = 0, bin = (float)n;
+    for (; bin < high && n <= NJ_FRAME / 2; ++n, bin += 1) {
+      const float power = z[n < NJ_FRAME / 2 ? 2 * n : 1];
+      all += power, weighted += power * (bin - low);
+    }
+    weighted /= high - low;
+    if (band) bands[band - 1] = (rising + (all > weighted ? all - weighted : 0)) * (1.f / (6 * NJ_FRAME));
+    rising = weighted;
+  }
+}
+
+/// stream
+typedef struct {
+  int32_t held, rows, decisions;
+  float recent[NJ_SMOOTHED][@NAME@_OUTPUTS];
+  union {
+    float floats[NJ_STREAM_ARENA / 4];
+    int8_t bytes[NJ_STREAM_ARENA];
+  } arena;
+  @name@_input_t samples[NJ_SPAN * @NAME@_INPUT_CHANNELS];
+#ifdef NJ_FRAME
+  int8_t features[NJ_ROWS * NJ_FEATURES];
+#endif
+} nj_stream;
+
+typedef char nj_stream_fits[sizeof(nj_stream) <= @NAME@_STREAM_SIZE ? 1 : -1];
+
+void @name@_stream_reset(void *stream) {
+  nj_stream *const s = (nj_stream *)stream;
+  s->held = s->rows = s->decisions = 0;
+}
+
+/* Whether the arena now holds an example's features. */
+static int nj_took_a_span(nj_stream *s) {
+#ifdef NJ_FRAME
+  const int32_t dropped = (NJ_ROWS + NJ_HOPS - 1) / NJ_HOPS;
+  nj_features(s->samples, 0, s->features + s->rows * NJ_FEATURES, s->arena.floats);
+  if (++s->rows < NJ_ROWS) return 0;
+  nj_move(s->arena.bytes, s->features, NJ_ROWS * NJ_FEATURES);
+  s->rows -= dropped;
+  nj_move(s->features, s->features + dropped * NJ_FEATURES, s->rows * NJ_FEATURES);
+#else
+  int32_t row;
+  for (row = 0; row < NJ_ROWS; ++row) nj_features(s->samples, row, s->arena.bytes + row * NJ_FEATURES, 0);
+#endif
+  return 1;
+}
+
+static int nj_decided(nj_stream *s, float *outputs) {
+  const int count = s->decisions < NJ_SMOOTHED ? (int)s->decisions + 1 : NJ_SMOOTHED;
+  int output, each, best = 0;
+  nj_outputs(nj_layers(s->arena.bytes), s->recent[s->decisions % NJ_SMOOTHED]);
+  s->decisions = s->decisions + 1 < 2 * NJ_SMOOTHED ? s->decisions + 1 : NJ_SMOOTHED;
+  for (output = 0; output < @NAME@_OUTPUTS; ++output) {
+    float sum = 0;
+    for (each = 0; each < count; ++each) sum += s->recent[each][output];
+    outputs[output] = sum / (float)count;
+    if (outputs[output] > outputs[best]) best = output;
+  }
+#ifdef @NAME@_THRESHOLD
+  return outputs[best] >= @NAME@_THRESHOLD ? best : @NAME@_NONE;
+#else
+  return 0;
+#endif
+}
+
+int @name@_stream_push(void *stream, const @name@_input_t *samples, int steps, float *outputs) {
+  nj_stream *const s = (nj_stream *)stream;
+  const int32_t size = @NAME@_INPUT_CHANNELS * sizeof *samples;
+  int decision = @NAME@_PENDING;
+  while (steps > 0) {
+    const int taken = steps < NJ_SPAN - s->held ? steps : (int)(NJ_SPAN - s->held);
+    nj_move((int8_t *)s->samples + s->held * size, (const int8_t *)samples, taken * size);
+    samples += taken * @NAME@_INPUT_CHANNELS, steps -= taken;
+    if ((s->held += taken) < NJ_SPAN) break;
+    if (nj_took_a_span(s)) decision = nj_decided(s, outputs);
+    s->held -= NJ_HOP;
+    nj_move((int8_t *)s->samples, (const int8_t *)s->samples + NJ_HOP * size, s->held * size);
+  }
+  return decision;
+}

@@ -1,0 +1,123 @@
+"""Networks whose shapes follow the architecture, so that each is compiled by itself."""
+
+import abc
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from nasjax.errors import InputError
+from nasjax.graph.graph import Graph, Shape
+from nasjax.graph.running import forward
+from nasjax.kernels.lowering import Context, Lowering, by_platform
+from nasjax.networks.image_network import Output, Statistics
+from nasjax.networks.network import Costs, Parameters
+from nasjax.networks.packed import PackedNetwork
+
+#: Seconds for each image, forward and backward, on two cores with the C++ kernels: for a multiply-add, for one that
+#: Winograd's method takes, and for a value that is read or written. Then for each layer and for each step.
+_MAC, _WINOGRAD_MAC, _VALUE, _LAYER, _STEP = 45e-12, 33e-12, 0.67e-9, 1e-4, 5e-4
+
+
+class Work(NamedTuple):
+    """What a network holds and does, for one image. `values` are those that its layers read and write."""
+
+    params: Any
+    macs: Any
+    winograd_macs: Any
+    values: Any
+    layers: Any
+
+
+class WholeNetwork(abc.ABC):
+    """An architecture's first choice is its resolution or its front end."""
+
+    @property
+    @abc.abstractmethod
+    def _shapes(self) -> list[Shape]:
+        """Of the input, for each first choice."""
+
+    @abc.abstractmethod
+    def _work(self, arch: Any) -> Work: ...
+
+    @abc.abstractmethod
+    def layers(self, arch: ArrayLike) -> Graph: ...
+
+    def image_shape(self, arch: ArrayLike) -> Shape:
+        """The images that an architecture takes: the data's, shrunk in proportion to its side, or their features.
+
+        Args:
+            arch: (length,) the architecture.
+
+        Returns:
+            The height, width and channels.
+        """
+        return self._shapes[np.asarray(arch)[0]]
+
+    def _at_true_size(self, arch: ArrayLike) -> PackedNetwork:
+        return PackedNetwork(self, tuple(np.asarray(arch).tolist()))
+
+    def init(self, key: Array, arch: ArrayLike) -> Parameters:
+        """Draw weights for one architecture.
+
+        Args:
+            key: Decides the draw.
+            arch: (length,) the architecture.
+
+        Returns:
+            Each layer's arrays by its name, at their true size.
+        """
+        packed = self._at_true_size(arch)
+        return packed.unpack(packed.init(key, arch))
+
+    def apply(
+        self,
+        weights: Parameters,
+        arch: ArrayLike,
+        images: Array,
+        *,
+        statistics: Statistics | None = None,
+        lowering: Lowering | None = None,
+        data_axis: str | None = None,
+    ) -> Output:
+        """Classify images.
+
+        Args:
+            weights: As `init` gives them.
+            arch: (length,) the architecture.
+            images: (batch, height, width, channels) normalised, of the architecture's `image_shape`.
+            statistics: For inference, batch-norm statistics from earlier outputs. None uses the batch's own.
+            lowering: By default, the one that suits the platform.
+            data_axis: Inside `shard_map`, the axis over which the batch is divided.
+
+        Returns:
+            The (batch, classes) `logits`, and the `statistics` used.
+        """
+        layers = self.layers(arch)
+        if images.shape[1:] != layers[0].shape:
+            raise InputError(f"This network takes images of shape {layers[0].shape}, not {images.shape[1:]}.")
+
+        def run(lowering: Lowering, weights: Parameters, images: Array, given: Statistics | None) -> Output:
+            logits, used = forward(layers, weights, images, Context(lowering, data_axis).kernels(len(images)), given)
+            return Output(logits, {place.path[0]: moments for place, moments in used}, None)
+
+        return by_platform(lowering or Lowering(), run, weights, images, statistics)
+
+    def costs(self, arch: Any) -> Costs:
+        """Count the network.
+
+        Args:
+            arch: (length,) the architecture, which may be traced.
+
+        Returns:
+            Its `params`, and its `macs` for one image: integers for a NumPy architecture, and float32 for a JAX one.
+        """
+        params, macs, *_ = self._work(arch)
+        return Costs(params, macs) if isinstance(arch, Array) else Costs(int(params), int(macs))
+
+    def _step_seconds(self, arch: Any, batch: int) -> Any:
+        """About what a training step takes on two cores. It is a formula, so that no clock decides a result."""
+        work = self._work(arch)
+        an_image = _MAC * (work.macs - work.winograd_macs) + _WINOGRAD_MAC * work.winograd_macs + _VALUE * work.values
+        return batch * an_image + _LAYER * work.layers + _STEP

@@ -1,0 +1,144 @@
+"""Finding a published checkpoint, and reading it into a graph. Nothing is unpickled."""
+
+import dataclasses
+import hashlib
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from nasjax.errors import InputError, unknown
+from nasjax.graph.folding import Folded, folded
+from nasjax.graph.front_end import INPUT, of_images
+from nasjax.graph.graph import Graph, Shape, joined, kernel_shape
+from nasjax.pretrained.network import graph_of
+from nasjax.spaces.blueprints import BLUEPRINTS
+from nasjax.spaces.subnetworks import SubNetworks
+
+_FILE = "model.safetensors"
+_TERMS = "Apache-2.0; trained on ImageNet, whose non-commercial terms may apply"
+#: Of the pixels that these networks were trained on.
+_IMAGENET = {"mean": 255 * np.array([0.485, 0.456, 0.406]), "std": 255 * np.array([0.229, 0.224, 0.225])}
+
+
+class UnavailableError(InputError):
+    """The weights cannot be had now."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """`source` names its blueprint, and `digest` is the SHA-256 of its file."""
+
+    source: str
+    digest: str
+    weights: dict[str, Any]
+    statistics: dict[str, Any]
+
+    @property
+    def origin(self) -> str:
+        own = BLUEPRINTS[self.source]
+        if self.digest != own.digest:
+            return f"a local {self.source}, SHA-256 {self.digest[:16]}, under its own terms"
+        return f"{own.repository} at {own.revision[:8]} ({_TERMS})"
+
+    @property
+    def names(self) -> dict[int, str]:
+        """Of the layers with a kernel, by their position in `folded`."""
+        graph = published(self.source, (32, 32, 3), 1)
+        return {at: layer.weights["kernel"].path[0] for at, layer in enumerate(graph, 1) if layer.weights}
+
+    def folded(self, shape: Shape) -> Folded:
+        """The whole network, from colour images of this shape to its own classes."""
+        graph = published(self.source, shape, len(self.weights["head"]["offset"]))
+        return folded(joined(of_images(shape), graph), self.weights | {INPUT: _IMAGENET}, self.statistics)
+
+
+def published(source: str, shape: Shape, classes: int) -> Graph:
+    space = SubNetworks(source)
+    return graph_of(space._blueprint, space._cut(space._whole()), shape, classes, as_published=True)
+
+
+def _norm_after(name: str) -> str:
+    block, _, own = name.rpartition(".")
+    if own == "0":
+        return f"{block}.1"
+    order = ("conv_dw", "conv_pw") if block == "blocks.0.0" else ("conv_pw", "conv_dw", "conv_pwl")
+    return f"{block}.bn{order.index(own) + 1 if own in order else 1 + (own == 'conv2')}".lstrip(".")
+
+
+def weights_of(source: str, arrays: dict[str, np.ndarray]) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    """The weights and the statistics, if the arrays are of this blueprint."""
+    head, weights, statistics = "classifier" if BLUEPRINTS[source].is_inverted else "fc", dict[str, Any](), {}
+    graph = published(source, (32, 32, 3), len(arrays.get(f"{head}.bias", ())))
+    for layer in (layer for layer in graph if layer.weights):
+        name, shape = layer.weights["kernel"].path[0], kernel_shape(layer, graph)
+        stored, norm = head if name == "head" else name, _norm_after(name)
+        keys = (
+            [f"{norm}.{each}" for each in ("weight", "bias", "running_mean", "running_var")]
+            if layer.norm
+            else [f"{stored}.bias"]
+        )
+        kernel, *others = (arrays.get(key, np.zeros(0)).astype(np.float32) for key in (f"{stored}.weight", *keys))
+        if (
+            kernel.shape[:2] != shape[:2]
+            or kernel.size != np.prod(shape)
+            or {each.shape for each in others} != {shape[:1]}
+        ):
+            return None
+        if layer.norm:
+            weights[name], statistics[name] = (
+                {"kernel": kernel, "scale": others[0], "offset": others[1]},
+                np.stack(others[2:]),
+            )
+        elif name.endswith("se.conv_expand"):
+            # The hard sigmoid is this line, and the gate's clipping.
+            weights[name] = {"kernel": kernel / 6, "offset": others[0] / 6 + 0.5}
+        else:
+            weights[name] = {"kernel": kernel, "offset": others[0]}
+    return weights, statistics
+
+
+def read(file: Path) -> Checkpoint:
+    try:
+        arrays = load_file(file)
+        with file.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+    except (OSError, SafetensorError, TypeError) as error:
+        raise InputError(f"Cannot read {file} as safetensors: {error}") from None
+    for source in BLUEPRINTS:
+        if found := weights_of(source, arrays):
+            return Checkpoint(source, digest, *found)
+    raise InputError(f"{file} holds none of {', '.join(BLUEPRINTS)}, as timm saves them.")
+
+
+def _downloaded(source: str) -> Checkpoint:
+    # It takes a while to import.
+    from huggingface_hub import hf_hub_download
+
+    own = BLUEPRINTS[source]
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        file = Path(hf_hub_download(own.repository, _FILE, revision=own.revision))
+    # Its errors, and those of the library under it, have no narrower base in common.
+    except Exception as error:
+        raise UnavailableError(
+            f"Cannot download {own.repository} ({type(error).__name__}). Give --pretrained a folder with its {_FILE}."
+        ) from None
+    if (checkpoint := read(file)).digest != own.digest:
+        raise UnavailableError(f"{file} is not the published file. Delete it, and it is downloaded again.")
+    return checkpoint
+
+
+def load(name: str) -> Checkpoint:
+    """From a blueprint's name or its repository's, or from a folder with a `model.safetensors`, or that file."""
+    if (path := Path(name).expanduser()).exists():
+        return read(path / _FILE if path.is_dir() else path)
+    source = re.sub(r"^timm/", "", name.strip().lower())
+    for known, own in BLUEPRINTS.items():
+        if source in (known, own.repository.removeprefix("timm/")):
+            return _downloaded(known)
+    raise unknown("pretrained network, or folder", name, [*BLUEPRINTS, "auto", "none"])

@@ -1,0 +1,234 @@
+"""The weights that a sub-network inherits on the user's images, and its features there.
+
+It keeps the channels that best rebuild what the next layer reads. Each dense layer is then fitted by least squares to
+give what it gave in the whole network, from what now comes before it (He et al., Channel pruning, 2017). So a layer's
+weights follow from the layers before it alone, and candidates share the work of a common prefix.
+"""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from nasjax.compiling import quick_jit
+from nasjax.graph.folding import Folded
+from nasjax.graph.graph import Graph, Layer, Shape
+from nasjax.graph.running import output_of
+from nasjax.kernels.batch_norm import EPSILON
+from nasjax.kernels.kinds import Kind
+from nasjax.kernels.lowering import Context, Lowering, kernels_used
+from nasjax.kernels.window import POINT, Window
+from nasjax.networks.network import Parameters
+from nasjax.pretrained.checkpoints import Checkpoint
+from nasjax.pretrained.fitting import ranked, repaired
+
+#: The images that run at once. Layers are fitted to so many pixels of the first of these batches.
+BATCH, _SAMPLES = 96, 4096
+_KEPT_BYTES, _KEPT_PROGRAMS = 2**28, 1024
+_DENSE = (Kind.CONVOLUTION, Kind.LINEAR)
+
+
+@functools.lru_cache(maxsize=_KEPT_PROGRAMS)
+def _program(layer: Layer, shapes: Hashable) -> Callable[..., Array]:
+    """Of one layer, so that candidates share those of equal shapes."""
+    lowering = Lowering().on(jax.default_backend())
+
+    def run(weights: dict[str, Array], inputs: list[Array]) -> Array:
+        kernels = Context(lowering).kernels(BATCH)
+        return kernels.array(output_of(layer, inputs, weights, None, kernels)[0])
+
+    return (quick_jit if kernels_used(lowering) == "cpp" else jax.jit)(run)
+
+
+def _run(layer: Layer, weights: dict[str, Any], inputs: list[Any]) -> Array:
+    bare = dataclasses.replace(layer, inputs=(), weights={}, norm=None)
+    return _program(bare, tuple(x.shape for x in inputs))(weights, inputs)
+
+
+def _patches(x: Any, window: Window) -> np.ndarray:
+    """(channels, taps, samples) what some outputs of this window read. Those depend on the shape alone."""
+    if (x := np.asarray(x)).ndim == 2:
+        return x[:, None]
+    x = x.reshape(len(x), -1, *x.shape[-3:])
+    shape = x.shape[1], *window.output_size(*x.shape[2:4]), x.shape[4]
+    picks = np.sort(np.random.default_rng(0).choice(count := int(np.prod(shape)), min(_SAMPLES, count), replace=False))
+    blocks, rows, columns, lanes = np.unravel_index(picks, shape)
+    down, across = np.indices(window[:2]).reshape(2, -1, 1)
+    rows, columns = rows * window.stride + down - window.before[0], columns * window.stride + across - window.before[1]
+    inside = (rows >= 0) & (rows < x.shape[2]) & (columns >= 0) & (columns < x.shape[3])
+    places = np.ravel_multi_index((blocks, rows, columns, lanes), x.shape[1:], mode="clip")
+    return x.reshape(len(x), -1).take(places, axis=1) * inside
+
+
+def _outputs_at(patches: np.ndarray, layer: Layer, kernel: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """Before any activation."""
+    flat = kernel.reshape(len(kernel), -1)
+    if layer.kind == Kind.DEPTHWISE:
+        return np.einsum("cts,ct->cs", patches, flat) + bias[:, None]
+    return flat @ patches.reshape(flat.shape[1], -1) + bias[:, None]
+
+
+def _name(layer: Layer) -> str:
+    return layer.weights["kernel"].path[0] if "kernel" in layer.weights else ""
+
+
+def _sharing_channels(graph: Graph) -> np.ndarray:
+    """Equal for the layers whose channels must be the same ones."""
+    groups = np.arange(len(graph))
+    for position, layer in enumerate(graph):
+        if layer.kind not in _DENSE:
+            groups[np.isin(groups, groups[list(layer.inputs)])] = position
+    return groups
+
+
+class _Original(NamedTuple):
+    """A layer of the whole network.
+
+    Attributes:
+        wanted: A dense one's outputs, at the samples.
+        rows: Its outputs, best first, and `columns` its inputs.
+    """
+
+    kernel: np.ndarray
+    bias: np.ndarray
+    wanted: np.ndarray | None
+    rows: Callable[[], np.ndarray]
+    columns: Callable[[], np.ndarray]
+
+
+def _for_these_images(whole: Folded, channels: int, scaling: dict[str, np.ndarray]) -> dict[str, Any]:
+    """The first convolution, for the user's scaling of the pixels. Grey stands for all three colours."""
+    first, own = whole.weights[2], whole.weights[1]
+    kernel = first["kernel"] * (scaling["std"] / own["std"])[None, :, None, None]
+    bias = first["bias"] + first["kernel"].sum(axis=(2, 3)) @ ((scaling["mean"] - own["mean"]) / own["std"])
+    return {
+        "kernel": np.float32(kernel if channels == 3 else kernel.sum(axis=1, keepdims=True)),
+        "bias": np.float32(bias),
+    }
+
+
+class Heirs:
+    """The sub-networks of a checkpoint at one resolution.
+
+    Args:
+        images: (count, height, width, channels) uint8, whose first batch is of training images.
+        scaling: The `mean` and the `std` of their channels.
+        kept: Where the outputs of prefixes wait for later candidates, the most recently used last.
+    """
+
+    def __init__(
+        self, checkpoint: Checkpoint, images: np.ndarray, scaling: dict[str, Any], kept: collections.OrderedDict
+    ) -> None:
+        self._images, self._scaling, self._kept = images, scaling, kept
+        self._fitted: dict[Hashable, dict[str, np.ndarray]] = {}
+        self._originals = self._measured(checkpoint, images.shape[1:])  # type: ignore[arg-type]
+
+    def _input(self, number: int) -> Array:
+        batch = self._images[np.arange(number * BATCH, (number + 1) * BATCH) % len(self._images)]
+        x = _run(Layer(Kind.INPUT, (), batch.shape[1:]), {}, [batch])
+        return _run(Layer(Kind.SCALE, (), batch.shape[1:]), self._scaling, [x])
+
+    def _measured(self, checkpoint: Checkpoint, shape: Shape) -> dict[str, _Original]:
+        whole, names = checkpoint.folded((*shape[:2], 3)), checkpoint.names
+        graph, weights = whole.graph, whole.weights | {2: _for_these_images(whole, shape[2], self._scaling)}
+        groups, last_read = (
+            _sharing_channels(graph),
+            {source: at for at, layer in enumerate(graph) for source in layer.inputs},
+        )
+        values, wanted, orders = {1: self._input(0)}, {}, dict[int, Callable[[], np.ndarray]]()
+        for position, layer in enumerate(graph[2:], 2):
+            inputs, own = [values[source] for source in layer.inputs], weights.get(position, {})
+            if layer.kind in _DENSE:
+                wanted[position] = _outputs_at(_patches(inputs[0], layer.window), layer, **own)
+                # The last to read a group ranks it, but for a shortcut's or a gate's small layer.
+                if not names[position].endswith(("downsample.0", "conv_reduce")):
+                    ranking = functools.partial(ranked, _patches(inputs[0], POINT)[:, 0], own["kernel"])
+                    orders[groups[layer.inputs[0]]] = functools.cache(ranking)
+            values[position] = _run(layer, own, inputs)
+            values = {at: x for at, x in values.items() if last_read.get(at, 0) > position}
+        orders[groups[1]] = lambda: np.arange(shape[2])
+        return {
+            name: _Original(
+                weights[at]["kernel"],
+                weights[at]["bias"],
+                wanted.get(at),
+                orders[groups[at]],
+                orders[groups[graph[at].inputs[0]]],
+            )
+            for at, name in names.items()
+            if name != "head"
+        }
+
+    def _inherited(self, graph: Graph, layer: Layer, x: Array) -> dict[str, np.ndarray]:
+        own = self._originals[_name(layer)]
+        rows = own.rows()[: layer.shape[2]]
+        if own.wanted is None:
+            return {"kernel": own.kernel[rows], "bias": own.bias[rows]}
+        kernel = own.kernel[rows][:, own.columns()[: graph[layer.inputs[0]].shape[2]]]
+        patches = _patches(x, layer.window).reshape(kernel[0].size, -1)
+        return dict(zip(("kernel", "bias"), repaired(kernel, patches, own.wanted[rows]), strict=True))
+
+    def _pooled(self, graph: Graph, number: int, visit: Callable[..., None] | None = None) -> np.ndarray:
+        """(batch, features). `visit` is given each layer with weights, its input and those weights."""
+        keys: list[Hashable] = []
+        for layer in graph:
+            keys.append(hash((layer.kind, _name(layer), layer.shape, *(keys[source] for source in layer.inputs))))
+        # All that follows one of these reads nothing before it.
+        reach = np.minimum.accumulate([min(layer.inputs, default=0) for layer in graph[:0:-1]])[::-1]
+        waists = [at for at in range(1, len(graph) - 1) if reach[at] == at]
+        known = [at for at in waists if (keys[at], number) in self._kept and not visit]
+        first = max(known, default=0)
+        values = {first: self._kept[keys[first], number] if known else self._input(number)}
+        for at in known:
+            self._kept.move_to_end((keys[at], number))
+        for position, layer in list(enumerate(graph))[first + 1 : -1]:
+            inputs = [values[source] for source in layer.inputs]
+            if layer.weights and keys[position] not in self._fitted:
+                self._fitted[keys[position]] = self._inherited(graph, layer, inputs[0])
+            own = self._fitted.get(keys[position], {})
+            if visit and own:
+                visit(layer, inputs[0], own)
+            values[position] = _run(layer, own, inputs)
+            if position in waists:
+                values = {position: values[position]}
+                # A block's output is narrow, and the layers inside it are not.
+                if layer.kind == Kind.SUM or _name(layer).endswith(("conv_pwl", "0.0.conv_pw")):
+                    self._keep((keys[position], number), values[position])
+        return np.asarray(values[len(graph) - 2]).T
+
+    def _keep(self, key: Hashable, x: Array) -> None:
+        self._kept[key], size = x, x.nbytes + sum(each.nbytes for each in self._kept.values())
+        while size > _KEPT_BYTES:
+            size -= self._kept.popitem(last=False)[1].nbytes
+
+    def features(self, graph: Graph) -> np.ndarray:
+        """(images, features) what the head of this sub-network reads."""
+        batches = range(-(-len(self._images) // BATCH))
+        return np.concatenate([self._pooled(graph, number) for number in batches])[: len(self._images)]
+
+    def weights(self, graph: Graph) -> Parameters:
+        """All but the head's. Each batch norm restores the mean and the spread that its layer has on these images."""
+        weights: Any = {}
+
+        def unfold(layer: Layer, x: Array, own: dict[str, np.ndarray]) -> None:
+            kernel = own["kernel"]
+            if layer.norm is None:
+                weights[_name(layer)] = {"kernel": kernel[:, :, 0, 0], "offset": own["bias"]}
+                return
+            outputs = _outputs_at(_patches(x, layer.window), layer, **own)
+            # With filters of one length, one learning rate turns them all alike.
+            lengths = np.linalg.norm(kernel.reshape(len(kernel), -1), axis=1) + 1e-12
+            kernel = kernel / lengths[:, None, None, None]
+            weights[_name(layer)] = {
+                "kernel": kernel[:, 0] if layer.kind == Kind.DEPTHWISE else kernel,
+                "scale": np.sqrt(outputs.var(axis=1) + EPSILON * lengths**2),
+                "offset": outputs.mean(axis=1),
+            }
+
+        self._pooled(graph, 0, unfold)
+        return weights

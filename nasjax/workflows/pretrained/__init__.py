@@ -1,0 +1,1 @@
+"""The procedure for the sub-networks of a pretrained network."""

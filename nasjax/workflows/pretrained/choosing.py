@@ -1,0 +1,90 @@
+"""Whether a run starts from pretrained weights. It is decided once, and the plan keeps it."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nasjax.data.images import Images, Split
+from nasjax.errors import InputError, warn
+from nasjax.families import notation_of
+from nasjax.pretrained import checkpoints
+from nasjax.runs.jobs import Job, train_each
+from nasjax.runs.session import Session, agreed
+from nasjax.settings.config import Config
+from nasjax.settings.plan import Plan
+from nasjax.spaces import subnetworks
+from nasjax.workflows.convnets import candidates, lengths, winner
+from nasjax.workflows.convnets.guide import first_template
+from nasjax.workflows.earlier import Earlier
+from nasjax.workflows.pretrained import probing, procedure
+from nasjax.workflows.run import Run
+
+AUTO, NONE = "auto", "none"
+#: On smaller images, or under a tighter limit, networks that train from scratch are better.
+_SMALLEST_SIDE, _FEWEST_PARAMS = 48, 8000
+#: Cut to size, it gives better features than the narrower MobileNet does, even at 20,000 parameters.
+_USUAL = "mobilenetv3_small_100"
+_TRIAL_SECONDS = 2.5
+
+
+def _suits(config: Config, data: Any) -> bool:
+    if not isinstance(data, Images) or data.signal or config.command != "search" or config.pareto:
+        return False
+    is_large = max(data.shape[:2]) >= _SMALLEST_SIDE and (config.max_params or np.inf) >= _FEWEST_PARAMS
+    return config.space == "convnet" and is_large and data.shape[2] in (1, 3)
+
+
+def _with(plan: Plan, checkpoint: checkpoints.Checkpoint) -> Plan:
+    return dataclasses.replace(
+        plan, pretrained=checkpoint.source, origin=checkpoint.origin, weights_digest=checkpoint.digest
+    )
+
+
+def planned(config: Config, plan: Plan, data: Any) -> Plan:
+    """With the weights that are asked for, or that are worth a trial."""
+    is_cut = bool(config.arch) and notation_of(config.arch or "") == "pretrained"
+    source = subnetworks.covering([config.arch or ""]).source if is_cut else None
+    if source and config.start_from:
+        return dataclasses.replace(plan, pretrained=source, origin=Earlier(Path(config.start_from)).model.pretrained)
+    if source or config.pretrained not in (AUTO, NONE):
+        if config.pretrained == NONE or (not source and (config.command != "search" or config.space != "convnet")):
+            raise InputError(
+                "--pretrained is for a search of whole networks, and for training one of its sub-networks."
+            )
+        own = checkpoints.load(source if source and config.pretrained == AUTO else config.pretrained)
+        if source not in (None, own.source):
+            raise InputError(f"The architecture is of {source}, and --pretrained gives {own.source}.")
+        return _with(plan, own)
+    if config.pretrained == NONE or not _suits(config, data):
+        return plan
+    try:
+        return _with(plan, checkpoints.load(_USUAL))
+    except checkpoints.UnavailableError as error:
+        warn(f"{error} The search goes on from scratch.")
+        return plan
+
+
+def require_the_same_weights(run: Run) -> None:
+    if run.plan.weights_digest and run.plan.weights_digest != probing.checkpoint(run).digest:
+        raise InputError(f"The run began from other weights than those that {run.config.pretrained} now holds.")
+
+
+def compared(pretrained: Run, scratch: Run) -> tuple[bool, str]:
+    """Whether the pretrained network's frozen features beat a short training from scratch, and that in words."""
+    if (arch := procedure.first_template(pretrained)) is None:
+        return False, "From scratch: no pretrained network is within the limits."
+    probed, count = probing.probed(pretrained, arch).score, probing.validated(pretrained)
+    fresh, _ = candidates.filled(scratch, first_template(scratch.space)[None])
+    settings, data = scratch.config.search, scratch.data
+    trainer = winner.with_task(winner.plain_trainer(scratch, settings), class_counts=None)
+    steps = lengths.steps_in(scratch, _TRIAL_SECONDS, fresh[0], settings, len(data.train.labels))
+    few = dataclasses.replace(data, validation=Split(*(part[:count] for part in data.validation)), test=None)
+    ((row,),), _ = train_each(Session(), "scratch", "", trainer, [Job(fresh, scratch.key("augmentation"), steps)], few)
+    (wins,) = agreed(not row["score"] >= probed)
+    scores = (
+        f"frozen features score {probed:.2f} on {count} validation examples, and a short training from scratch"
+        f" {row['score']:.2f}"
+    )
+    return bool(wins), f"{'From ' + pretrained.network.origin if wins else 'From scratch'}: pretrained {scores}."

@@ -1,0 +1,110 @@
+"""Scoring a sub-network without training it: by a ridge regression on its frozen features."""
+
+import collections
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nasjax.data.images import Split
+from nasjax.data.pixels import resize
+from nasjax.evaluators.evaluator import Evaluator, Scores
+from nasjax.networks.network import Parameters
+from nasjax.pretrained import checkpoints, fitting
+from nasjax.pretrained.inheriting import BATCH, Heirs
+from nasjax.searchers.searcher import Batch
+from nasjax.training.regression import r_squared
+from nasjax.workflows.run import Run, kept_once
+
+#: The most examples that a probe reads, of the training split and of the validation split.
+_TRAINED, _VALIDATED = 5 * BATCH, 3 * BATCH
+#: A ridge regression's outputs for one-hot targets are about this many times flatter than logits.
+_SHARPNESS = 5.0
+
+
+class Probed(NamedTuple):
+    """`score` is on the validation examples. `loss` is the squared error on whatever was left out of the fit."""
+
+    score: float
+    loss: float
+    head: dict[str, np.ndarray]
+
+
+@kept_once
+def checkpoint(run: Run) -> checkpoints.Checkpoint:
+    return checkpoints.load(run.space.source if run.config.pretrained == "auto" else run.config.pretrained)
+
+
+@kept_once
+def _examples(run: Run) -> tuple[Split, int]:
+    """The training ones first, and how many those are."""
+    train, validation = run.data.train, run.data.validation
+    rows = np.random.default_rng(0).permutation(len(train.labels))[:_TRAINED]
+    parts = (np.concatenate([own[rows], other[:_VALIDATED]]) for own, other in zip(train, validation, strict=True))
+    return Split(*parts), len(rows)
+
+
+def validated(run: Run) -> int:
+    return min(len(run.data.validation.labels), _VALIDATED)
+
+
+@kept_once
+def _heirs(run: Run) -> Any:
+    kept, scaling = collections.OrderedDict[Any, Any](), {"mean": run.data.mean, "std": run.data.std}
+    images, own = _examples(run)[0].images, checkpoint(run)
+    return functools.cache(lambda shape: Heirs(own, resize(images, shape[:2]), scaling, kept))
+
+
+def probed(run: Run, arch: np.ndarray) -> Probed:
+    (_, labels), trained = _examples(run)
+    features, scale = (
+        _heirs(run)(run.network.image_shape(arch)).features(run.network.layers(arch)),
+        run.data.label_scale,
+    )
+    targets = np.eye(len(run.data.classes))[labels] if scale is None else (labels - scale[:1]) / scale[1:]
+    fit = fitting.ridge(features[:trained], targets[:trained])
+    outputs = features[trained:] @ fit.kernel.T + fit.bias
+    errors = np.square(np.concatenate([fit.left_out, outputs]) - targets).sum(axis=1)
+    # An example that is left out alone still has the rest of its group in the fit.
+    loss = errors[trained * (run.data.validation_groups is not None) :].mean()
+    if scale is not None:
+        return Probed(r_squared(outputs, targets[trained:]), loss, {"kernel": fit.kernel, "offset": fit.bias})
+    head = {"kernel": _SHARPNESS * fit.kernel, "offset": _SHARPNESS * (fit.bias - targets[:trained].mean(axis=0))}
+    return Probed(float(np.mean(outputs.argmax(axis=1) == labels[trained:])), loss, head)
+
+
+def inherited(run: Run, arch: np.ndarray) -> Parameters:
+    """As a `Job` takes them. The head is the probe's."""
+    weights = _heirs(run)(run.network.image_shape(arch)).weights(run.network.layers(arch))
+    packed = run.network._at_true_size(arch).pack(weights | {"head": probed(run, arch).head})
+    return jax.tree.map(lambda leaf: np.float32(leaf[None]), packed)
+
+
+def forget(run: Run) -> None:
+    """What the probes kept, before a long training."""
+    run.cache.pop((_heirs.__wrapped__, ()))  # type: ignore[attr-defined]
+
+
+def evaluator(run: Run) -> Evaluator:
+    """Its state is the round's (2, batch) scores and losses."""
+
+    def step(state: Array, batch: Batch, index: Array, data: Any) -> np.ndarray:
+        results = np.array(state)
+        if batch.valid[index]:
+            results[:, index] = probed(run, np.asarray(batch.archs[index]))[:2]
+        return results
+
+    return Evaluator(
+        init=lambda key, size: jnp.zeros((2, size)),
+        start=lambda state, batch: state,
+        step=step,
+        steps=lambda size: size,
+        finish=lambda state, batch: (Scores(state[0], -state[1], {"loss": state[1]}), state),
+        settings={"name": "probe"},
+        describe=lambda arch, data: run.deployment.counted(arch),
+        estimates=True,
+        on_host=True,
+    )

@@ -1,0 +1,169 @@
+"""Many sub-networks are probed, the best few are fine-tuned briefly, and the winner at length."""
+
+import dataclasses
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from nasjax import searchers
+from nasjax.data.images import Images
+from nasjax.errors import InputError
+from nasjax.evaluators.convnets import Survivor
+from nasjax.pretrained.network import SubNetwork
+from nasjax.runs.session import Session, agreed
+from nasjax.searchers.guided import guided
+from nasjax.settings.config import Config
+from nasjax.settings.plan import Plan
+from nasjax.spaces import subnetworks
+from nasjax.spaces.filled import Limit
+from nasjax.spaces.subsets import Cost
+from nasjax.storage.result import Result
+from nasjax.storage.writing import Row
+from nasjax.training.trainer import Trainer
+from nasjax.workflows import latency_limit
+from nasjax.workflows.convnets import augmentation, lengths, true_size, winner
+from nasjax.workflows.pretrained import candidates, probing
+from nasjax.workflows.run import Final, Procedure, Run, kept
+from nasjax.workflows.searchers import make_searcher
+
+_SIDES = (48, 64, 96, 128, 160, 192, 224)
+#: Such networks do better on small images that are enlarged. The first template's are, by this factor at most.
+_ENLARGED, _MOST_ENLARGED = 1.4, 2.0
+#: A network must be quick enough for so many epochs, within these many steps.
+_WANTED_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 800, 2500
+#: With fewer validation examples, the probes' cross-validation chooses the winner.
+_ENOUGH_TO_HALVE = 128
+#: In the seconds of `lengths`.
+_PROBE_SECONDS = 1.0
+
+
+def _network(config: Config, plan: Plan, data: Images) -> SubNetwork:
+    augmentation.check_names(config.auto.choose)
+    if data.signal is not None or data.shape[2] not in (1, 3):
+        raise InputError("A pretrained network takes grey or colour images. Add --pretrained none.")
+    if config.pareto:
+        raise InputError("--pareto searches networks that train from scratch. Add --pretrained none.")
+    if config.arch:
+        space = subnetworks.covering([config.arch])
+    else:
+        own = max(data.shape[:2])
+        sides = [side for side in _SIDES if side <= max(_MOST_ENLARGED * own, _SIDES[1])]
+        space = subnetworks.SubNetworks(plan.pretrained or "", (own,) if config.input.size else tuple(sides))
+    return SubNetwork(space=space, classes=len(data.classes), input_shape=data.shape, origin=plan.origin or "")
+
+
+def limits_of(run: Run) -> list[Limit]:
+    """The user's, and the time of a step."""
+    batch, limits = run.config.final.batch_size, []
+    for name, most in run.deployment.limits.items():
+        cost = run.deployment.traced(name)
+        limits.append(Limit(name, latency_limit.with_margin(cost) if name == "latency" else cost, most))
+    wanted = np.clip(_WANTED_EPOCHS * len(run.data.train.labels) / batch, _FEWEST_STEPS, _MOST_STEPS)
+    slowest = lengths.final_seconds(run) / (wanted * math.sqrt(lengths.work(run) / lengths.DEFAULT_SECONDS))
+
+    def step_seconds(arch: np.ndarray) -> float:
+        return run.network._step_seconds(arch, batch)
+
+    least = step_seconds(candidates.arch_of(run.space, candidates.Outline(0, 1), 0))
+    return [*limits, Limit("seconds", step_seconds, float(max(slowest, 4 * least)))]
+
+
+def _usual_side(run: Run) -> int:
+    return round(_ENLARGED * max(run.data.shape[:2]))
+
+
+@kept
+def first_template(run: Run) -> np.ndarray | None:
+    """None if the limits allow no sub-network."""
+    limits = limits_of(run)
+    found = candidates.filled(run.space, candidates.first_outline(run.space, limits, _usual_side(run)), limits)
+    return found and found[0]
+
+
+@kept
+def _feasible(run: Run) -> candidates.Candidates:
+    return candidates.Candidates(run.network, limits_of(run), _usual_side(run), run.config.seed)
+
+
+def probes_for(run: Run) -> int:
+    """As many as fit the search's share of the work. They also have the halving's, if there is none."""
+    auto = run.config.auto
+    share = auto.search_share + auto.halving_share / 2 * (len(run.data.validation.labels) < _ENOUGH_TO_HALVE)
+    return run.config.batch * max(round(lengths.work(run) * share / _PROBE_SECONDS / run.config.batch), 1)
+
+
+def _searching(run: Run) -> Trainer:
+    return winner.with_task(winner.plain_trainer(run, run.config.search), validation_size=probing.validated(run))
+
+
+def _searcher(run: Run, cost: Cost | None, **options: Any) -> searchers.Searcher:
+    if run.config.searcher != "bonas-plus":
+        return make_searcher(run.config, run.feasible, cost, **options)
+    exploration = run.config.proposal.exploration or 0.0
+    return guided(run.feasible, run.feasible.guide, batch=run.config.batch, exploration=exploration)
+
+
+def _timed(run: Run, seconds: float, began: float) -> Plan:
+    """Time one network, to learn how this machine compares with the formula."""
+    arch = run.feasible.smallest if (first := first_template(run)) is None else first
+    _, step = true_size.time_steps(run, winner.plain_trainer(run, run.config.search), arch[None])
+    (left,) = agreed(seconds - (time.monotonic() - began))
+    speed = float(run.network._step_seconds(arch, run.config.search.batch_size)) / step
+    run = run.planned(work_seconds=round(max(left * speed * (1 - lengths.OVERHEAD / 2), 1.0), 1))
+    return dataclasses.replace(
+        run.plan, budget=run.config.budget or probes_for(run), search_seconds=round(0.35 * seconds, 1)
+    )
+
+
+def _augmented(session: Session, run: Run, arch: np.ndarray) -> Run:
+    """The inherited weights tell which changes keep a class. Turns must cost next to nothing, or a few cannot tell."""
+    if run.config.start_from is not None:
+        return winner.augmented(session, run, arch)
+    if not run.config.auto.choose:
+        return run
+    are_few = len(run.data.validation.labels) < _ENOUGH_TO_HALVE
+    kept = dict.fromkeys(augmentation.TRANSFORMATIONS, augmentation.KEPT_OF_FEW) if are_few else {}
+    kept |= dict.fromkeys(("turn", "half_turn"), math.inf if are_few else 0.98)
+    return winner.augmented_by(run, arch, probing.inherited(run, arch), kept=kept)
+
+
+def _rung(run: Run, arch: np.ndarray, rung: int, rungs: int, field: np.ndarray) -> tuple[Trainer, int]:
+    """All get the same time, as they would as the winner."""
+    seconds, settings = lengths.work(run) * run.config.auto.halving_share / 2 / rungs / len(field), run.config.search
+    steps = lengths.steps_in(run, seconds, arch, settings, len(run.data.train.labels))
+    return winner.plain_trainer(dataclasses.replace(run, augmentations=()), settings), steps
+
+
+def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Run, list[tuple[np.ndarray, Row]]]:
+    archs = [run.space.parse(trial.arch) for trial in result.ranked]
+    if not archs:
+        return run, []
+    run = _augmented(session, run, archs[0])
+    count = run.config.confirm if len(run.data.validation.labels) >= _ENOUGH_TO_HALVE else 0
+    survivors = [Survivor(arch, np.float32(0), probing.inherited(run, arch)) for arch in archs[: count * (count > 1)]]  # type: ignore[arg-type]
+    return run, true_size.halved(session, run, result, survivors, _rung)
+
+
+def _final(run: Run, arch: np.ndarray) -> Final:
+    own = winner.final(run, arch)
+    own = own._replace(facts=own.facts | {"pretrained": run.network.origin})
+    if run.config.start_from is not None:
+        return own
+    weights = probing.inherited(run, arch)
+    probing.forget(run)
+    return own._replace(weights=weights)
+
+
+PRETRAINED = Procedure(
+    network=_network,
+    feasible=_feasible,
+    timed=_timed,
+    searching=_searching,
+    searcher=_searcher,
+    evaluator=probing.evaluator,
+    confirm=_confirm,
+    final=_final,
+    augmented=_augmented,
+)

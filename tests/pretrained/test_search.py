@@ -1,0 +1,89 @@
+"""Searching a pretrained network's sub-networks from the command line."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import nasjax
+from nasjax.errors import DataWarning
+from nasjax.pretrained import checkpoints
+from nasjax.settings.presets import resolve
+from nasjax.workflows.planning import prepare
+from tests.helpers import cli, patterns, rows
+from tests.pretrained.made_up import checkpoint_in
+
+BRIEF = ["--budget", 3, "--batch", 2, "--confirm", 2, "--set", "search.steps=4", "--set", "final.steps=30"]
+
+
+def saved(path, count=120, side=48):
+    images, labels = patterns(count, (side, side, 3))
+    np.savez(path, x=images, y=labels)
+    return path
+
+
+def test_without_a_network_the_default_goes_on_and_a_name_is_an_error(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    with pytest.warns(DataWarning, match="goes on from scratch") as caught:
+        run = prepare(resolve({"data": str(saved(tmp_path / "a.npz"))}))
+    assert len(caught) == 1 and run.plan.pretrained is None
+    error = cli(
+        "search", "--data", tmp_path / "a.npz", "--pretrained", "resnet18", "--out", tmp_path / "run", code=2
+    ).err
+    assert "Cannot download timm/resnet18" in error and not (tmp_path / "run").exists()
+
+
+def test_small_images_ask_for_no_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "load", pytest.fail)
+    for side, settings in ((32, {}), (48, {"pretrained": "none"}), (48, {"max_params": 3000})):
+        assert prepare(resolve({"data": str(saved(tmp_path / "a.npz", side=side)), **settings})).plan.pretrained is None
+
+
+@pytest.mark.slow
+def test_scratch_wins_where_the_weights_are_of_no_use(tmp_path, monkeypatch):
+    blind = checkpoints.load(str(checkpoint_in(tmp_path / "weights")))
+    blind.weights["conv_stem"]["kernel"][:] = 0
+    monkeypatch.setattr(checkpoints, "load", lambda name: blind)
+    run = prepare(resolve({"data": str(saved(tmp_path / "a.npz")), "max_params": 8000, "search.steps": 30}))
+    assert run.plan.pretrained is None and run.verdict.startswith("From scratch")
+
+
+@pytest.mark.slow
+def test_from_a_search_to_files_and_on_to_another_class(tmp_path):
+    weights, folder = checkpoint_in(tmp_path / "weights"), tmp_path / "run"
+    flags = [
+        "--data",
+        saved(tmp_path / "a.npz", 900, 24),
+        "--size",
+        24,
+        "--pretrained",
+        weights,
+        "--max-params",
+        5000,
+        *BRIEF,
+    ]
+    shown, result = cli("search", *flags, "--out", folder).out, json.loads((folder / "result.json").read_text())
+    trials, model = rows(folder / "trials.csv"), nasjax.load_model(folder)
+    assert (
+        len(trials) == 3 and all(3000 < int(row["params"]) <= 5000 for row in trials) and len(result["confirmed"]) == 2
+    )
+    assert result["test_accuracy"] > 0.9 and result["pretrained"] == model.pretrained in shown
+    assert checkpoints.load(str(weights)).digest[:16] in nasjax.report.write_report(folder).read_text()
+    for name in ("model.onnx", "model.tflite", "model.c"):
+        facts = json.loads(cli("export", folder, "--out", folder / name, "--json").out)
+        assert facts["score"] >= result["test_accuracy"] - 0.01 and b"SHA-256" in (folder / name).read_bytes()
+        assert str(tmp_path).encode() not in (folder / name).read_bytes()
+    assert cli("search", *flags, "--out", folder).out == cli("resume", folder).out == shown
+
+    checkpoint_in(weights, seed=1)
+    assert "other weights" in cli("resume", folder, code=2).err
+    shutil.rmtree(weights)
+    images, labels = patterns(200, (24, 24, 3), seed=1)
+    np.savez(tmp_path / "b.npz", x=np.concatenate([images, images[:66] // 8]), y=[*labels, *[3] * 66])
+    cli("train", "--from", folder, "--data", tmp_path / "b.npz", "--set", "final.steps=150", "--out", tmp_path / "more")
+    more = json.loads((tmp_path / "more/result.json").read_text())
+    assert more["earlier_test_accuracy"] < 0.8 < more["test_accuracy"] and more["pretrained"] == model.pretrained
