@@ -134,6 +134,10 @@ def on_a_board(model: Model, target: str, level: str = "-O2") -> boards.Measured
     return run._replace(arena=arena, stack=max(run.stack, pushed.stack), wrong=run.wrong + pushed.wrong)
 
 
+def predicted_for(model: Model, target: str) -> prices.Costs:
+    return prices.costs_of(source.program_of(model), target, source.text_bytes(model))
+
+
 def _fitted(counts: list[Any], truths: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
     """With the least relative error, and what that leaves."""
     names = sorted({name for own in counts for name in own if own[name]})
@@ -187,9 +191,7 @@ def predicted(count: int, seed: int) -> None:
         ratios = []
         for model, _ in zip(random_models(seed), range(count), strict=False):
             run = on_a_board(model, target)
-            ratios.append(
-                np.divide(source.costs_of(model, target), (run.flash, run.arena + run.stack, run.instructions))
-            )
+            ratios.append(np.divide(predicted_for(model, target), (run.flash, run.arena + run.stack, run.instructions)))
         rows.append([target, *(f"{own.min():.3f} to {own.max():.3f}" for own in np.transpose(ratios))])
     print_table(["Predicted over true", "Flash", "RAM", "Instructions"], rows)
 

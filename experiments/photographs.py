@@ -13,8 +13,8 @@ from nasjax.pretrained import checkpoints
 from nasjax.spaces.blueprints import BLUEPRINTS
 
 #: The training photographs, of which None is all, and the most parameters.
-ROWS = {"100k": (None, 100_000), "20k": (None, 20_000), "few": (300, 100_000)}
-METHODS = {
+ROWS: dict[str, tuple[int | None, int]] = {"100k": (None, 100_000), "20k": (None, 20_000), "few": (300, 100_000)}
+METHODS: dict[str, list[Any]] = {
     "search": [],
     "template": ["--budget", 1, "--confirm", 0],
     "random": ["--searcher", "random"],

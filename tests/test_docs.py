@@ -14,7 +14,7 @@ WITH_EXAMPLES = [
     pytest.param(
         page,
         id=page.stem,
-        marks=[pytest.mark.slow] if page.stem in ("modules", "deploying", "recordings", "microcontrollers") else [],
+        marks=[pytest.mark.slow] if page.stem not in ("README", "studies", "pretrained") else [],
     )
     for page in PAGES
     if BLOCK.search(page.read_text())

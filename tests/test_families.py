@@ -89,6 +89,7 @@ TOY = Family(
 )
 
 
+@pytest.mark.slow
 def test_every_command_works_with_a_new_family(tmp_path, monkeypatch):
     monkeypatch.setitem(FAMILIES, "toy", TOY)
     images, labels = patterns()

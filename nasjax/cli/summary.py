@@ -59,6 +59,11 @@ def file_costs(facts: Row) -> str:
     names = {"flash": "Flash", "ram": "RAM", "instructions": "instructions", "latency": "latency"}
     costs = (f"{title} {shown(name, facts[name])}" for name, title in names.items() if name in facts)
     runtime = " TFLite Micro's own code adds about {:,} bytes of flash, or {:,} with CMSIS-NN.".format(*RUNTIME_FLASH)
+    if "arena" in facts:
+        return (
+            f"{', '.join(costs)}, as c. That RAM is a stream's: a whole recording at once needs {facts['arena']:,}"
+            " bytes."
+        )
     return f"{', '.join(costs)}, as {facts['deploy']}.{runtime if facts['deploy'] == 'tflite' else ''}"
 
 

@@ -8,6 +8,7 @@ from nasjax.export.c.text import FIRST_WORDS, array, literal, name_of
 from nasjax.export.runtimes import Tflite
 from nasjax.export.stating import stated
 
+FIRST_LINE = f"{FIRST_WORDS} Operations to register:"
 _BYTES_IN_A_LINE = 16
 _COLOURS = {1: ("grey",), 3: ("red", "green", "blue")}
 _ENDS = {"lowest": -128, "highest": 127}
@@ -54,7 +55,7 @@ def header(stem: str, content: bytes, arena: int, operations: Iterable[str]) -> 
     sizes |= dict(zip(("INPUT_HEIGHT", "INPUT_WIDTH", "INPUT_CHANNELS"), file.input_shape, strict=True))
     rows = (content[first : first + _BYTES_IN_A_LINE] for first in range(0, len(content), _BYTES_IN_A_LINE))
     lines = [
-        f"{FIRST_WORDS} Operations to register: {', '.join(operations)}. */",
+        f"{FIRST_LINE} {', '.join(operations)}. */",
         f"#ifndef NASJAX_{name.upper()}_H",
         f"#define NASJAX_{name.upper()}_H",
         "",

@@ -120,6 +120,12 @@ def write(model: Model, deploy: str, built: Built, path: Path) -> dict[str, str]
         contents[header] = c_array.header(path.stem, built.content, arena, writer_of(deploy).operations_of(model))
     if header in contents:
         _require_ours(header)
+        # Both kinds of header want this name. C's keeps it, since its source includes it.
+        if header.exists() and header.read_bytes().startswith(c_array.FIRST_LINE.encode()) != (deploy == "tflite"):
+            _require_ours(aside := header.with_name(f"{header.stem}_tflite.h"))
+            warn(f"{header} is for {path.with_suffix('.c').name}, so the TFLite file's header is {aside}.")
+            contents[aside] = contents.pop(header) if deploy == "tflite" else header.read_bytes()
+            header = aside if deploy == "tflite" else header
     if deploy == "tflite" and first_in_integers(model.graph):
         warn(
             f"TFLite has no operations for this front end, so the file takes its features. {header} states it"

@@ -9,8 +9,8 @@ from nasjax.graph.front_end import first_in_integers
 from nasjax.models.model import Model
 from nasjax.storage.writing import shortest
 
-#: Room for an architecture's text and the small entries, and for a class whose name is not known yet.
-_OTHER_BYTES, _NAME_BYTES, _NUMBER_BYTES = 150, 16, 16
+#: Room for the small entries, and for one number.
+_OTHER_BYTES, _NUMBER_BYTES = 150, 16
 
 
 def metadata_of(model: Model) -> dict[str, Any]:
@@ -46,8 +46,8 @@ def bytes_of(metadata: Mapping[str, Any]) -> int:
     return len(as_json(metadata).encode(errors="replace"))
 
 
-def most_bytes(classes: int | Sequence[str], signal: Any = None, scaled_channels: int = 0) -> int:
+def most_bytes(classes: Sequence[str], signal: Any = None, scaled_channels: int = 0) -> int:
     """Of the metadata, but for the architecture's text. `scaled_channels` may each get a scale of their own."""
-    names = classes * _NAME_BYTES if isinstance(classes, int) else bytes_of({"": classes})
+    names = bytes_of({"": classes})
     described = bytes_of(signal.as_json()) + 2 * _NUMBER_BYTES if signal else 0
     return _OTHER_BYTES + names + described + 2 * _NUMBER_BYTES * scaled_channels

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from nasjax.data.images import Split
+from nasjax.data.images import SignalSource, Split
 from nasjax.models import intervals
 from nasjax.training.regression import r_squared
 
@@ -91,8 +91,12 @@ class Predictions(NamedTuple):
         is_right, is_accepted = self.predicted == self.true, self.confidence >= threshold
         return int(np.sum(is_right & ~is_accepted)), int(np.sum(~is_right & is_accepted))
 
-    def scores(self, names: Sequence[str], threshold: float | None = None) -> Evaluation:
-        own = (_of_classes if self.true.ndim == 1 else _of_numbers)(self.predicted, self.true, names)
+    def scores(
+        self, names: Sequence[str], threshold: float | None = None, signal: SignalSource | None = None
+    ) -> Evaluation:
+        own = (_of_classes if self.true.ndim == 1 else _of_numbers)(
+            self.predicted, self.true, names, intervals.overlap_of(signal)
+        )
         if threshold is None:
             return own
         missed, accepted = self.errors_at(threshold)
@@ -105,21 +109,24 @@ def predictions_of(runner: Any, split: Split) -> Predictions:
 
 
 def scores_of(runner: Any, split: Split) -> Evaluation:
-    return predictions_of(runner, split).scores(runner.classes, runner.threshold)
+    return predictions_of(runner, split).scores(runner.classes, runner.threshold, runner.signal)
 
 
-def _of_numbers(outputs: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> Evaluation:
+def _of_numbers(outputs: np.ndarray, labels: np.ndarray, names: Sequence[str], overlap: int) -> Evaluation:
     errors = np.abs(outputs.astype(float) - labels).mean(axis=0)
     rows = [
         {"name": name, "r2": r_squared(outputs[:, [index]], labels[:, [index]]), "mae": float(errors[index])}
         for index, name in enumerate(names)
     ]
     r2, missed = r_squared(outputs, labels), outputs.astype(float) - labels
-    interval, of_mae = intervals.of_r_squared(r2, missed, labels.astype(float)), intervals.of_mean_error(missed)
+    interval, of_mae = (
+        intervals.of_r_squared(r2, missed, labels.astype(float), overlap),
+        intervals.of_mean_error(missed, overlap),
+    )
     return Evaluation(len(labels), rows, interval=interval, r2=r2, mae=float(errors.mean()), mae_interval=of_mae)
 
 
-def _of_classes(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> Evaluation:
+def _of_classes(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str], overlap: int) -> Evaluation:
     size, confusion = len(names), None
     right, true, called = (
         np.bincount(each, minlength=size) for each in (labels[predicted == labels], labels, predicted)
@@ -138,7 +145,7 @@ def _of_classes(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str])
         confusion = np.bincount(labels * size + predicted, minlength=size**2).reshape(size, size)
     accuracy, balanced = float(np.mean(predicted == labels)), float(np.nanmean(figures["recall"]))
     plain, of_balanced = (
-        intervals.wilson(accuracy, len(labels)),
-        intervals.wilson(balanced, intervals.balanced_count(true)),
+        intervals.wilson(accuracy, len(labels) / overlap),
+        intervals.wilson(balanced, intervals.balanced_count(true) / overlap),
     )
     return Evaluation(len(labels), rows, accuracy, plain, balanced, confusion, balanced_interval=of_balanced)

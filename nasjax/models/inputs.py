@@ -27,6 +27,10 @@ def _files(given: Any) -> list[Path | Entry] | None:
     return None
 
 
+def _are_recordings(given: Any) -> bool:
+    return isinstance(given, list) and bool(given) and isinstance(given[0], Recording)
+
+
 def _is_one_image(shape: tuple[int, ...], wanted: Shape) -> bool:
     """Three axes may also be a batch of grey images."""
     if len(shape) != 3:
@@ -58,6 +62,8 @@ def as_images(images: Any, shape: Shape, span: tuple[float, float]) -> np.ndarra
 
 def recordings_of(given: Any, source: SignalSource, channels: int) -> list[list[Recording]]:
     """For each file or take, or for each signal of an array."""
+    if _are_recordings(given):
+        return [[each] for each in given]
     if found := _files(given):
         entries = [each if isinstance(each, Entry) else Entry(each.parent, (each.name,), str(each)) for each in found]
         own = sensors.takes_among(entries) if len(source.channel_names or ()) > 1 and len(entries) > 1 else []
@@ -109,7 +115,7 @@ def _pieces(given: Any, shape: Shape, source: SignalSource) -> Iterator[tuple[np
     A short recording is padded, and a long one gives windows that reach both its ends. An array of four axes comes
     from `Images`, which may have resampled it.
     """
-    if not _files(given) and np.ndim(given) == 4:
+    if not _files(given) and not _are_recordings(given) and np.ndim(given) == 4:
         rows = _as_rows(given, source, shape[2])
         if source.stretch and rows.shape[2] != shape[1]:
             steps = round(rows.shape[2] * source.length / source.stretch)
@@ -121,7 +127,7 @@ def _pieces(given: Any, shape: Shape, source: SignalSource) -> Iterator[tuple[np
     for first in range(0, len(every), PIECE):
         windows = [(owner, covering(each, source)) for owner, each in every[first : first + PIECE]]
         owners = np.concatenate([np.full(len(own), owner) for owner, own in windows])
-        yield at_length(np.concatenate([own for _, own in windows]), shape[1], source), owners
+        yield np.concatenate([at_length(own, shape[1], source) for _, own in windows]), owners
 
 
 def as_signals(given: Any, shape: Shape, source: SignalSource) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The 95% interval of each kind of score, and how a score is written with it. Examples count as independent."""
+"""The 95% interval of each kind of score, and how a score is written with it."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 from scipy.special import stdtrit
+
+from nasjax.data.images import SignalSource
+from nasjax.data.recordings.windows import MOST_OVERLAP
 
 Interval = tuple[float, float]
 #: The normal distribution's point for an interval of 95%.
@@ -25,28 +28,30 @@ def balanced_count(counts: np.ndarray) -> float:
     return float(len(present) ** 2 / (1 / present).sum())
 
 
-def _factor(influences: np.ndarray) -> float:
+def _factor(influences: np.ndarray, overlap: int) -> float:
     """By the delta method: how far a positive figure may be off, from each example's effect on its logarithm."""
     if len(influences) < 2:
         return math.inf
-    return math.exp(min(stdtrit(len(influences) - 1, 0.975) * influences.std(ddof=1) / math.sqrt(len(influences)), 700))
+    return math.exp(
+        min(stdtrit(len(influences) - 1, 0.975) * influences.std(ddof=1) / math.sqrt(len(influences) / overlap), 700)
+    )
 
 
 def _shares(values: np.ndarray) -> np.ndarray:
     return values / np.maximum(values.mean(axis=0), 1e-300)
 
 
-def of_r_squared(r2: float, errors: np.ndarray, true: np.ndarray) -> Interval:
+def of_r_squared(r2: float, errors: np.ndarray, true: np.ndarray, overlap: int = 1) -> Interval:
     """Both are (count, numbers)."""
     spread = np.square(true - true.mean(axis=0))
     unexplained = np.square(errors).mean(axis=0) / np.maximum(spread.mean(axis=0), 1e-30)
-    factor = _factor(((_shares(np.square(errors)) - _shares(spread)) * _shares(unexplained)).mean(axis=1))
+    factor = _factor(((_shares(np.square(errors)) - _shares(spread)) * _shares(unexplained)).mean(axis=1), overlap)
     return 1 - (1 - r2) * factor, 1 - (1 - r2) / factor
 
 
-def of_mean_error(errors: np.ndarray) -> Interval:
+def of_mean_error(errors: np.ndarray, overlap: int = 1) -> Interval:
     each = np.abs(errors).mean(axis=1)
-    return float(each.mean()) / _factor(_shares(each)), float(each.mean()) * _factor(_shares(each))
+    return float(each.mean()) / _factor(_shares(each), overlap), float(each.mean()) * _factor(_shares(each), overlap)
 
 
 def of_perplexity(perplexity: float, error_of_loss: float) -> Interval:
@@ -81,3 +86,8 @@ def of_rate(count: int, hours: float) -> Interval:
     """Garwood's, for events that come independently."""
     low, high = special.gammaincinv([max(count, 1), count + 1], [0.025, 0.975]) / hours
     return float(low) * bool(count), float(high)
+
+
+def overlap_of(signal: SignalSource | None) -> int:
+    """How many examples count as one. Windows share up to three quarters of their steps."""
+    return MOST_OVERLAP if signal and signal.windows else 1

@@ -133,9 +133,16 @@ def _downloaded(source: str) -> Checkpoint:
     return checkpoint
 
 
+def is_local(name: str) -> bool:
+    """A folder that only shares a checkpoint's name, as a run's may, is not meant."""
+    path = Path(name).expanduser()
+    return (path / _FILE).is_file() or (path.exists() and name not in (*BLUEPRINTS, "auto"))
+
+
 def load(name: str) -> Checkpoint:
     """From a blueprint's name or its repository's, or from a folder with a `model.safetensors`, or that file."""
-    if (path := Path(name).expanduser()).exists():
+    if is_local(name):
+        path = Path(name).expanduser()
         return read(path / _FILE if path.is_dir() else path)
     source = re.sub(r"^timm/", "", name.strip().lower())
     for known, own in BLUEPRINTS.items():

@@ -116,7 +116,7 @@ class Heirs:
     """The sub-networks of a checkpoint at one resolution.
 
     Args:
-        images: (count, height, width, channels) uint8, whose first batch is of training images.
+        images: (count, height, width, channels) uint8. The layers are fitted to the first batch, without labels.
         scaling: The `mean` and the `std` of their channels.
         kept: Where the outputs of prefixes wait for later candidates, the most recently used last.
     """

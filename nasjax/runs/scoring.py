@@ -17,11 +17,12 @@ def scoring_of(task: Any, data: Any) -> Row:
         return {"measure": "perplexity", "scored_examples": len(data.validation[1:][:most])}
     if not isinstance(data, Images) or task is None:
         return {}
-    labels = np.asarray(data.validation.labels[:most])
+    labels, overlap = np.asarray(data.validation.labels[:most]), intervals.overlap_of(data.signal)
     facts = {"measure": "accuracy" if data.label_scale is None else "r2", "scored_examples": len(labels)}
     if getattr(task, "class_counts", None) is None:
-        return facts
-    return facts | {"goal": "balanced_accuracy", "effective_examples": intervals.balanced_count(np.bincount(labels))}
+        return facts | ({"effective_examples": len(labels) / overlap} if overlap > 1 else {})
+    effective = intervals.balanced_count(np.bincount(labels)) / overlap
+    return facts | {"goal": "balanced_accuracy", "effective_examples": effective}
 
 
 def interval_of(row: Row, summary: Row) -> intervals.Interval | None:

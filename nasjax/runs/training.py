@@ -132,7 +132,7 @@ def _tested(session: Session, model: Model, task: Task, past: TrainedOn, held_ou
         "validation_interval": intervals.wilson(max(model.validation_score, 0), count),
     }
     others = ("mae", "mae_interval") if model.regresses else ("balanced_accuracy", "balanced_interval") * is_balanced
-    for name, scores in ((name, each.scores(model.classes)) for name, each in predictions.items()):
+    for name, scores in ((name, each.scores(model.classes, signal=model.signal)) for name, each in predictions.items()):
         changes[f"{name}_score"] = scores.score
         facts |= {f"{name}_{other}": getattr(scores, other) for other in ("examples", "interval", *others)}
     session.write(PAST, lambda path: Record(past.seen, data.shape, predictions.get("test")).save(path, model.digest))

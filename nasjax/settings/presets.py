@@ -209,6 +209,8 @@ def _apply(overrides: Iterable[Settings]) -> tuple[Config, Plan]:
             config = dataclasses.replace(config, auto=dataclasses.replace(config.auto, choose=left))
         if planned := {name.removeprefix("plan."): given[name] for name in given if name.startswith("plan.")}:
             plan = updated(plan, planned)
+        elif config.pretrained != old.pretrained:
+            plan = Plan()
         elif _planned_from(config) != _planned_from(old):
             plan = Plan(latency_prices=plan.latency_prices)
     return config, plan

@@ -10,7 +10,7 @@ from nasjax.data.seen import Home, Seen, are_faint
 from nasjax.data.signatures import contents
 from nasjax.errors import InputError, warn
 from nasjax.models.evaluation import predictions_of
-from nasjax.models.intervals import wilson
+from nasjax.models.intervals import overlap_of, wilson
 from nasjax.models.model import Model
 from nasjax.networks.network import Parameters
 from nasjax.networks.packed import PackedNetwork
@@ -116,7 +116,10 @@ def earlier_scores(model: Model, data: Images) -> Row:
         return {}
     found = predictions_of(model, data.test)
     if model.regresses:
-        scores = found.scores(model.classes)
+        scores = found.scores(model.classes, signal=model.signal)
         return {"earlier_test_r2": scores.r2, "earlier_test_interval": scores.interval}
     accuracy = float(np.mean(np.take(model.classes, found.predicted) == np.take(data.classes, found.true)))
-    return {"earlier_test_accuracy": accuracy, "earlier_test_interval": wilson(accuracy, len(found.true))}
+    return {
+        "earlier_test_accuracy": accuracy,
+        "earlier_test_interval": wilson(accuracy, len(found.true) / overlap_of(model.signal)),
+    }

@@ -171,7 +171,7 @@ class Deployment:
         @functools.lru_cache(maxsize=64)
         def costs(arch: tuple[int, ...]) -> Row:
             graph = fold(whole_graph(self.network, np.array(arch), signal))
-            return chip.costs(Program(graph, signal is not None, bool(signal and signal.sound)), text)
+            return chip.costs(Program(graph, signal), text)
 
         return costs
 

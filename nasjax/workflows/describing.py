@@ -1,26 +1,21 @@
 """What `describe` prints."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 import numpy as np
 
-from nasjax.costs import footprint
-from nasjax.costs.chip import prices
-from nasjax.costs.chip.program import Program
-from nasjax.costs.counting import count
-from nasjax.costs.table import table_for
-from nasjax.data.images import SignalSource
+from nasjax.data.images import Images, SignalSource, Split
 from nasjax.errors import InputError
-from nasjax.export import metadata, timing
 from nasjax.export.runtimes import MissingPackageError
 from nasjax.families import FAMILIES, Domain, notation_of, recognise
-from nasjax.graph.folding import fold
-from nasjax.graph.front_end import front_end, whole_graph
+from nasjax.graph.front_end import chosen_by
 from nasjax.settings.config import Config
-from nasjax.workflows.chip import Chip
+from nasjax.workflows.deployment import Deployment
 
 _MOST_MEASURED_BYTES, _MOST_MEASURED_MACS = 1e8, 2e9
+_SOUND_RATE = 16_000
 _IMAGENET = {"channels": 48, "cells": 14, "classes": 1000, "input_shape": (224, 224, 3)}
 
 
@@ -53,26 +48,24 @@ def describe(text: str, file: Config, **sizes: Any) -> dict[str, Any]:
     }
 
 
+def _stand_in(network: Any, arch: np.ndarray) -> Images:
+    """Data of this network's form, with names of a usual length. Mel bands are taken to be of sound."""
+    shape, signal = network.input_shape, None
+    if getattr(network.space, "signal", False):
+        is_sound = chosen_by(network, arch).spacing == "mel"
+        signal = SignalSource(shape[1], rate=_SOUND_RATE if is_sound else None, sound=is_sound)
+    nothing, ones = Split(np.empty((0, *shape), np.uint8), np.empty(0, int)), np.ones(shape[2], np.float32)
+    classes = tuple(f"class {number:7}" for number in range(network.classes))
+    return Images(train=nothing, validation=nothing, test=None, mean=ones, std=ones, classes=classes, signal=signal)
+
+
 def _of_its_file(network: Any, arch: np.ndarray, file: Config) -> dict[str, Any]:
     """The latency is measured, unless the runtime is not installed or the network is very large."""
-    footprint.check_format(deploy := file.deploy or ("c" if file.target else "onnx"))
-    chip = Chip.of(file)
-    is_signal = getattr(network.space, "signal", False)
-    signal, channels = SignalSource(network.input_shape[1]) if is_signal else None, network.input_shape[2]
-    macs = int(network.costs(arch).macs) + count(front_end(network, arch, signal)).macs
-    if deploy == "c":
-        program = Program(fold(whole_graph(network, arch, signal)), is_signal)
-        return {"macs": macs, "deploy": deploy} | chip.costs(
-            program, prices.text_bytes(["a class"] * network.classes, None)
-        )
-    described = metadata.most_bytes(network.classes, signal, channels * (is_signal and deploy == "tflite"))
-    table = table_for(whole_graph(network, arch, signal))
-    flash = footprint.flash(table, deploy, described + len(network.space.format(arch)))
-    facts = {"macs": macs, "deploy": deploy, "flash": int(flash), "ram": int(footprint.ram(table, deploy))}
-    if (
-        max(flash, footprint.ram(table, deploy)) < _MOST_MEASURED_BYTES
-        and network.costs(arch).macs < _MOST_MEASURED_MACS
-    ):
+    file = dataclasses.replace(file, deploy=file.deploy or ("c" if file.target else "onnx"))
+    deployment = Deployment(file, _stand_in(network, arch), network)
+    facts: dict[str, Any] = {"deploy": file.deploy} | deployment.counted(arch)
+    is_small = max(facts["flash"], facts["ram"]) < _MOST_MEASURED_BYTES and facts["macs"] < _MOST_MEASURED_MACS
+    if deployment.has_latency and (is_small or deployment.is_modelled):
         with contextlib.suppress(MissingPackageError):
-            (facts["latency"],) = timing.measure_archs(network, [arch], signal, deploy)
-    return facts
+            (facts["latency"],) = deployment.measure(arch)
+    return facts | {name: int(facts[name]) for name in ("params", "macs")}

@@ -85,7 +85,7 @@ def evaluated(model: Any, data: Any, split: str | None, **finding: Any) -> tuple
         and isinstance(runner, Model)
         and not needs_source
     ):
-        return earlier.record.test.scores(runner.classes, runner.threshold), "the test split"
+        return earlier.record.test.scores(runner.classes, runner.threshold, runner.signal), "the test split"
     seen = past.seen if past else None
     if isinstance(data, tuple):
         offered = {"train": _of_pair(runner, _form(runner, earlier), *data)}

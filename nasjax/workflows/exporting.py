@@ -53,7 +53,10 @@ def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
         )
     built = files.built(model, deploy, None if data is None else _read(earlier, data))
     if deploy == "c":
-        costs = Chip.of(earlier.config).costs(c.program_of(model), c.text_bytes(model))
+        # A latency that the user's function measured is not overruled by a model of it.
+        chip = Chip(earlier.config.target, None if earlier.config.latency_function else earlier.config.clock)
+        costs = chip.costs(program := c.program_of(model), c.text_bytes(model))
+        costs |= {"arena": program.arena} if program.is_sound else {}
     else:
         costs = {"flash": len(built.content), "ram": int(footprint.ram(table_for(model.graph), deploy))}
     _hold_to_limits(earlier, deploy, costs)

@@ -10,6 +10,7 @@ from nasjax.data.images import Images
 from nasjax.data.labels import counts_if_unbalanced
 from nasjax.errors import InputError
 from nasjax.families import FAMILIES
+from nasjax.pretrained.checkpoints import is_local
 from nasjax.runs.scoring import scoring_of
 from nasjax.runs.session import Session
 from nasjax.settings.config import Config
@@ -27,6 +28,7 @@ from nasjax.workflows.device_plan import lanes_that_fit
 from nasjax.workflows.earlier import Earlier
 from nasjax.workflows.opening import absolute, absolute_function, open_session, stored_plan
 from nasjax.workflows.pretrained import choosing
+from nasjax.workflows.pretrained.candidates import NoneWithinError
 from nasjax.workflows.pretrained.procedure import PRETRAINED, probes_for
 from nasjax.workflows.run import Procedure, Run, handling_of
 from nasjax.workflows.searchers import with_searcher_defaults
@@ -45,10 +47,14 @@ def prepare(request: Request, out: Path | None = None, data: Images | None = Non
         run = _run(request, config, plan, own, resumed)
         choosing.require_the_same_weights(run)
         return run
-    run = _run(request, config, choosing.planned(config, plan, own), own, None)
-    if not run.plan.pretrained or config.pretrained != choosing.AUTO or config.arch:
-        return run
+    planned = choosing.planned(config, plan, own)
+    if not planned.pretrained or config.pretrained != choosing.AUTO or config.arch:
+        return _run(request, config, planned, own, None)
     scratch = _run(request, config, plan, own, None)
+    try:
+        run = _run(request, config, planned, own, None)
+    except NoneWithinError:
+        return scratch
     wins, verdict = choosing.compared(run, scratch)
     return dataclasses.replace(run if wins else scratch, verdict=verdict)
 
@@ -59,6 +65,9 @@ def _run(request: Request, config: Config, plan: Plan, data: Any, resumed: Plan 
         config = dataclasses.replace(config, budget=None)
     plan = dataclasses.replace(plan, budget=config.budget or plan.budget)
     run = _with_latency_prices(Run(config, plan, data, procedure, procedure.network(config, plan, data), resumed))
+    if procedure in (folds.FOLDS, PRETRAINED) and (request.most_lanes or plan.lanes):
+        # Each trains by itself. That the plan has lanes says that the run began on an accelerator.
+        run = run.planned(lanes=1)
     if procedure is folds.FOLDS:
         return folds.within_templates(run)
     if procedure is PRETRAINED:
@@ -76,7 +85,7 @@ def _complete(config: Config) -> Config:
         "e2nas.vae": config.e2nas.vae,
         "input.labels": config.input.labels,
         "start_from": config.start_from,
-        "pretrained": config.pretrained if config.pretrained not in (choosing.AUTO, choosing.NONE) else None,
+        "pretrained": config.pretrained if config.pretrained != choosing.NONE and is_local(config.pretrained) else None,
     }
     changes = {name: absolute(path) for name, path in paths.items() if path}
     return updated(

@@ -53,14 +53,6 @@ def _recordings(model: Model, path: Path) -> list[tuple[str, list[Recording]]]:
     return [(f"{path}[{index}]", own) for index, own in enumerate(found)]
 
 
-def _of_short(model: Model, recordings: Sequence[Recording]) -> Iterator[np.ndarray]:
-    assert model.signal is not None
-    for first in range(0, len(recordings), inputs.PIECE):
-        own = [inputs.covering(each, model.signal) for each in recordings[first : first + inputs.PIECE]]
-        outputs = model.logits(np.concatenate([inputs.at_length(rows, model.shape[1], model.signal) for rows in own]))
-        yield from (each.mean(axis=0) for each in np.split(outputs, np.cumsum(list(map(len, own)))[:-1]))
-
-
 def _prediction(model: Model, outputs: np.ndarray) -> Row:
     if model.regresses:
         return dict(zip(model.classes, map(shortest, outputs), strict=True))
@@ -90,5 +82,5 @@ def rows_for(model: Model, paths: Sequence[Path]) -> list[Row]:
     named = [each for path in paths for each in _recordings(model, path)]
     if any(len(own) > 1 or len(own[0].values) > _LONG * inputs.steps_of(own[0], model.signal) for _, own in named):
         return [{first: name, **row} for name, own in named for each in own for row in _stretches(model, each)]
-    outputs = _of_short(model, [own[0] for _, own in named])
+    outputs = model.logits([own[0] for _, own in named])
     return [{first: name, **_prediction(model, own)} for (name, _), own in zip(named, outputs, strict=True)]

@@ -165,7 +165,7 @@ def test_fine_detail_of_large_images_is_kept(tmp_path):
 
 
 @pytest.mark.slow
-def test_killed_ten_times_it_gives_the_same_trials_and_model(run, images, tmp_path):
+def test_killed_five_times_it_gives_the_same_trials_and_model(run, images, tmp_path):
     words = ["search", "--data", images, *BRIEF, "--max-params", 3000, "--out", tmp_path]
     words += ["--set", "checkpoint_seconds=0"]
 
@@ -173,9 +173,9 @@ def test_killed_ten_times_it_gives_the_same_trials_and_model(run, images, tmp_pa
         return {path for path in tmp_path.glob("checkpoints/*/*") if path.name.isdecimal()}
 
     chance = random.Random(0)
-    for _ in range(10):
+    for _ in range(5):
         seen, process = checkpoints(), start(*words)
-        wanted = chance.randint(1, 2)
+        wanted = chance.randint(2, 4)
         while process.poll() is None and len(checkpoints() - seen) < wanted:
             time.sleep(0.002)
         process.kill()

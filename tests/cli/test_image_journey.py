@@ -94,6 +94,7 @@ def test_mistakes_come_before_any_work(photos, words, cause, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_killed_inside_a_round_it_resumes_bit_for_bit(run, photos, tmp_path):
     words = ["search", "--data", photos, *TINY, "--max-params", 560, "--set", "checkpoint_seconds=0", "--out", tmp_path]
     process = start(*words)

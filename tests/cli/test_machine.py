@@ -32,6 +32,7 @@ def test_a_gpu_is_asked_to_repeat_itself_unless_the_user_says_otherwise(given, w
     assert os.environ["XLA_FLAGS"] == f"--xla_gpu_deterministic_ops={wanted}"
 
 
+@pytest.mark.slow
 def test_reading_a_run_starts_no_other_back_end(tmp_path):
     """Asked for a platform that it lacks, JAX fails as soon as it starts one."""
     run = "tests/fixtures/format-2/images"

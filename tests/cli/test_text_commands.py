@@ -33,6 +33,7 @@ def options(tmp_path):
 SEARCH = ["search", "--searcher", "random", "--budget", 6, "--batch", 3]
 
 
+@pytest.mark.slow
 def test_a_search_minimises_perplexity_and_resumes_bit_for_bit(options, tmp_path):
     assert "Test perplexity" in cli(*SEARCH, *options, "--out", tmp_path / "whole").out
     result = json.loads((tmp_path / "whole" / "result.json").read_text())

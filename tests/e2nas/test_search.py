@@ -22,6 +22,7 @@ def trained():
     return vae, e2nas.fit_vae(vae, KEY, steps=500, archs=known), held_out
 
 
+@pytest.mark.slow
 def test_the_vae_reconstructs_unseen_cells(trained):
     vae, weights, archs = trained
     decoded = jax.jit(lambda archs: jax.vmap(lambda code: vae.decode(weights, code).arch)(vae.encode(weights, archs)))(

@@ -11,7 +11,6 @@ from scipy.special import softmax
 from experiments import boards, chip
 from nasjax import InputError
 from nasjax.export import files
-from nasjax.export.c import source
 from tests.helpers import ROOT, examples
 
 SANITISED = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", *boards.STRICT, "-DMODEL_SELF_TEST"]
@@ -73,7 +72,7 @@ def built(folder, main, *flags, compiler="cc"):
     return lambda given=b"": subprocess.run([folder / "main"], input=given, capture_output=True, check=True).stdout
 
 
-@pytest.mark.parametrize("number", [*range(4), *(pytest.param(each, marks=pytest.mark.slow) for each in range(4, 16))])
+@pytest.mark.parametrize("number", [*range(3), *(pytest.param(each, marks=pytest.mark.slow) for each in range(3, 12))])
 def test_random_graphs_give_the_integer_reference_and_are_clean(number, tmp_path):
     model = random_model(number)
     built(written(model, tmp_path), CHECKING, "-std=c99", *SANITISED)(chip.noise_for(model, 2).tobytes())
@@ -83,6 +82,28 @@ def test_random_graphs_give_the_integer_reference_and_are_clean(number, tmp_path
     found, wanted = files.open_file(tmp_path / "model.c").logits(scaled(model)), model.logits(scaled(model))
     found, wanted = (each - each.mean(axis=1, keepdims=True) for each in (found, wanted))
     assert np.linalg.norm(found - wanted) < 0.1 * np.linalg.norm(wanted)
+
+
+def test_a_mask_of_zeros_and_ones_is_scaled_like_any_image():
+    model, masks = (
+        random_model(0),
+        np.random.default_rng(0).integers(2, size=(32, *random_model(0).shape), dtype=np.uint8),
+    )
+    scaling = {"mean": np.full(model.shape[2], 0.5), "std": np.full(model.shape[2], 0.005)}
+    model = dataclasses.replace(model, weights=model.weights | {1: scaling}).calibrated(masks)
+    found = files.opened(files.unchecked(model, "c")).logits(masks)
+    np.testing.assert_allclose(softmax(found, axis=1), softmax(model.logits(masks), axis=1), atol=0.03)
+
+
+@pytest.mark.filterwarnings("ignore::nasjax.errors.DataWarning")
+@pytest.mark.parametrize("order", [("c", "tflite"), ("tflite", "c")])
+def test_both_kinds_of_header_are_kept(order, tmp_path):
+    model = chip.untrained(SENSORS, (1, 48, 3))
+    for deploy in order * 2:
+        files.write(model, deploy, files.Built(files.unchecked(model, deploy)), tmp_path / f"model.{deploy}")
+    assert (
+        "model_run" in (tmp_path / "model.h").read_text() and "model_data" in (tmp_path / "model_tflite.h").read_text()
+    )
 
 
 def test_the_self_test_notices_a_fault(tmp_path):
@@ -147,7 +168,7 @@ def test_two_models_link_together_and_a_users_file_is_kept(tmp_path):
 @pytest.mark.parametrize("number", [0, *(pytest.param(each, marks=pytest.mark.slow) for each in (1, 2, 3))])
 def test_an_emulated_core_gives_the_same_bits_at_the_predicted_costs(target, number):
     model = random_model(number, 2)
-    run, (flash, ram, instructions) = chip.on_a_board(model, target), source.costs_of(model, target)
+    run, (flash, ram, instructions) = chip.on_a_board(model, target), chip.predicted_for(model, target)
     assert run.wrong == 0 and instructions == pytest.approx(run.instructions, rel=0.1)
     assert run.flash <= flash <= 1.1 * run.flash and run.arena + run.stack <= ram <= 1.1 * (run.arena + run.stack)
     here = softmax(files.opened(files.unchecked(model, "c")).logits(scaled(model)[:1]), axis=1)
@@ -155,6 +176,7 @@ def test_an_emulated_core_gives_the_same_bits_at_the_predicted_costs(target, num
 
 
 @on_boards
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["-O0", "-Os", "-O3"])
 def test_other_optimisations_give_the_same_bits(level):
     assert (

@@ -33,6 +33,7 @@ def load(environment, count=1):
     return [finish(process) for process in [subprocess.Popen(LOAD, **options) for _ in range(count)]]
 
 
+@pytest.mark.slow
 def test_two_processes_at_once_then_the_cache_then_a_damaged_one(quick_compiler, tmp_path):
     working = f"{building.lanes()} {building.lanes()}\n"
     assert [outcome.out for outcome in load(quick_compiler, 2)] == [working] * 2

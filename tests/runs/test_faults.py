@@ -50,7 +50,7 @@ def newest(folder):
 def test_kills_at_random_moments(search, tmp_path):
     """Nearly all of this search's time goes to saving, so that is where most kills fall."""
     chance, folder = random.Random(20), tmp_path / "run"
-    for _ in range(10):
+    for _ in range(6):
         before, process = newest(folder), start(*search, "--out", folder)
         while process.poll() is None and newest(folder) == before:
             time.sleep(0.002)

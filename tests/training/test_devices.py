@@ -21,6 +21,7 @@ def on_two_processes(*words, **options):
             process.kill()
 
 
+@pytest.mark.slow
 def test_one_device_four_devices_and_two_processes_give_one_update(tmp_path):
     script = {"module": "tests.training.one_update"}
     finish(start(tmp_path / "1.npz", **script))

@@ -7,6 +7,7 @@ import math
 
 from nasjax.costs.chip.memory import Layout, in_words, layout_of
 from nasjax.costs.chip.stages import FOUR, Kernel, first_in_c, stages_of
+from nasjax.data.images import SignalSource
 from nasjax.graph.graph import Graph, Layer
 
 #: A stream or a timeline decides so often in the length of an example, and averages so many decisions.
@@ -19,8 +20,15 @@ class Program:
     """`graph` is folded."""
 
     graph: Graph
-    is_signal: bool = False
-    is_sound: bool = False
+    signal: SignalSource | None = None
+
+    @property
+    def is_signal(self) -> bool:
+        return self.signal is not None
+
+    @property
+    def is_sound(self) -> bool:
+        return bool(self.signal and self.signal.sound)
 
     @functools.cached_property
     def layout(self) -> Layout:

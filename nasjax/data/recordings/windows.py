@@ -22,7 +22,7 @@ _LONGEST_SECONDS, _MOST_STEPS, _STEPS_WITHOUT_A_RATE = {True: 2, False: 8}, 2048
 _LONG_SECONDS, _LONG_STEPS, _FEW = 12, 1024, 12
 _FEWEST_STEPS, _FEWEST_WINDOWS, _FEWEST_UNITS = 8, 12, 3
 #: Windows overlap by three quarters, or by less where they would take more bytes than this.
-_ROOMY_BYTES = 2**27
+MOST_OVERLAP, _ROOMY_BYTES = 4, 2**27
 #: Stretches of the validation time that are held out apart.
 _BLOCKS = 4
 
@@ -163,7 +163,11 @@ def parts_of(
 ) -> dict[str, Part]:
     """With `divides`, a class of too few people or recordings to hold any out has all the data split by time."""
     length, channels = cutting.length, recordings[0].values.shape[1]
-    overlap = np.clip(_ROOMY_BYTES // sum(each.values.nbytes for each in recordings), 1, 4) if cutting.windows else 1
+    overlap = (
+        np.clip(_ROOMY_BYTES // sum(each.values.nbytes for each in recordings), 1, MOST_OVERLAP)
+        if cutting.windows
+        else 1
+    )
     windows = [own for each in recordings for own in _cut(each, cutting, math.ceil(length / overlap))]
     limits.check("bytes of decoded images", 4 * len(windows) * length * channels, "The data", "Use a part of it.")
     if not cutting.windows and (longer := [each.name for each in recordings if len(each.values) > length]):

@@ -46,12 +46,10 @@ class Arithmetic:
         return Filter(own.kernel, bias, _fixed(own.scales * self._ratios(position)[0], 32))
 
     def pixels(self, position: int) -> np.ndarray:
-        """(channels, 2) each one's offset and factor, in 2^-16."""
+        """(channels, 2) each one's offset and factor, in 2^-12. A step of a mask's pixel may span all the integers."""
         own, (scale, zero) = self.quantised.folded.weights[position], self.values[position]
-        factors = _fixed(np.minimum(1 / (own["std"] * scale), _MOST_RATIO), 16)
-        return np.stack(
-            [np.rint((zero + 0.5) * 2**16 - factors * own["mean"].astype(float)).astype(np.int64), factors], 1
-        )
+        factors = _fixed(np.minimum(1 / (own["std"] * scale), 512), 12)
+        return np.stack([np.rint((zero + 0.5) * 2**12 - factors * own["mean"].astype(float)).astype(int), factors], 1)
 
     def table(self, position: int) -> np.ndarray:
         """An activation's output for each integer from -128 on."""
@@ -108,7 +106,7 @@ def _output(own: Arithmetic, position: int, layer: Layer, inputs: list[np.ndarra
         return (2 * sums + counts) // (2 * counts)
 
     return {
-        Kind.SCALE: lambda: (x * own.pixels(position)[:, 1] + own.pixels(position)[:, 0]) >> 16,
+        Kind.SCALE: lambda: (x * own.pixels(position)[:, 1] + own.pixels(position)[:, 0]) >> 12,
         Kind.MAX_POOL: lambda: _windows(x, layer.window, -128).max(axis=(3, 4)),
         Kind.AVERAGE_POOL: mean,
         Kind.PAD: lambda: np.pad(x, [*layer.margins, (0, 0)], constant_values=before),

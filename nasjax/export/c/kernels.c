@@ -157,7 +157,7 @@ static void nj_pixels(const nj_turn *t) {
     int8_t *const y = t->y + row * s->stride;
     for (channel = 0; channel < channels; ++channel) {
       const int32_t offset = s->numbers[2 * channel], factor = s->numbers[2 * channel + 1];
-      for (at = channel; at < count; at += channels) y[at] = nj_saturated((x[at] * factor + offset) >> 16);
+      for (at = channel; at < count; at += channels) y[at] = nj_saturated((x[at] * factor + offset) >> 12);
     }
   }
 }

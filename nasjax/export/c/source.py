@@ -29,15 +29,11 @@ _LONGEST = 60_000
 
 
 def program_of(model: Model) -> Program:
-    return Program(model.folded.graph, model.signal is not None, bool(model.signal and model.signal.sound))
+    return Program(model.folded.graph, model.signal)
 
 
 def text_bytes(model: Model) -> int:
     return prices.text_bytes(model.classes, model.signal, model.regresses)
-
-
-def costs_of(model: Model, target: str | None) -> prices.Costs:
-    return prices.costs_of(program_of(model), target, text_bytes(model))
 
 
 def _sections() -> dict[str, str]:

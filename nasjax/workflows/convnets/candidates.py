@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,14 +25,22 @@ from nasjax.workflows.convnets.guide import drawn_for, first_template, guide_for
 from nasjax.workflows.deployment import Deployment
 from nasjax.workflows.run import Run, kept
 
-#: At the default amount of work, a network must be quick enough for so many epochs, within these many steps.
-_WANTED_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 60, 2000, 5000
+
+class Training(NamedTuple):
+    """At the default amount of work, a network must be quick enough for so many epochs, within these many steps."""
+
+    epochs: int
+    fewest_steps: int
+    most_steps: int
+
+
+_WANTED = Training(60, 2000, 5000)
 #: The most of a limit that a front end with the smallest network may take.
 _FRONT_END_SHARES = {"macs": 0.7, "latency": 0.6}
 _COUNTED_ON_THE_HOST = 64
 
 
-def network(config: Config, plan: Plan, data: Images) -> ConvNetwork:
+def require_settings_for_whole_networks(config: Config) -> None:
     require_fraction(shares_together=config.auto.search_share + config.auto.halving_share)
     augmentation.check_names(config.auto.choose)
     if config.searcher == "e2nas" or config.proposal.encoder == "vae" or config.evaluator != "alone":
@@ -39,6 +48,10 @@ def network(config: Config, plan: Plan, data: Images) -> ConvNetwork:
     of_cells = (each.drop_path or each.auxiliary_weight for each in (config.search, config.final))
     if config.final.lanes > 1 or any(of_cells) or config.input.stem_stride:
         raise InputError("final.lanes, drop_path, auxiliary_weight and stem_stride are for cells. Use --preset small.")
+
+
+def network(config: Config, plan: Plan, data: Images) -> ConvNetwork:
+    require_settings_for_whole_networks(config)
     signal = data.signal is not None
     if config.arch:
         space = FAMILIES["convnet"].notation.space_of([config.arch])
@@ -72,21 +85,26 @@ def _with_room_for_layers(config: Config, data: Images, network: ConvNetwork) ->
     return dataclasses.replace(network, space=dataclasses.replace(space, front_ends=kept))
 
 
+def users_limits(run: Run) -> list[Limit]:
+    costs = {name: run.deployment.traced(name) for name in run.deployment.limits}
+    costs |= {"latency": latency_limit.with_margin(costs["latency"])} if "latency" in costs else {}
+    return [Limit(name, costs[name], most, name == "ram") for name, most in run.deployment.limits.items()]
+
+
+def limit_on_a_step(run: Run, training: Training, smallest: np.ndarray, slack: float = 1.0) -> Limit:
+    """So that the winner can be trained well in its time."""
+    batch = run.config.final.batch_size
+    wanted = np.clip(training.epochs * len(run.data.train.labels) / batch, training.fewest_steps, training.most_steps)
+    slowest = lengths.final_seconds(run) / (wanted * math.sqrt(lengths.work(run) / lengths.DEFAULT_SECONDS))
+    step_seconds = functools.partial(run.network._step_seconds, batch=batch)
+    return Limit("seconds", step_seconds, float(max(slowest * slack, 3 * step_seconds(smallest))))
+
+
 @kept
 def _limits(run: Run) -> list[Limit]:
-    """The user's, and the time of a step, so that a network can be trained well."""
-    batch, limits = run.config.final.batch_size, []
-    for name, most in run.deployment.limits.items():
-        cost = run.deployment.traced(name)
-        limits.append(Limit(name, latency_limit.with_margin(cost) if name == "latency" else cost, most, name == "ram"))
-    wanted = np.clip(_WANTED_EPOCHS * len(run.data.train.labels) / batch, _FEWEST_STEPS, _MOST_STEPS)
-    slowest = lengths.final_seconds(run) / (wanted * math.sqrt(lengths.work(run) / lengths.DEFAULT_SECONDS))
-    if limits:
-        # The user's limit is the one to fill, unless that leaves far too few steps.
-        slowest *= 1.5
-    step_seconds = functools.partial(run.network._step_seconds, batch=batch)
-    least = step_seconds(smallest_within(run.space, limits))
-    return [*limits, Limit("seconds", step_seconds, float(max(slowest, 3 * least)))]
+    limits = users_limits(run)
+    # The user's limit is the one to fill, unless that leaves far too few steps.
+    return [*limits, limit_on_a_step(run, _WANTED, smallest_within(run.space, limits), 1.5 if limits else 1)]
 
 
 @kept
@@ -108,8 +126,8 @@ def filled(run: Run, archs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return own, np.array([each is not None for each in found]) & map_now(run.space.allows, own)
 
 
-def is_guided(run: Run) -> bool:
-    return run.config.command == "search" and run.config.searcher == "bonas-plus" and not run.config.pareto
+def is_guided(config: Config) -> bool:
+    return config.command == "search" and config.searcher == "bonas-plus" and not config.pareto
 
 
 @kept
@@ -127,7 +145,7 @@ def usual(run: Run) -> np.ndarray:
     """Networks that are about as slow as the trials will be. The first is the first template, within the limits."""
     if run.config.arch is not None:
         return run.space.parse(run.config.arch)[None]
-    return guide(run).archs if is_guided(run) else filled(run, first_template(run.space)[None])[0]
+    return guide(run).archs if is_guided(run.config) else filled(run, first_template(run.space)[None])[0]
 
 
 def steps_among(run: Run, arch: np.ndarray, field: np.ndarray, seconds: float | None = None) -> int:

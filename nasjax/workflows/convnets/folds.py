@@ -12,11 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from nasjax import evaluators
 from nasjax.data import copies
 from nasjax.data.images import Images, Split, regrouped, taken
 from nasjax.data.seen import Seen
 from nasjax.models.confidence import HeldOut
+from nasjax.models.intervals import overlap_of
 from nasjax.runs.jobs import Job, digest, train_each
 from nasjax.runs.session import Session
 from nasjax.searchers.baselines import sequence
@@ -27,7 +27,6 @@ from nasjax.storage.writing import Row, shortest
 from nasjax.training.devices import place
 from nasjax.training.programs import programs_for
 from nasjax.training.trainer import Trainer
-from nasjax.workflows import latency_limit
 from nasjax.workflows.convnets import candidates, lengths, true_size, winner
 from nasjax.workflows.convnets.guide import templates_of
 from nasjax.workflows.run import Final, Run, kept
@@ -38,7 +37,7 @@ _FOLDS, _MOST_CANDIDATES, _SHORTER, _FEWEST_STEPS = 3, 6, 3, 30
 
 
 def suits(config: Config, plan: Plan, data: Any) -> bool:
-    is_guided = config.command == "search" and config.searcher == "bonas-plus" and not config.pareto
+    is_guided = candidates.is_guided(config)
     if not (is_guided and data.signal and plan.conventions.has_front_ends and config.auto.train_on_validation):
         return False
     groups, count = data.validation_groups, len(data.validation.labels)
@@ -117,18 +116,6 @@ def _searching(run: Run) -> Trainer:
     return winner.plain_trainer(dataclasses.replace(run, augmentations=()), run.config.search)
 
 
-def _evaluator(run: Run) -> evaluators.Evaluator:
-    trainer = _searching(run)
-    own = evaluators.alone(
-        trainer.task,
-        trainer.recipe,
-        lowering=trainer.lowering,
-        steps=functools.partial(_steps, run),
-        survivors=_MOST_CANDIDATES,
-    )
-    return own._replace(describe=lambda arch, data: run.deployment.counted(arch))
-
-
 def _outputs(run: Run, arch: np.ndarray, weights: list[Any]) -> HeldOut:
     """Of each fold's weights, on what that fold held out."""
     programs, most, found = programs_for(_searching(run), arch[None]), run.config.search.validation_size, []
@@ -165,7 +152,7 @@ def _cross_validated(
 def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Run, list[tuple[np.ndarray, Row]]]:
     """Another takes the first template's place only if its loss is lower by more than chance would make it."""
     survivors = true_size.survivors_of(run, result, state)
-    quick = [each for each in survivors if latency_limit.fits(session, run.deployment, np.asarray(each.arch))]
+    quick = true_size.within_the_latency(session, run, survivors)
     folds = _folds(run)[: 1 if result.stopped == "time limit" else None]
     scored = len(folds) * len(folds[0].validation.labels[: run.config.search.validation_size])
     margin = true_size.chance_margin(scored, _units(run).max() + 1)
@@ -176,7 +163,11 @@ def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Ru
         first = trials[run.space.format(arch)], survivor.weights
         row, own = _cross_validated(session, run, arch, folds, _steps(run, arch), [first])
         signal = -math.log(max(row["loss"], 1e-6)) - margin * (arch != _candidates(run)[0]).any()
-        row |= {"signal": shortest(np.float32(signal)), "scored_examples": scored, "effective_examples": None}
+        row |= {
+            "signal": shortest(np.float32(signal)),
+            "scored_examples": scored,
+            "effective_examples": scored / overlap_of(run.data.signal),
+        }
         rows, weights = [*rows, (arch, {"rung": 1, **row})], [*weights, own]
     finite = [at for at, (_, row) in enumerate(rows) if math.isfinite(row["signal"])]
     if not finite:
@@ -220,7 +211,7 @@ FOLDS = true_size.TRUE_SIZE._replace(
     timed=_timed,
     searching=_searching,
     searcher=lambda run, cost: sequence(run.feasible, _candidates(run), batch=1),
-    evaluator=_evaluator,
+    evaluator=functools.partial(true_size.evaluator, steps=_steps, survivors=_MOST_CANDIDATES),
     confirm=_confirm,
     final=_final,
     trial_data=lambda run: _folds(run)[0],

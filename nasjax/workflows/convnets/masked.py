@@ -31,7 +31,7 @@ _FEWEST_STEPS, _MOST_STEPS = 50, 4000
 
 @kept
 def _masked(run: Run) -> MaskedNetwork:
-    if candidates.is_guided(run):
+    if candidates.is_guided(run.config):
         return run.network.masked(candidates.guide(run).archs)
     if run.deployment.counts_on_the_host:
         return run.network.masked(run.feasible.rows)
@@ -40,7 +40,7 @@ def _masked(run: Run) -> MaskedNetwork:
 
 
 def _searcher(run: Run, cost: Cost | None, **options: Any) -> searchers.Searcher:
-    if candidates.is_guided(run) or run.deployment.counts_on_the_host:
+    if candidates.is_guided(run.config) or run.deployment.counts_on_the_host:
         return true_size.searcher(run, cost, **options)
     framed = Filled(run.space, [*run.feasible.limits, _masked(run).limit], run.feasible.any_size)
     return make_searcher(run.config, framed, cost, **options)
@@ -77,7 +77,7 @@ def _timed(run: Run, seconds: float, began: float) -> Plan:
     run = _augmented_first(Session(), dataclasses.replace(run, plan=plan))
     usual = candidates.usual(run)
     _, step = true_size.time_steps(run, _searching(run), np.tile(usual[0], (run.lanes, 1)))
-    sides = len(np.unique(usual[:, 0])) if candidates.is_guided(run) else len(run.space.sides)
+    sides = len(np.unique(usual[:, 0])) if candidates.is_guided(run.config) else len(run.space.sides)
     groups = math.ceil(plan.budget / config.batch) * (math.ceil(config.batch / run.lanes) + sides - 1)
     rungs = math.ceil(math.log2(max(config.confirm, 1)))
     share = config.auto.search_share + config.auto.halving_share

@@ -17,7 +17,7 @@ from nasjax.graph.front_end import chosen_by
 from nasjax.runs.halving import Contest, Heat, halve
 from nasjax.runs.jobs import Job, digest
 from nasjax.runs.session import Session, agreed
-from nasjax.searchers.guided import guided
+from nasjax.searchers.guided import Guide, guided
 from nasjax.settings.plan import Plan
 from nasjax.spaces.subsets import Cost
 from nasjax.storage.result import Result
@@ -40,29 +40,34 @@ def _searching(run: Run) -> Trainer:
     return winner.plain_trainer(run, run.config.search)
 
 
-def searcher(run: Run, cost: Cost | None, **options: Any) -> searchers.Searcher:
+def searcher(
+    run: Run, cost: Cost | None, guide: Callable[[Run], Guide] = candidates.guide, **options: Any
+) -> searchers.Searcher:
     config = run.config
-    if not candidates.is_guided(run):
+    if not candidates.is_guided(run.config):
         return make_searcher(config, run.feasible, cost, **options)
     exploration = config.proposal.exploration or 0.0
-    return guided(run.feasible, candidates.guide(run), batch=config.batch, exploration=exploration)
+    return guided(run.feasible, guide(run), batch=config.batch, exploration=exploration)
 
 
 def trial_steps(run: Run, arch: np.ndarray) -> int:
     return candidates.steps_among(run, arch, candidates.usual(run))
 
 
-def evaluator(run: Run, steps: Callable[[Run, np.ndarray], int] = trial_steps) -> evaluators.Evaluator:
+def evaluator(
+    run: Run, steps: Callable[[Run, np.ndarray], int] = trial_steps, survivors: int = 0
+) -> evaluators.Evaluator:
+    """Without a number of `survivors`, it keeps those of the halving."""
     trainer, deployment = run.procedure.searching(run), run.deployment
     own = evaluators.alone(
         trainer.task,
         trainer.recipe,
-        lanes=run.lanes,
+        lanes=1 if survivors else run.lanes,
         lowering=trainer.lowering,
         steps=functools.partial(steps, run),
-        survivors=max(run.config.confirm if run.plan.finalists is None else run.plan.finalists, 1),
+        survivors=survivors or max(run.config.confirm if run.plan.finalists is None else run.plan.finalists, 1),
         # Short trials favour shallow networks, so a variant must also beat the first template in the halving.
-        favourite=candidates.usual(run)[0] if candidates.is_guided(run) else None,
+        favourite=candidates.usual(run)[0] if candidates.is_guided(run.config) and not survivors else None,
     )
     return (
         own._replace(describe=lambda arch, data: deployment.counted(arch))
@@ -77,6 +82,10 @@ def survivors_of(run: Run, result: Result, state: Any) -> list[Survivor]:
     return [
         each for each in state.evaluator.survivors if np.isfinite(each.signal) and run.space.format(each.arch) in told
     ]
+
+
+def within_the_latency(session: Session, run: Run, survivors: list[Survivor]) -> list[Survivor]:
+    return [each for each in survivors if latency_limit.fits(session, run.deployment, np.asarray(each.arch))]
 
 
 def _handicap(run: Run, arch: np.ndarray) -> float:
@@ -99,7 +108,7 @@ def halved(
     if not survivors:
         return []
     session.say(f"Augmentation chosen from the data: {', '.join(run.augmentations) or 'none'}")
-    quick = [each for each in survivors if latency_limit.fits(session, run.deployment, np.asarray(each.arch))]
+    quick = within_the_latency(session, run, survivors)
     if result.stopped == "time limit":
         return []
     # A winner that is too slow is made narrower later, so one that fits as it is comes first.
@@ -154,13 +163,16 @@ def time_steps(run: Run, trainer: Trainer, archs: np.ndarray) -> list[float]:
     return agreed(marks[0] - started, float(np.diff(marks).min()) / _TIMED_STEPS)
 
 
-def timed(run: Run, seconds: float, began: float) -> Plan:
-    """Time one network, to learn how this machine compares with the formula."""
-    config, arch = run.config, first_template(run.space)
+def work_left(run: Run, arch: np.ndarray, seconds: float, began: float) -> tuple[float, float, float]:
+    """By a timing of one network against the formula. Also the seconds that are left, and those of its compilation."""
     compiling, step = time_steps(run, _searching(run), arch[None])
     (left,) = agreed(seconds - (time.monotonic() - began))
-    speed = float(run.network._step_seconds(arch, config.search.batch_size)) / step
-    work = max(left * speed * (1 - lengths.OVERHEAD / 2), 1.0)
+    speed = float(run.network._step_seconds(arch, run.config.search.batch_size)) / step
+    return max(left * speed * (1 - lengths.OVERHEAD / 2), 1.0), left, compiling
+
+
+def timed(run: Run, seconds: float, began: float) -> Plan:
+    config, (work, left, compiling) = run.config, work_left(run, first_template(run.space), seconds, began)
     # Where compiling is slow, few candidates are worth it. Their validation is compiled too.
     affordable = max(int(lengths.OVERHEAD * left / (1.5 * compiling)), 1)
     return dataclasses.replace(

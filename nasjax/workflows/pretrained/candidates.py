@@ -21,6 +21,10 @@ _POOL, _LEAST_FILLED = 160, 0.7
 _USUAL_SHARE = 0.5
 
 
+class NoneWithinError(InputError):
+    """The limits are too tight for any sub-network."""
+
+
 class Outline(NamedTuple):
     """A sub-network but for its widths.
 
@@ -114,7 +118,7 @@ class Candidates(ListedWithin):
         space = network.space
         smallest = arch_of(space, Outline(0, 1, "none"), -2)
         for limit in (limit for limit in limits if limit.cost(smallest) > limit.most):
-            raise InputError(
+            raise NoneWithinError(
                 f"No sub-network has {limit.name} of at most {limit.most:.10g}: the smallest has"
                 f" {limit.cost(smallest):.10g}. Raise the limit, or add --pretrained none."
             )

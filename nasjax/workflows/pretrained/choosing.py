@@ -32,6 +32,8 @@ _TRIAL_SECONDS = 2.5
 def _suits(config: Config, data: Any) -> bool:
     if not isinstance(data, Images) or data.signal or config.command != "search" or config.pareto:
         return False
+    if config.search.lanes > 1:
+        return False
     is_large = max(data.shape[:2]) >= _SMALLEST_SIDE and (config.max_params or np.inf) >= _FEWEST_PARAMS
     return config.space == "convnet" and is_large and data.shape[2] in (1, 3)
 
@@ -78,7 +80,7 @@ def compared(pretrained: Run, scratch: Run) -> tuple[bool, str]:
     probed, count = probing.probed(pretrained, arch).score, probing.validated(pretrained)
     fresh, _ = candidates.filled(scratch, first_template(scratch.space)[None])
     settings, data = scratch.config.search, scratch.data
-    trainer = winner.with_task(winner.plain_trainer(scratch, settings), class_counts=None)
+    trainer = winner.plain_trainer(scratch, settings)
     steps = lengths.steps_in(scratch, _TRIAL_SECONDS, fresh[0], settings, len(data.train.labels))
     few = dataclasses.replace(data, validation=Split(*(part[:count] for part in data.validation)), test=None)
     ((row,),), _ = train_each(Session(), "scratch", "", trainer, [Job(fresh, scratch.key("augmentation"), steps)], few)

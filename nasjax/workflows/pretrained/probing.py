@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from nasjax.data.images import Split
+from nasjax.data.labels import counts_if_unbalanced
 from nasjax.data.pixels import resize
 from nasjax.evaluators.evaluator import Evaluator, Scores
 from nasjax.networks.network import Parameters
@@ -38,11 +39,26 @@ def checkpoint(run: Run) -> checkpoints.Checkpoint:
     return checkpoints.load(run.space.source if run.config.pretrained == "auto" else run.config.pretrained)
 
 
+def _is_balanced(run: Run) -> bool:
+    return run.config.input.balance and counts_if_unbalanced(run.data.train.labels, len(run.data.classes)) is not None
+
+
+def _mean(run: Run, values: np.ndarray, labels: np.ndarray) -> float:
+    """Every class counts alike, if that is the goal."""
+    return float(np.average(values, weights=1 / np.bincount(labels)[labels] if _is_balanced(run) else None))
+
+
 @kept_once
 def _examples(run: Run) -> tuple[Split, int]:
     """The training ones first, and how many those are."""
     train, validation = run.data.train, run.data.validation
-    rows = np.random.default_rng(0).permutation(len(train.labels))[:_TRAINED]
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(len(train.labels))
+    if _is_balanced(run):
+        # Rare classes get as many of the places as they can fill.
+        urgency = rng.random(len(rows)) * np.bincount(train.labels)[train.labels]
+        rows = rng.permutation(np.argsort(urgency)[:_TRAINED])
+    rows = rows[:_TRAINED]
     parts = (np.concatenate([own[rows], other[:_VALIDATED]]) for own, other in zip(train, validation, strict=True))
     return Split(*parts), len(rows)
 
@@ -69,11 +85,13 @@ def probed(run: Run, arch: np.ndarray) -> Probed:
     outputs = features[trained:] @ fit.kernel.T + fit.bias
     errors = np.square(np.concatenate([fit.left_out, outputs]) - targets).sum(axis=1)
     # An example that is left out alone still has the rest of its group in the fit.
-    loss = errors[trained * (run.data.validation_groups is not None) :].mean()
+    first = trained * (run.data.validation_groups is not None)
+    loss = _mean(run, errors[first:], labels[first:])
     if scale is not None:
         return Probed(r_squared(outputs, targets[trained:]), loss, {"kernel": fit.kernel, "offset": fit.bias})
     head = {"kernel": _SHARPNESS * fit.kernel, "offset": _SHARPNESS * (fit.bias - targets[:trained].mean(axis=0))}
-    return Probed(float(np.mean(outputs.argmax(axis=1) == labels[trained:])), loss, head)
+    shares = np.maximum(targets[:trained].mean(axis=0, keepdims=True), 1 / trained) if _is_balanced(run) else 1
+    return Probed(_mean(run, (outputs / shares).argmax(axis=1) == labels[trained:], labels[trained:]), loss, head)
 
 
 def inherited(run: Run, arch: np.ndarray) -> Parameters:

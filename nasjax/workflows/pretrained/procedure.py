@@ -1,73 +1,61 @@
 """Many sub-networks are probed, the best few are fine-tuned briefly, and the winner at length."""
 
 import dataclasses
+import functools
 import math
-import time
 from typing import Any
 
 import numpy as np
 
-from nasjax import searchers
 from nasjax.data.images import Images
 from nasjax.errors import InputError
 from nasjax.evaluators.convnets import Survivor
 from nasjax.pretrained.network import SubNetwork
-from nasjax.runs.session import Session, agreed
-from nasjax.searchers.guided import guided
+from nasjax.runs.session import Session
 from nasjax.settings.config import Config
 from nasjax.settings.plan import Plan
 from nasjax.spaces import subnetworks
 from nasjax.spaces.filled import Limit
-from nasjax.spaces.subsets import Cost
 from nasjax.storage.result import Result
 from nasjax.storage.writing import Row
 from nasjax.training.trainer import Trainer
-from nasjax.workflows import latency_limit
 from nasjax.workflows.convnets import augmentation, lengths, true_size, winner
+from nasjax.workflows.convnets import candidates as convnets
 from nasjax.workflows.pretrained import candidates, probing
 from nasjax.workflows.run import Final, Procedure, Run, kept
-from nasjax.workflows.searchers import make_searcher
 
 _SIDES = (48, 64, 96, 128, 160, 192, 224)
 #: Such networks do better on small images that are enlarged. The first template's are, by this factor at most.
 _ENLARGED, _MOST_ENLARGED = 1.4, 2.0
-#: A network must be quick enough for so many epochs, within these many steps.
-_WANTED_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 800, 2500
+_WANTED = convnets.Training(30, 800, 2500)
 #: With fewer validation examples, the probes' cross-validation chooses the winner.
 _ENOUGH_TO_HALVE = 128
 #: In the seconds of `lengths`.
 _PROBE_SECONDS = 1.0
+#: As a share of the time that is left.
+_SEARCH_ENDS_BY = 0.4
 
 
 def _network(config: Config, plan: Plan, data: Images) -> SubNetwork:
-    augmentation.check_names(config.auto.choose)
+    convnets.require_settings_for_whole_networks(config)
     if data.signal is not None or data.shape[2] not in (1, 3):
         raise InputError("A pretrained network takes grey or colour images. Add --pretrained none.")
-    if config.pareto:
-        raise InputError("--pareto searches networks that train from scratch. Add --pretrained none.")
+    if config.pareto or config.search.lanes > 1:
+        raise InputError("--pareto and search.lanes are for networks that train from scratch. Add --pretrained none.")
     if config.arch:
         space = subnetworks.covering([config.arch])
     else:
         own = max(data.shape[:2])
-        sides = [side for side in _SIDES if side <= max(_MOST_ENLARGED * own, _SIDES[1])]
+        # Enlarging what was shrunk would train on blurred pictures, and `predict` would then be given sharp ones.
+        most = own if own == config.input.longest_side else max(_MOST_ENLARGED * own, _SIDES[1])
+        sides = [side for side in _SIDES if side <= most] or [own]
         space = subnetworks.SubNetworks(plan.pretrained or "", (own,) if config.input.size else tuple(sides))
     return SubNetwork(space=space, classes=len(data.classes), input_shape=data.shape, origin=plan.origin or "")
 
 
-def limits_of(run: Run) -> list[Limit]:
-    """The user's, and the time of a step."""
-    batch, limits = run.config.final.batch_size, []
-    for name, most in run.deployment.limits.items():
-        cost = run.deployment.traced(name)
-        limits.append(Limit(name, latency_limit.with_margin(cost) if name == "latency" else cost, most))
-    wanted = np.clip(_WANTED_EPOCHS * len(run.data.train.labels) / batch, _FEWEST_STEPS, _MOST_STEPS)
-    slowest = lengths.final_seconds(run) / (wanted * math.sqrt(lengths.work(run) / lengths.DEFAULT_SECONDS))
-
-    def step_seconds(arch: np.ndarray) -> float:
-        return run.network._step_seconds(arch, batch)
-
-    least = step_seconds(candidates.arch_of(run.space, candidates.Outline(0, 1), 0))
-    return [*limits, Limit("seconds", step_seconds, float(max(slowest, 4 * least)))]
+def _limits(run: Run) -> list[Limit]:
+    shallow = candidates.arch_of(run.space, candidates.Outline(0, 2), 0)
+    return [*convnets.users_limits(run), convnets.limit_on_a_step(run, _WANTED, shallow)]
 
 
 def _usual_side(run: Run) -> int:
@@ -77,14 +65,14 @@ def _usual_side(run: Run) -> int:
 @kept
 def first_template(run: Run) -> np.ndarray | None:
     """None if the limits allow no sub-network."""
-    limits = limits_of(run)
+    limits = _limits(run)
     found = candidates.filled(run.space, candidates.first_outline(run.space, limits, _usual_side(run)), limits)
     return found and found[0]
 
 
 @kept
 def _feasible(run: Run) -> candidates.Candidates:
-    return candidates.Candidates(run.network, limits_of(run), _usual_side(run), run.config.seed)
+    return candidates.Candidates(run.network, _limits(run), _usual_side(run), run.config.seed)
 
 
 def probes_for(run: Run) -> int:
@@ -98,29 +86,18 @@ def _searching(run: Run) -> Trainer:
     return winner.with_task(winner.plain_trainer(run, run.config.search), validation_size=probing.validated(run))
 
 
-def _searcher(run: Run, cost: Cost | None, **options: Any) -> searchers.Searcher:
-    if run.config.searcher != "bonas-plus":
-        return make_searcher(run.config, run.feasible, cost, **options)
-    exploration = run.config.proposal.exploration or 0.0
-    return guided(run.feasible, run.feasible.guide, batch=run.config.batch, exploration=exploration)
-
-
 def _timed(run: Run, seconds: float, began: float) -> Plan:
-    """Time one network, to learn how this machine compares with the formula."""
     arch = run.feasible.smallest if (first := first_template(run)) is None else first
-    _, step = true_size.time_steps(run, winner.plain_trainer(run, run.config.search), arch[None])
-    (left,) = agreed(seconds - (time.monotonic() - began))
-    speed = float(run.network._step_seconds(arch, run.config.search.batch_size)) / step
-    run = run.planned(work_seconds=round(max(left * speed * (1 - lengths.OVERHEAD / 2), 1.0), 1))
-    return dataclasses.replace(
-        run.plan, budget=run.config.budget or probes_for(run), search_seconds=round(0.35 * seconds, 1)
-    )
+    work, left, _ = true_size.work_left(run, arch, seconds, began)
+    run = run.planned(work_seconds=round(work, 1), search_seconds=round(seconds - (1 - _SEARCH_ENDS_BY) * left, 1))
+    return dataclasses.replace(run.plan, budget=run.config.budget or probes_for(run))
 
 
 def _augmented(session: Session, run: Run, arch: np.ndarray) -> Run:
     """The inherited weights tell which changes keep a class. Turns must cost next to nothing, or a few cannot tell."""
     if run.config.start_from is not None:
-        return winner.augmented(session, run, arch)
+        # That trains new weights, which need the whole learning rate.
+        return dataclasses.replace(winner.augmented(session, run.planned(pretrained=None), arch), plan=run.plan)
     if not run.config.auto.choose:
         return run
     are_few = len(run.data.validation.labels) < _ENOUGH_TO_HALVE
@@ -161,7 +138,7 @@ PRETRAINED = Procedure(
     feasible=_feasible,
     timed=_timed,
     searching=_searching,
-    searcher=_searcher,
+    searcher=functools.partial(true_size.searcher, guide=lambda run: run.feasible.guide),
     evaluator=probing.evaluator,
     confirm=_confirm,
     final=_final,
