@@ -52,7 +52,7 @@ def _run(*words: object, folder: Path) -> str:
 def measured(folder: Path, target: str, examples: np.ndarray, streams: bool = False, level: str = "-O2") -> Measured:
     """Of the folder's `model.c`, on examples of its input type. With `streams` they are pushed, and not run."""
     board, here = BOARDS[target], Path(__file__).parent.absolute() / "board"
-    compiler = ["arm-none-eabi-gcc", f"-mcpu={target}", "-mthumb", level, *board.flags]
+    compiler = ["arm-none-eabi-gcc", f"-mcpu={target}", "-mthumb", *level.split(), *board.flags]
     (folder / "examples").write_bytes(examples.tobytes())
     _run(
         *compiler,

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import onnxruntime
+import pytest
 
 import nasjax
 from nasjax.families import FAMILIES, Domain, Family, Sizes

@@ -17,8 +17,9 @@ _AIM, _MOST, _LEAST = 0.87, 0.96, 0.78
 _FITTED_ON, _CORRECTIONS = 32, 5
 
 
-def with_margin(cost: Cost) -> Cost:
-    return lambda arch: cost(arch) / _AIM
+def with_margin(cost: Cost, is_modelled: bool) -> Cost:
+    """A count of instructions needs less than a model of timings."""
+    return lambda arch: cost(arch) / (_MOST - 0.01 if is_modelled else _AIM)
 
 
 def fitted_prices(deployment: Deployment, space: Any, count: int = _FITTED_ON) -> tuple[float, ...]:

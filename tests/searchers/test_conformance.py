@@ -30,7 +30,11 @@ SPACES = {
     "own": lambda: documented("docs/custom-space.md", "Chain")(),
 }
 #: These take long to compile, and see little of a space that the others do not.
-SPARED = {"bonas": ("convnet", "recurrent", "sample", "own", "nb101"), "bonas-plus": ("recurrent", "convnet", "sample"), "evolution": ("nb101",)}
+SPARED = {
+    "bonas": ("convnet", "recurrent", "sample", "own", "nb101"),
+    "bonas-plus": ("recurrent", "convnet", "sample"),
+    "evolution": ("nb101",),
+}
 CASES = [
     pytest.param(
         (searcher, space),

@@ -80,11 +80,8 @@ def _of_stage(program: Program, index: int) -> dict[str, Any]:
         return work | {name: fours * count for name, count in pieces.items()}
     if stage.kernel == Kernel.POOL:
         return work | {"pool pixel": pixels, "pool value": values, "pool tap": values * math.prod(stage.window[:2])}
-    read = rows * source[1] * channels
-    return work | {
-        f"{stage.kernel} value": read,
-        f"{stage.kernel} row": rows * (1 if stage.kernel == Kernel.COPY else channels),
-    }
+    read, lines = rows * source[1] * channels, runs if stage.kernel == Kernel.COPY else rows * channels
+    return work | {f"{stage.kernel} value": read, f"{stage.kernel} row": lines}
 
 
 def _of_front_end(program: Program) -> Counts:

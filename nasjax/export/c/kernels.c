@@ -280,36 +280,37 @@ NJ_APART void nj_widen(const int8_t *const *from, int32_t offset, int32_t words,
 }
 
 #define NJ_FOUR(weights)                                                                                   \
-  "ldmia %[x]!, {r4, r5, r6, r8}\n smlad %[a], r4, " weights ", %[a]\n smlad %[b], r5, " weights ", %[b]\n" \
-  "smlad %[c], r6, " weights ", %[c]\n smlad %[d], r8, " weights ", %[d]\n"
+  "ldmia %[x]!, {r8, r10, r11, r12}\n smlad %[a], r8, " weights ", %[a]\n smlad %[b], r10, " weights ", %[b]\n" \
+  "smlad %[c], r11, " weights ", %[c]\n smlad %[d], r12, " weights ", %[d]\n"
 #define NJ_WORD \
   "ldr %[odd], [%[w]], #4\n sxtb16 %[even], %[odd]\n sxtb16 %[odd], %[odd], ror #8\n" NJ_FOUR("%[even]") NJ_FOUR("%[odd]")
 
 /* Adds `words` of each output channel's products to its bias, or to its `sums`. The last such call rounds them. */
 NJ_INLINE const int8_t *nj_channels(const nj_stage *s, const int8_t *w, const int32_t *columns, int32_t words,
                                     int32_t *sums, int8_t *const *to, int is_first, int is_last, int pooled) {
-  const int32_t *numbers = s->numbers;
+  const int32_t *numbers = s->numbers, *const end = columns + 8 * words;
   const int32_t channels = s->channels, zero = numbers[-1];
   int8_t *const y0 = to[0], *const y1 = to[1], *const y2 = to[2], *const y3 = to[3];
   int32_t channel;
   for (channel = 0; channel < channels; ++channel, numbers += 2) {
-    int32_t a = numbers[0], b = a, c = a, d = a, count = words;
+    int32_t a = numbers[0], b = a, c = a, d = a;
     if (!is_first) a = sums[4 * channel], b = sums[4 * channel + 1], c = sums[4 * channel + 2], d = sums[4 * channel + 3];
 #if NJ_DSP
     {
+      /* With the count and the end in memory, it leaves a register for a frame pointer and one for the compiler. */
       const int32_t *x = columns;
       int32_t even, odd;
-      __asm__ volatile("lsrs %[n], %[n], #1\n bcc 2f\n" NJ_WORD "2: beq 4f\n 3:\n" NJ_WORD NJ_WORD
-                       "subs %[n], %[n], #1\n bne 3b\n 4:"
-                       : [a] "+r"(a), [b] "+r"(b), [c] "+r"(c), [d] "+r"(d), [x] "+r"(x), [w] "+r"(w), [n] "+r"(count),
+      __asm__ volatile("ldr r8, %[count]\n lsrs r8, r8, #1\n bcc 2f\n" NJ_WORD "2: beq 4f\n 3:\n" NJ_WORD NJ_WORD
+                       "ldr r8, %[end]\n cmp %[x], r8\n bne 3b\n 4:"
+                       : [a] "+r"(a), [b] "+r"(b), [c] "+r"(c), [d] "+r"(d), [x] "+r"(x), [w] "+r"(w),
                          [even] "=&r"(even), [odd] "=&r"(odd)
-                       :
-                       : "r4", "r5", "r6", "r8", "cc", "memory");
+                       : [count] "m"(words), [end] "m"(end)
+                       : "r8", "r10", "r11", "r12", "cc", "memory");
     }
 #else
     {
       const int8_t *x = (const int8_t *)columns;
-      for (count *= 4; count > 0; --count, x += 8) {
+      for (; x != (const int8_t *)end; x += 8) {
         const int32_t weight = *w++;
         a += weight * x[0], b += weight * x[1], c += weight * x[2], d += weight * x[3];
       }

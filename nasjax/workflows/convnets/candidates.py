@@ -36,7 +36,7 @@ class Training(NamedTuple):
 
 _WANTED = Training(60, 2000, 5000)
 #: The most of a limit that a front end with the smallest network may take.
-_FRONT_END_SHARES = {"macs": 0.7, "latency": 0.6}
+_FRONT_END_SHARES = {"macs": 0.75, "latency": 0.75}
 _COUNTED_ON_THE_HOST = 64
 
 
@@ -87,7 +87,7 @@ def _with_room_for_layers(config: Config, data: Images, network: ConvNetwork) ->
 
 def users_limits(run: Run) -> list[Limit]:
     costs = {name: run.deployment.traced(name) for name in run.deployment.limits}
-    costs |= {"latency": latency_limit.with_margin(costs["latency"])} if "latency" in costs else {}
+    costs |= {"latency": latency_limit.with_margin(costs["latency"], run.deployment.is_modelled)} if "latency" in costs else {}
     return [Limit(name, costs[name], most, name == "ram") for name, most in run.deployment.limits.items()]
 
 
