@@ -49,7 +49,7 @@ def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
     out = out or (source if source.is_dir() else source.parent) / f"model{files.suffix_of(deploy)}"
     if out.suffix.lower() not in (".onnx", ".tflite", ".c"):
         raise InputError(
-            f"nasjax writes ONNX, TFLite and C, so --out must end in .onnx, .tflite or .c, not {out.name!r}."
+            f"nasjax writes ONNX, TFLite and C, so --out must end in .onnx or .tflite, or in .c, not {out.name!r}."
         )
     built = files.built(model, deploy, None if data is None else _read(earlier, data))
     if deploy == "c":

@@ -44,7 +44,7 @@ def allowed_for(predict, noise):
     def validate(weights, archs, seen):
         return SimpleNamespace(score=[r2_score(seen.validation.labels, predict(np.asarray(seen.validation.images)))])
 
-    trainer = SimpleNamespace(task=SimpleNamespace(network=SimpleNamespace(input_shape=data.shape)))
+    trainer = SimpleNamespace(features=lambda own: own)
     return harmless(SimpleNamespace(trainer=trainer, validate=validate), {}, np.zeros(1), data, NAMES)
 
 

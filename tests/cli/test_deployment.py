@@ -99,7 +99,7 @@ def test_the_report_is_of_the_delivered_model(run):
 
 def test_train_keeps_the_limits_and_an_impossible_one_names_the_smallest(run, photos, tmp_path):
     wider = "12px | stem 64 | 1x plain3 64"
-    flags = ["--arch", wider, "--latency-function", "none", "--out", tmp_path / "a"]
+    flags = ["--arch", wider, "--latency-function", "none", "--set", "max_latency=none", "--out", tmp_path / "a"]
     assert "over the limit of 12,000 bytes" in cli("train", run, *flags, code=2).err
     message = cli(
         "search", "--data", photos, "--deploy", "tflite", "--max-flash", "1kB", "--out", tmp_path / "a", code=2

@@ -123,6 +123,15 @@ def test_windows_have_their_rows_label_and_a_person_stays_in_one_split(tmp_path,
     assert len(np.unique(np.concatenate(every))) == len(places)
 
 
+def test_a_label_in_two_spellings_gives_the_same_windows(tmp_path):
+    long_log(path := tmp_path / "log.csv", 4)
+    wanted = by_class(load_images(path, window=40))
+    write_lines(
+        path, [row if at % 5 else row.replace("walk", "Walk") for at, row in enumerate(path.read_text().split())]
+    )
+    assert by_class(load_images(path, window=40)) == wanted
+
+
 def test_one_recording_is_split_by_time_with_a_gap(tmp_path):
     places = long_log(tmp_path / "log.csv", 1, 3000)
     data = load_images(tmp_path / "log.csv", window=40)

@@ -177,7 +177,9 @@ def test_an_emulated_core_gives_the_same_bits_at_the_predicted_costs(target, num
 
 @on_boards
 @pytest.mark.slow
-@pytest.mark.parametrize("level", ["-O0", "-Os", "-O3", "-Og", "-O2 -fno-omit-frame-pointer", "-Os -fno-omit-frame-pointer"])
+@pytest.mark.parametrize(
+    "level", ["-O0", "-Os", "-O3", "-Og", "-O2 -fno-omit-frame-pointer", "-Os -fno-omit-frame-pointer"]
+)
 def test_other_optimisations_give_the_same_bits(level):
     assert (
         chip.on_a_board(

@@ -47,6 +47,8 @@ def _is_steady(logs: Sequence[Log], name: str) -> bool:
         if at not in log.texts and (own % 1).any():
             return False
         changed = np.flatnonzero(own[1:] != own[:-1]) + 1
+        if at in log.texts:
+            changed = changed[np.char.lower(own[changed].astype(str)) != np.char.lower(own[changed - 1].astype(str))]
         changes, distinct = changes + len(changed), distinct | {own[0], *own[changed[: 10 * _MOST_LABELS]]}
     return changes <= _CHANGES * sum(len(log.values) for log in logs) and 1 < len(distinct) <= _MOST_LABELS
 

@@ -114,7 +114,9 @@ def _with_spelled_spans(recordings: list[Recording], reading: Reading, are_marke
     is_kept, names = iter(kept), iter(labels)
     own = [
         each._replace(
-            spans=tuple(span._replace(label=_plain(next(names))) for span in each.spans or () if next(is_kept))
+            spans=_joined(
+                [span._replace(label=_plain(next(names))) for span in each.spans or () if next(is_kept)], are_marked
+            )
         )
         for each in recordings
     ]
@@ -128,6 +130,15 @@ def _with_spelled_spans(recordings: list[Recording], reading: Reading, are_marke
             " class."
         )
     return own
+
+
+def _joined(own: list[Span], are_marked: bool) -> tuple[Span, ...]:
+    """Rows that spell one label in two ways are one span. Spans that the user marked stay apart."""
+    joined: list[Span] = []
+    for span in own:
+        goes_on = joined and not are_marked and joined[-1].stop == span.start and joined[-1].label == span.label
+        joined.append(joined.pop()._replace(stop=span.stop) if goes_on else span)
+    return tuple(joined)
 
 
 def _plain(label: Any) -> Any:

@@ -87,7 +87,11 @@ def _with_room_for_layers(config: Config, data: Images, network: ConvNetwork) ->
 
 def users_limits(run: Run) -> list[Limit]:
     costs = {name: run.deployment.traced(name) for name in run.deployment.limits}
-    costs |= {"latency": latency_limit.with_margin(costs["latency"], run.deployment.is_modelled)} if "latency" in costs else {}
+    costs |= (
+        {"latency": latency_limit.with_margin(costs["latency"], run.deployment.is_modelled)}
+        if "latency" in costs
+        else {}
+    )
     return [Limit(name, costs[name], most, name == "ram") for name, most in run.deployment.limits.items()]
 
 
