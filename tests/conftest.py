@@ -18,7 +18,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 # An operand that silently gains an axis is a mistake more often than not.
 os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
-# No search downloads weights. The one test that needs a checkpoint asks for it in a process of its own.
+# No search downloads weights. The one test that needs a checkpoint lifts this for itself.
 os.environ["HF_HUB_OFFLINE"] = "1"
 OWN_CACHE = None if "JAX_COMPILATION_CACHE_DIR" in os.environ else tempfile.mkdtemp(prefix="nasjax-tests-")
 if OWN_CACHE:

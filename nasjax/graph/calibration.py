@@ -62,10 +62,10 @@ class Calibration(NamedTuple):
 
     @classmethod
     def made_up(cls, graph: Graph) -> "Calibration":
-        """It serves to size and time a file."""
+        """It serves to size and time a file. Ranges begin at zero, as after a ReLU, which saturation then does."""
         ones, usual = np.ones(sum(layer.shape[2] for layer in graph)), np.array([-4.0, 4.0])
         inputs, outputs = (np.outer(usual, np.ones(graph[end].shape[2])) for end in (0, -1))
-        return cls(ones, 0 * ones, np.tile(usual, (len(graph), 1)), inputs, outputs)
+        return cls(ones, 0 * ones, np.tile([0.0, 4.0], (len(graph), 1)), inputs, outputs)
 
 
 def by_layer(graph: Graph, channels: np.ndarray) -> list[np.ndarray]:

@@ -138,7 +138,7 @@ def test_the_header_holds_the_file_and_the_names(convnet, compiler, tmp_path):
 def test_a_users_own_header_is_not_overwritten(convnet, tmp_path):
     (tmp_path / "model.h").write_text("int mine;")
     with pytest.raises(nasjax.InputError, match="nasjax did not write it"):
-        files.write(convnet[1], "tflite", files.Built(b""), tmp_path / "model.tflite")
+        files.write(convnet[1], "tflite", files.Built(files.unchecked(convnet[1], "tflite")), tmp_path / "model.tflite")
     assert [path.name for path in tmp_path.iterdir()] == ["model.h"]
 
 

@@ -137,7 +137,7 @@ def test_nan_reaches_what_it_reaches_in_the_reference(case, training):
 
 
 def test_statistics_keep_their_digits_under_a_large_mean():
-    case = Case(Kind.AVERAGE_POOL, Window(), (19, 9, 9, 2), rectify=False, norms=(False, True))
+    case = Case(Kind.AVERAGE_POOL, Window(), (19, 9, 9, 2), activation="array", norms=(False, True))
     operands = arrays(case)
     operands["x"] += 1000
     variance = apply(cpp(case), case, operands)[1][1]

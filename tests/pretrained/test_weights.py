@@ -23,7 +23,7 @@ IMAGES = np.array(scenes(BATCH, (32, 32)))
 
 def test_the_smallest_published_network_gives_timms_logits(monkeypatch):
     """`experiments/photographs.py` records them, and compares all three networks with timm itself."""
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     try:
         checkpoint = checkpoints.load("timm/mobilenetv3_small_050.lamb_in1k")
     except checkpoints.UnavailableError as error:

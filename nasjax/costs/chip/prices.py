@@ -72,8 +72,10 @@ def _of_stage(program: Program, index: int) -> dict[str, Any]:
             "segment": own.down * own.across + chunks - 1,
             "widened": own.total,
             kind: chunks * channels,
+            # Each kind has its own copy of the inner loop, and a Cortex-M0 has too few registers for some.
+            f"product for {kind}": own.total * channels,
         }
-        return work | {name: groups * count for name, count in (pieces | {"product": own.total * channels}).items()}
+        return work | {name: groups * count for name, count in pieces.items()}
     if stage.kernel == Kernel.DEPTHWISE:
         fours, pairs = math.ceil(channels / FOUR), pairs_of(stage)
         pieces = {"spread": turns.taken * pairs, "run": runs, "filtered": pixels, "pair": pixels * pairs}

@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from datetime import UTC, datetime
+
 import numpy as np
 
 from nasjax.data import columns
@@ -93,11 +95,10 @@ def _unwrapped(values: np.ndarray) -> np.ndarray:
 
 def of_dates(cells: np.ndarray) -> np.ndarray | None:
     """ISO dates with a time of day, or times of day alone."""
-    texts = np.char.replace(np.char.rstrip(cells, "Zz"), ",", ".")
-    for prefix in ("", "1970-01-01T") if ":" in texts[0] and "+" not in texts[0] else ():
+    for prefix in ("", "1970-01-01T") if ":" in cells[0] else ():
         with contextlib.suppress(ValueError):
-            stamps = np.char.add(prefix, texts).astype("datetime64[us]")
-            return None if np.isnat(stamps).any() else stamps.astype(np.int64) / 1e6
+            stamps = (datetime.fromisoformat(prefix + cell) for cell in cells)
+            return np.array([stamp.replace(tzinfo=stamp.tzinfo or UTC).timestamp() for stamp in stamps])
     return None
 
 
