@@ -16,7 +16,7 @@ from nasjax.networks.instructions import Instructions, InstructionSet, Tapes
 class CppMachine:
     sets: Sequence[InstructionSet]
     batch: int
-    keeps_pullbacks: bool = False
+    keeps_pullbacks: bool = True
 
     def _prepare(
         self, weights: list[Weights], programs: list[Instructions], entry_channels: int
@@ -34,20 +34,23 @@ class CppMachine:
 
     def forward(
         self, tapes: Tapes, weights: list[Weights], programs: list[Instructions], keep: bool
-    ) -> tuple[Tapes, list[Array], list[None]]:
+    ) -> tuple[Tapes, list[Array], list[Array]]:
         calls, operands = self._prepare(weights, programs, tapes[-1].shape[1])
 
-        def cell(tape: Array, rows: list[Any]) -> tuple[Array, list[Array]]:
-            statistics = []
+        def cell(tape: Array, rows: list[Any]) -> tuple[Array, Any]:
+            statistics, tickets = [], []
             for kind, chains, row in zip(self.sets, calls, rows, strict=True):
                 instructions, own, given = row
                 other = None if kind.reads == -1 else tapes[kind.reads]
-                tape, used = chains.forward(instructions, own, given, other, tape, math.prod(kind.statistics_shape))
+                tape, used, kept = chains.forward(
+                    instructions, own, given, other, tape, math.prod(kind.statistics_shape), keep
+                )
+                tickets.append(kept)
                 statistics.append(used.reshape(-1, *kind.statistics_shape))
-            return tape, statistics
+            return tape, (statistics, tickets)
 
-        tape, statistics = lax.scan(cell, tapes[-1], operands)
-        return (*tapes[:-1], tape), statistics, [None] * len(self.sets)
+        tape, (statistics, tickets) = lax.scan(cell, tapes[-1], operands)
+        return (*tapes[:-1], tape), statistics, tickets
 
     def backward(
         self,
@@ -56,14 +59,14 @@ class CppMachine:
         weights: list[Weights],
         programs: list[Instructions],
         statistics: list[Array],
-        pullbacks: list[None],
+        tickets: list[Array],
     ) -> tuple[Tapes, list[Weights]]:
         calls, operands = self._prepare(weights, programs, cotangents[-1].shape[1])
 
         def cell(cotangents: Tapes, rows: list[Any]) -> tuple[Tapes, list[Array]]:
             updated, gradients = list(cotangents), []
             for kind, chains, row in reversed(list(zip(self.sets, calls, rows, strict=True))):
-                (instructions, own, given), used = row
+                (instructions, own, given), used, kept = row
                 to_other = None if kind.reads == -1 else updated[-1]
                 updated[kind.reads], gradient = chains.backward(
                     instructions,
@@ -73,9 +76,12 @@ class CppMachine:
                     read[kind.reads],
                     to_other,
                     updated[kind.reads],
+                    kept,
                 )
                 gradients.append(gradient)
             return tuple(updated), gradients[::-1]
 
-        cotangents, gradients = lax.scan(cell, cotangents, list(zip(operands, statistics, strict=True)), reverse=True)
+        cotangents, gradients = lax.scan(
+            cell, cotangents, list(zip(operands, statistics, tickets, strict=True)), reverse=True
+        )
         return cotangents, [chains.apart(gradient) for chains, gradient in zip(calls, gradients, strict=True)]

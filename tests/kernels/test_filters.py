@@ -46,6 +46,12 @@ def cases(draw):
     window = Window(draw(sides), draw(sides), draw(st.integers(1, 3)), dilation)
     if kind == Kind.CONVOLUTION and draw(st.booleans()):
         window = Window(3, 3)
+    if kind == Kind.DEPTHWISE and draw(st.booleans()):
+        window = Window(
+            draw(st.sampled_from([1, 3, 5])),
+            draw(st.sampled_from([3, 5])),
+            *draw(st.sampled_from([(1, 1), (2, 1), (1, 2)])),
+        )
     shape = draw(st.integers(5, 35)), draw(st.integers(1, 11)), draw(st.integers(1, 13)), draw(st.integers(1, 12))
     activation = draw(st.sampled_from(["array", "relu", "hard_swish"]))
     flags = [draw(st.booleans()) for _ in range(4)]
@@ -99,6 +105,9 @@ BANDED = Case(Kind.CONVOLUTION, Window(3, 3), (17, 23, 30, 24), 18)
 @example(BANDED)
 @example(Case(Kind.CONVOLUTION, Window(5, 2, 2, 2), (9, 41, 37, 20), 6))
 @example(Case(Kind.DEPTHWISE, Window(3, 3, 2), (3, 101, 90, 2)))
+@example(Case(Kind.DEPTHWISE, Window(5, 5, 2), (5, 7, 11, 2)))
+@example(Case(Kind.DEPTHWISE, Window(5, 5, 1, 2), (5, 3, 6, 2)))
+@example(Case(Kind.CONVOLUTION, Window(), (48, 3, 4, 5)))
 @example(Case(Kind.DEPTHWISE, Window(1, 9), (1, 1, 50, 3)))
 @example(Case(Kind.MAX_POOL, Window(2, 2, 2), (16, 7, 8, 1), norms=(False, False)))
 def test_values_and_gradients_equal_the_reference(case):

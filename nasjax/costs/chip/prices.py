@@ -72,6 +72,7 @@ def _of_stage(program: Program, index: int) -> dict[str, Any]:
             "segment": own.down * own.across + chunks - 1,
             "widened": own.total,
             kind: chunks * channels,
+            "scaled": channels / math.prod(stage.pooled),
             # Each kind has its own copy of the inner loop, and a Cortex-M0 has too few registers for some.
             f"product for {kind}": own.total * channels,
         }

@@ -3,9 +3,8 @@
 import contextlib
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
-
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import numpy as np
 

@@ -1,10 +1,12 @@
 // A filter's gradients, from those of its output and of its moments.
 #pragma once
 
+#include <optional>
+
 #include "filter.h"
+#include "sliding.h"
 #include "threads.h"
 #include "winograd.h"
-#include "winograd_gradient.h"
 
 namespace nasjax {
 
@@ -34,7 +36,7 @@ class Phases {
   Phases(const Filter& f, Index band_rows) {
     const auto [top, bottom] = Overhang(f.rows);
     const auto [left, right] = Overhang(f.columns);
-    patch = {top + band_rows + bottom, left + f.Tiled(f.columns.outputs()) + right, -left};
+    patch = {top + band_rows + bottom, left + f.Tiled(f.columns.outputs()) + right, -left, !f.slides()};
     rows_above = top;
     for (Index row = 0; row < band_rows; ++row) {
       for (Index column = 0; column < f.columns.outputs(); ++column) {
@@ -42,7 +44,7 @@ class Phases {
       }
     }
     const Index stride = f.rows.stride;
-    for (Index row = 0; row < std::min(stride, f.rows.size); ++row) {
+    for (Index row = 0; !f.slides() && row < std::min(stride, f.rows.size); ++row) {
       for (Index column = 0; column < std::min(stride, f.columns.size); ++column) {
         all.push_back(Make(f, band_rows, row, column));
       }
@@ -100,16 +102,17 @@ class Phases {
 class Backward {
  public:
   Backward(const Filter& filter, const Cotangents& from, const Gradients& to)
-      : f_(filter), from_(from), to_(to), bands_(filter), phases_(filter, bands_.rows()), shares_(filter.Shares()) {
+      : f_(filter.Spanning()), from_(from), to_(to), bands_(f_), phases_(f_, bands_.rows()), shares_(f_.Shares()) {
     for (size_t pixel = 0; pixel < bands_.pixels.size(); ++pixel) {
       pixel_steps_.push_back(StepAt<Vector>(phases_.pixels[pixel], bands_.pixels[pixel]));
     }
     sums_.resize(f_.statistics ? f_.inputs * bands_.parts() : 0);
   }
 
-  void Run(Threads threads) {
+  void Run(Threads& threads) {
     thread_local Scratch for_kernels, for_spectrum;
-    if (to_.x && f_.suits_winograd()) winograd_ = std::make_unique<Winograd>(f_, true, for_spectrum);
+    if (f_.suits_winograd()) winograd_ = std::make_unique<Winograd>(f_, true, for_spectrum);
+    if (f_.slides()) sliding_.emplace(f_);
     const Index count = to_.kernel ? f_.weight_count() : 0, parts = bands_.parts();
     kernels_ = for_kernels.Reserve<float>(parts * count);
     threads.ForEach(bands_.items(), 2 * f_.cycles(), [this](Index number) { Work(bands_[number]); });
@@ -118,7 +121,7 @@ class Backward {
       for (Index weight = 0; weight < count; ++weight) to_.kernel[weight] += kernels_[part * count + weight];
     }
     for (Index channel = 0; f_.statistics && channel < f_.inputs; ++channel) {
-      const Sums total = Total(sums_, channel, parts);
+      const Sums total = Total(sums_, channel, f_.inputs);
       const double inverse = 1 / std::sqrt(f_.statistics[f_.inputs + channel] + kEpsilon);
       const double factor = inverse * (f_.scale ? f_.scale[channel] : 1);
       to_.statistics[channel] = -factor * total.first;
@@ -139,17 +142,19 @@ class Backward {
       return ThroughNorm(item, item.group, start, count, from_.to_y + start);
 
     const Vector* to_y = StageCotangent(item, for_output);
-    if (to_.kernel) KernelGradient(item, bands_.Stage(item, for_input), to_y);
-    if (!to_.x) return;
     const bool is_final = !f_.statistics && f_.activation == kNone && !to_.adds_to_x;
     const Index stride = is_final ? channel_stride : count | 1;
-    Vector* result = is_final ? to_.x + start : for_result.Reserve<Vector>(f_.group_inputs() * stride);
-    if (f_.kind == kMaximum) {
-      MaximumGradient(item, bands_.Stage(item, for_input), to_y, result);
+    Vector* result = !to_.x ? nullptr : is_final ? to_.x + start : for_result.Reserve<Vector>(f_.group_inputs() * stride);
+    const Vector* staged = to_.kernel || f_.kind == kMaximum ? bands_.Stage(item, for_input) : nullptr;
+    if (winograd_) {
+      ByWinograd(item, staged, to_y, result, stride);
+    } else if (f_.kind == kMaximum) {
+      if (result) MaximumGradient(item, staged, to_y, result);
     } else {
-      InputGradient(item, to_y, count, result, stride);
+      if (to_.kernel) KernelGradient(item, staged, to_y);
+      if (result) InputGradient(item, to_y, count, result, stride);
     }
-    for (Index own = 0; !is_final && own < f_.group_inputs(); ++own) {
+    for (Index own = 0; result && !is_final && own < f_.group_inputs(); ++own) {
       ThroughNorm(item, item.group + own, start + own * channel_stride, count, result + own * stride);
     }
   }
@@ -161,9 +166,9 @@ class Backward {
   // The item's patch of the output's whole gradient, which includes the part that comes through the moments.
   const Vector* StageCotangent(const Item& item, Scratch& scratch) const {
     const Patch& patch = phases_.patch;
-    Vector* staged = scratch.Reserve<Vector>(f_.group_outputs() * patch.stride());
+    Vector* staged = scratch.Reserve<Vector>(f_.group_outputs() * patch.stride() + kOverrun);
     const Mask real = FirstLanes(f_.batch - item.block * kLanes);
-    const Index next = f_.NextPlane() * f_.output_plane();
+    const Index next = f_.blocks() * f_.output_plane();
     for (Index own = 0; own < f_.group_outputs(); ++own) {
       const Index channel = item.group + own;
       const Vector* to_y = from_.to_y + OutputStart(item, channel);
@@ -190,18 +195,26 @@ class Backward {
     return staged;
   }
 
+  // Both gradients, where they are wanted.
+  void ByWinograd(const Item& item, const Vector* staged, const Vector* to_y, Vector* to_x, Index channel_stride) const {
+    thread_local Scratch scratch;
+    std::optional<WinogradGradient> gradient;
+    if (to_.kernel) gradient.emplace(f_, bands_.patch, staged + bands_.patch.columns + 1, scratch);
+    winograd_->Convolve(phases_.patch, to_y, item.rows, f_.columns.size, to_x, channel_stride,
+                        gradient ? &*gradient : nullptr);
+    if (gradient) gradient->Write(kernels_ + item.part * f_.weight_count());
+  }
+
   void KernelGradient(const Item& item, const Vector* staged, const Vector* to_y) const {
     // Runs of pixels short enough for a tile's rows to stay in the first-level cache.
     constexpr Index kRunBytes = 4096;
     const Index row_length = f_.group_inputs() * f_.stored_taps(), count = item.rows * f_.columns.outputs();
     const Index run = f_.kind == kDense ? Ceiling(count, Ceiling(count * sizeof(Vector), kRunBytes)) : count;
     float* kernel = kernels_ + item.part * f_.weight_count() + item.group * row_length;
-    if (f_.suits_winograd()) {
-      thread_local Scratch scratch;
-      return WinogradGradient(f_, scratch)
-          .Compute(bands_.patch, staged, phases_.patch, to_y + phases_.pixels[0], item.rows, f_.columns.size, kernel);
-    }
     std::fill_n(kernel, f_.group_outputs() * row_length, 0.f);
+    if (sliding_) {
+      return sliding_->KernelGradient(item, bands_.patch, staged, to_y + phases_.pixels[0], phases_.patch.columns, kernel);
+    }
     for (Index first = 0; first < count; first += run) {
       Multiply<Vector>({to_y, f_.group_outputs(), phases_.patch.stride(), staged, bands_.taps.data(),
                         Index(bands_.taps.size()), pixel_steps_.data() + first, std::min(run, count - first)},
@@ -212,7 +225,10 @@ class Backward {
   }
 
   void InputGradient(const Item& item, const Vector* to_y, Index count, Vector* to_x, Index channel_stride) const {
-    if (winograd_) return winograd_->Convolve(phases_.patch, to_y, item.rows, f_.columns.size, to_x, channel_stride);
+    if (sliding_) {
+      const Staged staged{to_y, phases_.patch.columns, item.first_row - phases_.rows_above, f_.rows.outputs()};
+      return sliding_->InputGradient(item, staged, to_x);
+    }
     for (const Phases::Phase& phase : phases_.all) {
       const Index pixels = std::lower_bound(phase.targets.begin(), phase.targets.end(), count) - phase.targets.begin();
       Multiply<float>({f_.Weights(item.group), f_.group_inputs(), f_.stored_taps(), to_y, phase.sources.data(), pixels,
@@ -265,11 +281,11 @@ class Backward {
     for (Index pixel = 0; pixel + 1 < count; pixel += 2) visit(pixel, 0), visit(pixel + 1, 1);
     if (count % 2) visit(count - 1, 0);
     if (f_.statistics) {
-      sums_[channel * bands_.parts() + item.part] = {SumLanes(sums[0] + sums[1]), SumLanes(products[0] + products[1])};
+      sums_[item.part * f_.inputs + channel] = {SumLanes(sums[0] + sums[1]), SumLanes(products[0] + products[1])};
     }
   }
 
-  const Filter& f_;
+  const Filter f_;
   const Cotangents from_;
   const Gradients to_;
   const Bands bands_;
@@ -280,6 +296,7 @@ class Backward {
   // Each part's gradient of the kernel.
   float* kernels_ = nullptr;
   std::unique_ptr<Winograd> winograd_;
+  std::optional<Sliding> sliding_;
 };
 
 }  // namespace nasjax

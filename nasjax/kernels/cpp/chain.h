@@ -3,6 +3,7 @@
 
 #include "backward.h"
 #include "forward.h"
+#include "shelf.h"
 
 namespace nasjax {
 
@@ -26,14 +27,15 @@ struct Slot {
 class Chain {
  public:
   // `last` is the identity on the chain's result. A chain with no links is only that.
-  Chain(Threads threads, const std::vector<Link>& links, const Filter& last, const Slot& slot)
+  Chain(Threads& threads, const std::vector<Link>& links, const Filter& last, const Slot& slot)
       : threads_(threads), links_(links), slot_(slot) {
     thread_local Scratch scratch;
     for (const Link& link : links) filters_.push_back(link.filter);
     filters_.push_back(last);
     // Every link's output has the result's shape. Two more of those hold cotangents.
     size_ = last.outputs * last.blocks() * last.output_plane();
-    buffers_ = scratch.Reserve<Vector>((links.size() + 2) * size_);
+    Vector* buffers = scratch.Reserve<Vector>((links.size() + 2) * size_);
+    for (size_t n = 0; n < links.size() + 2; ++n) outputs_.push_back(buffers + n * size_);
     filters_[0].x = slot.x;
     for (size_t n = 0; n < links.size(); ++n) {
       filters_[n].kernel = At(slot.weights, links[n].kernel);
@@ -43,8 +45,10 @@ class Chain {
     }
   }
 
-  void AddTo(Vector* target) {
+  // With a ticket, the links' outputs go on the shelf.
+  void AddTo(Vector* target, Ticket ticket) {
     for (size_t n = 0; n < links_.size(); ++n) {
+      if (ticket && IsReadBack(n)) Hold(n, Shelf::Shared().Put(ticket, n, size_));
       float* moments = At(slot_.statistics, links_[n].statistics);
       Compute(n, IsGiven(n) ? nullptr : moments);
       if (IsGiven(n)) std::copy_n(slot_.given + links_[n].statistics, 2 * filters_[n].outputs, moments);
@@ -53,11 +57,13 @@ class Chain {
   }
 
   // The slot's statistics are those that `AddTo` left. Adds to `to_x`, and writes `to_weights`.
-  void PullBack(const Vector* to_target, Vector* to_x, float* to_weights) {
+  void PullBack(const Vector* to_target, Vector* to_x, float* to_weights, Ticket ticket) {
     const Index count = links_.size();
-    // With no norm at the end, nothing reads an average's result, and the cotangent is already its own.
+    for (Index n = 0; n < count; ++n) {
+      if (IsReadBack(n) && !(ticket && Hold(n, Shelf::Shared().Take(ticket, n, size_)))) Compute(n, nullptr);
+    }
+    // With no norm at the end, the cotangent is already the last link's own.
     const bool ends_plain = count > 0 && links_.back().statistics < 0;
-    for (Index n = 0; n < count - (ends_plain && filters_[count - 1].kind == kAverage); ++n) Compute(n, nullptr);
     std::vector<float> to_moments(2 * filters_.back().outputs), to_statistics(to_moments.size());
     const Vector* to_y = to_target;
     for (Index n = count - ends_plain; n >= 0; --n) {
@@ -84,7 +90,21 @@ class Chain {
     return offset < 0 ? nullptr : array + offset;
   }
 
-  Vector* Output(Index n) const { return buffers_ + n * size_; }
+  Vector* Output(Index n) const { return (Vector*)outputs_[n]; }
+
+  // Nothing reads an average's result, if that ends the chain without a norm.
+  bool IsReadBack(size_t n) const {
+    return n + 1 < links_.size() || links_[n].statistics >= 0 || filters_[n].kind != kAverage;
+  }
+
+  // Whether there is a box, which then is the link's output.
+  bool Hold(Index n, Shelf::Box box) {
+    if (!box) return false;
+    outputs_[n] = box->Reserve<Vector>(size_);
+    filters_[n + 1].x = Output(n);
+    held_.push_back(std::move(box));
+    return true;
+  }
 
   bool IsGiven(Index n) const {
     return slot_.given && links_[n].statistics >= 0 && slot_.given[links_[n].statistics + filters_[n].outputs] != -1;
@@ -133,12 +153,13 @@ class Chain {
     });
   }
 
-  Threads threads_;
+  Threads& threads_;
   const std::vector<Link>& links_;
   const Slot slot_;
   std::vector<Filter> filters_;
   Index size_;
-  Vector* buffers_;
+  std::vector<void*> outputs_;
+  std::vector<Shelf::Box> held_;
 };
 
 }  // namespace nasjax

@@ -52,11 +52,22 @@ class CppChains:
         }
 
     def forward(
-        self, instructions: Array, weights: Array, given: Array | None, other: Array | None, tape: Array, measured: int
-    ) -> tuple[Array, Array]:
-        """The tape with the results added, and (rows, measured) statistics. It reads `other`, or else `tape`."""
+        self,
+        instructions: Array,
+        weights: Array,
+        given: Array | None,
+        other: Array | None,
+        tape: Array,
+        measured: int,
+        keep: bool,
+    ) -> Sequence[Array]:
+        """The tape with the results added, (rows, measured) statistics, and tickets for what the C++ is to `keep`.
+
+        It reads `other`, or else `tape`.
+        """
         statistics = jax.ShapeDtypeStruct((len(instructions), measured), jnp.float32)
-        return self._call("nasjax_tape_forward", statistics, instructions, weights, given, other, tape)
+        tickets = jax.ShapeDtypeStruct((len(instructions) * keep,), jnp.uint32)
+        return self._call("nasjax_tape_forward", [instructions, weights, given, other, tape], 4, statistics, tickets)
 
     def backward(
         self,
@@ -67,17 +78,17 @@ class CppChains:
         read: Array,
         to_other: Array | None,
         to_read: Array,
-    ) -> tuple[Array, Array]:
+        tickets: Array,
+    ) -> Sequence[Array]:
         """`to_read` with the inputs' gradients added, and the weights'. The results' are in `to_other` or `to_read`."""
-        to_weights = jax.ShapeDtypeStruct(weights.shape, jnp.float32)
-        return self._call(
-            "nasjax_tape_backward", to_weights, instructions, weights, given, statistics, read, to_other, to_read
-        )
+        arrays = [instructions, weights, given, statistics, read, to_other, to_read, tickets]
+        return self._call("nasjax_tape_backward", arrays, 6, jax.ShapeDtypeStruct(weights.shape, jnp.float32))
 
-    def _call(self, name: str, second: jax.ShapeDtypeStruct, *arrays: Array | None) -> tuple[Array, Array]:
-        """The first result is the last operand, changed in place."""
+    def _call(
+        self, name: str, arrays: Sequence[Array | None], changed: int, *others: jax.ShapeDtypeStruct
+    ) -> Sequence[Array]:
+        """The first result is the operand at `changed`, changed in place."""
         operands = [ABSENT if array is None else array for array in arrays]
-        results = jax.ShapeDtypeStruct(operands[-1].shape, jnp.float32), second
-        call = jax.ffi.ffi_call(name, results, vmap_method="sequential", input_output_aliases={len(operands) - 1: 0})
-        changed, other = call(*operands, settings=self._settings)
-        return changed, other
+        results = jax.ShapeDtypeStruct(operands[changed].shape, jnp.float32), *others
+        call = jax.ffi.ffi_call(name, results, vmap_method="sequential", input_output_aliases={changed: 0})
+        return call(*operands, settings=self._settings)

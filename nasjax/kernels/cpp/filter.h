@@ -14,6 +14,10 @@
 namespace nasjax {
 
 constexpr float kEpsilon = 1e-5f;
+// In a band of a dense filter. Adding up the lanes of a weight's gradient costs as much as a few of its pixels.
+constexpr Index kFewestPixels = 32;
+// The taps a side of a window that slides, and how far past a patch its last run may read.
+constexpr Index kMostSliding = 5, kOverrun = 16;
 
 enum Kind { kDense, kDepthwise, kMaximum, kAverage };
 
@@ -56,7 +60,8 @@ struct Axis {
   // The taps of the stored kernel, of which the window has the central ones.
   Index stored;
 
-  Index outputs() const { return Ceiling(size, stride); }
+  // A division is slow, and this is asked for in every item.
+  Index outputs() const { return stride == 1 ? size : stride == 2 ? (size + 1) / 2 : Ceiling(size, stride); }
   // The pixels that so many outputs read.
   Index reach(Index count) const { return (count - 1) * stride + (taps - 1) * dilation + 1; }
   // How many of an output's taps fall inside the image.
@@ -92,8 +97,23 @@ struct Filter {
   Index weight_count() const { return kind <= kDepthwise ? outputs * group_inputs() * stored_taps() : 0; }
   Index cycles() const { return outputs * blocks() * output_plane() * (group_inputs() * taps() / 2 + 8); }
 
-  // How many planes further on a thread reads next: the next channel, or for a channel alone its next block.
-  Index NextPlane() const { return kind == kDense ? blocks() : 1; }
+  bool slides() const {
+    const auto is_centred = [](const Axis& axis) {
+      return axis.taps % 2 && axis.taps <= kMostSliding && axis.before == axis.taps / 2 * axis.dilation;
+    };
+    return (kind == kDepthwise || kind == kAverage) && is_centred(rows) && is_centred(columns) && columns.taps > 1 &&
+           columns.stride * columns.dilation <= 2;
+  }
+  bool is_pointwise() const {
+    return kind == kDense && taps() == 1 && rows.stride == 1 && !rows.before && !columns.before;
+  }
+  // The same filter. A pointwise one takes each block of a small image for a row, so that a band can span several.
+  Filter Spanning() const {
+    Filter f = *this;
+    if (!is_pointwise() || batch % kLanes || input_plane() >= kFewestPixels) return f;
+    f.columns.size = input_plane(), f.rows.size = blocks(), f.batch = kLanes;
+    return f;
+  }
 
   bool is_identity() const {
     return kind == kAverage && taps() == 1 && rows.stride == 1 && !rows.before && !columns.before;
@@ -153,6 +173,8 @@ struct Norm {
 // A rectangle of an image, which may overhang it, as a thread keeps it in its scratch memory.
 struct Patch {
   Index rows, columns, first_column;
+  // Whether anything reads its rows outside the image.
+  bool pads_rows = true;
 
   // Odd, so that the channels' planes fall in different sets of the cache.
   Index stride() const { return rows * columns | 1; }
@@ -164,11 +186,14 @@ struct Patch {
     const Index end = std::clamp<Index>(width - first_column, begin, columns);
     const Index last_row = first_row + rows, count = columns, shift = first_column;
     const Vector outside = Splat(padding);
+    const bool pads = pads_rows;
     for (Index row = first_row; row < last_row; ++row, out += count) {
       Index column = 0;
       if (0 <= row && row < height) {
         for (; column < begin; ++column) out[column] = outside;
         for (; column < end; ++column) out[column] = value(row * width + shift + column);
+      } else if (!pads) {
+        continue;
       }
       for (; column < count; ++column) out[column] = outside;
     }
@@ -185,9 +210,10 @@ struct Item {
 // How a filter is cut into items, by its shape alone, and where an item's taps lie in its patch of the input.
 class Bands {
  public:
-  explicit Bands(const Filter& filter) : filter_(filter), rows_(BandRows(filter)) {
+  explicit Bands(const Filter& filter)
+      : filter_(filter), height_(filter.rows.outputs()), rows_(BandRows(filter)), bands_(Ceiling(height_, rows_)) {
     const Axis &rows = filter.rows, &columns = filter.columns;
-    patch = {rows.reach(rows_), columns.reach(filter.Tiled(columns.outputs())), -columns.before};
+    patch = {rows.reach(rows_), columns.reach(filter.Tiled(columns.outputs())), -columns.before, !filter.slides()};
     for (Index row = 0; row < rows_; ++row) {
       for (Index column = 0; column < columns.outputs(); ++column) {
         pixels.push_back((row * patch.columns + column) * rows.stride);
@@ -204,20 +230,22 @@ class Bands {
   }
 
   Index rows() const { return rows_; }
-  Index parts() const { return filter_.blocks() * Ceiling(filter_.rows.outputs(), rows_); }
+  Index parts() const { return filter_.blocks() * bands_; }
   Index items() const { return filter_.groups() * parts(); }
 
+  // Block by block, for every kind of filter.
   Item operator[](Index number) const {
-    const Index part = number % parts(), bands = parts() / filter_.blocks(), first_row = part % bands * rows_;
-    return {number / parts(), part / bands, first_row, std::min(rows_, filter_.rows.outputs() - first_row), part};
+    const int band = int(number) % bands_, plane = int(number) / bands_, groups = filter_.groups();
+    const Index block = plane / groups, first_row = band * rows_;
+    return {plane % groups, block, first_row, std::min(rows_, height_ - first_row), block * bands_ + band};
   }
 
   // The item's patch of activation(norm(x)), for each channel of its group.
   const Vector* Stage(const Item& item, Scratch& scratch) const {
     const Filter& f = filter_;
-    Vector* staged = scratch.Reserve<Vector>(f.group_inputs() * patch.stride());
+    Vector* staged = scratch.Reserve<Vector>(f.group_inputs() * patch.stride() + kOverrun);
     const Index first_row = item.first_row * f.rows.stride - f.rows.before;
-    const Index next = f.NextPlane() * f.input_plane();
+    const Index next = f.blocks() * f.input_plane();
     for (Index own = 0; own < f.group_inputs(); ++own) {
       const Index channel = item.group + own;
       const Vector* x = f.x + (channel * f.blocks() + item.block) * f.input_plane();
@@ -242,12 +270,14 @@ class Bands {
     const Index total = f.rows.outputs(), overlap = f.rows.reach(1) - 1;
     const Index row_bytes = std::max(f.group_inputs() * f.rows.stride * f.rows.stride, f.group_outputs()) *
                             f.columns.outputs() * Index{sizeof(Vector)};
-    const Index most = f.kind == kMaximum ? total : std::max<Index>({kPatchBytes / row_bytes, 2 * overlap, 1});
+    const Index fewest = std::max(2 * overlap, Ceiling(f.kind == kDense ? kFewestPixels : 1, f.columns.outputs()));
+    const Index most = f.kind == kMaximum ? total : std::max(kPatchBytes / row_bytes, fewest);
     return f.Tiled(Ceiling(total, Ceiling(total, most)));
   }
 
   const Filter& filter_;
-  const Index rows_;
+  const Index height_, rows_;
+  const int bands_;
 };
 
 // Two sums over an item's part of one channel.
@@ -255,12 +285,10 @@ struct Sums {
   double first, second;
 };
 
-inline Sums Total(const std::vector<Sums>& sums, Index channel, Index parts) {
+// Of (parts, channels), so that no two threads write to one line of the cache.
+inline Sums Total(const std::vector<Sums>& sums, Index channel, Index channels) {
   Sums total{};
-  for (Index part = 0; part < parts; ++part) {
-    total.first += sums[channel * parts + part].first;
-    total.second += sums[channel * parts + part].second;
-  }
+  for (size_t at = channel; at < sums.size(); at += channels) total.first += sums[at].first, total.second += sums[at].second;
   return total;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "filter.h"
+#include "sliding.h"
 #include "threads.h"
 #include "winograd.h"
 
@@ -12,8 +13,9 @@ inline Sums Measure(const Vector* y, Index count, Index examples) {
   const Mask real = FirstLanes(examples);
   const float centre = y[count / 2][0];
   Vector sum{}, squares{}, other_sum{}, other_squares{};
-  for (Index pixel = 0; pixel < count; pixel += 2) {
-    const Vector one = y[pixel] - centre, other = pixel + 1 < count ? y[pixel + 1] - centre : Vector{};
+  if (count % 2) sum = y[0] - centre, squares = sum * sum;
+  for (Index pixel = count % 2; pixel < count; pixel += 2) {
+    const Vector one = y[pixel] - centre, other = y[pixel + 1] - centre;
     sum += one, squares += one * one;
     other_sum += other, other_squares += other * other;
   }
@@ -47,10 +49,12 @@ inline void Settle(const Filter& f, const Item& item, Index start, Index count, 
 }
 
 // `addend` and the (2, outputs) `moments` may be null. Only an identity takes an addend, which may be `y` itself.
-inline void Forward(Threads threads, const Filter& f, const Vector* addend, Vector* y, float* moments) {
+inline void Forward(Threads& threads, const Filter& filter, const Vector* addend, Vector* y, float* moments) {
   thread_local Scratch for_spectrum;
+  const Filter f = filter.Spanning();
   const Bands bands(f);
   const auto winograd = f.suits_winograd() ? std::make_unique<Winograd>(f, false, for_spectrum) : nullptr;
+  const auto sliding = f.slides() ? std::make_unique<Sliding>(f) : nullptr;
   const std::vector<float> shares = f.Shares();
   std::vector<Step> steps;
   for (size_t tap = 0; tap < bands.taps.size(); ++tap)
@@ -64,9 +68,13 @@ inline void Forward(Threads threads, const Filter& f, const Vector* addend, Vect
     const Index count = item.rows * width;
     if (winograd) return winograd->Convolve(bands.patch, staged, item.rows, width, out, channel_stride);
     if (f.kind == kMaximum) return Maximum(bands, staged, count, out);
-    Multiply<float>({f.Weights(item.group), f.group_outputs(), f.group_inputs() * f.stored_taps(), staged,
-                     bands.pixels.data(), count, steps.data(), Index(steps.size())},
-                    [=](Index channel, Index pixel, Vector sum) { out[channel * channel_stride + pixel] = sum; });
+    if (sliding) {
+      sliding->Forward(item, bands.patch, staged, out);
+    } else {
+      Multiply<float>({f.Weights(item.group), f.group_outputs(), f.group_inputs() * f.stored_taps(), staged,
+                       bands.pixels.data(), count, steps.data(), Index(steps.size())},
+                      [=](Index channel, Index pixel, Vector sum) { out[channel * channel_stride + pixel] = sum; });
+    }
     for (Index pixel = 0; !shares.empty() && pixel < count; ++pixel)
       out[pixel] *= shares[item.first_row * width + pixel];
   };
@@ -81,14 +89,14 @@ inline void Forward(Threads threads, const Filter& f, const Vector* addend, Vect
       apply_window(item, y + start);
     }
     for (Index own = 0; moments && own < f.group_outputs(); ++own) {
-      sums[(item.group + own) * bands.parts() + item.part] =
+      sums[item.part * f.outputs + item.group + own] =
           Measure(y + start + own * channel_stride, count, f.batch - item.block * kLanes);
     }
   });
 
   const double count = f.batch * f.output_plane();
   for (Index channel = 0; moments && channel < f.outputs; ++channel) {
-    const Sums total = Total(sums, channel, bands.parts());
+    const Sums total = Total(sums, channel, f.outputs);
     const double mean = total.first / count, variance = total.second / count - mean * mean;
     moments[channel] = mean;
     moments[f.outputs + channel] = variance < 0 ? 0 : variance;

@@ -38,7 +38,8 @@ ffi::Error ForwardCall(ffi::ThreadPool pool, Numbers settings, Array x, Array ke
   return Guarded([&] {
     const Filter f = Checked(settings, x, kernel, statistics, scale, offset);
     Require(addend.element_count() == 0 || f.is_identity(), "addend");
-    Forward(Threads(pool), f, (const Vector*)Optional(addend, OutputShape(f), "addend"),
+    Threads threads(pool);
+    Forward(threads, f, (const Vector*)Optional(addend, OutputShape(f), "addend"),
             (Vector*)Needed(*y, OutputShape(f), "output"), Optional(*moments, {2, f.outputs}, "moments"));
   });
 }
@@ -59,7 +60,8 @@ ffi::Error BackwardCall(ffi::ThreadPool pool, Numbers settings, Array x, Array k
                        Optional(*to_offset, {f.inputs}, "gradient of the offset")};
     Require(!from.moments == !from.to_moments && (from.y || (!from.moments && f.kind != kMaximum)), "output");
     Require(!f.statistics == !to.statistics && (to.x || !f.statistics) && (f.kernel || !to.kernel), "gradient");
-    Backward(f, from, to).Run(Threads(pool));
+    Threads threads(pool);
+    Backward(f, from, to).Run(threads);
   });
 }
 
@@ -102,10 +104,10 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(nasjax_backward, BackwardCall,
                                   .Ret<Array>()
                                   .Ret<Array>());
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(nasjax_tape_forward, TapeForward, BindTape().Ret<Array>().Ret<Array>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(nasjax_tape_forward, TapeForward, BindTape().Ret<Array>().Ret<Array>().Ret<Tickets>());
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(nasjax_tape_backward, TapeBackward,
-                              BindTape().Arg<Array>().Arg<Array>().Ret<Array>().Ret<Array>());
+                              BindTape().Arg<Array>().Arg<Array>().Arg<Tickets>().Ret<Array>().Ret<Array>());
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(nasjax_split, Split, ffi::Ffi::Bind().Arg<Array>().RemainingRets());
 

@@ -7,12 +7,13 @@
 namespace nasjax {
 
 using Instructions = ffi::Buffer<ffi::S32>;
+using Tickets = ffi::Buffer<ffi::U32>;
 
 class Program {
  public:
   // `settings` is the batch, the entries that an instruction reads and writes, and then each link: its chain, its
   // window, its kernel's stored side, the four offsets of a `Link`, and whether it is in halves.
-  Program(Threads threads, Numbers settings, Instructions instructions, const Shape& read, const Shape& written,
+  Program(Threads& threads, Numbers settings, Instructions instructions, const Shape& read, const Shape& written,
           Array weights, Array given, Array statistics)
       : threads_(threads), read_(read), written_(written), instructions_(instructions.typed_data()) {
     constexpr size_t kHead = 3, kLink = 1 + kWindowNumbers + 6;
@@ -72,7 +73,7 @@ class Program {
     links.push_back(link);
   }
 
-  Threads threads_;
+  Threads& threads_;
   const Shape read_, written_;
   const int32_t* instructions_;
   Index batch_, reads_, writes_, count_, weight_count_, statistics_count_;
@@ -83,36 +84,44 @@ class Program {
 };
 
 // `other` is the tape that is read, or absent if that is `tape` itself. `updated` is the same memory as `tape`.
+// With `tickets`, one for each instruction, the links' outputs are kept for the backward call.
 inline ffi::Error TapeForward(ffi::ThreadPool pool, Numbers settings, Instructions instructions, Array weights,
-                              Array given, Array other, Array tape, Result updated, Result statistics) {
+                              Array given, Array other, Array tape, Result updated, Result statistics,
+                              ffi::Result<Tickets> tickets) {
   return Guarded([&] {
     Require(Needed(*updated, ShapeOf(tape), "tape") == tape.typed_data(), "alias");
     const Array& read = other.element_count() > 0 ? other : tape;
-    const Program program(Threads(pool), settings, instructions, ShapeOf(read), ShapeOf(tape), weights, given,
-                          *statistics);
+    Threads threads(pool);
+    const Program program(threads, settings, instructions, ShapeOf(read), ShapeOf(tape), weights, given, *statistics);
+    const bool keeps = tickets->element_count() > 0;
+    Require(!keeps || ShapeOf(*tickets) == Shape{program.count()}, "number of tickets");
     std::fill_n(statistics->typed_data(), statistics->element_count(), 0.f);
     for (Index row = 0; row < program.count(); ++row) {
-      program.With(row, (const Vector*)read.typed_data(),
-                   [&](Chain& chain, Index, Index target) { chain.AddTo((Vector*)updated->typed_data() + target); });
+      const Ticket ticket = keeps ? tickets->typed_data()[row] = Shelf::Shared().NewTicket() : 0;
+      program.With(row, (const Vector*)read.typed_data(), [&](Chain& chain, Index, Index target) {
+        chain.AddTo((Vector*)updated->typed_data() + target, ticket);
+      });
     }
   });
 }
 
 // `to_other` is the cotangent of the tape that was written, or absent if that is `read`. `updated` is `to_read`.
 inline ffi::Error TapeBackward(ffi::ThreadPool pool, Numbers settings, Instructions instructions, Array weights,
-                               Array given, Array statistics, Array read, Array to_other, Array to_read, Result updated,
-                               Result to_weights) {
+                               Array given, Array statistics, Array read, Array to_other, Array to_read,
+                               Tickets tickets, Result updated, Result to_weights) {
   return Guarded([&] {
     Require(Needed(*updated, ShapeOf(read), "tape") == Needed(to_read, ShapeOf(read), "cotangent"), "alias");
     Require(ShapeOf(*to_weights) == ShapeOf(weights), "gradient of the weights");
     const Array& to_written = to_other.element_count() > 0 ? to_other : to_read;
-    const Program program(Threads(pool), settings, instructions, ShapeOf(read), ShapeOf(to_written), weights, given,
+    Threads threads(pool);
+    const Program program(threads, settings, instructions, ShapeOf(read), ShapeOf(to_written), weights, given,
                           statistics);
+    Require(ShapeOf(tickets) == Shape{program.count()}, "number of tickets");
     std::fill_n(to_weights->typed_data(), to_weights->element_count(), 0.f);
     for (Index row = program.count() - 1; row >= 0; --row) {
       program.With(row, (const Vector*)read.typed_data(), [&](Chain& chain, Index source, Index target) {
         chain.PullBack((const Vector*)to_written.typed_data() + target, (Vector*)updated->typed_data() + source,
-                       to_weights->typed_data() + row * program.weight_count());
+                       to_weights->typed_data() + row * program.weight_count(), tickets.typed_data()[row]);
       });
     }
   });

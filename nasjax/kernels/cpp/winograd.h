@@ -3,6 +3,7 @@
 #pragma once
 
 #include "filter.h"
+#include "winograd_gradient.h"
 #include "winograd_transforms.h"
 
 namespace nasjax {
@@ -31,10 +32,10 @@ class Winograd : WinogradTransforms {
     }
   }
 
-  // `height` rows of each output channel, from a patch that covers whole tiles.
-  void Convolve(const Patch& patch, const Vector* staged, Index height, Index width, Vector* out,
-                Index channel_stride) const {
-    static constexpr Index kInOrder[] = {0, 1, 2, 3};
+  // `height` rows of each output channel, from a patch that covers whole tiles. Going backward, its tiles also serve
+  // the kernel's `gradient`. That or `out` may be null.
+  void Convolve(const Patch& patch, const Vector* staged, Index height, Index width, Vector* out, Index channel_stride,
+                const WinogradGradient* gradient = nullptr) const {
     thread_local Scratch scratch;
     const Index before = inputs_ * kTiles | 1, after = outputs_ * kTiles | 1;
     Vector *spectra = scratch.Reserve<Vector>(kPoints * (before + after)), *products = spectra + kPoints * before;
@@ -50,20 +51,9 @@ class Winograd : WinogradTransforms {
                          });
         }
       }
-      for (int point = 0; point < kPoints; ++point) {
-        const Product<float> product{(const float*)(spectrum_ + point * stride_),
-                                     outputs_,
-                                     row_stride_,
-                                     spectra + point * before,
-                                     kInOrder,
-                                     count,
-                                     steps_.data(),
-                                     inputs_};
-        MultiplyInTiles<4, kRegisters == 32 ? 4 : 2>(
-            product, [to = products + point * after](Index output, Index tile, Vector sum) {
-              to[output * kTiles + tile] = sum;
-            });
-      }
+      if (gradient) gradient->Add(spectra, before, first, count, across);
+      if (!out) continue;
+      for (int point = 0; point < kPoints; ++point) Mix(point, spectra + point * before, count, products + point * after);
       for (Index tile = 0; tile < count; ++tile) {
         const Index top = (first + tile) / across * 4, left = (first + tile) % across * 4;
         for (Index output = 0; output < outputs_; ++output) {
@@ -78,7 +68,14 @@ class Winograd : WinogradTransforms {
   }
 
  private:
-  static constexpr Index kTiles = 4;
+  // At one point, the product of (outputs, inputs) and (inputs, tiles).
+  void Mix(int point, const Vector* spectra, Index tiles, Vector* products) const {
+    static constexpr Index kInOrder[] = {0, 1, 2, 3};
+    const float* weights = (const float*)(spectrum_ + point * stride_);
+    MultiplyInTiles<4, kRegisters == 32 ? 4 : 2>(
+        Product<float>{weights, outputs_, row_stride_, spectra, kInOrder, tiles, steps_.data(), inputs_},
+        [=](Index output, Index tile, Vector sum) { products[output * kTiles + tile] = sum; });
+  }
 
   const Index inputs_, outputs_, stride_, row_stride_;
   // (36, outputs, inputs) of the forward pass.

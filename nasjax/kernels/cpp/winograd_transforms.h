@@ -11,6 +11,8 @@ struct WinogradTransforms {
   template <int kSize>
   using Line = std::array<Register, kSize>;
   static constexpr int kPoints = 36;
+  // So many tiles are transformed, and then multiplied together.
+  static constexpr Index kTiles = 4;
   // Polynomials are evaluated at 0, a, -a, b, -b and infinity. These points round less than the usual 1 and 2.
   static constexpr float a = 0.625f, b = 1.5f, aa = a * a, bb = b * b;
   static constexpr float at_a = 1 / (2 * aa * (aa - bb)), at_b = 1 / (2 * bb * (bb - aa));
