@@ -58,6 +58,8 @@ class Delivering(FileLimits):
     """Plan to end in about this long, such as 300, 5m or 2h."""
     pretrained: Annotated[str | None, tyro.conf.arg(metavar="NAME|FOLDER|none")] = None
     """Cut the network from mobilenetv3_small_100, mobilenetv3_small_050 or resnet18. By default the data decides."""
+    unlabelled: Annotated[str | None, tyro.conf.arg(metavar="SRC")] = None
+    """More images, in a folder, a zip or an array. The whole pretrained network labels them for the winner."""
     start_from: Annotated[Path | None, tyro.conf.arg(name="from")] = None
     """Go on from this run's network and weights, on more data or with added classes."""
 

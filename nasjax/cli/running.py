@@ -131,7 +131,7 @@ def _inherited(folder: Path, given: arguments.Train | arguments.Search) -> dict[
     if given.preset is None:
         kept += ["preset", "seed", "precision", "input", "final", "auto"]
     if arch is None:
-        kept += ["cell", "pretrained"]
+        kept += ["cell", "pretrained"] + ["unlabelled"] * (given.start_from is None)
     asked = overrides(given, "train")
     if _keeps_latency_limit(stored, asked) and not _names_code(asked):
         require_no_code(stored, folder)

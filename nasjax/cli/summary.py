@@ -69,6 +69,8 @@ def file_costs(facts: Row) -> str:
 
 def _trained(summary: Row) -> list[str]:
     lines = [f"Pretrained weights: {summary['pretrained']}"] if "pretrained" in summary else []
+    if "unlabelled" in summary:
+        lines.append(f"A teacher labelled {summary['unlabelled']:,} more images.")
     if "augmentation" in summary:
         used = [
             name if value is True else f"{name} {value}" for name, value in summary["augmentation"].items() if value

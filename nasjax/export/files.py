@@ -24,6 +24,8 @@ from nasjax.storage.writing import write_atomically
 
 #: In accuracy or in R². Beyond it, the integers are fine-tuned.
 MOST_LOST = 0.01
+#: Likewise, since a few validation examples may hide a loss, and the training ones are known by heart.
+_MOST_ERROR = 0.015
 
 
 class Built(NamedTuple):
@@ -92,15 +94,23 @@ def built(model: Model, deploy: str, data: Images | None = None) -> Built:
     if data is not None or model.calibration is None:
         model = model.calibrated(examples.train.images)
 
-    def lost(content: bytes) -> float:
+    outputs = model.logits(examples.validation.images)
+
+    def judged(content: bytes) -> tuple[float, float]:
+        """What it loses, and its outputs' squared error as a share of their variance."""
         runtime = opened(content)
-        return max(wanted - [scores_of(runtime, split).score for split in splits])
+        error = np.square(runtime.logits(examples.validation.images) - outputs).sum()
+        lost = max(wanted - [scores_of(runtime, split).score for split in splits])
+        return lost, error / max(np.square(outputs - outputs.mean(axis=0)).sum(), 1e-12)
 
     first = writer.build(model, quantised := quantise(model, writer.ROUNDING))
-    if (before := lost(first)) <= MOST_LOST:
+    lost, error = judged(first)
+    if lost <= MOST_LOST and error <= _MOST_ERROR:
         return Built(first)
     second = writer.build(model, fine_tuned(quantised, model.prepare(examples.train.images)))
-    return Built(second, True) if lost(second) < before else Built(first)
+    lost_now, error_now = judged(second)
+    is_better = lost_now < lost if lost > MOST_LOST else error_now < error and lost_now <= 2 * MOST_LOST
+    return Built(second, True) if is_better else Built(first)
 
 
 def _require_ours(path: Path) -> None:

@@ -140,14 +140,15 @@ def _factors(folded: Folded, reaches: list[np.ndarray]) -> list[np.ndarray]:
         carriers, readers = [position], list[int]()
         for later in range(position + 1, len(graph)):
             if set(graph[later].inputs) & set(carriers):
-                (carriers if OPERATIONS[graph[later].kind].homogeneous else readers).append(later)
+                carries = OPERATIONS[graph[later].kind].homogeneous and graph[later].inputs[0] in carriers
+                (carriers if carries else readers).append(later)
         if not readers or not all(OPERATIONS[graph[reader].kind].weighted for reader in readers):
             continue
-        own = np.clip(reaches[position].max() / np.maximum(reaches[position], _LEAST_RANGE), 1, _MOST_STRETCH)
+        own = reaches[position].max() / np.maximum(reaches[position], _LEAST_RANGE)
         # A dense kernel has one scale for all its inputs, and so loses what the values gain. They share the change.
         is_shared = any(graph[reader].kind != Kind.DEPTHWISE for reader in readers)
         for carrier in carriers:
-            factors[carrier] = np.sqrt(own) if is_shared else own
+            factors[carrier] = np.clip(np.sqrt(own) if is_shared else own, 1, _MOST_STRETCH)
     return factors
 
 

@@ -57,7 +57,7 @@ class Operation:
         shape: Of the output, from the inputs' shapes. The layer's own shape holds what those leave open.
         weighted: Whether it has a kernel, which is rounded to integers and counts as parameters and multiply-adds.
         keeps_scale: Whether its integers must have the scale of its inputs'.
-        homogeneous: Whether a positive factor on a channel of the input comes out on that channel of the output.
+        homogeneous: Whether a positive factor on a channel of the first input comes out on that channel of the output.
         in_place: Whether it may write over an input.
         has_integers: Whether it has a form in 8-bit integers. If not, it belongs in a front end.
         clips: For each input, the range beyond which a value has the same effect as at its end.
@@ -210,7 +210,9 @@ OPERATIONS = {
     ),
     Kind.IDENTITY: Operation(_identity, _ELEMENTWISE, takes_norm=True, in_place=True),
     Kind.HARD_SWISH: Operation(_hard_swish, Overhead(30, 140, 48, 188, 60), in_place=True, clips=((-3, math.inf),)),
-    Kind.GATE: Operation(_gate, Overhead(170, 290, 100, 188, 72), clips=((-math.inf, math.inf), (0, 1))),
+    Kind.GATE: Operation(
+        _gate, Overhead(170, 290, 100, 188, 72), homogeneous=True, clips=((-math.inf, math.inf), (0, 1))
+    ),
     Kind.SUM: Operation(
         lambda call: call.kernels.array(call.inputs[0], plus=call.kernels.array(call.inputs[1])),
         _ELEMENTWISE,

@@ -29,7 +29,7 @@ class Lowering:
         native: Use XLA's convolutions (accelerators) instead of those tuned for the CPU.
         precision: The type of activations. Weights, statistics and losses stay float32.
         rematerialise: Recompute each slot in the backward pass instead of keeping its intermediates.
-            The lowering that runs only the chosen operations always does.
+            The lowering that runs only the chosen operations ignores it.
         chunk: How many sub-architectures a device vmaps at a time, to bound memory. None is all.
         kernels: `cpp` (CPU) or `xla`. The C++ kernels are for float32, need a compiler, and give way to `native`.
     """

@@ -28,7 +28,7 @@ class Past(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class TrainedOn:
-    """The past of a model of this process. `before` is what its first weights were trained on."""
+    """The past of a model of this process. `before` is what else its weights learned from."""
 
     data: Images
     before: Seen | None = None

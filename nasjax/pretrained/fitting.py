@@ -7,14 +7,21 @@ from scipy.linalg import solve
 
 #: As a share of what one example says of a weight.
 _PULL = 0.1
+#: Of a channel that a hard-swish reads: its highest value, and the most that it is stretched.
+_HIGHEST, _MOST_STRETCH = 10.0, 24.0
 #: The probe's penalties, for each standardised feature.
 _PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)
+
+
+def _rounding(inputs: np.ndarray) -> float:
+    """About the variance that int8 adds to them. With it in the fit, no kernel leans on a channel that int8 loses."""
+    return float(np.ptp(inputs) / 255) ** 2 / 12
 
 
 def ranked(inputs: np.ndarray, kernel: np.ndarray) -> np.ndarray:
     """The channels of (channels, samples) inputs, each the one that best rebuilds what the kernel still lacks."""
     covariance = np.cov(inputs)
-    covariance += np.diag(len(inputs) / inputs.shape[1] * 0.01 * np.diag(covariance) + 1e-9)
+    covariance += np.diag(len(inputs) / inputs.shape[1] * 0.01 * np.diag(covariance) + _rounding(inputs) + 1e-9)
     readers = np.moveaxis(kernel, 1, -1).reshape(-1, len(inputs)).astype(float)
     read, order, left = np.linalg.qr(readers, "r") @ covariance, [], np.ones(len(inputs), bool)
     for _ in range(len(inputs)):
@@ -31,9 +38,33 @@ def repaired(kernel: np.ndarray, patches: np.ndarray, wanted: np.ndarray) -> tup
     flat, means = kernel.reshape(len(kernel), -1), patches.mean(axis=1)
     centred = patches - means[:, None]
     gram = (centred @ centred.T).astype(float)
-    gram += np.diag((_PULL * len(gram) / patches.shape[1] + 1e-4) * np.diag(gram) + 1e-3)
-    flat = flat + solve(gram, centred @ (wanted - flat @ patches).T, assume_a="pos", check_finite=False).T
+    noise = patches.shape[1] * _rounding(patches)
+    gram += np.diag((_PULL * len(gram) / patches.shape[1] + 1e-4) * np.diag(gram) + noise + 1e-3)
+    pull = centred @ (wanted - flat @ patches).T - noise * flat.T
+    flat = flat + solve(gram, pull, assume_a="pos", check_finite=False).T
     return flat.reshape(kernel.shape).astype(np.float32), (wanted.mean(axis=1) - flat @ means).astype(np.float32)
+
+
+def rescaled(kernel: np.ndarray, patches: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `repaired`, for a depthwise kernel and (channels, taps, samples). Only each filter's length changes."""
+    found = np.einsum("cts,ct->cs", patches, kernel.reshape(len(kernel), -1))
+    centred, pull = found - found.mean(axis=1, keepdims=True), 1e-4 * wanted.var(axis=1) + 1e-9
+    factors = ((centred * wanted).mean(axis=1) + pull) / (centred.var(axis=1) + pull)
+    return kernel * factors[:, None, None, None], wanted.mean(axis=1) - factors * found.mean(axis=1)
+
+
+def evened(
+    kernel: np.ndarray, bias: np.ndarray, outputs: np.ndarray, least_spread: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """For a layer before a hard-swish, with its channels' spreads nearer each other, so that int8 can hold them all.
+
+    No scale passes through a hard-swish exactly. But it is nearly linear for a narrow channel, which is stretched about
+    its mean, and nearly a ReLU for a wide one, which is shrunk towards zero. The next layer's fit takes both back.
+    """
+    means, spreads = outputs.mean(axis=1), outputs.std(axis=1) + 1e-6
+    shrink = np.minimum(_HIGHEST / np.maximum(outputs.max(axis=1), 1e-6), 1)
+    stretch = np.clip(least_spread / (shrink * spreads), 1, _MOST_STRETCH)
+    return kernel * (shrink * stretch)[:, None, None, None], shrink * (stretch * (bias - means) + means)
 
 
 class Ridge(NamedTuple):

@@ -25,11 +25,13 @@ from nasjax.kernels.lowering import Context, Lowering, kernels_used
 from nasjax.kernels.window import POINT, Window
 from nasjax.networks.network import Parameters
 from nasjax.pretrained.checkpoints import Checkpoint
-from nasjax.pretrained.fitting import ranked, repaired
+from nasjax.pretrained.fitting import evened, ranked, repaired, rescaled
 
 #: The images that run at once. Layers are fitted to so many pixels of the first of these batches.
 BATCH, _SAMPLES = 96, 4096
 _KEPT_BYTES, _KEPT_PROGRAMS = 2**28, 1024
+#: Before a hard-swish: in the first layer, whose rounding every other amplifies, and in the rest.
+_LEAST_SPREADS = (0.6, 0.3)
 _DENSE = (Kind.CONVOLUTION, Kind.LINEAR)
 
 
@@ -90,13 +92,13 @@ class _Original(NamedTuple):
     """A layer of the whole network.
 
     Attributes:
-        wanted: A dense one's outputs, at the samples.
+        wanted: Its outputs, at the samples.
         rows: Its outputs, best first, and `columns` its inputs.
     """
 
     kernel: np.ndarray
     bias: np.ndarray
-    wanted: np.ndarray | None
+    wanted: np.ndarray
     rows: Callable[[], np.ndarray]
     columns: Callable[[], np.ndarray]
 
@@ -143,12 +145,12 @@ class Heirs:
         values, wanted, orders = {1: self._input(0)}, {}, dict[int, Callable[[], np.ndarray]]()
         for position, layer in enumerate(graph[2:], 2):
             inputs, own = [values[source] for source in layer.inputs], weights.get(position, {})
-            if layer.kind in _DENSE:
+            if "kernel" in own:
                 wanted[position] = _outputs_at(_patches(inputs[0], layer.window), layer, **own)
-                # The last to read a group ranks it, but for a shortcut's or a gate's small layer.
-                if not names[position].endswith(("downsample.0", "conv_reduce")):
-                    ranking = functools.partial(ranked, _patches(inputs[0], POINT)[:, 0], own["kernel"])
-                    orders[groups[layer.inputs[0]]] = functools.cache(ranking)
+            # The last to read a group ranks it, but for a shortcut's or a gate's small layer.
+            if layer.kind in _DENSE and not names[position].endswith(("downsample.0", "conv_reduce")):
+                ranking = functools.partial(ranked, _patches(inputs[0], POINT)[:, 0], own["kernel"])
+                orders[groups[layer.inputs[0]]] = functools.cache(ranking)
             values[position] = _run(layer, own, inputs)
             values = {at: x for at, x in values.items() if last_read.get(at, 0) > position}
         orders[groups[1]] = lambda: np.arange(shape[2])
@@ -156,7 +158,7 @@ class Heirs:
             name: _Original(
                 weights[at]["kernel"],
                 weights[at]["bias"],
-                wanted.get(at),
+                wanted[at],
                 orders[groups[at]],
                 orders[groups[graph[at].inputs[0]]],
             )
@@ -164,14 +166,19 @@ class Heirs:
             if name != "head"
         }
 
-    def _inherited(self, graph: Graph, layer: Layer, x: Array) -> dict[str, np.ndarray]:
-        own = self._originals[_name(layer)]
-        rows = own.rows()[: layer.shape[2]]
-        if own.wanted is None:
-            return {"kernel": own.kernel[rows], "bias": own.bias[rows]}
-        kernel = own.kernel[rows][:, own.columns()[: graph[layer.inputs[0]].shape[2]]]
-        patches = _patches(x, layer.window).reshape(kernel[0].size, -1)
-        return dict(zip(("kernel", "bias"), repaired(kernel, patches, own.wanted[rows]), strict=True))
+    def _inherited(self, graph: Graph, position: int, x: Array) -> dict[str, np.ndarray]:
+        layer, own = graph[position], self._originals[_name(graph[position])]
+        rows, patches = own.rows()[: layer.shape[2]], _patches(x, layer.window)
+        if layer.kind == Kind.DEPTHWISE:
+            kernel, bias = rescaled(own.kernel[rows], patches, own.wanted[rows])
+        else:
+            kernel = own.kernel[rows][:, own.columns()[: graph[layer.inputs[0]].shape[2]]]
+            kernel, bias = repaired(kernel, patches.reshape(kernel[0].size, -1), own.wanted[rows])
+        if layer.kind == Kind.CONVOLUTION and graph[position + 1].kind == Kind.HARD_SWISH:
+            kernel, bias = evened(
+                kernel, bias, _outputs_at(patches, layer, kernel, bias), _LEAST_SPREADS[layer.inputs != (0,)]
+            )
+        return {"kernel": kernel, "bias": bias}
 
     def _pooled(self, graph: Graph, number: int, visit: Callable[..., None] | None = None) -> np.ndarray:
         """(batch, features). `visit` is given each layer with weights, its input and those weights."""
@@ -189,7 +196,7 @@ class Heirs:
         for position, layer in list(enumerate(graph))[first + 1 : -1]:
             inputs = [values[source] for source in layer.inputs]
             if layer.weights and keys[position] not in self._fitted:
-                self._fitted[keys[position]] = self._inherited(graph, layer, inputs[0])
+                self._fitted[keys[position]] = self._inherited(graph, position, inputs[0])
             own = self._fitted.get(keys[position], {})
             if visit and own:
                 visit(layer, inputs[0], own)

@@ -77,13 +77,14 @@ def train_final(
     source: Images | Text,
     seen_before: Seen | None = None,
     held_out: HeldOut | None = None,
+    taught: Images | None = None,
 ) -> tuple[Model, Row]:
     """Train one architecture, read the test split, and write the model. Also gives its steps and its scores' facts.
 
-    `seen_before` is what the job's weights were trained on. `held_out` stands for a validation split that is trained
-    on.
+    `seen_before` is what else the weights learn or learned from. `held_out` stands for a validation split that is
+    trained on. `taught` is the source with a teacher's examples among the training ones.
     """
-    (arch,), ended = job.archs, _to_the_end(session, trainer, job, source, held_out is None)
+    (arch,), ended = job.archs, _to_the_end(session, trainer, job, taught or source, held_out is None)
     network, weights, statistics = ended.trainer.task.network, ended.weights, ended.validated.statistics
     if isinstance(network, PackedNetwork):
         network, weights, statistics = network.network, network.unpack(weights), network.unpack_statistics(statistics)

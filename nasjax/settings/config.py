@@ -192,6 +192,8 @@ class Config:
     start_from: str | None = None
     #: A network's name or folder, `none`, or `auto` to decide from the data.
     pretrained: str = "auto"
+    #: Images for a teacher to label.
+    unlabelled: str | None = None
     limits: tuple[str, ...] = ()
     pareto: str | None = None
     #: The columns of a table that are its choices.

@@ -20,6 +20,7 @@ class Plan:
         latency_prices: Of the model of latency that guides the search.
         pretrained: The blueprint whose weights it inherits, their source and terms as `origin`, and their file's
             digest.
+        unlabelled_digest: Of the images that a teacher labels.
     """
 
     budget: int = 0
@@ -35,6 +36,7 @@ class Plan:
     pretrained: str | None = None
     origin: str | None = None
     weights_digest: str | None = None
+    unlabelled_digest: str | None = None
     conventions: Conventions = Conventions()
 
     @property

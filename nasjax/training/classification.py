@@ -42,6 +42,16 @@ def mean_cross_entropy(logits: Array, labels: Array) -> Array:
     return -(jax.nn.log_softmax(logits) * labels).sum(axis=1).mean()
 
 
+def zoomed(image: Array, share: Array, place: Array) -> Array:
+    """A part with this share of each side, enlarged linearly. `place` is (2,) from 0 to 1: down, and across."""
+    for axis, size in enumerate(image.shape[:2]):
+        at = jnp.clip((jnp.arange(size) + 0.5) * share - 0.5 + place[axis] * (1 - share) * size, 0, size - 1)
+        before, after = (image.take(each.astype(jnp.int32), axis, mode="clip") for each in (at, at + 1))
+        weight = jnp.expand_dims(at % 1, (1 - axis, 2))
+        image = before * (1 - weight) + after * weight
+    return image
+
+
 @dataclasses.dataclass(frozen=True)
 class Classification:
     """Train a network to classify `Images`.
@@ -63,6 +73,7 @@ class Classification:
         colour: Change each image's contrast by up to this share, and its brightness by as many standard deviations.
         mixup: Blend up to this share of another image into each, and of its label. A third of it on average.
         calm: The share of the steps at the end that have no cutout, colour or mixup.
+        zoom: Cut up to this share off each side's length, at a random place, and enlarge the rest.
         signal_changes: For signals: stretches, gains, noise and masks, as the preset `auto` chooses them.
     """
 
@@ -82,6 +93,7 @@ class Classification:
     colour: float = 0.0
     mixup: float = 0.0
     calm: float = 0.0
+    zoom: float = 0.0
     signal_changes: SignalChanges | None = None
     _no_label: ClassVar[float] = -1
 
@@ -89,7 +101,7 @@ class Classification:
         require_positive(batch_size=self.batch_size, validation_size=self.validation_size)
         require_not_negative(crop=self.crop, cutout=self.cutout, auxiliary_weight=self.auxiliary_weight)
         require_fraction(drop_path=self.drop_path, label_smoothing=self.label_smoothing)
-        require_fraction(colour=self.colour, mixup=self.mixup, calm=self.calm)
+        require_fraction(colour=self.colour, mixup=self.mixup, calm=self.calm, zoom=self.zoom)
         if self.class_counts is not None:
             object.__setattr__(self, "class_counts", tuple(map(int, self.class_counts)))
             if len(self.class_counts) != self.network.classes or min(self.class_counts) < 1:
@@ -97,7 +109,7 @@ class Classification:
 
     def _identity(self) -> Record:
         names = ("turn", "half_turn", "label_smoothing", "class_counts", "colour", "mixup", "calm", "signal_changes")
-        newer = {name: getattr(self, name) for name in names}
+        newer = {name: getattr(self, name) for name in (*names, "zoom")}
         return record(
             "Classification",
             network=identify(self.network),
@@ -168,7 +180,11 @@ class Classification:
             raise InputError(f"The data has {len(data.classes)} classes but the network {self.network.classes}.")
         positions = jnp.asarray(step, jnp.uint32) * self.batch_size + jnp.arange(self.batch_size, dtype=jnp.uint32)
         index = shuffled(key, positions, len(split.labels))
-        images = data.normalise(jnp.asarray(split.images)[index])
+        images = jnp.asarray(split.images)[index]
+        if self.zoom:
+            draws = jax.random.uniform(jax.random.fold_in(jax.random.fold_in(key, step), 2), (self.batch_size, 3))
+            images = jax.vmap(zoomed)(images, 1 - self.zoom * draws[:, 0], draws[:, 1:])
+        images = data.normalise(images)
         # Each image draws five numbers for its augmentation, then one for each slot that may be dropped.
         slots = int(np.prod(self.network.gate_shape)) if self.drop_path else 0
         noise = jax.random.uniform(jax.random.fold_in(key, step), (self.batch_size, 5 + slots))

@@ -36,6 +36,10 @@ from nasjax.workflows.searchers import with_searcher_defaults
 
 def prepare(request: Request, out: Path | None = None, data: Images | None = None) -> Run:
     """Read the data, and plan all but a search's time limit. It checks the settings, and claims no folder."""
+    return choosing.with_unlabelled(_prepared(request, out, data))
+
+
+def _prepared(request: Request, out: Path | None, data: Images | None) -> Run:
     config, resumed = _complete(request.config), stored_plan(out)
     if not resumed:
         require_a_true_latency(config)
@@ -85,6 +89,7 @@ def _complete(config: Config) -> Config:
         "e2nas.vae": config.e2nas.vae,
         "input.labels": config.input.labels,
         "start_from": config.start_from,
+        "unlabelled": config.unlabelled,
         "pretrained": config.pretrained if config.pretrained != choosing.NONE and is_local(config.pretrained) else None,
     }
     changes = {name: absolute(path) for name, path in paths.items() if path}

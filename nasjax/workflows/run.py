@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from jax import Array
 
+from nasjax.data.images import Images
+from nasjax.data.seen import Seen
 from nasjax.errors import InputError, unknown
 from nasjax.evaluators import Evaluator
 from nasjax.families import FAMILIES
@@ -30,6 +32,16 @@ Value = TypeVar("Value")
 ENDING_SECONDS = 3.0
 
 
+class Lessons(NamedTuple):
+    """Data whose training split also has a teacher's labels, as shares of each class.
+
+    `added` are the further images.
+    """
+
+    data: Images
+    added: Seen
+
+
 class Final(NamedTuple):
     """An architecture's training in full.
 
@@ -37,6 +49,7 @@ class Final(NamedTuple):
         seconds: After the run's start, when it must end to keep a time limit. None keeps its steps.
         facts: For `result.json`.
         weights: To begin from, as a `Job` takes them.
+        lessons: What it trains on, if that is more than `data`.
     """
 
     trainer: Trainer
@@ -45,6 +58,7 @@ class Final(NamedTuple):
     seconds: float | None = None
     facts: Row = {}  # noqa: RUF012
     weights: Any = None
+    lessons: Lessons | None = None
 
 
 class Procedure(NamedTuple):
@@ -159,8 +173,7 @@ class Run:
         task = handling.task(network, data, config.input, settings)
         options = {field.name: getattr(settings, field.name) for field in dataclasses.fields(Recipe)}
         if self.plan.pretrained:
-            # A few examples soon overwrite what the weights knew.
-            options["rate"] *= config.auto.fine_tuning * float(np.clip(len(data.train.labels) / 500, 1, 9)) ** 0.5
+            options["rate"] *= config.auto.fine_tuning * fine_tuning_factor(len(data.train.labels))
         recipe = Recipe(**options | {"steps": steps or length_of(settings, handling.count(data.train) / task.examples)})
         return Trainer(task, recipe, Lowering(precision=config.precision, **vars(config.device)))
 
@@ -168,6 +181,11 @@ class Run:
 @kept
 def _deployment(run: Run) -> Deployment:
     return Deployment(run.config, run.data, run.network, run.plan.latency_prices)
+
+
+def fine_tuning_factor(examples: int) -> float:
+    """A factor on the rate of pretrained weights. A few examples soon overwrite what those knew."""
+    return float(np.clip(examples / 1000, 0.2, 2.5))
 
 
 def handling_of(config: Config) -> Handling:

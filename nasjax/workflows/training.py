@@ -28,7 +28,8 @@ def deploy(session: Session, run: Run, arch: np.ndarray, began: float, earlier: 
     if earlier is not None:
         job = job._replace(weights=continuing.starting_weights(earlier.model, final.data, final.trainer, arch, key))
         seen_before = continuing.seen_by(earlier)
-    model, measured = train_final(session, final.trainer, job, final.data, seen_before, run.held_out)
+    taught, seen_before = final.lessons or (None, seen_before)
+    model, measured = train_final(session, final.trainer, job, final.data, seen_before, run.held_out, taught)
     facts = deployment.counted(arch) | ({"deploy": deployment.format} if isinstance(run.data, Images) else {})
     if deployment.has_latency:
         facts["latency"] = deployment.latency(session, arch)

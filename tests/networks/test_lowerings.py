@@ -195,3 +195,18 @@ def test_the_imagenet_stem_equals_a_plain_network():
 
     wanted, *found = three_ways(weights)
     assert_close(found, [wanted] * 2, 1e-4)
+
+
+def test_outputs_that_are_no_longer_kept_are_computed_again_to_the_same_bits():
+    network, ((weights, images, _), arch, _) = CASES["nb201"][0], expected("nb201")
+
+    @jax.jit
+    def forward_pass(weights):
+        return jax.vjp(lambda own: network.apply(own, arch, images, lowering=LOWERINGS["cpp"]).logits, weights)
+
+    (logits, pull_back), backward_pass = forward_pass(weights), jax.jit(lambda pull_back, y: pull_back(y))
+    # Another pass in between takes none of the first one's places.
+    jax.block_until_ready(forward_pass(jax.tree.map(np.negative, weights)))
+    kept, again = (ravel_pytree(backward_pass(pull_back, logits))[0] for _ in range(2))
+    assert np.abs(kept).max() > 0
+    np.testing.assert_array_equal(kept, again)

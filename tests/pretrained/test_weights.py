@@ -87,6 +87,31 @@ def test_a_channel_that_others_rebuild_comes_last_and_is_made_up_for():
     np.testing.assert_allclose(repaired @ inputs[order[:3]] + bias[:, None], kernel @ inputs, atol=0.02)
 
 
+def test_no_kernel_leans_on_a_channel_that_int8_would_lose():
+    inputs = np.random.default_rng(0).normal(size=(3, 4000)).astype(np.float32)
+    wanted, inputs[1], inputs[2] = inputs[:1].copy(), 5 * inputs[1], 2e-3 * inputs[0]
+    inputs[0] += 0.1 * np.random.default_rng(1).normal(size=4000)
+    kernel, bias = fitting.repaired(np.array([[0, 0, 500]], np.float32), inputs, wanted)
+    step = np.ptp(inputs) / 255
+    assert np.std(kernel @ (step * np.round(inputs / step)) + bias[:, None] - wanted) < 0.15
+
+
+def test_evened_channels_tell_the_same_through_a_hard_swish_and_int8():
+    x = np.random.default_rng(0).normal(size=(1, 4000))
+    kernel, bias = np.array([0.03, 1, 12]).reshape(3, 1, 1, 1), np.array([0.1, 0, -1])
+
+    def likeness(kernel_now, bias_now):
+        wanted, found = (
+            jax.nn.hard_swish(k[:, 0, 0] * x + b[:, None]) for k, b in ((kernel, bias), (kernel_now, bias_now))
+        )
+        return np.nan_to_num(
+            np.corrcoef(wanted, np.round(255 * found / found.max()) + 1e-9 * x[:, ::-1])[:3, 3:].diagonal()
+        )
+
+    evened = fitting.evened(kernel, bias, kernel[:, 0, 0] * x + bias[:, None], 0.3)
+    assert likeness(kernel, bias)[0] < 0.7 and likeness(*evened).min() > 0.98
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -94,7 +119,10 @@ def test_a_channel_that_others_rebuild_comes_last_and_is_made_up_for():
         pytest.param("resnet18 32px | stem 64 | 1.0 64-64 | 1.1 64-64 | 2.0 128-128 | end 128", marks=pytest.mark.slow),
     ],
 )
-def test_an_uncut_prefix_inherits_the_networks_own_features(text, tmp_path):
+def test_an_uncut_prefix_inherits_the_networks_own_features(text, tmp_path, monkeypatch):
+    """But for what it gives up for int8's sake."""
+    monkeypatch.setattr(fitting, "_rounding", lambda inputs: 0.0)
+    monkeypatch.setattr("nasjax.pretrained.inheriting.evened", lambda kernel, bias, *_: (kernel, bias))
     space = covering([text])
     checkpoint, arch = checkpoints.load(str(checkpoint_in(tmp_path, space.source))), space.parse(text)
     network, whole, pooled = (

@@ -1,12 +1,15 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.special import log_softmax, softmax
 
 from nasjax.data import Text, from_arrays
 from nasjax.networks import ConvNetwork, NASNetNetwork, RecurrentNetwork
 from nasjax.spaces import ConvNet, NASNet, Recurrent
 from nasjax.training import Classification, LanguageModelling
+from nasjax.training.classification import zoomed
 from nasjax.training.shuffle import shuffled
 from nasjax.training.task import cross_entropy
 from tests.helpers import patterns
@@ -87,3 +90,12 @@ def test_mixup_blends_images_and_labels_alike_until_the_calm_end():
         images[:, 0, 0, 0] * data.std[0] + data.mean[0], 50 * np.asarray(shares) @ np.arange(3), atol=1e-3
     )
     assert shares.max(axis=1).min() < 0.7 and draw(90).labels.max(axis=1).min() == 1
+
+
+@pytest.mark.parametrize(("share", "place"), [(1.0, (0.3, 0.8)), (0.7, (0.0, 1.0)), (0.55, (0.4, 0.2))])
+def test_a_zoom_is_pillows_enlargement_of_a_box(share, place):
+    image = np.random.default_rng(0).integers(0, 256, (12, 20, 1), np.uint8)
+    top, left = np.multiply(place, (12, 20)) * (1 - share)
+    box = left, top, min(left + 20 * share, 20), min(top + 12 * share, 12)
+    wanted = Image.fromarray(np.float32(image[..., 0])).resize((20, 12), Image.Resampling.BILINEAR, box)
+    np.testing.assert_allclose(zoomed(jnp.asarray(image), share, np.array(place))[..., 0], wanted, atol=0.01)

@@ -24,9 +24,11 @@ _HELD_BACK = 4
 _MANY_EPOCHS, _MIXUP, _LAST_SHARE = 60, 0.5, 0.1
 #: Beyond so many epochs the learning rate rises, and the part without mixup stops growing.
 _VERY_MANY_EPOCHS, _MOST_RATE_FACTOR, _FEWEST_LAST_STEPS = 100, 3.0, 300
+#: For pretrained weights, in place of a shift.
+_ZOOM = 0.35
 #: A table's row trains for this part of a run's time.
 _ROWS_IN_A_RUN = 25
-_REPORTED = ("crop", "flip", "turn", "half_turn", "cutout", "colour", "mixup")
+_REPORTED = ("crop", "flip", "turn", "half_turn", "cutout", "colour", "mixup", "zoom")
 
 
 def with_task(trainer: Trainer, **changes: Any) -> Trainer:
@@ -55,6 +57,10 @@ def shifting_trainer(run: Run, arch: np.ndarray, settings: TrainingSettings, sha
 
 def _final_trainer(run: Run, arch: np.ndarray, steps: int, epochs: float) -> Trainer:
     settings, chosen = run.config.final, run.augmentations
+    if run.plan.pretrained and epochs > _MANY_EPOCHS / 2 and "crop" in chosen and run.data.label_scale is None:
+        # Cutout and mixup would undo more of what the weights knew than they teach.
+        changes = {"zoom": _ZOOM, "colour": augmentation.COLOUR * ("colour" in chosen), "calm": _LAST_SHARE}
+        return with_task(plain_trainer(run, settings), **changes)
     # On signals, colour, cutout and mixup do harm.
     if run.data.signal is not None or epochs <= _MANY_EPOCHS or not chosen:
         return shifting_trainer(run, arch, settings, 0.5 if run.data.signal is None else 1)

@@ -18,7 +18,7 @@ from nasjax.spaces import subnetworks
 from nasjax.workflows.convnets import candidates, lengths, winner
 from nasjax.workflows.convnets.guide import first_template
 from nasjax.workflows.earlier import Earlier
-from nasjax.workflows.pretrained import probing, procedure
+from nasjax.workflows.pretrained import probing, procedure, teaching
 from nasjax.workflows.run import Run
 
 AUTO, NONE = "auto", "none"
@@ -71,6 +71,21 @@ def planned(config: Config, plan: Plan, data: Any) -> Plan:
 def require_the_same_weights(run: Run) -> None:
     if run.plan.weights_digest and run.plan.weights_digest != probing.checkpoint(run).digest:
         raise InputError(f"The run began from other weights than those that {run.config.pretrained} now holds.")
+
+
+def with_unlabelled(run: Run) -> Run:
+    """They are read now, so that a fault shows before the search. A resumed run must have the same ones."""
+    config = run.config
+    if not config.unlabelled:
+        return run
+    if config.start_from or config.pretrained == NONE or not isinstance(run.data, Images) or run.data.signal:
+        raise InputError("--unlabelled is for images whose network is cut from a pretrained one, and not for --from.")
+    if not run.plan.pretrained:
+        warn("The unlabelled images are not used: their teacher is a pretrained network, and this run is from scratch.")
+        return run
+    if run.plan.unlabelled_digest not in (None, own := teaching.digest(run)):
+        raise InputError(f"The run began with other images than those that {config.unlabelled} now holds.")
+    return run.planned(unlabelled_digest=own)
 
 
 def compared(pretrained: Run, scratch: Run) -> tuple[bool, str]:

@@ -48,17 +48,20 @@ def _mean(run: Run, values: np.ndarray, labels: np.ndarray) -> float:
     return float(np.average(values, weights=1 / np.bincount(labels)[labels] if _is_balanced(run) else None))
 
 
+def sample_of(run: Run, labels: np.ndarray, most: int) -> np.ndarray:
+    """Rows in a random order. If every class counts alike, rare ones get as many of the places as they can fill."""
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(len(labels))
+    if _is_balanced(run):
+        rows = rng.permutation(np.argsort(rng.random(len(rows)) * np.bincount(labels)[labels])[:most])
+    return rows[:most]
+
+
 @kept_once
 def _examples(run: Run) -> tuple[Split, int]:
     """The training ones first, and how many those are."""
     train, validation = run.data.train, run.data.validation
-    rng = np.random.default_rng(0)
-    rows = rng.permutation(len(train.labels))
-    if _is_balanced(run):
-        # Rare classes get as many of the places as they can fill.
-        urgency = rng.random(len(rows)) * np.bincount(train.labels)[train.labels]
-        rows = rng.permutation(np.argsort(urgency)[:_TRAINED])
-    rows = rows[:_TRAINED]
+    rows = sample_of(run, train.labels, _TRAINED)
     parts = (np.concatenate([own[rows], other[:_VALIDATED]]) for own, other in zip(train, validation, strict=True))
     return Split(*parts), len(rows)
 

@@ -21,8 +21,8 @@ from nasjax.storage.writing import Row
 from nasjax.training.trainer import Trainer
 from nasjax.workflows.convnets import augmentation, lengths, true_size, winner
 from nasjax.workflows.convnets import candidates as convnets
-from nasjax.workflows.pretrained import candidates, probing
-from nasjax.workflows.run import Final, Procedure, Run, kept
+from nasjax.workflows.pretrained import candidates, probing, teaching
+from nasjax.workflows.run import Final, Procedure, Run, fine_tuning_factor, kept
 
 _SIDES = (48, 64, 96, 128, 160, 192, 224)
 #: Such networks do better on small images that are enlarged. The first template's are, by this factor at most.
@@ -130,7 +130,16 @@ def _final(run: Run, arch: np.ndarray) -> Final:
         return own
     weights = probing.inherited(run, arch)
     probing.forget(run)
-    return own._replace(weights=weights)
+    if not run.config.unlabelled:
+        return own._replace(weights=weights)
+    lessons, count = teaching.lessons(run, own.data), len(run.data.train.labels)
+    added, recipe = len(lessons.added.homes), own.trainer.recipe
+    # The teacher's labels are worth less than true ones.
+    recipe = dataclasses.replace(
+        recipe, rate=recipe.rate * fine_tuning_factor(count + added // 2) / fine_tuning_factor(count)
+    )
+    trainer, facts = dataclasses.replace(own.trainer, recipe=recipe), own.facts | {"unlabelled": added}
+    return own._replace(trainer=trainer, facts=facts, weights=weights, lessons=lessons)
 
 
 PRETRAINED = Procedure(
