@@ -1,6 +1,7 @@
 """One call of a user's function, wherever an executor runs it. A worker imports this, and so it imports no JAX."""
 
 import ctypes
+import os
 import threading
 import time
 import traceback
@@ -15,6 +16,11 @@ class Called(NamedTuple):
     seconds: float = 0.0
     failure: str | None = None
     error: BaseException | None = None
+
+
+def share_the_gpu() -> None:
+    """Take its memory as it is needed. JAX would reserve three quarters, and leave too little for another process."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def call(function: Callable[..., Any], arguments: tuple[Any, ...], catch: tuple[type[Exception], ...]) -> Called:
@@ -44,4 +50,5 @@ def call_within(seconds: float | None, *arguments: Any) -> Called:
 
 def call_anew(token: str, *arguments: Any) -> Called:
     """Dask answers a call that it has seen from memory, a worker's death included. A new `token` makes it run."""
+    share_the_gpu()
     return call_within(*arguments)

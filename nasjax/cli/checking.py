@@ -5,9 +5,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from nasjax.calling import share_the_gpu
 from nasjax.cli import arguments
 from nasjax.cli.flags import overrides
-from nasjax.cli.starting import share_the_gpu, stay_on_the_cpu
+from nasjax.cli.starting import stay_on_the_cpu
 from nasjax.cli.summary import aligned, file_costs, print_any
 from nasjax.errors import unknown
 from nasjax.models.evaluation import Evaluation

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
+from nasjax.calling import share_the_gpu
 from nasjax.cli import arguments
-from nasjax.cli.starting import ask_for_repeatable_sums, share_the_gpu
+from nasjax.cli.starting import ask_for_repeatable_sums
 from nasjax.doctor import installation, networks, numbers
 from nasjax.doctor.findings import Finding
 

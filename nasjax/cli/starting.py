@@ -17,11 +17,6 @@ def stay_on_the_cpu() -> None:
     jax.config.update("jax_platforms", "cpu")
 
 
-def share_the_gpu() -> None:
-    """Take its memory as it is needed."""
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-
 def ask_for_repeatable_sums() -> None:
     """A GPU otherwise adds in an order that varies, and picks its kernels by the clock."""
     flags = os.environ.get("XLA_FLAGS", "")

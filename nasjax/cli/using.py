@@ -5,8 +5,9 @@ import re
 import tarfile
 from typing import Any
 
+from nasjax.calling import share_the_gpu
 from nasjax.cli import arguments
-from nasjax.cli.starting import share_the_gpu, stay_on_the_cpu
+from nasjax.cli.starting import stay_on_the_cpu
 from nasjax.cli.summary import print_any
 from nasjax.data.nats_archive import read_nats
 from nasjax.data.nb101_records import read_nb101

@@ -31,14 +31,7 @@ def dense(x: Array, kernel: Array, window: Window) -> Array:
     return _convolve(x, kernel, window, 1)
 
 
-def _pooling(x: Array, window: Window) -> tuple:
-    padding = [(0, 0), *window.padding(*x.shape[1:3]), (0, 0)]
-    return (1, window.height, window.width, 1), (1, window.stride, window.stride, 1), padding
-
-
 def sum_pool(x: Array, window: Window) -> Array:
-    return lax.reduce_window(x, np.array(0, x.dtype), lax.add, *_pooling(x, window))
-
-
-def max_pool(x: Array, window: Window) -> Array:
-    return lax.reduce_window(x, np.array(-np.inf, x.dtype), lax.max, *_pooling(x, window))
+    padding = [(0, 0), *window.padding(*x.shape[1:3]), (0, 0)]
+    sides, strides = (1, window.height, window.width, 1), (1, window.stride, window.stride, 1)
+    return lax.reduce_window(x, np.array(0, x.dtype), lax.add, sides, strides, padding)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from nasjax.kernels import tuned
 from nasjax.kernels.batch_norm import batch_norm
 from nasjax.kernels.interface import BatchNorm
 from nasjax.kernels.kinds import Kind
@@ -83,7 +84,8 @@ class XlaKernels:
         if kernel is not None:
             y = self._convolve(kind, x, window, kernel)
         elif kind == Kind.MAX_POOL:
-            y = self.filters.max_pool(x, window)
+            # The gradient of XLA's own is a scatter, which is slow on every platform.
+            y = tuned.max_pool(x, window)
         else:
             shares = (1 / _pixels_inside(window, *x.shape[1:3])).astype(x.dtype)
             y = self.filters.sum_pool(x, window) * shares[None, :, :, None]

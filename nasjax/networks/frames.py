@@ -55,11 +55,8 @@ IS_WIDTH = np.array([0, 1, 0, *(1, 1, 0) * len(KERNELS)], bool)
 
 def placed(units: Units) -> Placed:
     # A projection reads what was put aside, which is thinned out by then.
-    group = (
-        (2 * (units.halvings + units.strides) + 1 - units.strides * (1 - units.projects))
-        .at[0]
-        .set(2 * units.strides[0])
-    )
+    group = 2 * (units.halvings + units.strides) + 1 - units.strides * (1 - units.projects)
+    group = jnp.concatenate([2 * units.strides[:1], group[1:]])
     earlier = np.tri(len(group), k=-1, dtype=bool) & (group[:, None] == group[None])
     return Placed(units, units.pointwise + 2 * units.depthwise, group, (earlier * units.present[None]).sum(axis=1))
 
@@ -74,7 +71,8 @@ def room_for(own: Placed) -> Array:
 
     # What enters a stride was counted where it was made, except for the image.
     enters = units.strides * (1 - units.projects)
-    channels = most(jnp.maximum(units.outputs, units.inputs * (1 - enters))).at[0].max(units.inputs[0])
+    channels = most(jnp.maximum(units.outputs, units.inputs * (1 - enters)))
+    channels = jnp.maximum(channels, units.inputs[0] * (np.arange(GROUPS) == 0))
     channels = jnp.repeat(channels.reshape(-1, 2).max(axis=1), 2)
     sizes = [
         most((own.kernel == kernel) * size)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from nasjax.kernels.batch_norm import Moments
+from nasjax.kernels.indexing import written
 from nasjax.kernels.interface import Weights
 from nasjax.kernels.lowering import Lowering, kernels_used
 from nasjax.networks.instructions import Branch, Instructions, InstructionSet, Tapes
@@ -57,8 +58,8 @@ class Machine:
         def instruction(kind: InstructionSet, cotangents: Tapes, row: Any) -> tuple[Tapes, Weights]:
             own, step, used, pullback = row
 
-            written = kind.statistics_shape[-1] // cotangents[-1].shape[1]
-            read_cotangent = self._reader(cotangents[-1], step.target, written)
+            width = kind.statistics_shape[-1] // cotangents[-1].shape[1]
+            read_cotangent = self._reader(cotangents[-1], step.target, width)
             read_input = self._reader(read[kind.reads], step.source, kind.width)
 
             def pull_back(branch: Branch) -> tuple[Array, Weights]:
@@ -131,4 +132,4 @@ def _read(tape: Array, start: Array, width: int) -> Array:
 def _add(tape: Array, start: Array, values: Array) -> Array:
     entries = values.reshape(-1, *tape.shape[1:])
     before = lax.dynamic_slice_in_dim(tape, start, len(entries), allow_negative_indices=False)
-    return lax.dynamic_update_slice_in_dim(tape, before + entries, start, 0, allow_negative_indices=False)
+    return written(tape, before + entries, start)

@@ -19,6 +19,7 @@ from jax.typing import ArrayLike
 from nasjax.errors import InputError
 from nasjax.identity import Record, given, identify, record
 from nasjax.kernels.batch_norm import UNMEASURED, Moments
+from nasjax.kernels.indexing import rows_of
 from nasjax.kernels.interface import BatchNorm, Kernels, Weights
 from nasjax.kernels.kinds import Kind
 from nasjax.kernels.lowering import Context, Lowering, by_platform
@@ -276,7 +277,9 @@ class MaskedNetwork:
                 run = jax.checkpoint(run, prevent_cse=False) if lowering.rematerialise else run
                 (x, _), statistics[name] = lax.scan(run, (x, aside), slots[name])
             averages.append(_with_channels(kernels.global_average(x), weights["head"]["kernel"].shape[1]))
-        logits = head_logits(jnp.stack(averages)[(units.group * units.unit.present).max() // 2], weights["head"])
+        logits = head_logits(
+            rows_of(jnp.stack(averages), (units.group * units.unit.present).max() // 2), weights["head"]
+        )
         fits = (self.limit.cost(arch) <= 1) & (arch[0] == self.side)
         return Output(jnp.where(fits, logits, jnp.nan), statistics, None)
 

@@ -175,11 +175,13 @@ class NASNetNetwork(ImageNetwork):
     def _stage(self, run: Pass, stage: Stage, older: Features, newer: Features) -> Array:
         lowering, name = run.lowering, stage.name
         inputs = jnp.stack([self._project(run, f"{name}_input0", older), self._project(run, f"{name}_input1", newer)])
-        entries = jnp.zeros(
-            (1 + _ENTRIES * stage.cells, *inputs.shape[1:-3], *stage.size, inputs.shape[-1]), inputs.dtype
+        # A reduction reads its inputs from a tape of their own size.
+        first = (
+            jnp.zeros((*inputs.shape[:-3], *stage.size, inputs.shape[-1]), inputs.dtype) if stage.reduces else inputs
         )
         if stage.cells > 1:
-            entries = entries.at[2].set(self._project(run, f"{name}_second", newer))
+            first = jnp.concatenate([first, self._project(run, f"{name}_second", newer)[None]])
+        entries = jnp.pad(first, [(0, 1 + _ENTRIES * stage.cells - len(first))] + [(0, 0)] * (first.ndim - 1))
 
         contents, base = self._contents(run.arch, stage), _ENTRIES * np.arange(stage.cells)[:, None]
         source = jnp.select(
@@ -196,8 +198,6 @@ class NASNetNetwork(ImageNetwork):
             own, program = jax.tree.map(lambda cells: cells[:1], (weights, slots._replace(active=contents.strided)))
             kind = run.slot_instructions(stage, 2, self.shared, reads=0)
             entries, (strided,) = tape.run([kind], lowering, run.kernels, (inputs, entries), [own], [program])
-        else:
-            entries = entries.at[:2].set(inputs)
 
         parts = [(name, run.slot_instructions(stage, 1, self.shared), weights, slots)]
         if stage.cells > 1:
@@ -206,7 +206,7 @@ class NASNetNetwork(ImageNetwork):
         entries, statistics = tape.run(sets, lowering, run.kernels, (entries,), all_weights, programs)
         run.statistics.update(zip(names, statistics, strict=True))
         if strided is not None:
-            run.statistics[name] = run.statistics[name].at[:1].add(strided)
+            run.statistics[name] = jnp.concatenate([run.statistics[name][:1] + strided, run.statistics[name][1:]])
         return entries
 
 

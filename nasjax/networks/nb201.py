@@ -120,7 +120,7 @@ class NB201Network(ImageNetwork):
             [run.slot_instructions(stage, 1, normalise_pools=False)],
             run.lowering,
             run.kernels,
-            (jnp.zeros((1 + _ENTRIES * stage.cells, *x.shape), x.dtype).at[0].set(x),),
+            (jnp.pad(x[None], [(0, _ENTRIES * stage.cells)] + [(0, 0)] * x.ndim),),
             [run.slot_weights(stage)],
             [Instructions(operation, source, target, active, run.given_for(stage.name))],
         )

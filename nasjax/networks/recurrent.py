@@ -11,6 +11,7 @@ from jax import Array
 
 from nasjax.errors import require_positive, unknown
 from nasjax.identity import Record, identify, record
+from nasjax.kernels.indexing import rows_of
 from nasjax.networks import recurrent_cell
 from nasjax.networks.network import Costs, Parameters, uniform
 from nasjax.spaces.recurrent import ACTIVATIONS, Recurrent
@@ -100,8 +101,8 @@ class RecurrentNetwork:
         Returns:
             Weights shaped as `init` gives them.
         """
-        cell = supernet["cell"]
-        return supernet | {"cell": {"input": cell["input"][arch[0]], "nodes": cell["nodes"][self._rows(arch)]}}
+        cell, rows = supernet["cell"], {"input": arch[0], "nodes": self._rows(arch)}
+        return supernet | {"cell": {name: rows_of(cell[name], own) for name, own in rows.items()}}
 
     def used(self, arch: Array) -> Parameters:
         """Which of a supernet's kernels an architecture reads.
@@ -162,6 +163,6 @@ class RecurrentNetwork:
         for mask in (on_input, on_hidden, on_output):
             chex.assert_is_broadcastable(mask.shape, hidden.shape)
         words, cell = weights["words"], weights["cell"]
-        driven = (words["embedding"][tokens] * on_input[None]) @ cell["input"]
+        driven = (rows_of(words["embedding"], tokens, many=True) * on_input[None]) @ cell["input"]
         outputs = recurrent_cell.run(self.shared, cell["nodes"], driven, hidden, on_hidden, self._wiring(arch))
         return (outputs * on_output[None]) @ words["embedding"].T + words["offset"][None, None], outputs[-1]

@@ -4,10 +4,12 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nasjax.kernels.indexing import rows_of
 from nasjax.kernels.interface import Weights
 from nasjax.networks.network import Costs, look_up
 from nasjax.networks.slot import tap_mask
@@ -97,8 +99,12 @@ class Stage:
         return {name: draw * self._bounds(name)[self._readers(name)][None, None] for name, draw in draws.items()}
 
     def extract(self, shared: Weights, contents: SlotContents) -> Weights:
-        cell, edge = np.arange(self.cells)[:, None, None], contents.edge[..., None]
-        return {name: kernels[cell, edge, self._rows(name)[contents.operation]] for name, kernels in shared.items()}
+        edge = contents.edge[..., None]
+        own = {}
+        for name, kernels in shared.items():
+            rows = edge * kernels.shape[2] + self._rows(name)[contents.operation]
+            own[name] = jax.vmap(rows_of)(kernels.reshape(self.cells, -1, *kernels.shape[3:]), rows)
+        return own
 
     def used(self, contents: SlotContents) -> Weights:
         on_edge = contents.edge[..., None] == np.arange(self.edges)[None, None]

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from html import escape
 
 import numpy as np
+import scipy
 from matplotlib.figure import Figure
-from scipy.signal import spectrogram
 
 from nasjax.data.images import Origin, Split
 from nasjax.data.recordings.recording import Recording, Span
@@ -35,7 +35,7 @@ def thumbnail(model: Model, example: np.ndarray) -> str:
     axes = figure.add_axes((0, 0, 1, 1))
     axes.axis("off")
     if model.signal and model.signal.sound:
-        powers = np.log(spectrogram(example[0, :, 0], nperseg=min(256, example.shape[1]))[2] + 1e-12)
+        powers = np.log(scipy.signal.spectrogram(example[0, :, 0], nperseg=min(256, example.shape[1]))[2] + 1e-12)
         axes.imshow(powers, origin="lower", aspect="auto", cmap="magma", vmin=powers.max() - 14)
         return image(figure, "A spectrogram")
     axes.plot((example[0] - model.weights[INPUT]["mean"][None]) / model.weights[INPUT]["std"][None], linewidth=0.6)

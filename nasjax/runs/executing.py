@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
-from nasjax.calling import Called, call_anew, call_within
+from nasjax.calling import Called, call_anew, call_within, share_the_gpu
 from nasjax.errors import InputError
 
 #: How long a wait may last before the host loop looks for a signal.
@@ -24,6 +24,9 @@ class Workers:
         self._given: Any = None if is_maker else executor
         self._make = executor if is_maker else _maker_like(executor)
         self._own: Any = None
+        if executor is not None:
+            # Workers inherit this, and may start JAX as they import the function.
+            share_the_gpu()
 
     def close(self) -> None:
         if hasattr(self._own, "shutdown"):

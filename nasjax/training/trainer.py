@@ -179,7 +179,9 @@ class Trainer:
         def one(_: Array, training: Training) -> Training:
             state, info, index = update(training, self.task.batch(data, training.key, training.step, training.steps))
             losses = training.losses + (info.losses - training.losses) * 3 / (training.step + 3)
-            failed = training.failed.at[index].max(~info.finite)
+            failed = training.failed | (
+                jax.nn.one_hot(index, len(training.failed), dtype=bool) & ~info.finite[:, None]
+            ).any(axis=0)
             return training._replace(state=state, step=training.step + 1, failed=failed, losses=losses)
 
         return kept_whole(lax.fori_loop(0, jnp.minimum(count, training.steps - training.step), one, training))

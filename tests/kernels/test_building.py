@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from nasjax.export.c import hosting
 from nasjax.kernels.cpp import building
 from nasjax.storage.configuration import read_settings
 from tests.helpers import ROOT, TINY, cli, finish, rows, start
@@ -54,6 +55,20 @@ def test_a_home_that_cannot_be_written(quick_compiler, tmp_path):
 def test_without_a_compiler_it_says_so_once(compiler):
     (outcome,) = load({"CXX": compiler})
     assert outcome.out == "None None\n" and outcome.err.count("slower without the C++ kernels") == 1
+
+
+def test_windows_falls_back_without_asking_for_a_compiler(monkeypatch, caplog):
+    monkeypatch.setattr(platform, "system", lambda: "Windows")
+    monkeypatch.setattr(building, "_load", pytest.fail)
+    monkeypatch.setattr(building._log, "handlers", [caplog.handler])
+    assert building._registered_lanes.__wrapped__() is None and "slower on Windows" in caplog.text
+
+
+def test_a_compilers_path_keeps_its_backslashes(monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    for path, given in ((r"C:\tools\gcc.exe", "{} -g"), (r"C:\my tools\gcc.exe", '"{}" -g')):
+        monkeypatch.setenv("CC", given.format(path))
+        assert hosting.compiler() == [path, "-g"]
 
 
 @pytest.mark.slow

@@ -26,7 +26,19 @@ from nasjax.kernels.window import Window
 from nasjax.kernels.xla import XlaKernels
 from tests.helpers import ROOT, assert_close
 
-REFERENCE = XlaKernels(plain)
+
+class Reference(XlaKernels):
+    """With XLA's own maximum too."""
+
+    def filter(self, kind, x, window, kernel=None, norm=None):
+        if kind != Kind.MAX_POOL:
+            return super().filter(kind, x, window, kernel, norm)
+        sides, strides = (1, *window[:2], 1), (1, window.stride, window.stride, 1)
+        padding = [(0, 0), *window.padding(*x.shape[1:3]), (0, 0)]
+        return self.normalise(jax.lax.reduce_window(x, -np.inf, jax.lax.max, sides, strides, padding), norm)
+
+
+REFERENCE = Reference(plain)
 
 
 class Case(NamedTuple):

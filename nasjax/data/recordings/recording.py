@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.signal import resample_poly
+import scipy
 
 #: Rates that differ by less are one rate, as clocks drift.
 _SAME_RATE = 0.03
@@ -54,7 +54,9 @@ class Recording(NamedTuple):
         ratio = Fraction(rate / self.rate).limit_denominator(200) or Fraction(rate / self.rate).limit_denominator()
         # The filter's gain varies a little from step to step, which an offset such as gravity would turn into ripple.
         mean = self.values.mean(axis=0, keepdims=True)
-        values = mean + resample_poly(self.values - mean, ratio.numerator, ratio.denominator, padtype="edge")
+        values = mean + scipy.signal.resample_poly(
+            self.values - mean, ratio.numerator, ratio.denominator, padtype="edge"
+        )
         nearest = np.minimum(np.arange(len(values)) / float(ratio), len(self.values) - 1).astype(int)
         return self._replace(
             values=values.astype(np.float32),

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import scipy
 import soundfile
-from scipy.signal import resample_poly
 
 from nasjax.data import limits, signals
 from nasjax.data.entries import Entry
@@ -50,7 +50,7 @@ def _is_cut_short(sound: soundfile.SoundFile, frames: int) -> bool:
 def _converted(samples: np.ndarray, own: int, rate: int) -> np.ndarray:
     """To `rate`, and from there to the rate that is kept, as a graph's front end does that."""
     if own != rate:
-        samples = resample_poly(samples, rate, own)
+        samples = scipy.signal.resample_poly(samples, rate, own)
     length = math.ceil(len(samples) * signals.kept_share(rate))
     whole = np.pad(samples, (0, math.ceil(length / signals.kept_share(rate)) - len(samples)))
     return signals.resampled(whole[None, None, :, None].astype(np.float32), length)[0, 0]

@@ -17,7 +17,8 @@ from nasjax.export.runtimes import Exported, MissingPackageError
 
 
 def compiler() -> list[str] | None:
-    named = (shlex.split(each) for each in (os.environ.get("CC", ""), "cc", "gcc", "clang"))
+    # A backslash is part of a path, and escapes nothing.
+    named = (shlex.split(each.replace("\\", "\\\\")) for each in (os.environ.get("CC", ""), "cc", "gcc", "clang"))
     return next((words for words in named if words and shutil.which(words[0])), None)
 
 
