@@ -173,7 +173,9 @@ class Run:
         task = handling.task(network, data, config.input, settings)
         options = {field.name: getattr(settings, field.name) for field in dataclasses.fields(Recipe)}
         if self.plan.pretrained:
-            options["rate"] *= config.auto.fine_tuning * fine_tuning_factor(len(data.train.labels))
+            # Going on from an earlier run, there may be a class to learn from nothing.
+            factor = max(fine_tuning_factor(len(data.train.labels)), config.start_from is not None)
+            options["rate"] *= config.auto.fine_tuning * factor
         recipe = Recipe(**options | {"steps": steps or length_of(settings, handling.count(data.train) / task.examples)})
         return Trainer(task, recipe, Lowering(precision=config.precision, **vars(config.device)))
 

@@ -98,6 +98,8 @@ PROPERTIES = ["tests/kernels/test_filters.py", "-k", "values_and_gradients or na
 def test_other_widths_of_vector(flags):
     if "avx2" in flags and "avx2" not in Path("/proc/cpuinfo").read_text():
         pytest.skip("this CPU has no AVX2")
+    if building.lanes() == (8 if "avx2" in flags else 4):
+        pytest.skip("the other tests have this width")
     rerun_with(flags, *PROPERTIES)
 
 
