@@ -35,7 +35,7 @@ def rows_of(table: Array, index: Array, many: bool = False) -> Array:
 
 @jax.custom_batching.custom_vmap
 def written(array: Array, rows: Array, start: Array) -> Array:
-    """With `rows` in place of its own from `start` on."""
+    """With `rows` in place of its own from `start` on. That is moved as far as they need to fit."""
     return lax.dynamic_update_slice_in_dim(array, rows, start, 0, allow_negative_indices=False)
 
 
@@ -49,6 +49,7 @@ def _written_in_lanes(count: int, batched: list[bool], *operands: Array) -> tupl
     if not batched[2]:
         return lax.dynamic_update_slice_in_dim(arrays, rows, operands[2], 1, allow_negative_indices=False), True
     length, joined = arrays.shape[1], arrays.reshape(-1, *arrays.shape[2:])
+    starts = jnp.clip(starts, 0, length - rows.shape[1])
     for lane in range(count):
         joined = written(joined, rows[lane], lane * length + starts[lane])
     return joined.reshape(arrays.shape), True

@@ -85,6 +85,7 @@ def test_it_resumes_and_agrees_on_four_devices(run, images, tmp_path):
     np.testing.assert_allclose(*([trial.columns["loss"] for trial in each] for each in (found, wanted)), rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_lanes_follow_the_memory_unless_given_and_a_folder_keeps_its_plan(tmp_path, monkeypatch):
     def planned(memory, **settings):
         monkeypatch.setattr(device_plan, "device_memory", lambda: memory)

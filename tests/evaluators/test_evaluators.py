@@ -23,6 +23,7 @@ RECIPE = Recipe(steps=210, method="adam", rate=0.02)
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_training_alone_gives_one_score_whatever_the_lanes_and_equals_train():
     # With several lanes XLA divides by the schedule's length through its reciprocal, so some learning rates differ
     # in their last bit. These activations keep the state within [-1, 1]. With ReLUs it explodes at this rate, and
@@ -43,6 +44,7 @@ def test_training_alone_gives_one_score_whatever_the_lanes_and_equals_train():
     assert model.validation_score == pytest.approx(one.best.score, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_pure_loop_equals_the_host_loop_and_references_remove_the_offset():
     search = nasjax.compose(
         searchers.random(SPACE, batch=3), evaluators.shared(TASK, RECIPE, references=1, fine_tuning=0.02)

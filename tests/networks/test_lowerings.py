@@ -150,6 +150,7 @@ def test_fixed_statistics_make_images_independent(case):
 
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])
 @pytest.mark.parametrize("case", ["nasnet-one", "nb201"])
+@pytest.mark.slow
 def test_bfloat16_keeps_float32_results(case, platform):
     network = CASES[case][0]
     (weights, images, gates), arch, (gradients, logits) = expected(case)

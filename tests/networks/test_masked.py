@@ -34,6 +34,7 @@ def weights():
     return jax.tree.map(lambda leaf: RNG.normal(size=leaf.shape).astype(np.float32), shapes)
 
 
+@pytest.mark.slow
 def test_random_architectures_fit_the_frame_of_their_space_and_have_their_true_weights():
     masked = NETWORK.masked()
     archs = np.random.default_rng(1).integers(0, SPACE.sizes, (300, len(SPACE.sizes)), np.int32)

@@ -61,6 +61,7 @@ def test_kills_at_random_moments(search, tmp_path):
 
 
 @pytest.mark.parametrize("damage", ["emptied", "flipped", "missing"])
+@pytest.mark.slow
 def test_a_damaged_newest_checkpoint(damage, search, tmp_path, caplog):
     folder = tmp_path / "run"
     cli(*search, "--budget", 9, "--out", folder)

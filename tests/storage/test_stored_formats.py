@@ -57,6 +57,7 @@ def test_the_model_gives_its_logits(stored):
 
 
 @pytest.mark.parametrize(("name", "budget"), [("images", 6), ("table", 12), ("text", 4), ("e2nas", 3), ("auto", 3)])
+@pytest.mark.slow
 def test_a_search_goes_on_from_its_checkpoint(stored, name, budget):
     if not (stored / name).exists():
         pytest.skip("this format had no such run")
@@ -85,6 +86,7 @@ def test_a_comparison_is_repeated_in_its_folder(stored):
     assert_kept(stored, "compare", 24)
 
 
+@pytest.mark.slow
 def test_runs_from_python_go_on(stored):
     stored_runs.python_run("python-run", 4)
     assert_kept(stored, "python-run", 4)
