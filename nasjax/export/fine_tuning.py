@@ -1,6 +1,7 @@
-"""Fine-tuning a model's integers, with the rounding in the loop."""
+"""Fine-tuning a model's integers and their ranges, with the rounding in the loop."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -11,12 +12,16 @@ from jax import Array
 
 from nasjax.compiling import quick_jit
 from nasjax.export.quantising import Quantised, with_scales
-from nasjax.graph.calibration import rounded
+from nasjax.graph.calibration import Quantisation, rounded, sharing_a_scale
 from nasjax.graph.folding import BATCH
-from nasjax.graph.front_end import first_in_integers
+from nasjax.graph.front_end import first_in_integers, front_end_length
 
 #: The learning rate is in steps of the rounding.
 _STEPS, _LEARNING_RATE = 400, 0.03
+#: The share of that for the logarithms of the ranges.
+_RANGE_RATE = 0.3
+#: XLA's temporary memory is paged in anew for each.
+_IN_A_DISPATCH = 20
 
 
 def fine_tuned(quantised: Quantised, examples: np.ndarray) -> Quantised:
@@ -28,35 +33,42 @@ def fine_tuned(quantised: Quantised, examples: np.ndarray) -> Quantised:
         for position, own in old.items()
     }
 
-    def moved(changes: Any) -> Any:
-        return jax.tree.map(lambda first, change, unit: first + change * unit, start, changes, units)
+    groups = sharing_a_scale(folded.graph)
+    is_inner = ~np.isin(groups, [*groups[: front_end_length(folded.graph)], groups[-1]])
 
-    def round_values(position: int, x: Array) -> Array:
-        return (
-            values[position].rounded(x) if max(first_in_integers(folded.graph), 1) <= position < len(values) - 1 else x
-        )
+    def moved(changes: Any) -> tuple[Any, list[Quantisation]]:
+        """A narrower range clips rare peaks, and rounds the rest more finely."""
+        weights = jax.tree.map(lambda first, change, unit: first + change * unit, start, changes["weights"], units)
+        factors = jnp.exp(_RANGE_RATE * is_inner * changes["ranges"][groups])
+        return weights, [own._replace(scale=own.scale * factor) for own, factor in zip(values, factors, strict=True)]
 
     def loss(changes: Any, batch: Array) -> Array:
-        own = moved(changes)
+        own, ranges = moved(changes)
         for position, arrays in own.items():
             most = old[position].most
             arrays["kernel"] = rounded(arrays["kernel"], units[position]["kernel"], -most, most)
-        found = folded._replace(weights=folded.weights | own).run(batch, round_values)
+        in_integers = range(max(first_in_integers(folded.graph), 1), len(values) - 1)
+        found = folded._replace(weights=folded.weights | own).run(
+            batch, lambda position, x: ranges[position].rounded(x) if position in in_integers else x
+        )
         return jnp.square((found - folded.run(batch)) / values[-1].scale).mean()
 
     optimiser = optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, _STEPS))
 
-    @quick_jit
-    def update(changes: Any, state: optax.OptState, batch: Array) -> tuple[Any, optax.OptState]:
+    def update(carried: Any, batch: Array) -> tuple[Any, None]:
+        changes, state = carried
         updates, state = optimiser.update(jax.grad(loss)(changes, batch), state)
-        return optax.apply_updates(changes, updates), state
+        return (optax.apply_updates(changes, updates), state), None
 
-    changes, rng = jax.tree.map(np.zeros_like, start), np.random.default_rng(0)
-    state = optimiser.init(changes)
-    for _ in range(_STEPS):
-        changes, state = update(changes, state, examples[rng.integers(len(examples), size=BATCH)])
+    changes = {"weights": jax.tree.map(np.zeros_like, start), "ranges": np.zeros(len(values), np.float32)}
+    rng = np.random.default_rng(0)
+    state, advance = optimiser.init(changes), quick_jit(functools.partial(jax.lax.scan, update))
+    for rows in rng.integers(len(examples), size=(_STEPS // _IN_A_DISPATCH, _IN_A_DISPATCH, BATCH)):
+        (changes, state), _ = advance((changes, state), examples[rows])
+    weights, ranges = jax.device_get(moved(changes))
+    values = [Quantisation(float(scale), int(zero_point)) for scale, zero_point in ranges]
     integers = {
         at: with_scales(**own, scales=old[at].scales, before=values[folded.graph[at].inputs[0]], most=old[at].most)
-        for at, own in moved(jax.device_get(changes)).items()
+        for at, own in weights.items()
     }
-    return dataclasses.replace(quantised, integers=integers)
+    return dataclasses.replace(quantised, values=values, integers=integers)

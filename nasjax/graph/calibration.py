@@ -118,7 +118,7 @@ def calibrate(folded: Folded, examples: np.ndarray, values_of: Callable[[np.ndar
             ranges[source] = ranges[source].clip(*ends) if readers[source] == 1 else ranges[source]
     outputs = np.array([lows[-1].min(axis=1), highs[-1].max(axis=1)])
     # Only the outputs are never clipped.
-    ranges[-1], groups = (outputs.min(), outputs.max()), _sharing_a_scale(graph)
+    ranges[-1], groups = (outputs.min(), outputs.max()), sharing_a_scale(graph)
     ranges = np.array([(ranges[groups == group, 0].min(), ranges[groups == group, 1].max()) for group in groups])
     inputs = np.array([lows[0].min(axis=1), highs[0].max(axis=1)])
     if examples.dtype.kind == "f":
@@ -152,7 +152,7 @@ def _factors(folded: Folded, reaches: list[np.ndarray]) -> list[np.ndarray]:
     return factors
 
 
-def _sharing_a_scale(graph: Graph) -> np.ndarray:
+def sharing_a_scale(graph: Graph) -> np.ndarray:
     groups = np.arange(len(graph))
     for position, layer in enumerate(graph):
         if OPERATIONS[layer.kind].keeps_scale:
@@ -163,7 +163,7 @@ def _sharing_a_scale(graph: Graph) -> np.ndarray:
 def _narrowed(folded: Folded, ranges: np.ndarray, signals: np.ndarray, values_of: Any) -> np.ndarray:
     """A signal's rare peaks would set scales in which its quiet parts vanish. Its first layers may clip them."""
     first = max(first_in_integers(folded.graph), 1)
-    last, groups = front_end_length(folded.graph), _sharing_a_scale(folded.graph)
+    last, groups = front_end_length(folded.graph), sharing_a_scale(folded.graph)
     wanted = [np.asarray(values_of(batch)[-1]).T for batch in batches(signals)]
 
     def with_rounding(folded: Folded, batch: Array, numbers: Array) -> Array:

@@ -27,7 +27,8 @@ from nasjax.workflows.run import Final, Procedure, Run, fine_tuning_factor, kept
 _SIDES = (48, 64, 96, 128, 160, 192, 224)
 #: Such networks do better on small images that are enlarged. The first template's are, by this factor at most.
 _ENLARGED, _MOST_ENLARGED = 1.4, 2.0
-_WANTED = convnets.Training(30, 800, 2500)
+#: Fine-tuning soon has all that it can gain, so the time is better spent on a higher resolution.
+_WANTED = convnets.Training(15, 400, 1200)
 #: With fewer validation examples, the probes' cross-validation chooses the winner.
 _ENOUGH_TO_HALVE = 128
 #: In the seconds of `lengths`.
