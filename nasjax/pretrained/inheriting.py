@@ -6,8 +6,11 @@ weights follow from the layers before it alone, and candidates share the work of
 """
 
 import collections
+import contextlib
+import ctypes
 import dataclasses
 import functools
+import gc
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -29,7 +32,10 @@ from nasjax.pretrained.fitting import evened, ranked, repaired, rescaled
 
 #: The images that run at once. Layers are fitted to so many pixels of the first of these batches.
 BATCH, _SAMPLES = 96, 4096
-_KEPT_BYTES, _KEPT_PROGRAMS = 2**28, 1024
+#: A compiled layer takes over a megabyte.
+_KEPT_BYTES, _KEPT_PROGRAMS = 2**27, 256
+#: Two numbers for each depthwise filter need only every so many of the samples.
+_THINNING = 4
 #: Before a hard-swish: in the first layer, whose rounding every other amplifies, and in the rest.
 _LEAST_SPREADS = (0.6, 0.3)
 _DENSE = (Kind.CONVOLUTION, Kind.LINEAR)
@@ -45,6 +51,14 @@ def _program(layer: Layer, shapes: Hashable) -> Callable[..., Array]:
         return kernels.array(output_of(layer, inputs, weights, None, kernels)[0])
 
     return (quick_jit if kernels_used(lowering) == "cpp" else jax.jit)(run)
+
+
+def forget_programs() -> None:
+    _program.cache_clear()
+    gc.collect()
+    # The GNU C library would hold on to their memory, of which a training's large arrays can use none.
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _run(layer: Layer, weights: dict[str, Any], inputs: list[Any]) -> Array:
@@ -146,7 +160,8 @@ class Heirs:
         for position, layer in enumerate(graph[2:], 2):
             inputs, own = [values[source] for source in layer.inputs], weights.get(position, {})
             if "kernel" in own:
-                wanted[position] = _outputs_at(_patches(inputs[0], layer.window), layer, **own)
+                patches = _patches(inputs[0], layer.window)[..., :: 1 if layer.kind in _DENSE else _THINNING]
+                wanted[position] = _outputs_at(patches, layer, **own)
             # The last to read a group ranks it, but for a shortcut's or a gate's small layer.
             if layer.kind in _DENSE and not names[position].endswith(("downsample.0", "conv_reduce")):
                 ranking = functools.partial(ranked, _patches(inputs[0], POINT)[:, 0], own["kernel"])
@@ -170,7 +185,7 @@ class Heirs:
         layer, own = graph[position], self._originals[_name(graph[position])]
         rows, patches = own.rows()[: layer.shape[2]], _patches(x, layer.window)
         if layer.kind == Kind.DEPTHWISE:
-            kernel, bias = rescaled(own.kernel[rows], patches, own.wanted[rows])
+            kernel, bias = rescaled(own.kernel[rows], patches[..., ::_THINNING], own.wanted[rows])
         else:
             kernel = own.kernel[rows][:, own.columns()[: graph[layer.inputs[0]].shape[2]]]
             kernel, bias = repaired(kernel, patches.reshape(kernel[0].size, -1), own.wanted[rows])

@@ -1,6 +1,7 @@
 """Whether a run starts from pretrained weights. It is decided once, and the plan keeps it."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ _SMALLEST_SIDE, _FEWEST_PARAMS = 48, 8000
 #: Cut to size, it gives better features than the narrower MobileNet does, even at 20,000 parameters.
 _USUAL = "mobilenetv3_small_100"
 _TRIAL_SECONDS = 2.5
+#: In standard errors of one score.
+_CHANCE = 1.5
 
 
 def _suits(config: Config, data: Any) -> bool:
@@ -89,7 +92,7 @@ def with_unlabelled(run: Run) -> Run:
 
 
 def compared(pretrained: Run, scratch: Run) -> tuple[bool, str]:
-    """Whether the pretrained network's frozen features beat a short training from scratch, and that in words."""
+    """Whether the pretrained network's frozen features keep up with a short training from scratch, and that in words."""
     if (arch := procedure.first_template(pretrained)) is None:
         return False, "From scratch: no pretrained network is within the limits."
     probed, count = probing.probed(pretrained, arch).score, probing.validated(pretrained)
@@ -99,7 +102,10 @@ def compared(pretrained: Run, scratch: Run) -> tuple[bool, str]:
     steps = lengths.steps_in(scratch, _TRIAL_SECONDS, fresh[0], settings, len(data.train.labels))
     few = dataclasses.replace(data, validation=Split(*(part[:count] for part in data.validation)), test=None)
     ((row,),), _ = train_each(Session(), "scratch", "", trainer, [Job(fresh, scratch.key("augmentation"), steps)], few)
-    (wins,) = agreed(not row["score"] >= probed)
+    # Frozen features have more to gain than a network that has trained, so scratch must win by more than chance.
+    (wins,) = agreed(not row["score"] >= probed + _CHANCE * math.sqrt(max(probed * (1 - probed), 0) / count))
+    if not wins:
+        probing.forget(pretrained)
     scores = (
         f"frozen features score {probed:.2f} on {count} validation examples, and a short training from scratch"
         f" {row['score']:.2f}"

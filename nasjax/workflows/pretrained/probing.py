@@ -15,7 +15,7 @@ from nasjax.data.pixels import resize
 from nasjax.evaluators.evaluator import Evaluator, Scores
 from nasjax.networks.network import Parameters
 from nasjax.pretrained import checkpoints, fitting
-from nasjax.pretrained.inheriting import BATCH, Heirs
+from nasjax.pretrained.inheriting import BATCH, Heirs, forget_programs
 from nasjax.searchers.searcher import Batch
 from nasjax.training.regression import r_squared
 from nasjax.workflows.run import Run, kept_once
@@ -97,16 +97,24 @@ def probed(run: Run, arch: np.ndarray) -> Probed:
     return Probed(_mean(run, (outputs / shares).argmax(axis=1) == labels[trained:], labels[trained:]), loss, head)
 
 
+@kept_once
+def _inherited(run: Run) -> dict[str, Parameters]:
+    return {}
+
+
 def inherited(run: Run, arch: np.ndarray) -> Parameters:
     """As a `Job` takes them. The head is the probe's."""
-    weights = _heirs(run)(run.network.image_shape(arch)).weights(run.network.layers(arch))
-    packed = run.network._at_true_size(arch).pack(weights | {"head": probed(run, arch).head})
-    return jax.tree.map(lambda leaf: np.float32(leaf[None]), packed)
+    if (text := run.space.format(arch)) not in (known := _inherited(run)):
+        weights = _heirs(run)(run.network.image_shape(arch)).weights(run.network.layers(arch))
+        packed = run.network._at_true_size(arch).pack(weights | {"head": probed(run, arch).head})
+        known[text] = jax.tree.map(lambda leaf: np.float32(leaf[None]), packed)
+    return known[text]
 
 
 def forget(run: Run) -> None:
-    """What the probes kept, before a long training."""
-    run.cache.pop((_heirs.__wrapped__, ()))  # type: ignore[attr-defined]
+    """What the probes kept, before a training."""
+    run.cache.pop((_heirs.__wrapped__, ()), None)  # type: ignore[attr-defined]
+    forget_programs()
 
 
 def evaluator(run: Run) -> Evaluator:

@@ -121,6 +121,7 @@ def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Ru
     run = _augmented(session, run, archs[0])
     count = run.config.confirm if len(run.data.validation.labels) >= _ENOUGH_TO_HALVE else 0
     survivors = [Survivor(arch, np.float32(0), probing.inherited(run, arch)) for arch in archs[: count * (count > 1)]]  # type: ignore[arg-type]
+    probing.forget(run)
     return run, true_size.halved(session, run, result, survivors, _rung)
 
 
