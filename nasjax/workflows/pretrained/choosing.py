@@ -92,7 +92,7 @@ def with_unlabelled(run: Run) -> Run:
 
 
 def compared(pretrained: Run, scratch: Run) -> tuple[bool, str]:
-    """Whether the pretrained network's frozen features keep up with a short training from scratch, and that in words."""
+    """Whether frozen pretrained features keep up with a short training from scratch, and that in words."""
     if (arch := procedure.first_template(pretrained)) is None:
         return False, "From scratch: no pretrained network is within the limits."
     probed, count = probing.probed(pretrained, arch).score, probing.validated(pretrained)
