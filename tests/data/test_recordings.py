@@ -141,6 +141,24 @@ def test_one_recording_is_split_by_time_with_a_gap(tmp_path):
     assert all(len(set(split.labels)) == 2 for split in splits(data))
 
 
+def test_a_span_may_be_given_for_each_sensor_of_a_take(tmp_path):
+    values, sensors = np.random.default_rng(0).normal(size=(8, 80, 2)).round(4), ("accelerometer", "gyroscope")
+    for take, at in np.ndindex(8, 2):
+        rows = (f"{step / 20},{value}" for step, value in enumerate(values[take, :, at]))
+        write_lines(tmp_path / "data" / f"take{take}" / f"{sensors[at]}.csv", ["seconds_elapsed,x", *rows])
+
+    def load(*spans):
+        rows = (f"take{take}/{span}" for take in range(8) for span in spans)
+        labels = write_lines(tmp_path / "spans.csv", ["file,start,end,label", *rows])
+        return by_class(load_images(tmp_path / "data", signal=True, labels=labels, window=40))
+
+    both = [f"{sensor}.csv,{span}" for sensor in sensors for span in ("0,2,run", "2,4,walk")]
+    wanted = [(CLASSES[half], own.reshape(2, 40, 2)[half].astype("f").tolist()) for own in values for half in (0, 1)]
+    assert load(*both) == sorted(wanted)
+    with pytest.raises(InputError, match="give one time two classes"):
+        load(*both[:2], "gyroscope.csv,0,2,walk")
+
+
 def test_a_clock_that_runs_backwards_is_named(tmp_path):
     named(tmp_path)
     lines = (path := tmp_path / "run.0004.csv").read_text().splitlines()

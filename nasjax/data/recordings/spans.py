@@ -163,10 +163,14 @@ def spans_of(marked: Sequence[Marked], steps: int, rate: float | None, clock: Cl
         raise InputError(
             f"{marked[int(times[:, 1].argmax())].where} lies beyond the {steps:,} steps of {marked[0].file}."
         )
-    found = sorted(
-        (int(a), min(int(b), steps), each) for (a, b), each in zip(places, marked, strict=True) if a < b and each.label
-    )
-    for (_, stop, one), (start, other_stop, other) in itertools.pairwise(found):
-        if one.label != other.label and 4 * (stop - start) > other_stop - start + 4:
-            raise InputError(f"{one.where} and {other.where} give one time two classes. Give each time one.")
-    return tuple(Span(start, stop, each.label) for start, stop, each in found)
+    # Each sensor's file of a take may have a row for the same span.
+    rows = {
+        Span(int(a), min(int(b), steps), each.label): each.where
+        for (a, b), each in zip(places, marked, strict=True)
+        if a < b and each.label
+    }
+    found = tuple(sorted(rows))
+    for one, other in itertools.pairwise(found):
+        if one.label != other.label and 4 * (one.stop - other.start) > other.stop - other.start + 4:
+            raise InputError(f"{rows[one]} and {rows[other]} give one time two classes. Give each time one.")
+    return found
