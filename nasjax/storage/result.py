@@ -13,6 +13,7 @@ from typing import Any
 from nasjax.data.files import read_text
 from nasjax.data.tables import unguarded
 from nasjax.errors import InputError
+from nasjax.storage.configuration import holds_run
 from nasjax.storage.formats import FORMAT, SUMMARIES, migrate
 from nasjax.storage.writing import Row
 
@@ -142,7 +143,11 @@ def load_result(directory: str | os.PathLike[str]) -> Result:
     Returns:
         The trials, without the references.
     """
-    path, summary, trials = Path(directory) / "trials.csv", read_summary(Path(directory)), []
+    folder = Path(directory).expanduser()
+    path, summary, trials = folder / "trials.csv", read_summary(folder), []
+    if not (path.exists() or holds_run(folder)):
+        cause = "It has no trials.csv and no config.toml" if folder.exists() else "It does not exist"
+        raise InputError(f"{directory} is not a run's folder. {cause}.")
     try:
         for row in csv.DictReader(io.StringIO(read_text(path, "bytes in a table"))) if path.exists() else ():
             filled = {name: _value(name, text) for name, text in row.items() if text and text.strip()}

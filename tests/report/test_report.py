@@ -1,10 +1,11 @@
 import html.parser
 
 import numpy as np
+import pytest
 
-from nasjax import report
+from nasjax import InputError, report
 from nasjax.spaces import NB201
-from tests.helpers import cli, rows
+from tests.helpers import cli, rows, write_lines
 
 
 class Page(html.parser.HTMLParser):
@@ -45,6 +46,16 @@ def test_users_names_stay_text_and_the_plots_show_the_trials(tmp_path):
 def test_a_run_before_its_first_round(tmp_path):
     (tmp_path / "config.toml").write_text('format = 1\ncommand = "search"\n')
     assert "In progress" in Page(report.write_report(tmp_path)).text
+
+
+def test_a_result_is_read_below_the_home_folder_and_a_wrong_folder_is_refused(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    write_lines(tmp_path / "run" / "trials.csv", ["trial,round,arch,score,status", "0,0,a,0.5,ok"])
+    assert report.load_result("~/run").best.score == 0.5
+    for wrong, cause in (("~/rum", "does not exist"), ("~", "has no trials")):
+        with pytest.raises(InputError, match=cause):
+            report.load_result(wrong)
 
 
 def test_a_drawing_has_every_node_and_edge():
