@@ -167,7 +167,7 @@ def prepared(parts: Mapping[str, Part], reading: Reading) -> Images:
             raise InputError(f"The {name} split has {len(x)} {kind} but {len(labels[name])} labels.")
         _require_like_train(arrays["train"], x, name, reading)
         converted = x if reading.signal else pixels.to_bytes(x, span, f"The {name} split")
-        given[name] = Split(pixels.resize(converted, (size[0], size[1])), labels[name])
+        given[name] = Split(pixels.resize(converted, (size[0], size[1]), reading.rules.dense), labels[name])
         classes = np.zeros(len(x), int) if regress else labels[name]
         marks[name] = _marks(name, parts[name], converted, classes, reading.rules)
         stored.append(_as_kept(marks[name].signatures, converted, given[name].images, signatures.PLAIN_VIEWS))
@@ -223,7 +223,7 @@ def as_stored(part: Part, reading: Reading) -> tuple[np.ndarray, splits.Marks]:
     """Its examples as `prepared` would hold them, and their marks but for the classes. The reading has a size."""
     x = _shaped(part.examples, "given", reading)
     converted = x if reading.signal else pixels.to_bytes(x, _span(x, reading), "The data")
-    resized = pixels.resize(converted, reading.size or x.shape[1:3])
+    resized = pixels.resize(converted, reading.size or x.shape[1:3], reading.rules.dense)
     marks = _marks("given", part, converted, np.zeros(len(x), int), reading.rules)
     return resized, marks._replace(signatures=_as_kept(marks.signatures, converted, resized))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nasjax.data import limits
+from nasjax.data import limits, signals
 from nasjax.errors import InputError, warn
 
 _MOST_CHANNELS = 4
@@ -14,6 +14,8 @@ _BLOCK, _SAMPLED_VALUES = 1024, 2**20
 _FAR = 8
 #: Of two ways to fold flat colour images, one must be so much smoother.
 _SMOOTHER = 0.8
+#: In a signal's resampling matrix. Taps round otherwise, and stored runs know their examples by their bytes.
+_MOST_WEIGHTS = 2**22
 
 
 def _stacked(images: Any, name: str) -> np.ndarray:
@@ -158,13 +160,16 @@ def fitted(size: tuple[int, ...], longest_side: int | None) -> tuple[int, int]:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def resize(images: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Bytes stay bytes, and a signal's floats stay floats."""
+def resize(images: np.ndarray, size: tuple[int, int], dense: bool = False) -> np.ndarray:
+    """Bytes stay bytes, and a signal's floats stay floats. A long signal goes by the filter's taps, unless `dense`."""
     if images.shape[1:3] == size:
         return images
     limits.check(
         "bytes of decoded images", len(images) * size[0] * size[1] * images.shape[3], "The data", "Lower --size."
     )
+    is_signal = images.dtype.kind == "f" and images.shape[1] == size[0]
+    if is_signal and not dense and images.shape[2] * size[1] > _MOST_WEIGHTS:
+        return signals.resampled(images, size[1])
     rows, columns = resampling(images.shape[1], size[0]), resampling(images.shape[2], size[1])
     result = np.empty((len(images), *size, images.shape[3]), images.dtype)
     step = max(1, 2**24 // images[0].size)

@@ -12,6 +12,7 @@ class Rules(NamedTuple):
         trusting: Whether columns and folders are known by their names alone, given splits are never thinned, and
             images have the size and the depth that Pillow reports.
         whole: Whether a large image is decoded whole before it is shrunk, which gives other bytes.
+        dense: Whether even a long signal is resampled by a dense matrix, which gives other bytes too.
         signals: Another reader for a folder of signals.
     """
 
@@ -19,4 +20,5 @@ class Rules(NamedTuple):
     exact_labels: bool = False
     trusting: bool = False
     whole: bool = False
+    dense: bool = False
     signals: Any = None

@@ -144,7 +144,7 @@ class Earlier:
 
     def rules_for(self, source: Any) -> Rules:
         own = self.conventions.rules(rules_of(self.config))
-        return own if self.is_source(source) else rules_of(self.config)._replace(whole=own.whole)
+        return own if self.is_source(source) else rules_of(self.config)._replace(whole=own.whole, dense=own.dense)
 
     def finding(self, source: Any) -> Finding:
         """As the run had it. Its file of labels and its groups are of its own source alone."""

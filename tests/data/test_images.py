@@ -5,6 +5,7 @@ import http.server
 import io
 import tarfile
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -127,6 +128,16 @@ def test_resizing_equals_pillows():
     image = patterns(1, (37, 50, 3))[0]
     wanted = np.asarray(Image.fromarray(image[0]).resize((64, 12), Image.Resampling.BILINEAR))
     assert np.abs(pixels.resize(image, (12, 64))[0].astype(int) - wanted).max() <= 1
+
+
+def test_a_long_signal_is_resized_in_little_memory():
+    ramp = np.arange(100_000, dtype=np.float32).reshape(1, 1, -1, 1)
+    tracemalloc.start()
+    found, peak = pixels.resize(ramp, (1, 4096)), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**25 and found.dtype == np.float32
+    centres = (np.arange(4096) + 0.5) * 100_000 / 4096 - 0.5
+    np.testing.assert_allclose(found.ravel()[1:-1], centres[1:-1], atol=0.1)
 
 
 @pytest.mark.parametrize("splits", [[""], ["Train", "val", "test"]])

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import nasjax
+from nasjax.data.pixels import resampling
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import updated
 from nasjax.storage.checkpoints import _load
@@ -154,6 +155,14 @@ def test_runs_of_format_2_get_the_examples_and_splits_that_they_had(tmp_path):
         settings = {f"input.{key}": str(value) for key, value in given.items() if key != "source"}
         config = updated(Config(data=str(given["source"])), settings)
         assert fingerprint(said(read_images, config, Conventions(2, 2))[0])[:12] == wanted[name], name
+
+
+def test_long_signals_of_format_2_keep_the_bytes_of_the_dense_matrix():
+    signals = np.random.default_rng(0).normal(size=(20, 5000)).astype(np.float32)
+    data = nasjax.data.from_arrays(signals, np.arange(20) % 2, signal=True, size=(1, 1000))
+    wanted = {own.tobytes() for own in signals[:, None] @ resampling(5000, 1000).T}
+    earlier, today = ({own.tobytes() for own in each.train.images} for each in (next(as_read_earlier(data)), data))
+    assert earlier < wanted and not today & wanted
 
 
 def test_nas_bench_201_is_drawn_from_and_known_as_in_format_1():

@@ -192,5 +192,5 @@ def signals_by_name(
     return parts, reading._replace(channels_first=False if first else None, source=form, **changes)
 
 
-FORMAT_2 = Rules(near_copies=False, exact_labels=True, trusting=True, signals=signals_by_name)
+FORMAT_2 = Rules(near_copies=False, exact_labels=True, trusting=True, dense=True, signals=signals_by_name)
 FORMAT_1 = FORMAT_2._replace(whole=True)
