@@ -2,17 +2,15 @@
 
 import io
 import re
-import tarfile
-import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nasjax.data import limits, pickles
+from nasjax.data import pickles
 from nasjax.data.entries import Entry
-from nasjax.data.files import read_bytes
+from nasjax.data.files import read_bytes, tar_members
 from nasjax.data.images import Part
 from nasjax.errors import InputError
 
@@ -35,16 +33,7 @@ def members_among(entries: Iterable[Entry]) -> dict[str, bytes]:
 
 
 def members_of(path: Path) -> dict[str, bytes]:
-    members = {}
-    try:
-        with tarfile.open(path) as archive:
-            for member in archive:
-                if member.isfile() and _FILES.fullmatch(name := Path(member.name).name):
-                    limits.check(_LIMIT, member.size, path)
-                    members[name] = archive.extractfile(member).read()  # type: ignore[union-attr]
-    except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
-        raise InputError(f"Cannot read {path} as a tar archive: {str(error).splitlines()[0]}") from None
-    return members
+    return dict(tar_members(path, _FILES))
 
 
 def _unpickled(content: bytes) -> dict[str, Any]:

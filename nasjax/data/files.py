@@ -3,6 +3,8 @@
 import codecs
 import gzip
 import re
+import tarfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -51,6 +53,18 @@ def read_bytes(path: Path | Entry, limit: str) -> bytes:
         raise InputError(f"{path} does not exist.") from None
     except Entry.ERRORS as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def tar_members(path: Path, names: re.Pattern[str]) -> Iterator[tuple[str, bytes]]:
+    """The name and the content of each file with such a name, in any of the archive's folders."""
+    try:
+        with tarfile.open(path) as archive:
+            for member in archive:
+                if member.isfile() and names.fullmatch(name := Path(member.name).name):
+                    limits.check("bytes in one record of an archive", member.size, path)
+                    yield name, archive.extractfile(member).read()  # type: ignore[union-attr]
+    except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+        raise InputError(f"Cannot read {path} as a tar archive: {str(error).splitlines()[0]}") from None
 
 
 def read_pieces(path: Path | Entry, limit: str) -> Iterator[str]:

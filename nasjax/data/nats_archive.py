@@ -3,7 +3,6 @@
 import bz2
 import io
 import re
-import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nasjax.data import limits
-from nasjax.data.files import read_bytes
+from nasjax.data.files import read_bytes, tar_members
 from nasjax.data.pickles import unpickle
 from nasjax.errors import InputError
 
@@ -29,19 +28,9 @@ _ACCURACIES = {
 
 
 def _members(path: Path) -> Iterator[tuple[str, bytes]]:
-    if path.is_dir():
-        yield from (
-            (file.name, read_bytes(file, _LIMIT)) for file in sorted(path.rglob("*")) if _RECORD.fullmatch(file.name)
-        )
-        return
-    try:
-        with tarfile.open(path) as archive:
-            for member in archive:
-                if member.isfile() and _RECORD.fullmatch(name := Path(member.name).name):
-                    limits.check(_LIMIT, member.size, path)
-                    yield name, archive.extractfile(member).read()  # type: ignore[union-attr]
-    except (OSError, EOFError, tarfile.TarError) as error:
-        raise InputError(f"Cannot read {path} as a tar archive: {str(error).splitlines()[0]}") from None
+    if not path.is_dir():
+        return tar_members(path, _RECORD)
+    return ((file.name, read_bytes(file, _LIMIT)) for file in sorted(path.rglob("*")) if _RECORD.fullmatch(file.name))
 
 
 def _row(record: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import json
 import pickle
 import struct
 import tarfile
+import zlib
 
 import numpy as np
 import pytest
@@ -65,6 +66,14 @@ def test_a_record_cannot_call_anything(tmp_path):
         in cli("table", "import", archive(tmp_path, {"000000": Touch()}), "--out", tmp_path / "t.csv", code=2).err
     )
     assert not (tmp_path / "touched").exists() and not (tmp_path / "t.csv").exists()
+
+
+def test_an_archive_that_is_damaged_inside_a_record_is_named(tmp_path):
+    plain = archive(tmp_path, {"000000": np.random.default_rng(0).bytes(2**20)}).read_bytes()
+    packer, source = zlib.compressobj(wbits=31), tmp_path / "nats.tar.gz"
+    # No block of deflate begins with these bits.
+    source.write_bytes(packer.compress(plain[: 2**19]) + packer.flush(zlib.Z_FULL_FLUSH) + b"\xff" * 8)
+    assert "as a tar archive" in cli("table", "import", source, "--out", tmp_path / "t.csv", code=2).err
 
 
 def tfrecord(epochs, validation):
