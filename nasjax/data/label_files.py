@@ -16,7 +16,7 @@ from nasjax.data.columns import SKIP, Role, key_of, words_of
 from nasjax.data.entries import Entry, as_text
 from nasjax.data.label_spelling import missing_among
 from nasjax.data.labels import are_fractional, is_one_hot
-from nasjax.data.layouts import split_name
+from nasjax.data.layouts import split_name, split_of_path
 from nasjax.data.numbers import are_numbers, is_decimal
 from nasjax.data.rules import Rules
 from nasjax.data.sheets import Sheet, read_sheet
@@ -105,11 +105,6 @@ class FileFinder:
         return next(filter(None, spellings), None) or self._by_rest.get(name, [])
 
 
-def _split_of_path(parts: Sequence[str]) -> str | None:
-    named = (split_name(part) for part in parts)
-    return next((found.split for found in named if found and not found.rest and found.split != "other"), None)
-
-
 def _column(sheet: Sheet, names: Sequence[str]) -> int | None:
     keys = list(map(key_of, sheet.names))
     return next((keys.index(name) for name in names if name in keys), None)
@@ -167,7 +162,7 @@ def _split_column(sheet: Sheet, others: Sequence[int], trusting: bool) -> tuple[
             found := _splits_by_value(sheet.names[column], sheet.cells(column))
         ):
             return column, found
-    return named, {} if named is None else {cell: _split_of_path([cell]) for cell in sheet.cells(named)}
+    return named, {} if named is None else {cell: split_of_path([cell]) for cell in sheet.cells(named)}
 
 
 def _label_columns(sheet: Sheet, taken: set[int | None], wanted: Sequence[str]) -> list[int]:
@@ -278,20 +273,20 @@ def _read_one(
     rows, names = [], sheet.cells(files)
     candidates = list(map(finder.candidates, names))
     # Where the splits number their files alike, a file that is gone must not be taken from another split.
-    names_repeat = any(len({_split_of_path(each.parts[:-1]) for each in found}) > 1 for found in candidates)
+    names_repeat = any(len({split_of_path(each.parts[:-1]) for each in found}) > 1 for found in candidates)
     for name, found, label, split, group, line in zip(
         names, candidates, labels, splits, groups, sheet.lines, strict=True
     ):
         where = f"{sheet.source}, line {line}"
-        if names_repeat and not _split_of_path(re.split(r"[\\/]", name)[:-1]):
-            own = [each for each in found if _split_of_path(each.parts[:-1]) == (split or "train")]
+        if names_repeat and not split_of_path(re.split(r"[\\/]", name)[:-1]):
+            own = [each for each in found if split_of_path(each.parts[:-1]) == (split or "train")]
             found = own if own or split is None else found
         if len(found) > 1:
             raise InputError(f"{where}: {name!r} may be {listed(found)}. Write its folder and extension too.")
         if not found:
             missing.append(f"{name} (named in {where}, but not found)")
         elif label is not None:
-            rows.append(Labelled(found[0], label, split or _split_of_path(found[0].parts[:-1]) or "train", group))
+            rows.append(Labelled(found[0], label, split or split_of_path(found[0].parts[:-1]) or "train", group))
     return Labels(rows, outputs, roles)
 
 

@@ -58,6 +58,12 @@ def split_name(name: str) -> SplitName | None:
     return SplitName(splits.pop(), frozenset(word for word in words if word not in _WORDS and word not in _FILLERS))
 
 
+def split_of_path(parts: Iterable[str]) -> str | None:
+    """That of the first part which names a split and nothing else."""
+    named = map(split_name, parts)
+    return next((found.split for found in named if found and not found.rest and found.split != "other"), None)
+
+
 def _tree(examples: Iterable[Entry], name: str) -> Folder:
     root = Folder(name)
     for example in examples:
@@ -97,11 +103,8 @@ def _splits_inside_classes(root: Folder) -> Layout | None:
     """As in `cat/train` and `cat/test`."""
     layout: Layout = {"train": []}
     for name, own in root.folders.items():
-        named = [(split_name(inner), folder) for inner, folder in own.folders.items()]
-        splits = [
-            (found.split, folder) for found, folder in named if found and not found.rest and found.split != "other"
-        ]
-        if own.files or len(splits) < len(named) or "train" not in dict(splits):
+        splits = [(split, folder) for inner, folder in own.folders.items() if (split := split_of_path([inner]))]
+        if own.files or len(splits) < len(own.folders) or "train" not in dict(splits):
             return None
         for split, folder in splits:
             layout.setdefault(split, []).extend((file, name) for file in folder.all_files())

@@ -9,7 +9,7 @@ import numpy as np
 from nasjax.data import columns, groups
 from nasjax.data.columns import Role
 from nasjax.data.entries import Entry
-from nasjax.data.layouts import split_name
+from nasjax.data.layouts import split_name, split_of_path
 from nasjax.data.recordings.channels import Log
 from nasjax.errors import InputError, listed, unknown
 
@@ -93,8 +93,7 @@ def steady_roles(logs: Sequence[Log], label: str, people: str | None) -> dict[st
 
 
 def split_of(file: Entry) -> str:
-    found = (split_name(part) for part in file.parts[:-1])
-    return next((each.split for each in found if each and not each.rest and each.split != "other"), "train")
+    return split_of_path(file.parts[:-1]) or "train"
 
 
 def has_class_folders(files: Sequence[Entry]) -> bool:
