@@ -4,7 +4,7 @@ An output goes to the other end than its input, and a sum takes the place of one
 just the bytes that are live at its widest point, which a search can count without making the plan.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from nasjax.costs.steps import Step, aligned
@@ -51,7 +51,7 @@ def plan(steps: Sequence[Step]) -> Plan:
             places.append(min((places[source] for source in sorted(dying)), key=lambda place: place.start))
         else:
             far_end = bool(layer.inputs) and not places[layer.inputs[0]].far_end
-            start = _first_gap([places[other] for other in live if places[other].far_end == far_end], step.size)
+            start = first_gap([places[other][1:] for other in live if places[other].far_end == far_end], step.size)
             places.append(_Place(far_end, start, start + step.size))
         live.add(position)
         ends = [max([0, *(places[each].stop for each in live if places[each].far_end == far)]) for far in (False, True)]
@@ -62,10 +62,11 @@ def plan(steps: Sequence[Step]) -> Plan:
     return Plan([size - place.stop if place.far_end else place.start for place in places], taken)
 
 
-def _first_gap(others: list[_Place], size: int) -> int:
-    start = 0
-    for other in sorted(others):
-        if start + size <= other.start:
+def first_gap(taken: Iterable[tuple[int, int]], size: int) -> int:
+    """The lowest offset with so many bytes free, among these starts and stops."""
+    offset = 0
+    for start, stop in sorted(taken):
+        if offset + size <= start:
             break
-        start = max(start, other.stop)
-    return start
+        offset = max(offset, stop)
+    return offset

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nasjax.costs.arena import first_gap
 from nasjax.costs.chip.schedule import Schedule, Turns, estimated, outline, readers_of, scheduled
 from nasjax.costs.chip.stages import FOUR, Kernel, Stage, pairs_of, segments_of
 
@@ -88,14 +89,9 @@ def _placed(sizes: Sequence[int], lives: Sequence[tuple[int, int]]) -> list[int]
     """The first at the start. Then those that live long, largest first, each in the first gap that holds it."""
     offsets: dict[int, int] = {}
     for index in sorted(range(len(sizes)), key=lambda at: (at > 0, lives[at][0] == lives[at][1], -sizes[at])):
-        (born, dies), offset = lives[index], 0
-        for start, other in sorted(
-            (offsets[at], at) for at in offsets if lives[at][0] <= dies and born <= lives[at][1]
-        ):
-            if offset + sizes[index] <= start:
-                break
-            offset = max(offset, start + sizes[other])
-        offsets[index] = offset
+        born, dies = lives[index]
+        others = [at for at in offsets if lives[at][0] <= dies and born <= lives[at][1]]
+        offsets[index] = first_gap([(offsets[at], offsets[at] + sizes[at]) for at in others], sizes[index])
     return [offsets[index] for index in range(len(sizes))]
 
 
