@@ -1,5 +1,6 @@
 """The files of a folder or of a `.zip`, alike."""
 
+import collections
 import contextlib
 import dataclasses
 import os
@@ -7,12 +8,12 @@ import posixpath
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import IO, ClassVar
 
 from nasjax.data import limits
-from nasjax.errors import InputError
+from nasjax.errors import InputError, listed, warn
 
 _UTF_8_NAMES = 0x800
 
@@ -54,6 +55,14 @@ class Entry:
 
 def is_stray(name: str) -> bool:
     return name.startswith(".") or name.lower() in ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
+
+
+def warn_of_skipped(entries: Iterable[Entry], kept: Collection[Entry], kind: str) -> None:
+    """Nothing if none is `kept`, which is an error for the reader to explain."""
+    skipped = collections.Counter(sorted(each.suffix or "without an extension" for each in set(entries) - set(kept)))
+    if kept and skipped:
+        counts = listed(f"{count:,} {suffix}" for suffix, count in skipped.most_common())
+        warn(f"Skipped {skipped.total():,} files that are not {kind}: {counts}.")
 
 
 def as_text(name: str) -> str:

@@ -1,6 +1,5 @@
 """Reading a folder or a `.zip` with an image for each example."""
 
-import collections
 import functools
 import itertools
 import statistics
@@ -23,13 +22,13 @@ from nasjax.data import (
 )
 from nasjax.data.arrays import Reading
 from nasjax.data.columns import Role
-from nasjax.data.entries import Entry
+from nasjax.data.entries import Entry, warn_of_skipped
 from nasjax.data.files import require_known_table
 from nasjax.data.images import Part
 from nasjax.data.label_files import Finding, Labelled, Labels
 from nasjax.data.layouts import layout_of
 from nasjax.data.rules import Rules
-from nasjax.errors import InputError, listed, warn
+from nasjax.errors import InputError
 
 #: With no size given, larger images are shrunk until their longer side is this.
 DEFAULT_SIDE = 64
@@ -69,15 +68,9 @@ def read_images(
 
 def examples_among(entries: Sequence[Entry], others: Collection[Any] = ()) -> list[Entry]:
     """The images. It says how many files of each other kind it skips."""
-    examples, skipped = [], collections.Counter[str]()
-    for entry in (entry for entry in entries if entry not in others):
-        if entry.suffix in image_files.EXTENSIONS:
-            examples.append(entry)
-        else:
-            skipped[entry.suffix or "without an extension"] += 1
-    if skipped and examples:
-        kinds = listed([f"{count:,} {suffix}" for suffix, count in skipped.most_common()])
-        warn(f"Skipped {skipped.total():,} files that are not images: {kinds}.")
+    entries = [entry for entry in entries if entry not in others]
+    examples = [entry for entry in entries if entry.suffix in image_files.EXTENSIONS]
+    warn_of_skipped(entries, examples, "images")
     return examples
 
 

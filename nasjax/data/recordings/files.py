@@ -1,6 +1,5 @@
 """Which files of a source are recordings, and from each take's files to its `Recording`s."""
 
-import collections
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,14 +8,14 @@ import numpy as np
 
 from nasjax.data import damage, signals
 from nasjax.data.columns import Role
-from nasjax.data.entries import Entry
+from nasjax.data.entries import Entry, warn_of_skipped
 from nasjax.data.image_files import UnreadableError
 from nasjax.data.images import SignalSource
 from nasjax.data.recordings import labelling, logs, sensors, sound, spans
 from nasjax.data.recordings.channels import Log, roles_of
 from nasjax.data.recordings.clocks import Clock, clock_of
 from nasjax.data.recordings.recording import Recording, runs_of
-from nasjax.errors import InputError, listed, warn
+from nasjax.errors import InputError, warn
 
 #: A take's files by their sensors.
 Take = dict[str, Entry]
@@ -59,11 +58,7 @@ def takes_among(entries: Sequence[Entry], others: Collection[Entry] = ()) -> lis
     kinds = [sound.EXTENSIONS] if is_sound(entries) else [logs.EXTENSIONS, {".json"}, logs.PLAIN_TEXT]
     plain = [entry for entry in entries if not sensors.is_note(entry) or entry.suffix in sound.EXTENSIONS]
     files = next(filter(None, ([entry for entry in plain if entry.suffix in kind] for kind in kinds)), [])
-    if files and (
-        skipped := collections.Counter(each.suffix or "without an extension" for each in set(entries) - set(files))
-    ):
-        counts = listed([f"{count:,} {suffix}" for suffix, count in sorted(skipped.items())])
-        warn(f"Skipped {skipped.total():,} files that are not signals: {counts}.")
+    warn_of_skipped(entries, files, "signals")
     return [{"": file} for file in files] if is_sound(files) else sensors.takes_among(files)
 
 
