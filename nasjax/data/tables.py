@@ -19,7 +19,7 @@ from nasjax.data.numbers import read_numbers
 from nasjax.errors import InputError, listed, unknown
 from nasjax.spaces.recognition import recognise
 from nasjax.spaces.space import Space
-from nasjax.spaces.subsets import Listed, restrict
+from nasjax.spaces.subsets import Listed, none_within, restrict
 
 _DELIMITERS = ",;\t"
 _TITLE_LINES = 20
@@ -92,9 +92,7 @@ class Table:
             kept = values <= most
             if not kept.any():
                 smallest = np.min(values, where=~np.isnan(values), initial=np.inf)
-                raise InputError(
-                    f"No row has {name} of at most {most:.10g}: the smallest is {smallest:.10g}. Raise the limit."
-                )
+                raise none_within("row", name, most, smallest)
         return restrict(self.space, self.space.rows[kept])
 
 

@@ -3,36 +3,23 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nasjax.errors import InputError
 from nasjax.identity import Record, identify, record, response
 from nasjax.spaces.convnet import REDUCTIONS, STAGES, ConvNet
 from nasjax.spaces.space import map_now
-from nasjax.spaces.subsets import Cost, Subset
+from nasjax.spaces.subsets import Limit, Subset, none_within
 
 _HALVINGS, _MOST_FACTOR = 10, 64.0
 #: Once a limit on a peak is met, each later stage may grow by so much more.
 _LATER_FACTOR = 2.0
 #: Several widths may take their next step together. If that leaves a network under this share, its last stage grows.
 _LOOSE = 0.8
-
-
-class Limit(NamedTuple):
-    """`cost` is a JAX function of an architecture, which does not fall as a width rises.
-
-    A limit on a `peak`, such as of memory, holds back one stage and leaves the later ones room.
-    """
-
-    name: str
-    cost: Cost
-    most: float
-    peak: bool = False
 
 
 def smallest_within(base: ConvNet, limits: Sequence[Limit]) -> np.ndarray:
@@ -56,21 +43,18 @@ def smallest_within(base: ConvNet, limits: Sequence[Limit]) -> np.ndarray:
     broken = int(within.sum(axis=0).argmin())
     others = np.delete(within, broken, axis=1).sum(axis=1)
     least, limit = np.array(costs)[others == others.max(), broken].min(), limits[broken]
-    raise InputError(
-        f"No network has {limit.name} of at most {limit.most:.10g}: the smallest found is {least:.10g}."
-        " Raise the limit."
-    )
+    raise none_within("network", limit.name, limit.most, least)
 
 
 def _fits(limits: Sequence[Limit], arch: Array) -> Array:
-    # Above 2**24 float32 rounds whole numbers, so leave a margin that rounding cannot cross.
-    return jnp.stack([each.cost(arch) <= each.most * (1 - 2e-6 * (each.most > 2**24)) for each in limits]).all()
+    return jnp.stack([limit.admits(limit.cost(arch)) for limit in limits]).all()
 
 
 class Filled(Subset):
     """It allows all that is within the limits. What it draws or mutates is scaled until one of them is met.
 
     With `any_size`, a draw is scaled to a random share of that, and a mutation only to stay within the limits.
+    Each cost is a JAX function, which does not fall as a width rises.
     """
 
     base: ConvNet

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from nasjax.spaces.convnet import ConvNet
-from nasjax.spaces.filled import Limit, smallest_within
-from nasjax.spaces.subsets import Cost, Listed
+from nasjax.spaces.filled import smallest_within
+from nasjax.spaces.subsets import Cost, Limit, Listed
 
 #: About as far apart as the widths.
 _FACTORS = 1.07 ** np.arange(-40, 41)

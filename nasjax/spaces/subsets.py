@@ -1,11 +1,10 @@
 """Parts of a space: a list of its architectures, and those within a limit on a cost."""
 
 import abc
-import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -114,23 +113,29 @@ class Listed(Subset):
         return self.rows
 
 
-@dataclasses.dataclass(frozen=True)
-class _Limit:
+class Limit(NamedTuple):
+    """A limit on a `peak`, such as of memory, holds back one stage of a convnet and leaves the later ones room."""
+
     name: str
     cost: Cost
     most: float
+    peak: bool = False
 
-    def refuse(self, smallest: float) -> InputError:
-        return InputError(
-            f"No architecture has {self.name} of at most {self.most:.10g}: the smallest found is {smallest:.10g}."
-            " Raise the limit, or make the network smaller."
-        )
+    def admits(self, cost: Array) -> Array:
+        # Above 2**24 float32 rounds whole numbers, so leave a margin that rounding cannot cross.
+        return cost <= self.most * (1 - 2e-6 * (self.most > 2**24))
+
+
+def none_within(kind: str, name: str, most: float, smallest: float, remedy: str = "") -> InputError:
+    return InputError(
+        f"No {kind} has {name} of at most {most:.10g}: the smallest found is {smallest:.10g}. Raise the limit{remedy}."
+    )
 
 
 class Limited(Subset):
     """The architectures of a large space whose cost is within a limit. Make one with `limit`."""
 
-    def __init__(self, base: Space, bound: _Limit) -> None:
+    def __init__(self, base: Space, bound: Limit) -> None:
         super().__init__(base)
         self.bound = bound
 
@@ -151,11 +156,7 @@ class Limited(Subset):
         return jnp.where(self.base.allows(arch) & ~jnp.isnan(cost), cost, jnp.inf)
 
     def allows(self, arch: Array) -> Array:
-        # Above 2**24 float32 rounds whole numbers, so leave a margin that rounding cannot cross.
-        most = self.bound.most
-        if most > 2**24:
-            most *= 1 - 2e-6
-        return self._cost(arch) <= most
+        return self.bound.admits(self._cost(arch))
 
     def sample(self, key: Array) -> Array:
         """Uniform if plain draws meet the limit. Under a tighter one, changes that lower the cost until it is met."""
@@ -206,12 +207,13 @@ def limit(space: Space, cost: Cost, most: float, *, name: str = "cost") -> Space
     """
     of_names = host_costs.by_names(space, cost)
     cost, rows = of_names or cost, space._unmerged()
-    bound, traceable = _Limit(name, cost, most), of_names is None and host_costs.is_traceable(cost, len(space.sizes))
+    traceable = of_names is None and host_costs.is_traceable(cost, len(space.sizes))
+    refusal = functools.partial(none_within, "architecture", name, most, remedy=", or make the network smaller")
 
     if rows is None and traceable:
-        limited = Limited(space, bound)
+        limited = Limited(space, Limit(name, cost, most))
         if not (limited.drawn_costs <= most).any():
-            raise bound.refuse(limited.drawn_costs.min())
+            raise refusal(limited.drawn_costs.min())
         return limited
     if rows is None:
         rows = map_now(lambda seed: space.canonical(space.sample(jax.random.key(seed))), np.arange(ENUMERATION_LIMIT))
@@ -228,7 +230,7 @@ def limit(space: Space, cost: Cost, most: float, *, name: str = "cost") -> Space
         costs = map_now(cost, rows) if traceable else np.array([cost(row) for row in rows], float)
         within = within & (costs <= most) & map_now(space.allows, rows)
     if not within.any():
-        raise bound.refuse(np.nanmin(costs))
+        raise refusal(np.nanmin(costs))
     listed = restrict(space, rows[within])
     listed.known_by = np.unique(sampled, axis=0) if len(sampled) else listed.rows
     inner = space if isinstance(space, Listed) else None

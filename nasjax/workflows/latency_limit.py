@@ -8,8 +8,7 @@ from nasjax.costs.latency import fit_prices, latency
 from nasjax.errors import InputError
 from nasjax.runs.session import Session
 from nasjax.settings.quantities import shown
-from nasjax.spaces.filled import Limit
-from nasjax.spaces.subsets import Cost
+from nasjax.spaces.subsets import Cost, Limit
 from nasjax.workflows.deployment import Deployment
 
 #: As shares of the limit: where the model aims, what a measurement may reach, and below what the winner is widened.

@@ -16,9 +16,10 @@ from nasjax.settings.config import Config
 from nasjax.settings.plan import Plan
 from nasjax.spaces import ConvNet
 from nasjax.spaces.convnet import DILATIONS
-from nasjax.spaces.filled import Filled, Limit, smallest_within
+from nasjax.spaces.filled import Filled, smallest_within
 from nasjax.spaces.listed_within import ListedWithin, convnets_within, filled_on_the_host
 from nasjax.spaces.space import map_now
+from nasjax.spaces.subsets import Limit
 from nasjax.workflows import latency_limit
 from nasjax.workflows.convnets import augmentation, lengths, signal_guide
 from nasjax.workflows.convnets.guide import drawn_for, first_template, guide_for, sides_for
