@@ -3,7 +3,6 @@
 import ctypes
 import os
 import threading
-import time
 import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,7 +12,6 @@ class Called(NamedTuple):
     """`error` is an exception that stops the run, and `failure` says why only this trial failed."""
 
     returned: Any = None
-    seconds: float = 0.0
     failure: str | None = None
     error: BaseException | None = None
 
@@ -24,11 +22,10 @@ def share_the_gpu() -> None:
 
 
 def call(function: Callable[..., Any], arguments: tuple[Any, ...], catch: tuple[type[Exception], ...]) -> Called:
-    began = time.monotonic()
     try:
-        return Called(function(*arguments), time.monotonic() - began)
+        return Called(function(*arguments))
     except catch:
-        return Called(None, time.monotonic() - began, traceback.format_exc().strip())
+        return Called(failure=traceback.format_exc().strip())
     except Exception as error:
         return Called(failure=traceback.format_exc().strip(), error=error)
 
@@ -45,7 +42,7 @@ def call_within(seconds: float | None, *arguments: Any) -> Called:
         return ended[0]
     # No executor can stop a running call. This ends it at its next line of Python, and frees the worker now.
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))
-    return Called(None, seconds, f"It did not end within {seconds:g} seconds.")
+    return Called(failure=f"It did not end within {seconds:g} seconds.")
 
 
 def call_anew(token: str, *arguments: Any) -> Called:

@@ -47,13 +47,11 @@ def _has_objects(archive: zipfile.ZipFile, name: str) -> bool:
         return b"'|O'" in file.read(2**12).partition(b"\n")[0]
 
 
-def read_arrays(
-    path: Path, limit: str = "bytes of decoded images", objects: list[str] | None = None
-) -> dict[str, np.ndarray]:
+def read_arrays(path: Path, objects: list[str] | None = None) -> dict[str, np.ndarray]:
     """The arrays of an `.npz` file. Nothing is unpickled: the names of arrays of objects join any list `objects`."""
     try:
         with zipfile.ZipFile(path) as archive:
-            limits.check(limit, sum(member.file_size for member in archive.infolist()), path)
+            limits.check("bytes of decoded images", sum(member.file_size for member in archive.infolist()), path)
             if objects is not None:
                 objects += [name.removesuffix(".npy") for name in archive.namelist() if _has_objects(archive, name)]
         with np.load(path, allow_pickle=False) as arrays:

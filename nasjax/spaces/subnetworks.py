@@ -130,9 +130,9 @@ class SubNetworks(Space):
         """The position of the end, or without one of the last block's expanded width."""
         return 2 if arch[2] else 3 + 3 * max(self._cut(arch).blocks)
 
-    def _whole(self, side: int = 0) -> np.ndarray:
-        """The published network, at the side with this index."""
-        return self._repaired(np, np.array([side, *np.array(self.sizes[1:]) - 1]))
+    def _whole(self) -> np.ndarray:
+        """The published network, at the first of the sides."""
+        return self._repaired(np, np.array([0, *np.array(self.sizes[1:]) - 1]))
 
     def format(self, arch: ArrayLike) -> str:
         cut = self._cut(arch)

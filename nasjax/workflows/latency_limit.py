@@ -21,9 +21,9 @@ def with_margin(cost: Cost, is_modelled: bool) -> Cost:
     return lambda arch: cost(arch) / (_MOST - 0.01 if is_modelled else _AIM)
 
 
-def fitted_prices(deployment: Deployment, space: Any, count: int = _FITTED_ON) -> tuple[float, ...]:
+def fitted_prices(deployment: Deployment, space: Any) -> tuple[float, ...]:
     """From the smallest network, and from random ones of all sizes that the other limits allow."""
-    archs = [*space.assorted(count - 1), space.smallest]
+    archs = [*space.assorted(_FITTED_ON - 1), space.smallest]
     tables = [deployment.table(arch) for arch in archs]
     return fit_prices(tables, deployment.measure(*archs))
 
