@@ -189,7 +189,7 @@ def packed_among(path: Path, entries: Sequence[Entry], upright: bool = True) -> 
     return cifar.read_cifar(members, path) if members else None
 
 
-def read_file(path: Path, groups: str | None = None, by_name: bool = True) -> array_files.Arrays:
+def read_file(path: Path, groups: str | None = None, by_name: bool = False) -> array_files.Arrays:
     require_known_table(path)
     if cifar.is_archive(path):
         return cifar.read_cifar(cifar.members_of(path), path)
