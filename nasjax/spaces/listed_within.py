@@ -1,5 +1,6 @@
 """Filling limits whose costs are counted on the host. That is slow, so a search chooses among a short list."""
 
+import bisect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,12 +17,11 @@ _FACTORS = 1.07 ** np.arange(-40, 41)
 
 def last_within(limits: Sequence[Limit], archs: Sequence[np.ndarray]) -> int:
     """The index among ever larger ones, or -1."""
-    low, high = -1, len(archs)
-    while high - low > 1:
-        middle = (low + high) // 2
-        fits = all(limit.cost(archs[middle]) <= limit.most for limit in limits)
-        low, high = (middle, high) if fits else (low, middle)
-    return low
+
+    def fits(arch: np.ndarray) -> bool:
+        return all(limit.cost(arch) <= limit.most for limit in limits)
+
+    return len(archs) - 1 - bisect.bisect_left(archs[::-1], True, key=fits)
 
 
 def _widened(space: ConvNet, arch: np.ndarray, factors: np.ndarray, first: int = 0) -> list[np.ndarray]:
