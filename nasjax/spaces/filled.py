@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from nasjax.identity import Record, identify, record, response
 from nasjax.spaces.convnet import REDUCTIONS, STAGES, ConvNet
-from nasjax.spaces.space import map_now
+from nasjax.spaces.space import fixed_archs
 from nasjax.spaces.subsets import Limit, Subset, none_within
 
 _HALVINGS, _MOST_FACTOR = 10, 64.0
@@ -125,8 +125,7 @@ class Filled(Subset):
 
     def assorted(self, count: int) -> list[np.ndarray]:
         """Of all sizes within the limits."""
-        any_size = Filled(self.base, self.limits, any_size=True)
-        return list(map_now(lambda seed: any_size.sample(jax.random.key(seed)), np.arange(count)))
+        return list(fixed_archs(Filled(self.base, self.limits, any_size=True), count))
 
     def refiller(self, cost: Limit) -> Callable[[np.ndarray, float], Any]:
         """Gives an architecture the widths that fill this limit's cost to another amount."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from nasjax.spaces.convnet import ConvNet
 from nasjax.spaces.filled import smallest_within
+from nasjax.spaces.space import first_of_each
 from nasjax.spaces.subsets import Cost, Limit, Listed
 
 #: About as far apart as the widths.
@@ -55,7 +56,7 @@ class ListedWithin(Listed):
     ) -> None:
         super().__init__(base, archs)
         self.limits, self.smallest, self.any_size = limits, smallest, any_size
-        self.ordered_rows = archs[np.sort(np.unique(archs, axis=0, return_index=True)[1])]
+        self.ordered_rows = archs[first_of_each(archs)]
 
     def looked_up(self, cost: Cost) -> Cost:
         """As a JAX function."""

@@ -224,6 +224,11 @@ def find_row(rows: np.ndarray, arch: Array) -> tuple[Array, Array]:
     return index, (table[index] == arch).all()
 
 
+def first_of_each(archs: np.ndarray) -> np.ndarray:
+    """The indices of the distinct rows, in the order in which they first occur."""
+    return np.sort(np.unique(archs, axis=0, return_index=True)[1])
+
+
 def fixed_archs(space: Space, count: int = 8) -> np.ndarray:
     """(count, length) architectures that never change, on which a user's function can be told from another."""
     return map_now(lambda seed: space.sample(jax.random.key(seed)), np.arange(count))

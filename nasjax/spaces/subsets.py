@@ -16,7 +16,7 @@ from nasjax.errors import InputError
 from nasjax.identity import Record, as_line, identify, record, response
 from nasjax.spaces import host_costs
 from nasjax.spaces.host_costs import Cost as Cost
-from nasjax.spaces.space import ENUMERATION_LIMIT, Graph, Space, find_row, map_now
+from nasjax.spaces.space import ENUMERATION_LIMIT, Graph, Space, find_row, fixed_archs, map_now
 
 _PLAIN_DRAWS, _DESCENT_STEPS, _DESCENTS = 24, 400, 256
 
@@ -216,7 +216,7 @@ def limit(space: Space, cost: Cost, most: float, *, name: str = "cost") -> Space
             raise refusal(limited.drawn_costs.min())
         return limited
     if rows is None:
-        rows = map_now(lambda seed: space.canonical(space.sample(jax.random.key(seed))), np.arange(ENUMERATION_LIMIT))
+        rows = map_now(space.canonical, fixed_archs(space, ENUMERATION_LIMIT))
         rows = rows[map_now(space.allows, rows)]
     costs = map_now(cost, rows) if traceable else np.array([cost(row) for row in rows], float)
     # Compared in the cost's own type, so that a value equal to the limit passes.

@@ -10,7 +10,7 @@ from nasjax.errors import InputError
 from nasjax.runs.jobs import Job, train_each
 from nasjax.settings.plan import Request
 from nasjax.spaces import Recurrent, Space
-from nasjax.spaces.space import map_now
+from nasjax.spaces.space import first_of_each, map_now
 from nasjax.storage.folder import require_room
 from nasjax.storage.older.conventions import Conventions
 from nasjax.storage.writing import Row
@@ -31,7 +31,7 @@ def sample_distinct(space: Space, seed: int, count: int, conventions: Convention
         return space.canonical(arch), space.allows(arch)
 
     archs, allowed = map_now(draw, np.arange(_BLOCK + _PATIENCE * count))
-    return archs[allowed][np.sort(np.unique(archs[allowed], axis=0, return_index=True)[1])[:count]]
+    return archs[allowed][first_of_each(archs[allowed])[:count]]
 
 
 def repeat_keys(seed: int, repeats: int) -> list[jax.Array]:

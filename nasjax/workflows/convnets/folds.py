@@ -22,6 +22,7 @@ from nasjax.runs.session import Session
 from nasjax.searchers.baselines import sequence
 from nasjax.settings.config import Config
 from nasjax.settings.plan import Plan
+from nasjax.spaces.space import first_of_each
 from nasjax.storage.result import Result
 from nasjax.storage.writing import Row, shortest
 from nasjax.training.devices import place
@@ -97,7 +98,7 @@ def _folds(run: Run) -> list[Images]:
 def _candidates(run: Run) -> np.ndarray:
     archs, allowed = candidates.filled(run, templates_of(run.space))
     archs = archs[allowed] if allowed.any() else run.feasible.smallest[None]
-    return archs[np.sort(np.unique(archs, axis=0, return_index=True)[1])][:_MOST_CANDIDATES]
+    return archs[first_of_each(archs)][:_MOST_CANDIDATES]
 
 
 def within_templates(run: Run) -> Run:
