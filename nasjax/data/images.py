@@ -167,6 +167,10 @@ def taken(split: Split, rows: np.ndarray) -> Split:
     return Split(np.ascontiguousarray(split.images[rows]), split.labels[rows])
 
 
+def concatenated(*splits: Split) -> Split:
+    return Split(*map(np.concatenate, zip(*splits, strict=True)))
+
+
 def channel_statistics(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The `mean` and the `std` of `Images`."""
     sample = images[: max(1, _STATISTICS_VALUES // images[0].size)]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nasjax.data import copies, signatures
-from nasjax.data.images import Images, Split, origin_of, regrouped, taken
+from nasjax.data.images import Images, Split, concatenated, origin_of, regrouped, taken
 from nasjax.data.signatures import PLAIN_VIEWS, Signatures
 from nasjax.data.splits import SPLIT_NAMES
 
@@ -67,7 +67,7 @@ class Seen(NamedTuple):
 
     def split_again(self, data: Images) -> Images | None:
         """The data with each example in the split that it had here. None if one of them is new."""
-        every = Split(*map(np.concatenate, zip(*filter(None, (data.train, data.validation, data.test)), strict=True)))
+        every = concatenated(*filter(None, (data.train, data.validation, data.test)))
         order, digests = np.lexsort((self.homes, self.signatures.digests)), signatures.contents(every.images)
         if not np.isin(digests, self.signatures.digests).all():
             return None

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from nasjax.data.images import Images, Split, regrouped, taken
+from nasjax.data.images import Images, concatenated, regrouped, taken
 from nasjax.data.seen import Home, Seen, are_faint
 from nasjax.data.signatures import contents
 from nasjax.errors import InputError, warn
@@ -57,7 +57,7 @@ def data_after(earlier: Earlier, config: Config, conventions: Conventions) -> Im
             changes["validation_groups"] = data.validation_groups[~seen]
         joining.append(taken(split, seen))
         changes[name] = taken(split, ~seen)
-    return regrouped(data, train=Split(*map(np.concatenate, zip(*joining, strict=True))), **changes)
+    return regrouped(data, train=concatenated(*joining), **changes)
 
 
 def narrowed(deployment: Deployment, arch: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from nasjax.data import labels as labelling
 from nasjax.data import loading
 from nasjax.data.arrays import Form, as_stored
-from nasjax.data.images import Images, Origin, Split, origin_of
+from nasjax.data.images import Images, Origin, Split, concatenated, origin_of
 from nasjax.data.label_files import Finding
 from nasjax.data.recordings.windows import scored_stretches
 from nasjax.data.rules import Rules
@@ -191,7 +191,7 @@ def _of_source(
 
 
 def _together(offered: dict[str, Offered]) -> Split:
-    return Split(*map(np.concatenate, zip(*(each.split for each in offered.values()), strict=True)))
+    return concatenated(*(each.split for each in offered.values()))
 
 
 def _unchecked(offered: dict[str, Offered], split: str | None) -> tuple[Split, str]:

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from nasjax.data import copies
-from nasjax.data.images import Images, Split, regrouped, taken
+from nasjax.data.images import Images, concatenated, regrouped, taken
 from nasjax.data.seen import Seen
 from nasjax.models.confidence import HeldOut
 from nasjax.models.intervals import overlap_of
@@ -50,7 +50,7 @@ def suits(config: Config, plan: Plan, data: Any) -> bool:
 @kept
 def _pooled(run: Run) -> Images:
     """Its validation split is trained on, and only serves to measure the batch norms."""
-    train = Split(*map(np.concatenate, zip(run.data.train, run.data.validation, strict=True)))
+    train = concatenated(run.data.train, run.data.validation)
     train = taken(train, np.random.default_rng(0).permutation(len(train.labels)))
     return regrouped(
         run.data,
