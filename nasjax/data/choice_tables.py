@@ -9,7 +9,8 @@ from nasjax.spaces.decisions import text_of
 
 #: Each row's line in the file, and its fields.
 Rows = list[tuple[int, list[str]]]
-OPTUNA = "params_"
+#: Begins the column of a named choice, as in Optuna's tables.
+CHOICE = "params_"
 _MOST_NUMBERS, _UNUSED = 32, "-"
 
 
@@ -29,7 +30,7 @@ def choices_among(names: list[str], rows: Rows, given: Sequence[str], source: st
     for name in given:
         if name not in names:
             raise unknown(f"column of {source}", name, names)
-    if found := list(given) or [name for name in names if name.startswith(OPTUNA) and "state" in names]:
+    if found := list(given) or [name for name in names if name.startswith(CHOICE) and "state" in names]:
         return found
     for place, name in enumerate(names):
         if name and _looks_like_a_choice(_column(rows, place)):
@@ -58,7 +59,7 @@ def _value(text: str) -> object:
 
 
 def space_and_texts(names: list[str], rows: Rows, choices: list[str]) -> tuple[Choices, list[str]]:
-    titles = [name.removeprefix(OPTUNA).replace(":", ";").replace("=", "_") for name in choices]
+    titles = [name.removeprefix(CHOICE).replace(":", ";").replace("=", "_") for name in choices]
     columns = [list(map(_plain, _column(rows, names.index(name)))) for name in choices]
     space = Choices({title: list(map(_value, in_order(cells))) for title, cells in zip(titles, columns, strict=True)})
     return space, [":".join(map("{}={}".format, titles, cells)) for cells in zip(*columns, strict=True)]

@@ -180,7 +180,7 @@ def load_table(
         )
     if not rows:
         raise InputError(f"{name} has no rows under a column named arch.")
-    if own and "state" in names and own[0].startswith(choice_tables.OPTUNA):
+    if own and "state" in names and own[0].startswith(choice_tables.CHOICE):
         rows = choice_tables.finished_trials(names, rows, own, name)
     if own:
         found, texts = choice_tables.space_and_texts(names, rows, own)

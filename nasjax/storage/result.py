@@ -10,6 +10,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from nasjax.data.choice_tables import CHOICE
 from nasjax.data.files import read_text
 from nasjax.data.tables import unguarded
 from nasjax.errors import InputError
@@ -20,8 +21,6 @@ from nasjax.storage.writing import Row
 TRIAL_COLUMNS = ("trial", "round", "arch", "score", "status")
 _NUMBERS = ("signal", "cost", "params", "forecast_low", "forecast", "forecast_high")
 RESERVED_COLUMNS = (*TRIAL_COLUMNS, *_NUMBERS, "kind", "rung")
-#: Begins the column of a named choice, as in Optuna's tables.
-CHOICE = "params_"
 
 
 @dataclasses.dataclass(frozen=True)

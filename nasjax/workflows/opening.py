@@ -14,8 +14,12 @@ from nasjax.storage import folder
 from nasjax.storage.configuration import holds_run, read_unedited
 
 
+def plan_in(settings: dict[str, Any]) -> Plan:
+    return updated(Plan(), settings.get("plan", {}))
+
+
 def stored_plan(out: Path | None) -> Plan | None:
-    return updated(Plan(), read_unedited(out).get("plan", {})) if out is not None and holds_run(out) else None
+    return plan_in(read_unedited(out)) if out is not None and holds_run(out) else None
 
 
 @contextlib.contextmanager
