@@ -142,16 +142,13 @@ def harmless(
         return [name for name in names if name == "crop" or (name in OF_SENSORS and kept and data.label_scale is None)]
     if data.label_scale is None:
         kept = dict.fromkeys(names, _KEPT) | dict(kept or {}) | {"crop": _KEPT_SHIFTED}
-        allowed = [name for name in names if lead((TRANSFORMATIONS | OF_SENSORS)[name](images)) >= kept[name] * before]
+        bearable = -np.inf
     else:
-        bearable = 1 - _MOST_ERROR * (1 - before)
         kept = dict.fromkeys(names, _KEPT) | {"flip": _KEPT_MIRRORED, "half_turn": _KEPT_MIRRORED}
-        allowed = [
-            name
-            for name in names
-            if lead((TRANSFORMATIONS | OF_SENSORS)[name](images)) >= max(kept[name] * before, bearable)
-        ]
-        if "crop" in names and data.signal is None and lead(_cut_out(images)) >= bearable:
-            allowed.append("cutout")
+        bearable = 1 - _MOST_ERROR * (1 - before)
+    changes = TRANSFORMATIONS | OF_SENSORS
+    allowed = [name for name in names if lead(changes[name](images)) >= max(kept[name] * before, bearable)]
+    if data.label_scale is not None and "crop" in names and data.signal is None and lead(_cut_out(images)) >= bearable:
+        allowed.append("cutout")
     # Quarter turns include the half.
     return [name for name in allowed if name != "half_turn" or "turn" not in allowed]
