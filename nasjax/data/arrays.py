@@ -166,11 +166,10 @@ def prepared(parts: Mapping[str, Part], reading: Reading) -> Images:
             kind = "signals" if reading.signal else "images"
             raise InputError(f"The {name} split has {len(x)} {kind} but {len(labels[name])} labels.")
         _require_like_train(arrays["train"], x, name, reading)
-        converted = x if reading.signal else pixels.to_bytes(x, span, f"The {name} split")
-        given[name] = Split(pixels.resize(converted, (size[0], size[1]), reading.rules.dense), labels[name])
         classes = np.zeros(len(x), int) if regress else labels[name]
-        marks[name] = _marks(name, parts[name], converted, classes, reading.rules)
-        stored.append(_as_kept(marks[name].signatures, converted, given[name].images, signatures.PLAIN_VIEWS))
+        images, marks[name], kept = _converted(name, parts[name], x, classes, span, size, reading)
+        given[name] = Split(images, labels[name])
+        stored.append(kept._replace(edges=kept.edges[:, : signatures.PLAIN_VIEWS]))
 
     chosen, together = _split(given, splits.divided(marks, reading.validation_share, reading.rules), marks)
     for name, split in {} if regress else chosen.items():
@@ -222,15 +221,20 @@ def _span(train: np.ndarray, reading: Reading) -> tuple[float, float]:
 def as_stored(part: Part, reading: Reading) -> tuple[np.ndarray, splits.Marks]:
     """Its examples as `prepared` would hold them, and their marks but for the classes. The reading has a size."""
     x = _shaped(part.examples, "given", reading)
-    converted = x if reading.signal else pixels.to_bytes(x, _span(x, reading), "The data")
-    resized = pixels.resize(converted, reading.size or x.shape[1:3], reading.rules.dense)
-    marks = _marks("given", part, converted, np.zeros(len(x), int), reading.rules)
-    return resized, marks._replace(signatures=_as_kept(marks.signatures, converted, resized))
+    classes, size = np.zeros(len(x), int), reading.size or x.shape[1:3]
+    images, marks, kept = _converted("given", part, x, classes, _span(x, reading), size, reading)
+    return images, marks._replace(signatures=kept)
 
 
-def _as_kept(own: signatures.Signatures, read: np.ndarray, kept: np.ndarray, views: int | None = None) -> Any:
-    """The signatures of the examples that were `read`, with the digests of those that are `kept`."""
-    return own._replace(digests=own.digests if kept is read else signatures.contents(kept), edges=own.edges[:, :views])
+def _converted(
+    name: str, part: Part, x: np.ndarray, classes: np.ndarray, span: tuple[float, float], size: Any, reading: Reading
+) -> tuple[np.ndarray, splits.Marks, signatures.Signatures]:
+    """The examples as kept, their marks as read, and those marks' signatures with the digests of what is kept."""
+    read = x if reading.signal else pixels.to_bytes(x, span, f"The {name} split")
+    kept = pixels.resize(read, (size[0], size[1]), reading.rules.dense)
+    marks = _marks(name, part, read, classes, reading.rules)
+    own = marks.signatures
+    return kept, marks, own if kept is read else own._replace(digests=signatures.contents(kept))
 
 
 def _marks(name: str, part: Part, examples: np.ndarray, classes: np.ndarray, rules: Rules) -> splits.Marks:
