@@ -14,32 +14,28 @@ from nasjax.data.images import Images, origin_of
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.data.text import Text
 from nasjax.errors import DataWarning
-from nasjax.families import FAMILIES
 from nasjax.settings.presets import resolve
 from nasjax.storage.older.conventions import Conventions
 from nasjax.storage.writing import json_line
-from nasjax.workflows.domains import DOMAINS
+from nasjax.workflows.run import handling_of
 
 _LISTED_CLASSES = 200
 
 
-def _rows(data: Images | Text) -> Iterator[tuple[str, list[str]]]:
+def _rows(data: Images | Text, facts: dict[str, Any]) -> Iterator[list[str]]:
     """Each row's title, and its cell for each split."""
     splits = [getattr(data, name) for name in SPLIT_NAMES]
-    yield "", list(SPLIT_NAMES)
+    yield ["", *SPLIT_NAMES]
+    yield ["words" if isinstance(data, Text) else "all", *(f"{count:,}" for count in facts["splits"].values())]
     if isinstance(data, Text):
-        yield "words", [f"{len(split):,}" for split in splits]
-        yield "unknown", [f"{np.mean(split == 0):.1%}" for split in splits]
+        yield ["unknown", *(f"{np.mean(split == 0):.1%}" for split in splits)]
         return
-    yield "all", [f"{len(split.labels):,}" for split in splits]
     for index, name in enumerate(data.classes[:_LISTED_CLASSES]):
         if data.label_scale is None:
-            yield name, [f"{np.sum(split.labels == index):,}" for split in splits]
+            yield [name, *(f"{counts[name]:,}" for counts in facts["counts"].values())]
         else:
-            yield (
-                name,
-                [f"{split.labels[:, index].min():.4g} to {split.labels[:, index].max():.4g}" for split in splits],
-            )
+            columns = (split.labels[:, index] for split in splits)
+            yield [name, *(f"{column.min():.4g} to {column.max():.4g}" for column in columns)]
 
 
 def _facts(data: Images | Text) -> dict[str, Any]:
@@ -69,19 +65,16 @@ def _facts(data: Images | Text) -> dict[str, Any]:
 def data(given: arguments.Data) -> None:
     stay_on_the_cpu()
     config = resolve(*overrides(given, "search")).config
-    handling = DOMAINS[FAMILIES[config.space or ""].domain]
+    handling = handling_of(config)
     with warnings.catch_warnings(record=True) as caught:
         loaded = handling.load(config, Conventions())
     for each in caught:
         warnings.showwarning(each.message, each.category, each.filename, each.lineno)
+    facts = _facts(loaded)
     if given.json:
-        print(
-            json_line(
-                _facts(loaded) | {"warnings": [str(each.message) for each in caught if each.category is DataWarning]}
-            )
-        )
+        print(json_line(facts | {"warnings": [str(each.message) for each in caught if each.category is DataWarning]}))
     else:
-        lines = [*handling.overview(loaded), *aligned([[title, *cells] for title, cells in _rows(loaded)])]
+        lines = [*handling.overview(loaded), *aligned(list(_rows(loaded, facts)))]
         if roles := origin_of(loaded).roles:
             width = max(map(len, ["column", *roles]))
             lines += ["", *(f"{name:<{width}}  {role}" for name, role in [("column", "role"), *roles.items()])]
