@@ -3,7 +3,7 @@
 import math
 import sys
 
-from nasjax.costs.footprint import RUNTIME_FLASH
+from nasjax.costs.footprint import RUNTIME_FLASH, TITLES
 from nasjax.models.intervals import as_range, written
 from nasjax.runs.scoring import interval_of
 from nasjax.settings.config import Config
@@ -11,7 +11,7 @@ from nasjax.settings.quantities import shown
 from nasjax.storage.writing import Row
 
 _EARLY_ENDINGS = {"exhausted": "The space is exhausted", "time limit": "The time limit was reached"}
-_UNITS = {"params": "parameters", "macs": "multiply-adds"}
+_SIZES = ("params", "macs")
 _DIVERGED = "The training diverged. Repeat it with `nasjax train` and a lower --set final.rate."
 
 
@@ -48,7 +48,7 @@ def _winner(config: Config, summary: Row) -> list[str]:
         )
         lines.append(f"Validation {name} in the search, {kind}: {score}")
     known = best | summary
-    if sizes := [f"{known[name]:,} {unit}" for name, unit in _UNITS.items() if name in known]:
+    if sizes := [f"{known[name]:,} {TITLES[name]}" for name in _SIZES if name in known]:
         lines.append(f"Size: {', '.join(sizes)}")
     if "latency" in summary or summary.get("deploy") == "c":
         lines.append(file_costs(summary))
@@ -56,15 +56,12 @@ def _winner(config: Config, summary: Row) -> list[str]:
 
 
 def file_costs(facts: Row) -> str:
-    names = {"flash": "Flash", "ram": "RAM", "instructions": "instructions", "latency": "latency"}
-    costs = (f"{title} {shown(name, facts[name])}" for name, title in names.items() if name in facts)
+    names = (name for name in TITLES if name in facts and name not in _SIZES)
+    costs = ", ".join(f"{TITLES[name]} {shown(name, facts[name])}" for name in names).replace("flash", "Flash")
     runtime = " TFLite Micro's own code adds about {:,} bytes of flash, or {:,} with CMSIS-NN.".format(*RUNTIME_FLASH)
     if "arena" in facts:
-        return (
-            f"{', '.join(costs)}, as c. That RAM is a stream's: a whole recording at once needs {facts['arena']:,}"
-            " bytes."
-        )
-    return f"{', '.join(costs)}, as {facts['deploy']}.{runtime if facts['deploy'] == 'tflite' else ''}"
+        return f"{costs}, as c. That RAM is a stream's: a whole recording at once needs {facts['arena']:,} bytes."
+    return f"{costs}, as {facts['deploy']}.{runtime if facts['deploy'] == 'tflite' else ''}"
 
 
 def _trained(summary: Row) -> list[str]:

@@ -8,6 +8,16 @@ from nasjax.errors import unknown
 from nasjax.graph.operations import OPERATIONS
 from nasjax.kernels.kinds import Kind
 
+#: What a summary and a report call each cost.
+TITLES = {
+    "params": "parameters",
+    "macs": "multiply-adds",
+    "flash": "flash",
+    "ram": "RAM",
+    "instructions": "instructions",
+    "latency": "latency",
+}
+
 
 class Bytes(NamedTuple):
     """What is taken once, and for each weight, output of a linear layer, other output channel, and one of a new width.

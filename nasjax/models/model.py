@@ -242,6 +242,11 @@ class Model:
         save_tree(Path(path), header, tree | {"calibration": self.calibration and self.calibration._asdict()})
 
 
+def measure_of(model: Model) -> str:
+    """The name of its scores."""
+    return "perplexity" if not model.graph else "r2" if model.regresses else "accuracy"
+
+
 def read_model(file: Path) -> Model:
     header, tree = load_tree(file, ["model"], "a model")
     try:

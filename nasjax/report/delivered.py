@@ -14,13 +14,14 @@ import numpy as np
 from PIL import Image
 
 from nasjax.costs.counting import count
+from nasjax.costs.footprint import TITLES
 from nasjax.data.images import Origin, Split, origin_of
 from nasjax.data.sheets import read_sheet
 from nasjax.data.signatures import contents
 from nasjax.export import standalone
 from nasjax.models.evaluation import Evaluation, Predictions, predictions_of
 from nasjax.models.intervals import certainty
-from nasjax.models.model import Model
+from nasjax.models.model import Model, measure_of
 from nasjax.networks.whole import WholeNetwork
 from nasjax.report import model_plots, signals
 from nasjax.report.drawing import draw_cell
@@ -31,14 +32,6 @@ from nasjax.workflows.deployment import limits_of
 from nasjax.workflows.earlier import Earlier, model_file
 
 _MISTAKES, _PLOTTED, _LISTED, _THUMBNAIL = 16, 10, 100, 124
-_COSTS = {
-    "params": "parameters",
-    "macs": "multiply-adds",
-    "flash": "flash",
-    "ram": "RAM",
-    "instructions": "instructions",
-    "latency": "latency",
-}
 _FIRMWARE = {"main.c": "A main.c for model.c", "sketch.ino": "An Arduino sketch for model.c"}
 _RUNNING = """
 
@@ -98,7 +91,7 @@ def delivered(folder: Path) -> Iterator[str]:
 
 def _scores(model: Model, scores: Evaluation | None, is_whole: bool, home: Path) -> Iterator[str]:
     """Of the whole test split where its count is known, and else of the examples that the run has kept."""
-    measure = "perplexity" if not model.graph else "r2" if model.regresses else "accuracy"
+    measure = measure_of(model)
     name, form = {"perplexity": ("perplexity", ".1f"), "r2": ("R²", ".3f"), "accuracy": ("accuracy", ".1%")}[measure]
     summary = read_summary(home)
     if not is_whole and summary.get(f"test_{measure}") == model.test_score and "test_examples" in summary:
@@ -122,8 +115,8 @@ def _costs(model: Model, earlier: Earlier, home: Path) -> Iterator[str]:
     # A search that went on may have a newer winner than its model.
     if (summary.get("best") or {}).get("arch") == model.arch:
         costs = summary | costs
-    for name in (name for name in _COSTS if name in costs):
-        title = f"{_COSTS[name]} as {costs['deploy']}" if name == "flash" else _COSTS[name]
+    for name in (name for name in TITLES if name in costs):
+        title = f"{TITLES[name]} as {costs['deploy']}" if name == "flash" else TITLES[name]
         if name in limits:
             yield card(shown(name, costs[name]), title, f"of {shown(name, limits[name])}", costs[name] / limits[name])
         else:

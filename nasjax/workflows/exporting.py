@@ -12,6 +12,7 @@ from nasjax.export import files
 from nasjax.export.c import hosting
 from nasjax.export.c import source as c
 from nasjax.models.evaluation import scores_of
+from nasjax.models.model import measure_of
 from nasjax.settings.quantities import shown
 from nasjax.storage.writing import Row
 from nasjax.workflows.chip import Chip
@@ -69,6 +70,6 @@ def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
     facts |= {} if deploy == "c" else {"latency": written.latency()}
     if (examples := earlier.examples) is not None and examples.test is not None:
         own, trained = (scores_of(runner, examples.test) for runner in (written, model))
-        facts |= {"measure": "r2" if model.regresses else "accuracy", "examples": own.examples}
+        facts |= {"measure": measure_of(model), "examples": own.examples}
         facts |= {"score": own.score, "interval": own.interval, "float_score": trained.score}
     return facts
