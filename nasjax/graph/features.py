@@ -9,7 +9,7 @@ import numpy as np
 
 from nasjax.data.images import Images, Split, resized
 from nasjax.data.splits import SPLIT_NAMES
-from nasjax.graph.folding import BATCH, batches
+from nasjax.graph.folding import BATCH, in_batches
 from nasjax.graph.front_end import FEATURES, INPUT, chosen_by, of_signals
 from nasjax.graph.graph import Graph, Shape
 from nasjax.graph.running import forward
@@ -42,7 +42,7 @@ def _compiled(layers: Graph) -> Any:
 
 
 def run_front_end(graph: Graph, weights: Any, rows: np.ndarray) -> np.ndarray:
-    return np.concatenate([np.asarray(_compiled(graph)(weights, batch)) for batch in batches(rows)])[: len(rows)]
+    return in_batches(functools.partial(_compiled(graph), weights), rows)
 
 
 def _unscaled(chosen: FrontEnd, data: Images, rows: Any) -> np.ndarray:

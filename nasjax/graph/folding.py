@@ -48,6 +48,10 @@ def batches(examples: np.ndarray) -> Any:
     return (examples[np.arange(first, first + BATCH) % len(examples)] for first in range(0, len(examples), BATCH))
 
 
+def in_batches(run: Callable[[np.ndarray], Any], examples: np.ndarray) -> np.ndarray:
+    return np.concatenate([np.asarray(run(batch)) for batch in batches(examples)])[: len(examples)]
+
+
 def fold(graph: Graph) -> Graph:
     """Every layer keeps its position. Zeros, and a batch norm by itself, become depthwise convolutions."""
     folded = []

@@ -1,6 +1,8 @@
 """A graph is a tuple of layers, each after those that it reads. The first is the input, and the last the output."""
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -21,9 +23,7 @@ class Place(NamedTuple):
     part: tuple[int | slice, ...] = ()
 
     def read(self, tree: Any) -> Any:
-        for name in self.path:
-            tree = tree[name]
-        return tree[self.part]
+        return functools.reduce(operator.getitem, self.path, tree)[self.part]
 
 
 class Norm(NamedTuple):

@@ -19,7 +19,7 @@ from nasjax.families import network_from, stated
 from nasjax.graph import building, folding
 from nasjax.graph.calibration import Calibration, calibrate, every_value
 from nasjax.graph.features import front_end_weights
-from nasjax.graph.folding import BATCH, Folded, batches
+from nasjax.graph.folding import BATCH, Folded, in_batches
 from nasjax.graph.front_end import chosen_by, source_for, whole_graph
 from nasjax.graph.graph import Graph, Shape
 from nasjax.models import inputs
@@ -184,10 +184,7 @@ class Model:
             (images, classes) logits, or the predicted numbers, in the order of `classes`. For a signal that is longer
             than the model's, the mean over its windows.
         """
-        return inputs.outputs_for(images, self, self._outputs)
-
-    def _outputs(self, prepared: np.ndarray) -> np.ndarray:
-        return np.concatenate([np.asarray(self._run(batch)) for batch in batches(prepared)])[: len(prepared)]
+        return inputs.outputs_for(images, self, lambda prepared: in_batches(self._run, prepared))
 
     def timeline(self, recording: Any) -> list[Stretch]:
         """Follow a long recording from start to end.
