@@ -18,6 +18,8 @@ from nasjax.errors import InputError
 
 #: Where several give every row as many fields, the earlier one holds: commas may be decimal.
 _DELIMITERS, _PROBED_LINES = "\t;,|", 200
+#: The lines that may come before the rows.
+TITLE_LINES = 20
 _COMMENT = re.compile(r"\s*(#(?!\w+[/.].*|\w+[!?]$|$)|//|% )")
 _UNIT = re.compile(r"|[(\[].*[)\]]|.*[/°%²].*|[mnµu]?[sgvat]|sec|deg|rad|dps|h?pa|hz|[mc]?m|c|-", re.IGNORECASE)
 #: A path may hold spaces, and so may the label after it.
@@ -55,6 +57,33 @@ class Sheet:
         return read_numbers(self.cells(column), self.lines, name, self.delimiter, columns)
 
 
+def table_text(file: Path | Entry) -> str:
+    require_known_table(file)
+    text = read_text(file, "bytes in a table")
+    limits.check("rows in a table", text.count("\n") - TITLE_LINES, file)
+    return text
+
+
+def csv_rows(text: str, delimiter: str, source: object) -> list[Line]:
+    """Without the blank ones."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        return [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
+    except csv.Error as error:
+        raise InputError(f"{source}, line {reader.line_num}: {error}. Look for an unclosed quote up to it.") from None
+
+
+def require_fields(rows: list[Line], most: int, delimiter: str, source: object) -> None:
+    """Each row needs as many as the first has in use, and may fill the `most`."""
+    first_line, needed = rows[0][0], _used(rows[0][1])
+    for line, row in rows:
+        if len(row) < needed or any(map(str.strip, row[most:])):
+            raise InputError(
+                f"{source}, line {line}: {len(row)} fields where line {first_line} has {needed}. Give every row all its"
+                f" fields, and quote any that holds {delimiter!r}."
+            )
+
+
 def numeric_columns(rows: Sequence[list[str]]) -> list[int]:
     """Those that hold numbers in most of these rows."""
     width = statistics.mode(map(len, rows))
@@ -69,7 +98,10 @@ def is_heading(row: list[str], numeric: Sequence[int]) -> bool:
 
 
 def _usual_fields(lines: list[str], delimiter: str) -> int:
-    counts = sorted(len(row) for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if row)
+    try:
+        counts = sorted(len(row) for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if row)
+    except csv.Error:  # A wide row is too long for one field.
+        return 0
     return counts[len(counts) // 2] if counts else 0
 
 
@@ -85,7 +117,7 @@ def _without_semicolons(text: str) -> str:
     return re.sub(r",?;[ \t]*\n?", "\n", text) if 2 * ended > len(lines) else text
 
 
-def _split(text: str) -> tuple[list[Line], str]:
+def _split(text: str, source: object) -> tuple[list[Line], str]:
     first = [line for line in text.split("\n", _PROBED_LINES)[:_PROBED_LINES] if not _COMMENT.match(line)]
     # Notes above the header may outnumber a short file's rows.
     late = [line for line in first if line.strip()]
@@ -96,8 +128,7 @@ def _split(text: str) -> tuple[list[Line], str]:
         return [(number, row) for number, row in lines if row], " "
     # A comment's stray quote would swallow the lines below it.
     text = re.sub(r'(?m)^(# [^"\n]*)"([^"\n]*)$', r"\1\2", text)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter or ",", skipinitialspace=True, strict=True)
-    return [(reader.line_num, row) for row in reader if any(map(str.strip, row))], delimiter or ","
+    return csv_rows(text, delimiter or ",", source), delimiter or ","
 
 
 def _is_part_of_a_row(cells: list[str]) -> bool:
@@ -156,23 +187,11 @@ def _without_notes(rows: list[Line]) -> list[Line]:
 
 def read_sheet(file: Path | Entry) -> Sheet:
     """Titles, comments and a logger's notes may come before the header."""
-    require_known_table(file)
-    text = read_text(file, "bytes in a table")
-    limits.check("rows in a table", text.count("\n"), file)
-    try:
-        rows, delimiter = _split(_without_semicolons(text))
-    except csv.Error as error:
-        raise InputError(f"Cannot read {file}: {error}. Look for an unclosed quote.") from None
+    rows, delimiter = _split(_without_semicolons(table_text(file)), file)
     rows = _without_notes(rows)
     if len(rows) < 2:
         raise InputError(f"{file} has no rows.")
+    require_fields(rows, needed := _used(rows[0][1]), delimiter, file)
     (first_line, names), *rows = rows
-    needed = _used(names)
-    for line, row in rows:
-        if len(row) < needed or any(map(str.strip, row[needed:])):
-            raise InputError(
-                f"{file}, line {line}: {len(row)} fields where the first line has {needed}. Give every row all its"
-                f" fields, and quote any that holds {delimiter!r}."
-            )
     names, cells = [name.strip() for name in names[:needed]], [row[:needed] for _, row in rows]
     return Sheet(str(file), names, cells, [line for line, _ in rows], delimiter, first_line)

@@ -1,8 +1,6 @@
 """Tables of architectures and their measurements, from CSV files as people save them."""
 
-import csv
 import dataclasses
-import io
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -12,17 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nasjax.data import choice_tables, limits
-from nasjax.data.files import read_text, require_known_table
+from nasjax.data import choice_tables
 from nasjax.data.loading import EMBEDDED
 from nasjax.data.numbers import read_numbers
+from nasjax.data.sheets import TITLE_LINES, Line, csv_rows, require_fields, table_text
 from nasjax.errors import InputError, listed, unknown
 from nasjax.spaces.recognition import recognise
 from nasjax.spaces.space import Space
 from nasjax.spaces.subsets import Listed, none_within, restrict
 
 _DELIMITERS = ",;\t"
-_TITLE_LINES = 20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -109,7 +106,7 @@ def _header(lines: list[str]) -> tuple[int, str]:
     """The line that names a column `arch`, or else the first of those with the most fields."""
     fields = {
         (number, delimiter): [_plain(name).strip("\"' ") for name in line.split(delimiter)]
-        for number, line in enumerate(lines[:_TITLE_LINES])
+        for number, line in enumerate(lines[:TITLE_LINES])
         for delimiter in _DELIMITERS
     }
     named = (place for place, names in fields.items() if "arch" in names and len(names) > 1)
@@ -119,34 +116,16 @@ def _header(lines: list[str]) -> tuple[int, str]:
     )
 
 
-def _records(path: Path, source: str) -> tuple[list[str], list[tuple[int, list[str]]], str]:
+def _records(path: Path, source: str) -> tuple[list[str], list[Line], str]:
     """The column names, each row with its line number, and the delimiter."""
-    require_known_table(path)
-    text = read_text(path, "bytes in a table")
-    limits.check("rows in a table", text.count("\n") - _TITLE_LINES, source)
-    lines = text.split("\n", _TITLE_LINES)
+    lines = table_text(path).split("\n", TITLE_LINES)
     skipped, delimiter = _header(lines)
-    reader = csv.reader(
-        io.StringIO("\n".join(lines[skipped:])), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
-    try:
-        (_, header), *rows = [(skipped + reader.line_num, row) for row in reader if any(map(str.strip, row))] or [
-            (0, ["arch"])
-        ]
-    except csv.Error as error:
-        raise InputError(
-            f"{source}, line {skipped + reader.line_num}: {error}. Look for an unclosed quote up to there."
-        ) from None
-    names = list(map(_plain, header))
+    # The titles become blank lines, so that the others keep their numbers.
+    rows = csv_rows("\n" * skipped + "\n".join(lines[skipped:]), delimiter, source) or [(0, ["arch"])]
+    names = list(map(_plain, rows[0][1]))
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f"{source} has two columns named {repeated[0]!r}. Rename one.")
-    needed = max((index for index, name in enumerate(names) if name), default=0) + 1
-    for line, row in rows:
-        if len(row) < needed or any(map(str.strip, row[len(names) :])):
-            raise InputError(
-                f"{source}, line {line}: {len(row)} fields under {needed} column names."
-                f" Give every row all its fields, and quote any that holds {delimiter!r}."
-            )
+    require_fields(rows, len(names), delimiter, source)
     return names, [(line, row) for line, row in rows if list(map(_plain, row)) != names], delimiter
 
 

@@ -44,6 +44,7 @@ def test_tables_as_people_save_them(form, tmp_path):
     [
         ('arch,accuracy\na,"1,234"\nb,"2,345"\n', "decimals or thousands"),
         ("arch,accuracy\na,91,25\n", "line 2: 3 fields"),
+        ("Results\n\narch,accuracy\na,1\nb\n", "line 5: 1 fields where line 3 has 2"),
         ("arch,accuracy\na,91%\nb,0.9\n", "percent sign on line 2"),
         ("arch;accuracy\na;91,5\nb;90.5\n", "decimal comma on line 2"),
         ("arch,accuracy\na,high\n", "'high' on line 2"),
