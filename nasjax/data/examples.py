@@ -10,17 +10,14 @@ _MOST, _MOST_BYTES, _FEWEST = 1024, 2**24, 32
 
 
 class Examples(NamedTuple):
-    """`test_count` is the size of the whole test split."""
-
     train: Split
     validation: Split
     test: Split | None
-    test_count: int
 
     @classmethod
     def of(cls, data: Images) -> "Examples":
         test = data.test and Split(*map(np.asarray, data.test))
-        return cls(_sample(data.train), _sample(data.validation), test, 0 if test is None else len(test.labels))
+        return cls(_sample(data.train), _sample(data.validation), test)
 
 
 def _sample(split: Split) -> Split:

@@ -50,7 +50,7 @@ def delivered(folder: Path) -> Iterator[str]:
     earlier = Earlier(file)
     model, test = earlier.model, earlier.test
     scores = test and test.scores(model.classes, signal=model.signal)
-    is_whole = scores is not None and (earlier.examples is None or scores.examples == earlier.examples.test_count)
+    is_whole = scores is not None and earlier.kept.is_whole_test(scores.examples)
     yield "<h2>The model</h2>" if file.parent == folder else "<h2>The model, as <code>nasjax train</code> left it</h2>"
     yield f"<p><code>{escape(model.arch)}</code></p>"
     if model.pretrained:

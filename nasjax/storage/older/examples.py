@@ -13,10 +13,15 @@ from nasjax.storage.archives import load_tree
 
 
 class Kept(NamedTuple):
-    """`trained_on` are the digests of all that the weights had seen."""
+    """`trained_on` are the digests of all that the weights had seen, and `test_count` the size of the test split."""
 
     examples: Examples | None = None
     trained_on: np.ndarray = np.zeros(0, np.uint64)
+    test_count: int | None = None
+
+    def is_whole_test(self, count: int) -> bool:
+        """Only format 2 kept a part of the split."""
+        return self.test_count in (None, count)
 
 
 def kept_beside(model_file: Path) -> Kept:
@@ -24,8 +29,8 @@ def kept_beside(model_file: Path) -> Kept:
         return Kept()
     header, tree = load_tree(path, ["examples"], "a run's examples")
     train, validation = (Split(**tree[name]) for name in ("train", "validation"))
-    kept = Kept(Examples(train, validation, Split(**tree["test"]) if "test" in tree else None, header["test_count"]))
-    return kept._replace(trained_on=tree.get("trained_on", kept.trained_on))
+    examples = Examples(train, validation, Split(**tree["test"]) if "test" in tree else None)
+    return Kept(examples, tree.get("trained_on", Kept().trained_on), header["test_count"])
 
 
 def trained_digests(kept: Kept, data: Images | None) -> np.ndarray:
