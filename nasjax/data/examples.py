@@ -20,8 +20,12 @@ class Examples(NamedTuple):
         return cls(_sample(data.train), _sample(data.validation), test)
 
 
+def evenly(count: int, most: int) -> np.ndarray:
+    """At most so many of the rows, spread over all."""
+    return np.arange(min(count, most)) * count // min(count, most)
+
+
 def _sample(split: Split) -> Split:
     images, labels = map(np.asarray, split)
-    count = min(len(labels), _MOST, max(_MOST_BYTES // images[0].nbytes, _FEWEST))
-    rows = np.arange(count) * len(labels) // count
+    rows = evenly(len(labels), min(_MOST, max(_MOST_BYTES // images[0].nbytes, _FEWEST)))
     return Split(images[rows], labels[rows])

@@ -156,16 +156,26 @@ def _with_its_fellows(path: Path) -> list[Entry]:
         ]
 
 
+def _first_names(source: str | os.PathLike[str], count: int) -> list[str]:
+    """Of a folder's files, of all of a zip's, or of the source itself."""
+    if (path := Path(source).expanduser()).is_dir():
+        return list(itertools.islice((name for _, _, own in os.walk(path, followlinks=True) for name in own), count))
+    if zipfile.is_zipfile(path) and path.suffix.lower() == ".zip":
+        with contextlib.suppress(*Entry.ERRORS), zipfile.ZipFile(path) as archive:
+            return archive.namelist()
+    return [os.fspath(source)]
+
+
+def image_files_in(source: str | os.PathLike[str], most: int) -> int:
+    """`most` for a folder with too many files to look at."""
+    names = _first_names(source, 4 * most)
+    count = sum(Path(name).suffix.lower() in image_files.EXTENSIONS for name in names)
+    return most if len(names) >= 4 * most else min(count, most)
+
+
 def holds_signals(source: str | os.PathLike[str]) -> bool:
     """Whether the first files of a source are mostly sounds or UCR's series, which can be nothing else."""
-    path, names = Path(source).expanduser(), [os.fspath(source)]
-    if path.is_dir():
-        names = list(
-            itertools.islice((name for _, _, own in os.walk(path, followlinks=True) for name in own), _PROBED_FILES)
-        )
-    elif zipfile.is_zipfile(path) and path.suffix.lower() == ".zip":
-        with contextlib.suppress(*Entry.ERRORS), zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
+    names = _first_names(source, _PROBED_FILES)
     suffixes = [Path(name).suffix.lower() for name in names]
     return sum(suffix in sound.EXTENSIONS or suffix == ".ts" for suffix in suffixes) > sum(
         suffix in image_files.EXTENSIONS for suffix in suffixes

@@ -109,7 +109,7 @@ def built(model: Model, deploy: str, data: Images | None = None) -> Built:
         return Built(first)
     second = writer.build(model, fine_tuned(quantised, model.prepare(examples.train.images)))
     lost_now, error_now = judged(second)
-    is_better = lost_now < lost if lost > MOST_LOST else error_now < error and lost_now <= 2 * MOST_LOST
+    is_better = lost_now < lost if lost > MOST_LOST else error_now < error and lost_now <= MOST_LOST
     return Built(second, True) if is_better else Built(first)
 
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from nasjax.graph.folding import BATCH, Folded, batches
 from nasjax.graph.front_end import first_in_integers, front_end_length
-from nasjax.graph.graph import Graph, Layer
+from nasjax.graph.graph import Graph, Layer, tied
 from nasjax.graph.operations import OPERATIONS
 from nasjax.kernels.kinds import Kind
 
@@ -153,11 +153,7 @@ def _factors(folded: Folded, reaches: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def sharing_a_scale(graph: Graph) -> np.ndarray:
-    groups = np.arange(len(graph))
-    for position, layer in enumerate(graph):
-        if OPERATIONS[layer.kind].keeps_scale:
-            groups[np.isin(groups, groups[list(layer.inputs)])] = position
-    return groups
+    return tied(graph, lambda layer: OPERATIONS[layer.kind].keeps_scale)
 
 
 def _narrowed(folded: Folded, ranges: np.ndarray, signals: np.ndarray, values_of: Any) -> np.ndarray:

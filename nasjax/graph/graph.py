@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from nasjax.graph.spectra import Bands
 from nasjax.kernels.kinds import Kind
@@ -73,3 +75,12 @@ def joined(first: Graph, second: Graph) -> Graph:
     return first + tuple(
         dataclasses.replace(layer, inputs=tuple(source + shift for source in layer.inputs)) for layer in second[1:]
     )
+
+
+def tied(graph: Graph, ties: Callable[[Layer], bool]) -> np.ndarray:
+    """A number for each layer, which is that of its inputs too where it `ties` them."""
+    groups = np.arange(len(graph))
+    for position, layer in enumerate(graph):
+        if ties(layer):
+            groups[np.isin(groups, groups[list(layer.inputs)])] = position
+    return groups

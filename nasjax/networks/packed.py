@@ -137,5 +137,6 @@ class PackedNetwork:
         """The lowering has no choice left open."""
         used, kernels = kernels_used(lowering), Context(lowering, data_axis).kernels(len(images))
         given = None if statistics is None else self.unpack_statistics(statistics, used)
-        logits, measured = forward(self.layers(), self.unpack(weights, used), images, kernels, given)
+        own = self.network._trainable(self.unpack(weights, used), np.array(self.arch))
+        logits, measured = forward(self.layers(), own, images, kernels, given)
         return Output(logits, {"packed": packing.join([moments for _, moments in measured], used)}, None)

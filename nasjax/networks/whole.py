@@ -55,6 +55,10 @@ class WholeNetwork(abc.ABC):
         """
         return self._shapes[np.asarray(arch)[0]]
 
+    def _trainable(self, weights: Parameters, arch: ArrayLike) -> Parameters:
+        """With the gradient stopped at those that a training keeps as they are."""
+        return weights
+
     def _at_true_size(self, arch: ArrayLike) -> PackedNetwork:
         return PackedNetwork(self, tuple(np.asarray(arch).tolist()))
 

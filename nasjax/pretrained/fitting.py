@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve
+from scipy.linalg import blas, solve
 
 #: As a share of what one example says of a weight.
 _PULL = 0.1
@@ -20,7 +20,7 @@ def _rounding(inputs: np.ndarray) -> float:
 
 def ranked(inputs: np.ndarray, kernel: np.ndarray) -> np.ndarray:
     """The channels of (channels, samples) inputs, each the one that best rebuilds what the kernel still lacks."""
-    covariance = np.cov(inputs)
+    covariance = np.ascontiguousarray(np.cov(inputs), float)
     covariance += np.diag(len(inputs) / inputs.shape[1] * 0.01 * np.diag(covariance) + _rounding(inputs) + 1e-9)
     readers = np.moveaxis(kernel, 1, -1).reshape(-1, len(inputs)).astype(float)
     read, order, left = np.linalg.qr(readers, "r") @ covariance, [], np.ones(len(inputs), bool)
@@ -28,8 +28,9 @@ def ranked(inputs: np.ndarray, kernel: np.ndarray) -> np.ndarray:
         gains = np.einsum("ij,ij->j", read, read) / np.maximum(np.diag(covariance), 1e-12)
         order.append(best := int(np.where(left, gains, -1).argmax()))
         left[best], shares = False, covariance[best] / max(covariance[best, best], 1e-12)
-        read -= np.outer(read[:, best], shares)
-        covariance -= np.outer(covariance[:, best], shares)
+        # In place, as `np.outer` is not.
+        for matrix in (read, covariance):
+            blas.dger(-1.0, shares, matrix[:, best].copy(), a=matrix.T, overwrite_a=True)
     return np.array(order)
 
 

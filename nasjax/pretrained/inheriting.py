@@ -20,7 +20,7 @@ from jax import Array
 
 from nasjax.compiling import quick_jit
 from nasjax.graph.folding import Folded
-from nasjax.graph.graph import Graph, Layer, Shape
+from nasjax.graph.graph import Graph, Layer, Shape, tied
 from nasjax.graph.running import output_of
 from nasjax.kernels.batch_norm import EPSILON
 from nasjax.kernels.kinds import Kind
@@ -93,15 +93,6 @@ def _name(layer: Layer) -> str:
     return layer.weights["kernel"].path[0] if "kernel" in layer.weights else ""
 
 
-def _sharing_channels(graph: Graph) -> np.ndarray:
-    """Equal for the layers whose channels must be the same ones."""
-    groups = np.arange(len(graph))
-    for position, layer in enumerate(graph):
-        if layer.kind not in _DENSE:
-            groups[np.isin(groups, groups[list(layer.inputs)])] = position
-    return groups
-
-
 class _Original(NamedTuple):
     """A layer of the whole network.
 
@@ -152,10 +143,9 @@ class Heirs:
     def _measured(self, checkpoint: Checkpoint, shape: Shape) -> dict[str, _Original]:
         whole, names = checkpoint.folded((*shape[:2], 3)), checkpoint.names
         graph, weights = whole.graph, whole.weights | {2: _for_these_images(whole, shape[2], self._scaling)}
-        groups, last_read = (
-            _sharing_channels(graph),
-            {source: at for at, layer in enumerate(graph) for source in layer.inputs},
-        )
+        # The layers of a group must keep the same channels.
+        groups = tied(graph, lambda layer: layer.kind not in _DENSE)
+        last_read = {source: at for at, layer in enumerate(graph) for source in layer.inputs}
         values, wanted, orders = {1: self._input(0)}, {}, dict[int, Callable[[], np.ndarray]]()
         for position, layer in enumerate(graph[2:], 2):
             inputs, own = [values[source] for source in layer.inputs], weights.get(position, {})

@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 import math
+import re
 from typing import Any
 
+import jax
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -15,6 +17,7 @@ from nasjax.graph.operations import OPERATIONS
 from nasjax.identity import Record, identify, record
 from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import POINT, Window
+from nasjax.networks.network import Parameters
 from nasjax.networks.whole import WholeNetwork, Work
 from nasjax.spaces.blueprints import Block, Blueprint
 from nasjax.spaces.subnetworks import Cut, SubNetworks
@@ -105,6 +108,8 @@ class SubNetwork(WholeNetwork):
     classes: int
     input_shape: Shape
     origin: str = ""
+    #: So many blocks and the stem get no gradient, in a network of at least twice as many.
+    _frozen_blocks: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "input_shape", tuple(self.input_shape))
@@ -121,6 +126,16 @@ class SubNetwork(WholeNetwork):
 
     def layers(self, arch: ArrayLike) -> Graph:
         return _layers(self, tuple(np.asarray(arch).tolist()))
+
+    def _trainable(self, weights: Parameters, arch: ArrayLike) -> Parameters:
+        blocks = [f"{own.name}." for own in self.space._cut(arch).blocks.values()]
+        if not 0 < 2 * self._frozen_blocks <= len(blocks):
+            return weights
+        frozen = "conv_stem", "conv1", *blocks[: self._frozen_blocks]
+        return {
+            name: jax.lax.stop_gradient(own) if re.sub(r"^(blocks\.|layer)", "", name).startswith(frozen) else own
+            for name, own in weights.items()
+        }
 
     def _work(self, arch: Any) -> Work:
         layers = self.layers(arch)

@@ -12,7 +12,7 @@ import numpy as np
 from nasjax.errors import InputError, warn
 from nasjax.search import Search
 from nasjax.searchers.searcher import Batch, SearcherState
-from nasjax.spaces.space import Space, map_now
+from nasjax.spaces.space import Space, first_of_each, map_now
 from nasjax.spaces.subsets import Listed
 from nasjax.storage.result import Result, Trial
 
@@ -75,10 +75,6 @@ def _forms(space: Space, given: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     return forms, allowed
 
 
-def _first_of_each(archs: np.ndarray) -> np.ndarray:
-    return np.sort(np.unique(archs, axis=0, return_index=True)[1])
-
-
 def _as_told(search: Search, given: Any) -> tuple[Any, float, float]:
     """The architecture, the signal and the cost. Under halving, a searcher learns from the first budget's scores."""
     columns = given.columns if isinstance(given, Trial) else {}
@@ -97,10 +93,10 @@ def start_of(search: Search, earlier: Result | Iterable[Any] = (), favourites: I
     archs, allowed = _forms(space, [arch for arch, _, _ in known])
     if not allowed.all():
         warn(f"{np.sum(~allowed)} earlier trials are outside the space or its limit, and are left out.")
-    rows = np.flatnonzero(allowed)[_first_of_each(archs[allowed])]
+    rows = np.flatnonzero(allowed)[first_of_each(archs[allowed])]
     wanted, allowed = _forms(space, list(favourites))
     if not allowed.all():
         raise InputError(f"The favourite {space.format(wanted[allowed.argmin()])} is outside the space or its limit.")
-    untried = _first_of_each(np.concatenate([archs[rows], wanted]))[len(rows) :] - len(rows)
+    untried = first_of_each(np.concatenate([archs[rows], wanted]))[len(rows) :] - len(rows)
     signals, costs = np.array([numbers for _, *numbers in known], float).reshape(-1, 2)[rows].T
     return Start(archs[rows], signals, costs, wanted[untried])

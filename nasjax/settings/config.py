@@ -136,6 +136,7 @@ class Auto:
         candidates: How many networks `bonas-plus` chooses among. On an accelerator, those that the frame must hold.
         train_on_validation: Whether the winner also trains on three quarters of the validation split.
         fine_tuning: The share of the learning rate at which pretrained weights train. Many examples raise it.
+        longest_side: Of the images that a network which trains from scratch may read.
     """
 
     seconds: PositiveFloat = 300.0
@@ -145,6 +146,7 @@ class Auto:
     candidates: PositiveInt = 800
     train_on_validation: bool = True
     fine_tuning: PositiveFloat = 0.05
+    longest_side: PositiveInt | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -216,3 +218,7 @@ class Config:
     e2nas: Latent = Latent()
     auto: Auto = Auto()
     device: Device = Device()
+
+    @property
+    def needs_vae(self) -> bool:
+        return self.searcher == "e2nas" or self.proposal.encoder == "vae"

@@ -50,11 +50,11 @@ class Request(NamedTuple):
     Attributes:
         plan: What came with the settings of an earlier run.
         most_lanes: On an accelerator. With `exact_lanes`, the user gave them.
-        has_own_budget: Whether the budget is the user's, and not the preset's.
+        given: The names of the settings that are the user's, and not the preset's. None is all.
     """
 
     config: Config
     plan: Plan = Plan()
     most_lanes: int | None = None
     exact_lanes: bool = False
-    has_own_budget: bool = True
+    given: frozenset[str] | None = None

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from nasjax.data.loading import holds_signals
+from nasjax.data.loading import holds_signals, image_files_in
 from nasjax.errors import InputError, unknown
 from nasjax.families import FAMILIES, Domain, Family, for_both, notation_of
 from nasjax.settings.config import Config
@@ -13,6 +13,8 @@ from nasjax.settings.plan import Plan, Request
 
 Settings = Mapping[str, Any]
 _NOTHING: Settings = {}
+#: A pretrained network gains from detail, so fewer photographs than these are read at a longer side, in 200 MB.
+_USUAL_SIDE, _SIDES_FOR_FILES = 128, {1300: 224, 1800: 192, 2600: 160}
 
 
 class Preset(NamedTuple):
@@ -38,7 +40,7 @@ PRESETS = {
         always={"budget": 12, "batch": 4, "confirm": 4, "evaluator": "alone"},
         images={
             **for_both(method="muon", rate=0.04, label_smoothing=0.05),
-            "input": {"longest_side": 128, "balance": True},
+            "input": {"longest_side": _USUAL_SIDE, "balance": True},
             "search": {"validation_size": 2048},
             "auto": {"choose": ["crop", "flip", "turn", "half_turn", "colour"]},
         },
@@ -136,18 +138,17 @@ def resolve(*overrides: Settings, accelerated: bool = False) -> Request:
     if searches and config.time_limit is not None and config.searcher != "e2nas" and "budget" not in names:
         config = dataclasses.replace(config, budget=None)
     if not accelerated or plan.is_timed or plan.lanes:
-        return Request(config, plan, has_own_budget="budget" in names)
+        return Request(config, plan, given=frozenset(names))
     section = "search" if searches else "final"
     is_given = f"{section}.lanes" in names
     lanes = getattr(config, section).lanes if is_given else PRESETS[preset].lanes
-    return Request(config, plan, lanes, is_given, "budget" in names)
+    return Request(config, plan, lanes, is_given, frozenset(names))
 
 
 def _wants_cells(asked: Config, names: set[str]) -> bool:
-    needs_vae = asked.searcher == "e2nas" or asked.proposal.encoder == "vae"
     for_a_file = asked.max_flash or asked.max_ram or asked.max_latency or asked.pareto in ("flash", "ram", "latency")
     on_digits = asked.data in (None, "digits") and not for_a_file and asked.pretrained in ("auto", "none")
-    return needs_vae or on_digits or not _FOR_CELLS.isdisjoint(names | {name.partition(".")[0] for name in names})
+    return asked.needs_vae or on_digits or not _FOR_CELLS.isdisjoint(names | {name.partition(".")[0] for name in names})
 
 
 def _default_preset(family: Family, data: str) -> str:
@@ -187,6 +188,8 @@ def _defaults(asked: Config, family: Family, name: str, data: str) -> list[Setti
         if family.name != "nasnet":
             raise InputError(f"--stem is for the space nasnet, not {family.name}.")
         defaults += [{"input.longest_side": 224}, preset.imagenet]
+    if name == "auto" and asked.pretrained != "none" and not (asked.input.signal or asked.input.longest_side):
+        defaults.append(_for_a_pretrained_network(image_files_in(data, max(_SIDES_FOR_FILES))))
     if data == "digits":
         defaults.append({"input.flip": False})
     if asked.searcher == "e2nas":
@@ -196,6 +199,11 @@ def _defaults(asked: Config, family: Family, name: str, data: str) -> list[Setti
     if asked.searcher == "bonas-plus":
         defaults.append(preset.bonas_plus)
     return defaults
+
+
+def _for_a_pretrained_network(files: int) -> Settings:
+    side = next((side for most, side in _SIDES_FOR_FILES.items() if 0 < files < most), None)
+    return {"input.longest_side": side, "auto.longest_side": _USUAL_SIDE} if side else _NOTHING
 
 
 def _apply(overrides: Iterable[Settings]) -> tuple[Config, Plan]:

@@ -108,8 +108,18 @@ class Classification:
                 raise InputError(f"class_counts needs a positive count for each of {self.network.classes} classes.")
 
     def _identity(self) -> Record:
-        names = ("turn", "half_turn", "label_smoothing", "class_counts", "colour", "mixup", "calm", "signal_changes")
-        newer = {name: getattr(self, name) for name in (*names, "zoom")}
+        names = (
+            "turn",
+            "half_turn",
+            "label_smoothing",
+            "class_counts",
+            "colour",
+            "mixup",
+            "calm",
+            "signal_changes",
+            "zoom",
+        )
+        newer = {name: getattr(self, name) for name in names}
         return record(
             "Classification",
             network=identify(self.network),

@@ -27,7 +27,7 @@ from nasjax.workflows.convnets.true_size import TRUE_SIZE
 from nasjax.workflows.device_plan import lanes_that_fit
 from nasjax.workflows.earlier import Earlier
 from nasjax.workflows.opening import absolute, absolute_function, open_session, stored_plan
-from nasjax.workflows.pretrained import choosing
+from nasjax.workflows.pretrained import choosing, fine_tuning
 from nasjax.workflows.pretrained.candidates import NoneWithinError
 from nasjax.workflows.pretrained.procedure import PRETRAINED, probes_for
 from nasjax.workflows.run import Procedure, Run, handling_of
@@ -65,8 +65,8 @@ def _prepared(request: Request, out: Path | None, data: Images | None) -> Run:
 
 def _run(request: Request, config: Config, plan: Plan, data: Any, resumed: Plan | None) -> Run:
     procedure = _procedure(config, plan, data, bool(plan.lanes or request.most_lanes))
-    if procedure is PRETRAINED and not request.has_own_budget:
-        config = dataclasses.replace(config, budget=None)
+    if procedure is PRETRAINED and request.given is not None:
+        config = updated(config, {name: own for name, own in fine_tuning.SETTINGS.items() if name not in request.given})
     plan = dataclasses.replace(plan, budget=config.budget or plan.budget)
     run = _with_latency_prices(Run(config, plan, data, procedure, procedure.network(config, plan, data), resumed))
     if procedure in (folds.FOLDS, PRETRAINED) and (request.most_lanes or plan.lanes):

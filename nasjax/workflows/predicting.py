@@ -1,7 +1,9 @@
 """What `predict` prints: a row for each example, or for each stretch of long recordings."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -27,15 +29,23 @@ def _is_folder(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() == ".zip"
 
 
-def _of_images(model: Model, path: Path) -> Iterator[tuple[str, np.ndarray]]:
+@contextlib.contextmanager
+def images_at(path: Path) -> Iterator[Any]:
+    """A list of the files, which stay readable meanwhile, or an array."""
     if _is_folder(path):
         with listing(path) as entries:
             if not (found := examples_among(entries)):
                 raise InputError(f"Found no image files in {path}.")
-            return zip(map(str, found), model.logits(found), strict=True)
-    if path.suffix.lower() in (".npy", ".npz"):
-        return ((f"{path}[{index}]", own) for index, own in enumerate(model.logits(read_unlabelled(path))))
-    return zip([str(path)], model.logits([path]), strict=True)
+            yield found
+    else:
+        yield read_unlabelled(path) if path.suffix.lower() in (".npy", ".npz") else [path]
+
+
+def _of_images(model: Model, path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    with images_at(path) as found:
+        logits = model.logits(found)
+    names = map(str, found) if isinstance(found, list) else (f"{path}[{index}]" for index in range(len(logits)))
+    return zip(names, logits, strict=True)
 
 
 def _recordings(model: Model, path: Path) -> list[tuple[str, list[Recording]]]:

@@ -172,10 +172,6 @@ class Run:
             network = family.make_network(self.space, handling.sizes(data, config.input, settings))
         task = handling.task(network, data, config.input, settings)
         options = {field.name: getattr(settings, field.name) for field in dataclasses.fields(Recipe)}
-        if self.plan.pretrained:
-            # Going on from an earlier run, there may be a class to learn from nothing.
-            factor = max(fine_tuning_factor(len(data.train.labels)), config.start_from is not None)
-            options["rate"] *= config.auto.fine_tuning * factor
         recipe = Recipe(**options | {"steps": steps or length_of(settings, handling.count(data.train) / task.examples)})
         return Trainer(task, recipe, Lowering(precision=config.precision, **vars(config.device)))
 
@@ -183,11 +179,6 @@ class Run:
 @kept
 def _deployment(run: Run) -> Deployment:
     return Deployment(run.config, run.data, run.network, run.plan.latency_prices)
-
-
-def fine_tuning_factor(examples: int) -> float:
-    """A factor on the rate of pretrained weights. A few examples soon overwrite what those knew."""
-    return float(np.clip(examples / 1000, 0.2, 2.5))
 
 
 def handling_of(config: Config) -> Handling:

@@ -65,7 +65,7 @@ def _search_data(run: Run, out: Path, progress: bool, began: float) -> Row:
     expired = run.resumed == run.plan and read_summary(out).get("stopped") == "time limit"
     with opened(run, out, progress) as session:
         timed = dataclasses.replace(session, deadline=_after(began, run.plan.search_seconds), expired=expired)
-        if _needs_vae(config):
+        if config.needs_vae:
             rounds = _rounds(
                 run, obtain_vae(timed, run.space, run.key("vae"), config.e2nas.vae_steps, config.e2nas.vae)
             )
@@ -89,16 +89,12 @@ def _within_latency(session: Session, run: Run, best: Row) -> Row:
     return best | {"latency": run.deployment.latency(session, arch)}
 
 
-def _needs_vae(config: Config) -> bool:
-    return config.searcher == "e2nas" or config.proposal.encoder == "vae"
-
-
 def _checked_rounds(run: Run, out: Path) -> Rounds:
     """Make everything that can refuse a setting, before any long work. An untrained VAE stands in for the run's."""
     config = run.config
     if config.e2nas.vae is not None and not (out / "vae.npz").exists():
         load_vae(config.e2nas.vae, run.space)
-    if not _needs_vae(config):
+    if not config.needs_vae:
         return _rounds(run, None)
     vae = e2nas.GraphVAE(run.space, hidden=1)
     return _rounds(run, (vae, jax.jit(vae.init)(jax.random.key(0))))

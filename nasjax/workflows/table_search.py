@@ -75,7 +75,7 @@ def _recording(evaluator: evaluators.Evaluator, table: Table, costs: dict[str, n
 
 def assemble(config: Config, table: Table | None = None) -> tuple[Config, Search, np.ndarray]:
     """The complete configuration, the search, and its data."""
-    if config.searcher == "e2nas" or config.proposal.encoder == "vae":
+    if config.needs_vae:
         raise InputError("e2nas and its VAE need --data. On a table, use another searcher.")
     config = updated(with_searcher_defaults(config), {"table": absolute(config.table)})
     table = table or load_table(config.table or "", config.space, choices=config.choices)

@@ -75,7 +75,7 @@ def _load() -> ctypes.CDLL:
 @functools.cache
 def _registered_lanes() -> int | None:
     if platform.system() == "Windows":
-        _log.warning("Training is slower on Windows, which has no C++ kernels. They work under WSL.")
+        _log.warning("Training is slower on Windows, which has no C++ kernels.")
         return None
     try:
         library = _load()

@@ -44,7 +44,7 @@ _COUNTED_ON_THE_HOST = 64
 def require_settings_for_whole_networks(config: Config) -> None:
     require_fraction(shares_together=config.auto.search_share + config.auto.halving_share)
     augmentation.check_names(config.auto.choose)
-    if config.searcher == "e2nas" or config.proposal.encoder == "vae" or config.evaluator != "alone":
+    if config.needs_vae or config.evaluator != "alone":
         raise InputError("The preset auto trains each convnet alone. For a supernet of cells, use --preset small.")
     of_cells = (each.drop_path or each.auxiliary_weight for each in (config.search, config.final))
     if config.final.lanes > 1 or any(of_cells) or config.input.stem_stride:
@@ -59,7 +59,9 @@ def network(config: Config, plan: Plan, data: Images) -> ConvNetwork:
     elif signal and plan.conventions.has_front_ends:
         space = ConvNet(front_ends=signal_guide.front_ends_for(config, data), dilations=DILATIONS)
     else:
-        sides = sides_for(data.shape, signal) if config.input.size is None else (max(data.shape[:2]),)
+        own_side = max(data.shape[:2])
+        usual = sides_for(min(own_side, config.auto.longest_side or own_side), signal)
+        sides = usual if config.input.size is None else (own_side,)
         space = ConvNet(sides, signal=signal)
     own = ConvNetwork(space=space, classes=len(data.classes), input_shape=data.shape)  # type: ignore[arg-type]
     return _with_room_for_layers(config, data, own) if own.space.front_ends and not config.arch else own

@@ -48,9 +48,8 @@ PRIOR = {
 }
 
 
-def sides_for(shape: tuple[int, ...], signal: bool) -> tuple[int, ...]:
+def sides_for(own: int, signal: bool) -> tuple[int, ...]:
     """The resolutions to try, from the images' own down to a quarter of it."""
-    own = max(shape[:2])
     lower = (round(own * share) for share in (1 / 4, 3 / 8, 1 / 2, 3 / 4))
     return (*(side for side in lower if side >= (_USUAL_LENGTH if signal else _SMALLEST_SIDE)), own)
 

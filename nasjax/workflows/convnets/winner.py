@@ -3,12 +3,12 @@
 import dataclasses
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from nasjax.data.images import Images, Split, regrouped
+from nasjax.data.images import Images, Split, concatenated, regrouped
 from nasjax.graph.front_end import chosen_by
 from nasjax.runs.jobs import Job, digest, train_each
 from nasjax.runs.session import Session
@@ -21,11 +21,9 @@ from nasjax.workflows.run import ENDING_SECONDS, Final, Run, kept
 #: One validation example in so many is never trained on.
 _HELD_BACK = 4
 #: A training of more epochs would learn its images by heart. It gets mixup, except in a last share of its steps.
-_MANY_EPOCHS, _MIXUP, _LAST_SHARE = 60, 0.5, 0.1
+_MANY_EPOCHS, _MIXUP, LAST_SHARE = 60, 0.5, 0.1
 #: Beyond so many epochs the learning rate rises, and the part without mixup stops growing.
 _VERY_MANY_EPOCHS, _MOST_RATE_FACTOR, _FEWEST_LAST_STEPS = 100, 3.0, 300
-#: For pretrained weights, in place of a shift.
-_ZOOM = 0.35
 #: A table's row trains for this part of a run's time.
 _ROWS_IN_A_RUN = 25
 _REPORTED = ("crop", "flip", "turn", "half_turn", "cutout", "colour", "mixup", "zoom")
@@ -57,16 +55,12 @@ def shifting_trainer(run: Run, arch: np.ndarray, settings: TrainingSettings, sha
 
 def _final_trainer(run: Run, arch: np.ndarray, steps: int, epochs: float) -> Trainer:
     settings, chosen = run.config.final, run.augmentations
-    if run.plan.pretrained and epochs > _MANY_EPOCHS / 2 and "crop" in chosen and run.data.label_scale is None:
-        # Cutout and mixup would undo more of what the weights knew than they teach.
-        changes = {"zoom": _ZOOM, "colour": augmentation.COLOUR * ("colour" in chosen), "calm": _LAST_SHARE}
-        return with_task(plain_trainer(run, settings), **changes)
     # On signals, colour, cutout and mixup do harm.
     if run.data.signal is not None or epochs <= _MANY_EPOCHS or not chosen:
         return shifting_trainer(run, arch, settings, 0.5 if run.data.signal is None else 1)
     trainer, excess = shifting_trainer(run, arch, settings), max(epochs / _VERY_MANY_EPOCHS, 1)
-    changes = {"calm": min(max(_LAST_SHARE / excess, _FEWEST_LAST_STEPS / steps), _LAST_SHARE)}
-    if trainer.recipe.method == "muon" and not run.plan.pretrained:
+    changes = {"calm": min(max(LAST_SHARE / excess, _FEWEST_LAST_STEPS / steps), LAST_SHARE)}
+    if trainer.recipe.method == "muon":
         rate = trainer.recipe.rate * min(math.sqrt(excess), _MOST_RATE_FACTOR)
         trainer = dataclasses.replace(trainer, recipe=dataclasses.replace(trainer.recipe, rate=rate))
     if "colour" in chosen:
@@ -91,32 +85,38 @@ def final_data(run: Run) -> Images:
         held = np.isin(groups, np.unique(groups)[::_HELD_BACK])
     if not held.any():
         return data
-    joined = Split(
-        *(np.concatenate([own, other[~held]]) for own, other in zip(data.train, data.validation, strict=True))
-    )
+    joined = concatenated(data.train, Split(*(part[~held] for part in data.validation)))
     return regrouped(
         data, train=joined, validation=Split(*(part[held] for part in data.validation)), validation_groups=None
     )
 
 
-def final(run: Run, arch: np.ndarray, data: Images | None = None) -> Final:
+def final(
+    run: Run, arch: np.ndarray, data: Images | None = None, trainer_for: Callable[..., Trainer] = _final_trainer
+) -> Final:
+    """`trainer_for` takes the run, the architecture, the steps and the epochs."""
     config, data, work = run.config, data or final_data(run), lengths.work(run)
     seconds = {"train": work, "table build": work / _ROWS_IN_A_RUN}.get(config.command, lengths.final_seconds(run))
     steps = lengths.steps_in(run, seconds, arch, config.final, len(data.train.labels))
     if run.most_steps and not lengths.has_length(config.final):
         steps = min(steps, run.most_steps)
-    trainer = _final_trainer(run, arch, steps, steps * config.final.batch_size / len(data.train.labels))
+    trainer = trainer_for(run, arch, steps, steps * config.final.batch_size / len(data.train.labels))
     used = {name: getattr(trainer.task, name) for name in _REPORTED}
     used |= changes._asdict() if (changes := getattr(trainer.task, "signal_changes", None)) else {}
     own = Final(trainer, data, steps, facts={"augmentation": used})
     if config.time_limit is None or lengths.has_length(config.final) or steps == run.most_steps:
         return own
     afterwards = sum(len(split.labels) for split in (run.data.validation, run.data.test) if split is not None)
-    return own._replace(seconds=config.time_limit - ENDING_SECONDS - run.network._step_seconds(arch, afterwards) / 2)
+    ending = (ENDING_SECONDS + run.network._step_seconds(arch, afterwards) / 2) * max(config.time_limit / work, 1)
+    return own._replace(seconds=config.time_limit - min(ending, ENDING_SECONDS + config.time_limit / 20))
 
 
-def _for_sound(run: Run) -> Run:
-    """These seldom change a class, and so go untested. A gain or a stretch may well change a number."""
+def _without_a_probe(run: Run) -> Run | None:
+    """Sound's changes seldom alter a class, and so go untested. A gain or a stretch may well change a number."""
+    if not run.config.auto.choose:
+        return run
+    if not (run.data.signal and run.data.signal.sound):
+        return None
     names = ("crop",) * ("crop" in run.config.auto.choose) + ("sound",) * (run.data.label_scale is None)
     return dataclasses.replace(run, augmentations=names)
 
@@ -125,10 +125,8 @@ def augmented_by(
     run: Run, arch: np.ndarray, weights: Any, fold: Images | None = None, kept: Mapping[str, float] | None = None
 ) -> Run:
     """With the augmentations that do not mislead these weights, which have seen none. They may be those of a `fold`."""
-    if not run.config.auto.choose:
-        return run
-    if run.data.signal and run.data.signal.sound:
-        return _for_sound(run)
+    if decided := _without_a_probe(run):
+        return decided
     programs, names = programs_for(plain_trainer(run, run.config.search), arch[None]), list(run.config.auto.choose)
     if run.data.signal and run.plan.conventions.has_front_ends:
         # A few examples cannot show that time may run backwards.
@@ -139,10 +137,8 @@ def augmented_by(
 
 
 def augmented(session: Session, run: Run, arch: np.ndarray) -> Run:
-    if not run.config.auto.choose:
-        return run
-    if run.data.signal and run.data.signal.sound:
-        return _for_sound(run)
+    if decided := _without_a_probe(run):
+        return decided
     job = Job(arch[None], run.key("augmentation"), candidates.steps_among(run, arch, arch[None]))
     trainer = plain_trainer(run, run.config.search)
     _, training = train_each(session, f"probe-{digest(arch)}", "Probing", trainer, [job], run.data)

@@ -9,9 +9,9 @@ import numpy as np
 from nasjax.errors import InputError
 from nasjax.pretrained.network import SubNetwork
 from nasjax.searchers.guided import Guide
-from nasjax.spaces.filled import Limit
 from nasjax.spaces.listed_within import ListedWithin, last_within
 from nasjax.spaces.subnetworks import UNIT, SubNetworks
+from nasjax.spaces.subsets import Limit, none_within
 
 #: The shares of the published expanded widths that are tried. Few, so that candidates have layers in common.
 _SHARES = (0.05, 0.1, 0.17, 0.25, 0.33, 0.42, 0.5, 0.6, 0.7, 0.85, 1.0)
@@ -118,9 +118,9 @@ class Candidates(ListedWithin):
         space = network.space
         smallest = arch_of(space, Outline(0, 1, "none"), -2)
         for limit in (limit for limit in limits if limit.cost(smallest) > limit.most):
+            remedy = ", or add --pretrained none"
             raise NoneWithinError(
-                f"No sub-network has {limit.name} of at most {limit.most:.10g}: the smallest has"
-                f" {limit.cost(smallest):.10g}. Raise the limit, or add --pretrained none."
+                *none_within("sub-network", limit.name, limit.most, limit.cost(smallest), remedy).args
             )
         self._outlines: dict[bytes, Outline] = {}
         archs, features = [], []

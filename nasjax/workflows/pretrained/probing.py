@@ -1,5 +1,6 @@
 """Scoring a sub-network without training it: by a ridge regression on its frozen features."""
 
+import bisect
 import collections
 import functools
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nasjax.data.images import Split
+from nasjax.data.images import Split, concatenated
 from nasjax.data.labels import counts_if_unbalanced
 from nasjax.data.pixels import resize
 from nasjax.evaluators.evaluator import Evaluator, Scores
@@ -24,6 +25,8 @@ from nasjax.workflows.run import Run, kept_once
 _TRAINED, _VALIDATED = 5 * BATCH, 3 * BATCH
 #: A ridge regression's outputs for one-hot targets are about this many times flatter than logits.
 _SHARPNESS = 5.0
+#: Larger candidates are probed at this side, and share their work. The loss is taken to fall with this power of theirs.
+_PROBED_SIDE, _SIDE_POWER = 96, 0.1
 
 
 class Probed(NamedTuple):
@@ -62,8 +65,8 @@ def _examples(run: Run) -> tuple[Split, int]:
     """The training ones first, and how many those are."""
     train, validation = run.data.train, run.data.validation
     rows = sample_of(run, train.labels, _TRAINED)
-    parts = (np.concatenate([own[rows], other[:_VALIDATED]]) for own, other in zip(train, validation, strict=True))
-    return Split(*parts), len(rows)
+    parts = Split(*(part[rows] for part in train)), Split(*(part[:_VALIDATED] for part in validation))
+    return concatenated(*parts), len(rows)
 
 
 def validated(run: Run) -> int:
@@ -97,6 +100,16 @@ def probed(run: Run, arch: np.ndarray) -> Probed:
     return Probed(_mean(run, (outputs / shares).argmax(axis=1) == labels[trained:], labels[trained:]), loss, head)
 
 
+def shrunk(run: Run, arch: np.ndarray) -> np.ndarray:
+    """At the side at which it is probed."""
+    return np.array([min(arch[0], max(bisect.bisect(run.space.sides, _PROBED_SIDE) - 1, 0)), *arch[1:]], np.int32)
+
+
+def _estimated(run: Run, arch: np.ndarray) -> tuple[float, float]:
+    score, loss, _ = probed(run, small := shrunk(run, arch))
+    return score, loss * (run.space.sides[small[0]] / run.space.sides[arch[0]]) ** _SIDE_POWER
+
+
 @kept_once
 def _inherited(run: Run) -> dict[str, Parameters]:
     return {}
@@ -123,7 +136,7 @@ def evaluator(run: Run) -> Evaluator:
     def step(state: Array, batch: Batch, index: Array, data: Any) -> np.ndarray:
         results = np.array(state)
         if batch.valid[index]:
-            results[:, index] = probed(run, np.asarray(batch.archs[index]))[:2]
+            results[:, index] = _estimated(run, np.asarray(batch.archs[index]))
         return results
 
     return Evaluator(

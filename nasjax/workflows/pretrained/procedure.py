@@ -15,24 +15,26 @@ from nasjax.runs.session import Session
 from nasjax.settings.config import Config
 from nasjax.settings.plan import Plan
 from nasjax.spaces import subnetworks
-from nasjax.spaces.filled import Limit
+from nasjax.spaces.subsets import Limit
 from nasjax.storage.result import Result
 from nasjax.storage.writing import Row
 from nasjax.training.trainer import Trainer
 from nasjax.workflows.convnets import augmentation, lengths, true_size, winner
 from nasjax.workflows.convnets import candidates as convnets
-from nasjax.workflows.pretrained import candidates, probing, teaching
-from nasjax.workflows.run import Final, Procedure, Run, fine_tuning_factor, kept
+from nasjax.workflows.pretrained import candidates, fine_tuning, probing, teaching
+from nasjax.workflows.run import Final, Procedure, Run, kept
 
 _SIDES = (48, 64, 96, 128, 160, 192, 224)
 #: Such networks do better on small images that are enlarged. The first template's are, by this factor at most.
 _ENLARGED, _MOST_ENLARGED = 1.4, 2.0
 #: Fine-tuning soon has all that it can gain, so the time is better spent on a higher resolution.
-_WANTED = convnets.Training(15, 400, 1200)
+_WANTED = convnets.Training(15, 800, 2400)
 #: With fewer validation examples, the probes' cross-validation chooses the winner.
 _ENOUGH_TO_HALVE = 128
 #: In the seconds of `lengths`.
-_PROBE_SECONDS = 1.0
+_PROBE_SECONDS = 1.5
+#: Likewise. In less time, a few dozen steps would choose by noise, and the winner gains more from them.
+_WORK_FOR_A_FINALIST = 110
 #: As a share of the time that is left.
 _SEARCH_ENDS_BY = 0.4
 
@@ -76,42 +78,51 @@ def _feasible(run: Run) -> candidates.Candidates:
     return candidates.Candidates(run.network, _limits(run), _usual_side(run), run.config.seed)
 
 
+def _finalists(run: Run) -> int:
+    count = run.config.confirm if run.plan.finalists is None else run.plan.finalists
+    return count if count > 1 and len(run.data.validation.labels) >= _ENOUGH_TO_HALVE else 0
+
+
 def probes_for(run: Run) -> int:
-    """As many as fit the search's share of the work. They also have the halving's, if there is none."""
+    """As many as fit the search's share of the work. With few examples they also have the halving's."""
     auto = run.config.auto
     share = auto.search_share + auto.halving_share / 2 * (len(run.data.validation.labels) < _ENOUGH_TO_HALVE)
     return run.config.batch * max(round(lengths.work(run) * share / _PROBE_SECONDS / run.config.batch), 1)
 
 
 def _searching(run: Run) -> Trainer:
-    return winner.with_task(winner.plain_trainer(run, run.config.search), validation_size=probing.validated(run))
+    return winner.with_task(fine_tuning.brief(run, run.config.search), validation_size=probing.validated(run))
 
 
 def _timed(run: Run, seconds: float, began: float) -> Plan:
     arch = run.feasible.smallest if (first := first_template(run)) is None else first
     work, left, _ = true_size.work_left(run, arch, seconds, began)
-    run = run.planned(work_seconds=round(work, 1), search_seconds=round(seconds - (1 - _SEARCH_ENDS_BY) * left, 1))
+    run = run.planned(
+        work_seconds=round(work, 1),
+        search_seconds=round(seconds - (1 - _SEARCH_ENDS_BY) * left, 1),
+        finalists=min(run.config.confirm, int(work / _WORK_FOR_A_FINALIST)),
+    )
     return dataclasses.replace(run.plan, budget=run.config.budget or probes_for(run))
 
 
 def _augmented(session: Session, run: Run, arch: np.ndarray) -> Run:
     """The inherited weights tell which changes keep a class. Turns must cost next to nothing, or a few cannot tell."""
     if run.config.start_from is not None:
-        # That trains new weights, which need the whole learning rate.
-        return dataclasses.replace(winner.augmented(session, run.planned(pretrained=None), arch), plan=run.plan)
+        return winner.augmented(session, run, arch)
     if not run.config.auto.choose:
         return run
     are_few = len(run.data.validation.labels) < _ENOUGH_TO_HALVE
     kept = dict.fromkeys(augmentation.TRANSFORMATIONS, augmentation.KEPT_OF_FEW) if are_few else {}
     kept |= dict.fromkeys(("turn", "half_turn"), math.inf if are_few else 0.98)
-    return winner.augmented_by(run, arch, probing.inherited(run, arch), kept=kept)
+    small = probing.shrunk(run, arch)
+    return winner.augmented_by(run, small, probing.inherited(run, small), kept=kept)
 
 
 def _rung(run: Run, arch: np.ndarray, rung: int, rungs: int, field: np.ndarray) -> tuple[Trainer, int]:
     """All get the same time, as they would as the winner."""
     seconds, settings = lengths.work(run) * run.config.auto.halving_share / 2 / rungs / len(field), run.config.search
     steps = lengths.steps_in(run, seconds, arch, settings, len(run.data.train.labels))
-    return winner.plain_trainer(dataclasses.replace(run, augmentations=()), settings), steps
+    return fine_tuning.brief(run, settings), steps
 
 
 def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Run, list[tuple[np.ndarray, Row]]]:
@@ -119,29 +130,28 @@ def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Ru
     if not archs:
         return run, []
     run = _augmented(session, run, archs[0])
-    count = run.config.confirm if len(run.data.validation.labels) >= _ENOUGH_TO_HALVE else 0
-    survivors = [Survivor(arch, np.float32(0), probing.inherited(run, arch)) for arch in archs[: count * (count > 1)]]  # type: ignore[arg-type]
+    # A probe favours what is close to the published network, so the best must also beat the first template.
+    first, count = run.feasible.guide.archs[0], _finalists(run)
+    if count and not any((arch == first).all() for arch in archs[:count]):
+        archs[count - 1 : count] = [arch for arch in archs if (arch == first).all()] or archs[count - 1 : count]
+    survivors = [Survivor(arch, np.float32(0), probing.inherited(run, arch)) for arch in archs[:count]]  # type: ignore[arg-type]
     probing.forget(run)
     return run, true_size.halved(session, run, result, survivors, _rung)
 
 
 def _final(run: Run, arch: np.ndarray) -> Final:
-    own = winner.final(run, arch)
-    own = own._replace(facts=own.facts | {"pretrained": run.network.origin})
-    if run.config.start_from is not None:
-        return own
-    weights = probing.inherited(run, arch)
-    probing.forget(run)
-    if not run.config.unlabelled:
-        return own._replace(weights=weights)
-    lessons, count = teaching.lessons(run, own.data), len(run.data.train.labels)
-    added, recipe = len(lessons.added.homes), own.trainer.recipe
-    # The teacher's labels are worth less than true ones.
-    recipe = dataclasses.replace(
-        recipe, rate=recipe.rate * fine_tuning_factor(count + added // 2) / fine_tuning_factor(count)
-    )
-    trainer, facts = dataclasses.replace(own.trainer, recipe=recipe), own.facts | {"unlabelled": added}
-    return own._replace(trainer=trainer, facts=facts, weights=weights, lessons=lessons)
+    facts: Row = {"pretrained": run.network.origin}
+    weights, lessons, count = None, None, len(run.data.train.labels)
+    if run.config.start_from is None:
+        weights = probing.inherited(run, arch)
+        probing.forget(run)
+    if run.config.unlabelled:
+        lessons = teaching.lessons(run, winner.final_data(run))
+        facts["unlabelled"] = len(lessons.added.homes)
+        # The teacher's labels are worth less than true ones.
+        count += facts["unlabelled"] // 2
+    own = winner.final(run, arch, trainer_for=functools.partial(fine_tuning.final, examples=count))
+    return own._replace(facts=own.facts | facts, weights=weights, lessons=lessons)
 
 
 PRETRAINED = Procedure(

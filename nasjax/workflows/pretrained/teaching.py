@@ -6,16 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from nasjax.data.array_files import read_unlabelled
-from nasjax.data.entries import listing
-from nasjax.data.folders import examples_among
-from nasjax.data.images import Images, Split
+from nasjax.data.examples import evenly
+from nasjax.data.images import Images, Split, concatenated
 from nasjax.data.seen import Home, Seen, are_faint
 from nasjax.data.signatures import contents, signatures_of
 from nasjax.errors import InputError, warn
 from nasjax.models.inputs import as_images
 from nasjax.pretrained.teacher import Teacher, features_of
 from nasjax.spaces.blueprints import BLUEPRINTS
+from nasjax.workflows.predicting import images_at
 from nasjax.workflows.pretrained import probing
 from nasjax.workflows.run import Lessons, Run, kept_once
 
@@ -26,29 +25,13 @@ _SIDES = {True: 192, False: 128}
 _LABELLED_SHARE = 0.25
 
 
-def _spread(count: int, most: int) -> np.ndarray:
-    return np.arange(min(count, most)) * count // min(count, most)
-
-
-def _read(path: Path, data: Images) -> tuple[np.ndarray, int]:
-    """With how many there are in all."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    if path.suffix.lower() in (".npy", ".npz"):
-        arrays = read_unlabelled(path)
-        return as_images(arrays[_spread(count := len(arrays), _MOST_UNLABELLED)], data.shape, data.value_range), count
-    with listing(path) as entries:
-        if not (found := examples_among(entries)):
-            raise InputError(f"Found no image files in {path}.")
-        return as_images(
-            [found[at] for at in _spread(len(found), _MOST_UNLABELLED)], data.shape, data.value_range
-        ), len(found)
-
-
 @kept_once
 def unlabelled(run: Run) -> tuple[np.ndarray, Seen]:
     """Those that are new. A copy of a held-out image would make its score false."""
-    images, count = _read(Path(run.config.unlabelled or ""), run.data)
+    with images_at(Path(run.config.unlabelled or "")) as found:
+        rows = evenly(count := len(found), _MOST_UNLABELLED)
+        some = [found[at] for at in rows] if isinstance(found, list) else found[rows]
+        images = as_images(some, run.data.shape, run.data.value_range)
     own = Seen.marked(signatures_of(images), np.zeros((len(images), 0)), ())
     is_new = Seen.of(run.data, run.data.classes).homes_of(own, are_faint(images)) == Home.NEW
     if not is_new.any():
@@ -76,7 +59,5 @@ def lessons(run: Run, data: Images) -> Lessons:
     targets = labels if labels.ndim > 1 else np.eye(len(data.classes), dtype=np.float32)[labels]
     repeats = max(round(_LABELLED_SHARE / (1 - _LABELLED_SHARE) * len(images) / len(labels)), 1)
     taught = Split(images, teacher.labels(features[len(rows) :]))
-    train = Split(
-        *(np.concatenate([*[own] * repeats, more]) for own, more in zip((known, targets), taught, strict=True))
-    )
+    train = concatenated(*[Split(known, targets)] * repeats, taught)
     return Lessons(dataclasses.replace(data, train=train), seen)
