@@ -1,7 +1,8 @@
 PYTHON ?= python3
+TABLES ?= tables
 BIN := .venv/bin
 
-.PHONY: run test test-slow test-optimised lint docs
+.PHONY: run test test-slow test-optimised lint docs reproduce
 
 run: .venv/installed
 	$(BIN)/nasjax search $(ARGS)
@@ -18,6 +19,9 @@ test-optimised: .venv/installed-for-tests
 
 docs: .venv/installed
 	$(BIN)/python -m tools.api_reference build/api.md
+
+reproduce: .venv/installed
+	$(BIN)/python -m experiments.reproduce $(TABLES) $(ARGS)
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check

@@ -1,7 +1,7 @@
-"""BONAS's figure 8: how well each evaluator's estimates rank cells, against training them alone."""
+"""How well each way of scoring ranks 200 random cells of NAS-Bench-201, and in what time: BONAS's figure 8."""
 
-import dataclasses
 import time
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,104 +10,86 @@ from matplotlib.figure import Figure
 from scipy.stats import kendalltau
 
 import nasjax
-from experiments import alike
-from experiments.records import TABLES, parser, print_table, remembered
-from experiments.sharing_bench import Bench, signals
-from nasjax.data.tables import load_table
-from nasjax.runs.jobs import Job, train_each
-from nasjax.runs.session import Session
+from experiments import nb201
+from experiments.records import fresh_seeds, print_table, remembered, with_spread
+from nasjax.evaluators.tuning import favouring_size
 from nasjax.searchers.baselines import sequence
-from nasjax.settings.overrides import updated
-from nasjax.workflows.run import Run
+from nasjax.settings.presets import resolve
+from nasjax.spaces.space import first_of_each
+from nasjax.workflows.planning import prepare
 
-_RESAMPLES, _STEPS_A_CELL, _SAMPLED = 500, 440, 20
-#: The defaults were chosen with seed 0.
-_FIRST_SEED = 100
-EVALUATORS: dict[str, dict[str, Any]] = {
-    "the default: rounds of 16, fine-tuned": {},
-    "each cell alone": {"evaluator": "alone", "search.steps": _STEPS_A_CELL},
-    "BONAS: rounds of 16": {"sharing.fine_tuning": 0, "sharing.references": 0, "search.steps": 16 * _STEPS_A_CELL},
+_CELLS = 200
+_ONE_ROUND = {"batch": _CELLS, "sharing.references": 0}
+ESTIMATES: dict[str, dict[str, Any]] = {
+    **{f"{steps} steps": _ONE_ROUND | {"search.steps": steps} for steps in (2000, 6000, 16_000, 48_000)},
+    "rounds of 40": {"batch": 40, "search.steps": 3200},
+    "as published": {"batch": 40, "search": {"steps": 7200, "method": "sgd", "rate": 0.025}, "sharing.fine_tuning": 0},
+    "alone": {
+        "batch": 40,
+        "evaluator": "alone",
+        "search": {"steps": 180, "method": "muon", "rate": 0.04, "channels": 8},
+    },
 }
 
 
-def load_truth() -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The cells and the columns, in the order in which they were drawn."""
-    table = load_table(TABLES / "fashion14.csv")
-    order = np.argsort(table.lines)
-    return table.space.rows[order], {name: table.column(name)[order] for name in table.cells}
+def estimated(tables: Path, changes: dict[str, Any], truth: nb201.Truth, seed: int) -> dict[str, Any]:
+    """The signals without the default's prior for size, and with it. Each seed draws its own distinct networks."""
+    settings = nb201.settings_for(tables) | {"searcher": "random", "budget": _CELLS}
+    run, began = prepare(resolve(settings, changes, {"sharing.size_prior": 0})), time.monotonic()
+    drawn = truth.archs[np.random.default_rng(seed).permutation(len(truth.archs))[: 2 * _CELLS]]
+    cells = drawn[first_of_each(np.asarray(jax.vmap(run.space.canonical)(drawn)))[:_CELLS]]
+    search = nasjax.compose(sequence(run.space, cells, batch=run.config.batch), run.procedure.evaluator(run))
+    trials = nasjax.run(search, run.data, key=jax.random.key(seed), budget=_CELLS).trials
+    signals = np.array([trial.columns.get("signal", -np.inf) for trial in trials])
+    sizes = jax.vmap(search.evaluator.task.network.costs)(jax.numpy.asarray(cells)).params
+    return {
+        "rows": [truth.row(trial.arch) for trial in trials],
+        "signal": signals,
+        "with_prior": favouring_size(jax.numpy.asarray(signals), sizes, resolve(settings).config.sharing.size_prior),
+        "seconds": time.monotonic() - began,
+    }
 
 
-def tau_with_interval(estimates: Any, truth: np.ndarray) -> str:
-    """Kendall's tau, as a mean over the (seeds, cells) estimates, with a 95% interval from resampling the cells."""
-
-    def tau(cells: np.ndarray) -> float:
-        return float(np.mean([kendalltau(each[cells], truth[cells])[0] for each in np.asarray(estimates)]))
-
-    draws = np.random.default_rng(0).integers(len(truth), size=(_RESAMPLES, len(truth)))
-    low, high = np.quantile(list(map(tau, draws)), [0.025, 0.975])
-    return f"{tau(np.arange(len(truth))):.2f} ({low:.2f} to {high:.2f})"
+def tau_among_equals(signal: np.ndarray, accuracy: np.ndarray, params: np.ndarray) -> float:
+    """The share of the pairs of one size that are in order, less the share that are not."""
+    pairs = np.triu(params[:, None] == params[None], 1)
+    return float((np.sign(signal[:, None] - signal[None]) * np.sign(accuracy[:, None] - accuracy[None]))[pairs].mean())
 
 
-def estimate(parts: Run, cells: np.ndarray, seed: int) -> dict[str, Any]:
-    """`seconds` is for one cell, in the rounds that compile nothing."""
-    search = nasjax.compose(sequence(parts.space, cells, batch=parts.config.batch), parts.procedure.evaluator(parts))
-    trials = nasjax.run(search, parts.data, key=jax.random.key(seed), budget=len(cells)).trials
-    columns = {name: [trial.columns.get(name, 0) for trial in trials] for name in ("signal", "offset", "seconds")}
-    columns["seconds"] = columns["seconds"][parts.config.batch :]
-    return columns | {"accuracy": [trial.score for trial in trials]}
+def taus(run: dict[str, Any], truth: nb201.Truth) -> list[float]:
+    """Without the prior, among cells of equal size, with the prior, and of size alone."""
+    accuracy, params, signal = truth.accuracy[run["rows"]], truth.params[run["rows"]], np.array(run["signal"])
+    plain, with_prior, by_size = (kendalltau(each, accuracy)[0] for each in (signal, run["with_prior"], params))
+    return [plain, tau_among_equals(signal, accuracy, params), with_prior, by_size]
 
 
-def one_shot(parts: Run, cells: np.ndarray, seed: int) -> dict[str, Any]:
-    bench = Bench(parts)
-    bench.one_shot(jax.random.key(seed), cells[:1], 1, 0)
-    began, measured = time.monotonic(), bench.one_shot(jax.random.key(seed), cells, _STEPS_A_CELL, 0)
-    seconds = (time.monotonic() - began) / len(cells)
-    return {"signal": signals(measured)["loss"], "accuracy": signals(measured)["accuracy"], "seconds": [seconds]}
+def measured(tables: Path, out: Path, name: str, seeds: int) -> list[dict[str, Any]]:
+    given = tables, ESTIMATES[name], nb201.Truth.of(tables)
+    return [remembered(out / "ranking", f"{name} {seed}", estimated, *given, seed) for seed in fresh_seeds(seeds)]
 
 
-def full_training(parts: Run, cells: np.ndarray) -> float:
-    """The mean seconds that the truth's training of a cell takes here, without validation."""
-    jobs = [
-        Job(cell[None], jax.random.key(0), parts.trainer(parts.config.final).recipe.steps // _SAMPLED) for cell in cells
-    ]
-    results, _ = train_each(Session(), "timing", "", parts.trainer(parts.config.final), jobs, parts.data)
-    return _SAMPLED * float(np.mean([row["seconds"] for (row,) in results]))
+def plot(runs: dict[str, Any], truth: nb201.Truth) -> Figure:
+    figure = Figure((3 * len(runs), 3), layout="constrained")
+    for axes, (name, run) in zip(
+        figure.subplots(1, len(runs), sharey=True, squeeze=False)[0], runs.items(), strict=True
+    ):
+        axes.scatter(run["signal"], truth.accuracy[run["rows"]], s=8)
+        axes.set(xlabel=name, xlim=(np.quantile(run["signal"], 0.05), None), ylim=(84, 95))
+    figure.axes[0].set_ylabel("accuracy in the table, %")
+    return figure
 
 
 def main() -> None:
-    arguments = parser(__doc__, seeds=2)
-    arguments.add_argument("--data", default="fashion-mnist")
-    arguments.add_argument("--peer-seeds", type=int, default=1, help="for the evaluators other than the default")
+    arguments = nb201.arguments(__doc__, seeds=5)
+    arguments.add_argument("--estimates", nargs="+", choices=ESTIMATES, default=list(ESTIMATES))
     given = arguments.parse_args()
-    parts, (cells, columns) = alike.load("fashion14", given.data), load_truth()
-    truth, rows, drawn = columns["val_accuracy"], [], {}
-    methods = {
-        name: (estimate, dataclasses.replace(parts, config=updated(parts.config, changes)))
-        for name, changes in EVALUATORS.items()
-    }
-    for name, (method, own) in (methods | {"one-shot: the whole space": (one_shot, parts)}).items():
-        seeds = range(_FIRST_SEED, _FIRST_SEED + (given.seeds if name.startswith("the default") else given.peer_seeds))
-        runs = [remembered(given.out / "ranking", f"{name} {seed}", method, own, cells, seed) for seed in seeds]
-        signal, accuracy, seconds = ([run[key] for run in runs] for key in ("signal", "accuracy", "seconds"))
-        each = ", ".join(f"{kendalltau(one, truth)[0]:.2f}" for one in signal)
-        taus = tau_with_interval(signal, truth), each, tau_with_interval(accuracy, truth)
-        rows.append([name, *taus, f"{np.mean(seconds):.1f}"])
-        drawn[name] = np.array(signal[0])
-    rows.append(["parameter count", tau_with_interval([columns["params"]], truth), "", "", "0"])
-    ceiling = tau_with_interval([columns["val_accuracy_0"]], columns["val_accuracy_1"])
-    seconds = remembered(given.out / "ranking", "timing", full_training, parts, cells)
-    rows.append(["a full training, against another seed's", "", "", ceiling, f"{seconds:.1f}"])
-    print_table(["Estimate", "Kendall's tau", "Each seed", "By accuracy alone", "Seconds a cell"], rows)
-    plot(drawn | {"parameter count": columns["params"]}, 100 * truth).savefig(given.out / "ranking.png", dpi=80)
-
-
-def plot(estimates: dict[str, np.ndarray], truth: np.ndarray) -> Figure:
-    figure = Figure((3 * len(estimates), 3), layout="constrained")
-    for axes, (name, values) in zip(figure.subplots(1, len(estimates), sharey=True), estimates.items(), strict=True):
-        axes.scatter(values, truth, s=12)
-        axes.set_xlabel(name)
-    figure.axes[0].set_ylabel("accuracy trained alone, %")
-    return figure
+    truth, rows, firsts = nb201.Truth.of(given.tables), [], {}
+    for name in given.estimates:
+        runs = measured(given.tables, given.out, name, given.seeds)
+        columns, firsts[name] = zip(*(taus(run, truth) for run in runs), strict=True), runs[0]
+        rows.append([name, f"{np.mean([run['seconds'] for run in runs]):.0f}", *map(with_spread, columns)])
+    print_table(["Estimate", "Seconds", "Tau", "Among cells of equal size", "With the prior", "Size alone"], rows)
+    plot(firsts, truth).savefig(given.out / "ranking.png", dpi=80)
 
 
 if __name__ == "__main__":

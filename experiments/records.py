@@ -18,7 +18,7 @@ from nasjax.runs.compilation import use_persistent_cache
 from nasjax.storage.writing import write_atomically
 from nasjax.workflows.comparison import mean_interval
 
-SETTINGS, TABLES = Path(__file__).parent / "settings", Path(__file__).parent / "tables"
+SETTINGS = Path(__file__).parent / "settings"
 
 
 def parser(description: str | None, seeds: int) -> argparse.ArgumentParser:
@@ -49,9 +49,10 @@ def printed(*command: object) -> dict[str, Any]:
     return json.loads(subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout)
 
 
-def searched(folder: Path, *flags: object) -> dict[str, Any]:
-    """The result of a fresh `nasjax search` in a process of its own, with its seconds and its peak memory."""
-    shutil.rmtree(folder, ignore_errors=True)
+def searched(folder: Path, *flags: object, resume: bool = False) -> dict[str, Any]:
+    """The result of a `nasjax search` in a process of its own, with its seconds and its peak memory."""
+    if not resume:
+        shutil.rmtree(folder, ignore_errors=True)
     began, command = time.monotonic(), [sys.executable, "-m", "nasjax", "search", *map(str, flags), f"--out={folder}"]
     # Without the programs that earlier runs have compiled.
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}

@@ -25,19 +25,21 @@ SEARCHERS: dict[str, Callable[..., searchers.Searcher]] = {
     "random": searchers.random,
     "bonas": PUBLISHED,
 }
-#: The rows that a search visits, from the scores that it is told, a seed, and the row at which it may stop.
-Runner = Callable[[np.ndarray, int, int], list[int]]
+#: The rows that a search visits, from the scores that it is told, a seed, and the rows at which it may stop.
+Runner = Callable[[np.ndarray, int, set[int]], list[int]]
 
 
-def runner(table: Table, make: Callable[[Space], searchers.Searcher], space: Space | None = None) -> Runner:
+def runner(
+    table: Table, make: Callable[[Space], searchers.Searcher], space: Space | None = None, budget: int = BUDGET
+) -> Runner:
     searcher, index = functools.cache(lambda: make(space or table.space)), jax.jit(jax.vmap(table.space.index))
 
-    def run(seen: np.ndarray, seed: int, last: int) -> list[int]:
+    def run(seen: np.ndarray, seed: int, enough: set[int]) -> list[int]:
         state, rows = searcher().init(jax.random.key(seed)), list[int]()
-        while len(rows) < BUDGET and last not in rows:
+        while len(rows) < budget and enough.isdisjoint(rows):
             batch, state = searcher().ask(state)
             rows += np.asarray(index(batch.archs)).tolist()
-            state = searcher().tell(state, batch, seen[rows[-BATCH:]])
+            state = searcher().tell(state, batch, seen[rows[-len(batch.archs) :]])
         return rows
 
     return run
@@ -50,7 +52,7 @@ def tpe(table: Table) -> Runner:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     index = {tuple(row): number for number, row in enumerate(table.space.rows.tolist())}
 
-    def run(seen: np.ndarray, seed: int, last: int) -> list[int]:
+    def run(seen: np.ndarray, seed: int, enough: set[int]) -> list[int]:
         study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
         rows: dict[int, None] = {}
         for _ in range(10 * BUDGET):
@@ -60,7 +62,7 @@ def tpe(table: Table) -> Runner:
             ]
             study.tell(trial, seen[row])
             rows[row] = None
-            if len(rows) == BUDGET or row == last:
+            if len(rows) == BUDGET or row in enough:
                 break
         return list(rows)
 
@@ -68,13 +70,13 @@ def tpe(table: Table) -> Runner:
 
 
 def visits(
-    out: Path, name: str, run: Runner, scores: np.ndarray, seeds: int, noise: float = 0, stop: bool = True
+    out: Path, name: str, run: Runner, scores: np.ndarray, seeds: int, noise: float = 0, enough: list[int] | None = None
 ) -> Any:
-    """A run stops at the table's best cell, after which its regret stays zero."""
+    """A run stops at a row that is `enough`. By default that is the best, after which its regret stays zero."""
 
     def one(seed: int) -> list[int]:
         seen = scores + noise * np.random.default_rng(seed).normal(size=len(scores))
-        return run(seen, seed, int(scores.argmax()) if stop else -1)
+        return run(seen, seed, {int(scores.argmax())} if enough is None else set(enough))
 
     return [remembered(out / "search", f"{name} {noise} {seed}", one, seed) for seed in fresh_seeds(seeds)]
 
@@ -165,7 +167,7 @@ class Study:
                 name, "limited", runner(table, SEARCHERS[name], small), np.where(costs <= 0.4, scores, 0)
             )
             front = self._visits(
-                name, "front", runner(table, functools.partial(SEARCHERS[name], **options)), scores, stop=False
+                name, "front", runner(table, functools.partial(SEARCHERS[name], **options)), scores, enough=[]
             )
             largest = max(costs[visited].max() for visited in limited)
             shares = [hypervolume(scores, costs, visited) / whole for visited in front]

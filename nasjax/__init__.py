@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from nasjax.errors import InputError
     from nasjax.models.evaluation import Evaluation
     from nasjax.models.model import Model
+    from nasjax.models.module_file import load_module, save_module
     from nasjax.models.vae import load_vae
     from nasjax.runs.loop import run
     from nasjax.runs.training import train
@@ -47,11 +48,13 @@ __all__ = [
     "evaluators",
     "export",
     "load_model",
+    "load_module",
     "load_vae",
     "modules",
     "networks",
     "report",
     "run",
+    "save_module",
     "searchers",
     "spaces",
     "surrogates",
@@ -69,6 +72,8 @@ _HOMES = {
     "Comparison": "workflows.comparison",
     "load_model": "workflows.earlier",
     "load_vae": "models.vae",
+    "load_module": "models.module_file",
+    "save_module": "models.module_file",
     "run": "runs.loop",
     "train": "runs.training",
 }

@@ -147,7 +147,7 @@ class Search(Delivering, OnTable, OnData, Common):
     confirm: int | None = None
     """Train this many of the best alone, and choose among them."""
     workers: int | None = None
-    """Train this many networks at once, in the preset auto or with --evaluator alone. The trials are the same."""
+    """Train this many networks at once. The trials are the same. By default one for each core, if they are small."""
     no_train: bool = False
     """Stop before the winner is trained."""
     gamma: float | None = None

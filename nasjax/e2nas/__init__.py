@@ -2,11 +2,12 @@
 
 from nasjax.e2nas.complement import complement, complementation
 from nasjax.e2nas.novelty import Archive, gamma_schedule, novelty
-from nasjax.e2nas.search import LatentSearch, latent_search
+from nasjax.e2nas.search import PUBLISHED, LatentSearch, latent_search
 from nasjax.e2nas.vae import GraphVAE
 from nasjax.e2nas.vae_fitting import fit_vae
 
 __all__ = [
+    "PUBLISHED",
     "Archive",
     "GraphVAE",
     "LatentSearch",

@@ -1,6 +1,7 @@
 """One move of the code: down a loss, and up the novelty."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -28,7 +29,6 @@ class Mover:
     vae: GraphVAE
     rate: float = 0.1
     temperature: float = 4.0
-    novelty_scale: float = 1.0
 
     @property
     def _optimiser(self) -> optax.GradientTransformation:
@@ -37,6 +37,11 @@ class Mover:
     def start(self, key: Array) -> Place:
         code = jax.random.normal(key, (self.vae.size,))
         return Place(code, self._optimiser.init(code), Archive.empty(self.vae.size))
+
+    def refreshed(self, place: Place, is_due: Array) -> Place:
+        """Adam would long remember novelty's large gradients, and hardly move for the loss's small ones."""
+        fresh = self._optimiser.init(place.code)
+        return place._replace(moments=jax.tree.map(functools.partial(jnp.where, is_due), fresh, place.moments))
 
     def move(
         self, weights: Parameters, place: Place, arch: Array, loss: Callable[[Array], Array], gamma: Array
@@ -55,9 +60,7 @@ class Mover:
         (value, square), to_novelty = jax.value_and_grad(unusual, has_aux=True)(place.code)
         to_loss = jax.grad(lambda code: loss(probabilities(code)))(place.code)
         pulls = jnp.nan_to_num(jnp.stack([to_loss, to_novelty]), posinf=0, neginf=0)
-        move, moments = self._optimiser.update(
-            (1 - gamma) * pulls[0] - gamma * self.novelty_scale * pulls[1], place.moments
-        )
+        move, moments = self._optimiser.update((1 - gamma) * pulls[0] - gamma * pulls[1], place.moments)
         # Novelty grows without end away from the archive, where the decoder no longer changes its choices.
         code = (place.code + move) * jnp.minimum(1, math.sqrt(vae.size) / jnp.linalg.norm(place.code + move))
         return Place(code, moments, place.archive.add(place.code, square)), value, pulls

@@ -1,5 +1,6 @@
 """E2NAS: one supernet, and gradient steps on a code that the VAE decodes to the cell to train."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -8,25 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jax.sharding import PartitionSpec as Spec
 
 from nasjax.data.images import Images
 from nasjax.e2nas.complement import complementation
 from nasjax.e2nas.moving import Mover, Place
 from nasjax.e2nas.novelty import Archive, gamma_schedule
+from nasjax.e2nas.pulls import drawn_rivals, through_gates, towards_rivals
 from nasjax.e2nas.vae import GraphVAE
 from nasjax.errors import InputError, require_not_negative, require_positive
+from nasjax.evaluators.tuning import SETTLED_AFTER, favouring_size, signal_of, tuning_of
 from nasjax.identity import identify
-from nasjax.kernels.lowering import Context, Lowering
+from nasjax.kernels.lowering import Lowering
 from nasjax.networks.network import Network, Parameters
 from nasjax.spaces.space import Space
-from nasjax.training.classification import Classification, ImageBatch, mean_cross_entropy
-from nasjax.training.devices import DATA, LANES
+from nasjax.training.classification import Classification
 from nasjax.training.lanes import Lanes
 from nasjax.training.recipe import Recipe
 from nasjax.training.steps import TrainState, supernet_step
 from nasjax.training.task import Measured, Task
 from nasjax.training.trainer import Trainer
+
+SCORINGS = 10
+#: The options of `latent_search` that give the method as its paper has it.
+PUBLISHED: dict[str, Any] = {"exploring": 1.0, "rivals": 0, "fine_tuning": 0.0, "size_prior": 0.0}
 
 
 class LatentState(NamedTuple):
@@ -77,6 +82,10 @@ class LatentSearch(NamedTuple):
         steps_per_dispatch: How many steps make a few seconds' work on a CPU.
         deployed: The network whose costs are recorded.
         settings: What it was made from, as plain values. A run is resumed only with the same.
+        tuned: `tuned(state, data, arch, steps)` fine-tunes a copy of a cell's shared weights. It gives the (3,) score,
+            validation loss and signal, of which a higher one is better.
+        tuning_steps: Of a trial. With none, the last cell wins.
+        kernels: Those that do the work.
     """
 
     init: Callable[[Array], LatentState]
@@ -86,6 +95,9 @@ class LatentSearch(NamedTuple):
     steps_per_dispatch: int
     deployed: Network
     settings: dict[str, Any]
+    tuned: Callable[[LatentState, Images, Array, Array], Array]
+    tuning_steps: int
+    kernels: str
 
 
 def latent_search(
@@ -99,6 +111,10 @@ def latent_search(
     epsilon: float = 0.5,
     rate: float = 0.1,
     temperature: float = 4.0,
+    exploring: float = 0.8,
+    rivals: int = 3,
+    fine_tuning: float = 0.2,
+    size_prior: float = 0.08,
     within: Space | None = None,
     lowering: Lowering | None = None,
     deployed: Network | None = None,
@@ -115,6 +131,11 @@ def latent_search(
         epsilon: The weight of the two replayed cells together. Zero turns complementation off.
         rate: Of Adam, for the code.
         temperature: Softens the decoder's probabilities, which would otherwise be too sure to have a gradient.
+        exploring: The share of the steps that gamma's schedule spans. After them there is no novelty.
+        rivals: The cells, each one change away, whose validation losses give the code its gradient in each step. With
+            none, it comes from gates on the chosen operations alone.
+        fine_tuning: As in `evaluators.shared`, for the best of the visited cells. With none, the last cell wins.
+        size_prior: A cell's losses count for this share less with each e-fold of its parameters.
         within: Decode only to this part of the space, such as `limit` gives.
         lowering: How the network is turned into device code. None follows the platform.
         deployed: The network whose costs are recorded, if it is not the task's.
@@ -123,7 +144,9 @@ def latent_search(
         The search, to give to `run` or to step yourself.
     """
     require_positive(rate=rate, temperature=temperature)
-    require_not_negative(b=b)
+    require_not_negative(b=b, rivals=rivals, fine_tuning=fine_tuning, size_prior=size_prior)
+    if not 0 < exploring <= 1:
+        raise InputError(f"exploring must be above 0 and at most 1, not {exploring}.")
     if gamma is not None and not 0 <= gamma <= 1:
         raise InputError(f"gamma must be from 0 to 1, not {gamma}.")
     companions = complementation(task.network.space, epsilon)
@@ -134,22 +157,14 @@ def latent_search(
     network, lanes = shared.network, Lanes(shared, lowering)
     width = 3 if epsilon else 1
     supernet = supernet_step(shared, recipe.optimiser(), lowering=lowering)
-    mover = Mover(vae, rate, temperature)
+    mover, trainer = Mover(vae, rate, temperature), Trainer(shared, recipe, lowering)
+    tuning, explored = tuning_of(recipe, fine_tuning, SETTLED_AFTER), math.ceil(exploring * recipe.steps)
 
     def init(key: Array) -> LatentState:
         key, weights_key, code_key = jax.random.split(key, 3)
         place, weights = mover.start(code_key), jax.tree.map(jnp.asarray, vae_weights)
         arch = vae.decode(weights, place.code, within).arch
         return LatentState(key, jnp.int32(0), supernet.init(weights_key, width), weights, *place, arch, arch + 0)
-
-    def gate_gradient(context: Context, batch: ImageBatch, weights: Parameters, arch: Array) -> Any:
-        def loss(gates: Array) -> Array:
-            output = network.apply(
-                weights, arch, batch.images, gates=gates, lowering=context.lowering, data_axis=context.data_axis
-            )
-            return mean_cross_entropy(output.logits, batch.labels)
-
-        return context.mean(jax.value_and_grad(loss)(jnp.ones(network.gate_shape)))
 
     def step(state: LatentState, data: Images) -> tuple[LatentState, LatentInfo]:
         train_key, validation_key, complement_key = jax.random.split(state.key, 3)
@@ -163,19 +178,16 @@ def latent_search(
         trained, info = supernet.update(state.supernet, cells, batch, shares)
 
         batch = shared.draw(data, data.validation, validation_key, state.step, steps)._replace(gates=None)
-        path = jax.vmap(network.extract, (None, 0))(trained.weights, arch[None])
-        specs = Spec(DATA), Spec(LANES), Spec(LANES)
-        (validation_loss,), (to_gates,) = lanes.map(gate_gradient, specs, Spec(LANES), batch, path, arch[None])
-        target = jax.nn.one_hot(arch, max(vae.space.sizes))
-
-        def through_gates(probabilities: Array) -> Array:
-            """Straight through: a gate is 1, with the gradient of the probability of its slot's choices."""
-            chosen = (probabilities * target).sum(axis=1)
-            return jnp.vdot(to_gates, chosen[network._slot_positions].prod(axis=-1), precision="highest")
-
-        weight = gamma_schedule(state.step, recipe.steps, b) if gamma is None else jnp.float32(gamma)
-        before = Place(state.code, state.moments, state.archive)
-        place, value, pulls = mover.move(state.vae, before, arch, through_gates, weight)
+        if rivals:
+            own_key = jax.random.fold_in(complement_key, ~state.step)
+            others = drawn_rivals(network.space, within or network.space, own_key, arch, rivals)
+            validation_loss, pull = towards_rivals(lanes, trained.weights, arch, others, batch, size_prior)
+        else:
+            validation_loss, pull = through_gates(lanes, trained.weights, arch, batch)
+        weight = gamma_schedule(state.step, explored, b) if gamma is None else jnp.float32(gamma)
+        weight = jnp.where(state.step < explored, weight, 0)
+        before = mover.refreshed(Place(state.code, state.moments, state.archive), state.step == explored)
+        place, value, pulls = mover.move(state.vae, before, arch, pull, weight)
         moved = LatentState(state.key, state.step + 1, trained, state.vae, *place, arch, previous)
         return moved, LatentInfo(arch, info.losses[0], validation_loss, value, weight, pulls)
 
@@ -183,6 +195,16 @@ def latent_search(
         archs = state.arch[None]
         measured = lanes.validate(jax.vmap(network.extract, (None, 0))(state.supernet.weights, archs), archs, data)
         return jax.tree.map(lambda leaf: leaf[0], measured)
+
+    def tuned(state: LatentState, data: Images, arch: Array, steps: Array) -> Array:
+        archs = jnp.asarray(arch)[None]
+        weights = jax.vmap(network.extract, (None, 0))(state.supernet.weights, archs)
+        start = trainer.start_alone(state.key, archs, weights)._replace(steps=steps)
+        training = trainer.advance_alone(start, archs, data, steps, tuning.rate)
+        (score,), (loss,), _ = trainer.validate(training.state.weights, archs, data)
+        signal = signal_of(loss, jnp.where(steps > 0, training.losses[0], loss))
+        signal = favouring_size(signal, network.costs(archs[0]).params, size_prior)
+        return jnp.where(training.failed[0], jnp.nan, jnp.stack([score, loss, signal]))
 
     settings: dict[str, Any] = {"name": "e2nas", "task": identify(task), "recipe": recipe.settings}
     settings |= {
@@ -193,8 +215,10 @@ def latent_search(
         "temperature": temperature,
         "within": identify(within),
     }
+    options = {"exploring": exploring, "rivals": rivals, "fine_tuning": fine_tuning, "size_prior": size_prior}
+    settings |= {name: value for name, value in options.items() if value != PUBLISHED[name]}
     settings["vae"] = float(
         sum(np.abs(leaf).sum(dtype=np.float64) for leaf in jax.device_get(jax.tree.leaves(vae_weights)))
     )
-    count = Trainer(shared, recipe).steps_per_dispatch(width + 1)
-    return LatentSearch(init, step, score, recipe.steps, count, deployed or task.network, settings)
+    count, costed = trainer.steps_per_dispatch(width + 1), deployed or task.network
+    return LatentSearch(init, step, score, recipe.steps, count, costed, settings, tuned, tuning.steps, trainer.kernels)

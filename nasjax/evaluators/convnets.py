@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from nasjax.data.images import Images, Split
-from nasjax.evaluators.evaluator import Scores
+from nasjax.evaluators.tuning import signal_of
 from nasjax.networks.network import Parameters
 from nasjax.searchers.searcher import Batch
 from nasjax.training.devices import place
@@ -140,10 +140,6 @@ def convnet_parts(
         entrants = [each for each in other.survivors if np.asarray(each.arch).tolist() in archs]
         return other._replace(measured=measured, survivors=best_of(state, entrants))  # type: ignore[arg-type]
 
-    def finish(state: ConvnetState, batch: Batch) -> tuple[Scores, ConvnetState]:
-        score, loss, training_loss = state.measured[0], state.measured[1], state.measured[2]
-        return Scores(score, signal_of(loss, training_loss), {"loss": loss}), state
-
     def most_groups(size: int) -> int:
         return min(size, math.ceil(size / lanes) + space.sizes[0] - 1)
 
@@ -152,10 +148,10 @@ def convnet_parts(
         "start": lambda state, batch: state,
         "step": step,
         "steps": lambda size: most_groups(size) * _PIECES,
-        "finish": finish,
         "on_host": True,
         "groups": most_groups,
         "join": join,
+        "is_small": lanes == 1,
     }
 
 
@@ -166,8 +162,3 @@ def _emptied(tree: Any) -> Any:
 def _copied(training: Training) -> Training:
     """For a step that reuses its memory, since the state that holds it may still be saved."""
     return jax.tree.map(jnp.copy, training)
-
-
-def signal_of(validation_loss: Any, training_loss: Any) -> Any:
-    """The training loss is the less noisy, and shows room that a long, augmented training can use."""
-    return -(validation_loss + training_loss) / 2

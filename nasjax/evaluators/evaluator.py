@@ -50,6 +50,8 @@ class Evaluator(NamedTuple):
             takes that group's results from a state in which only it has worked.
         groups: With `join`, `groups(batch_size)` is their number.
         task: The one that it trains, if any.
+        joint_steps: With `join`, the round's first pieces, which come before any group's.
+        is_small: Whether a step is too short to fill a CPU's cores, so that groups are better off side by side.
     """
 
     init: Callable[[Array, int], Any]
@@ -70,6 +72,8 @@ class Evaluator(NamedTuple):
     join: Callable[..., Any] | None = None
     groups: Callable[[int], int] = lambda size: 1
     task: Any = None
+    joint_steps: int = 0
+    is_small: bool = False
 
 
 def with_cost(evaluator: Evaluator, cost: Callable[[Array], Array] | None) -> Evaluator:

@@ -13,6 +13,7 @@ from jax import Array, lax
 from nasjax.errors import InputError, require_not_negative, require_positive
 from nasjax.evaluators.convnets import convnet_parts
 from nasjax.evaluators.evaluator import Evaluator, Scores
+from nasjax.evaluators.tuning import SETTLED_AFTER, favouring_size, signal_of, tuning_of
 from nasjax.identity import given, identify
 from nasjax.kernels.lowering import Lowering
 from nasjax.networks.convnet import ConvNetwork
@@ -71,8 +72,9 @@ def _measure(
     return jnp.where(failed[None], jnp.nan, jnp.stack([score, loss, loss if trained is None else trained]))
 
 
-def _signal(measured: Array) -> Array:
-    return -(measured[1] + measured[2]) / 2
+def _finish_alone(state: Any, batch: Batch) -> tuple[Scores, Any]:
+    score, loss, training_loss = state.measured
+    return Scores(score, signal_of(loss, training_loss), {"loss": loss}), state
 
 
 def round_offset(changes: Array) -> Array:
@@ -143,7 +145,7 @@ def alone(
         if steps is not None:
             settings["steps"] = given([steps(np.array(task.network.space.sizes) // part) for part in (2, 3)])
         parts = convnet_parts(trainer, steps or (lambda arch: recipe.steps), lanes, survivors, favourite)
-        return _evaluator(trainer, deployed, settings, **parts)
+        return _evaluator(trainer, deployed, settings, finish=_finish_alone, **parts)
     if steps is not None or survivors:
         raise InputError("steps and survivors are for convnets. Cells all train for the recipe's steps.")
     count = dispatch or trainer.steps_per_dispatch(lanes)
@@ -165,9 +167,6 @@ def alone(
         )
         return AloneState(state.key, training, state.measured.at[:, rows].set(measured))
 
-    def finish(state: AloneState, batch: Batch) -> tuple[Scores, AloneState]:
-        return Scores(state.measured[0], _signal(state.measured), {"loss": state.measured[1]}), state
-
     def groups(size: int) -> int:
         return math.ceil(size / lanes)
 
@@ -185,8 +184,9 @@ def alone(
         steps=lambda size: groups(size) * pieces,
         groups=groups,
         join=join,
-        finish=finish,
+        finish=_finish_alone,
         window=lambda index: index % pieces,
+        is_small=lanes == 1 and trainer.is_small,
     )
 
 
@@ -197,6 +197,8 @@ def shared(
     lanes: int = 1,
     references: int = 2,
     fine_tuning: float = 0.2,
+    settled_after: int = SETTLED_AFTER,
+    size_prior: float = 0.0,
     companions: Companions | None = None,
     lowering: Lowering | None = None,
     deployed: Network | None = None,
@@ -213,6 +215,9 @@ def shared(
         references: Random cells that take part in every round. The change in their losses gives the offset.
         fine_tuning: Before it is scored, each cell trains a copy of the supernet by itself, for this share of
             the recipe's steps. Zero is BONAS as published.
+        settled_after: The longer a supernet trains beyond so many steps, the lower is the fine-tuning's rate, and the
+            nearer its length to 100 steps. Zero turns that off.
+        size_prior: A cell's losses count for this share less with each e-fold of its parameters.
         companions: Further cells for each step, such as `nasjax.e2nas.complementation(space)`.
         lowering: How the network is turned into device code. None follows the platform.
         deployed: The network whose costs are recorded, if it is not the task's.
@@ -222,13 +227,14 @@ def shared(
         An evaluator of whole batches. The search's `data` is the task's: `Images` or `Text`.
     """
     require_positive(lanes=lanes, dispatch=dispatch)
-    require_not_negative(references=references, fine_tuning=fine_tuning)
+    require_not_negative(references=references, fine_tuning=fine_tuning, settled_after=settled_after)
+    require_not_negative(size_prior=size_prior)
     trainer = Trainer(task.sharing(), recipe, lowering or Lowering())
     network = trainer.task.network
     width = lanes if companions is None else 3 * lanes
     count = dispatch or trainer.steps_per_dispatch(width)
     pieces = math.ceil(recipe.steps / count)
-    tuning = math.ceil(fine_tuning * recipe.steps)
+    tuning, rate = tuning_of(recipe, fine_tuning, settled_after)
     scored = 1 if fine_tuning else lanes
 
     def init(key: Array, size: int) -> SharedState:
@@ -259,7 +265,8 @@ def shared(
         rows, group = _group(archs, jnp.maximum(index - pieces, 0), 1)
         training = lax.cond(sharing, lambda: state.training, lambda: trainer.again(state.training, tuning))
         cells = jnp.where(sharing, archs, group)
-        training = trainer.advance_shared(training, cells, data, jnp.where(sharing, count, tuning), 1, companions)
+        length, share = jnp.where(sharing, count, tuning), jnp.where(sharing, 1.0, rate)
+        training = trainer.advance_shared(training, cells, data, length, 1, companions, share)
 
         def score() -> SharedState:
             weights = jax.vmap(network.extract, (None, 0))(training.state.weights, group)
@@ -279,22 +286,29 @@ def shared(
 
         def score() -> SharedState:
             own = trainer.apart(state.training, group, tuning)
-            tuned = trainer.advance_alone(own, group, data, tuning) if fine_tuning else None
+            tuned = trainer.advance_alone(own, group, data, tuning, rate) if fine_tuning else None
             return recorded(state, rows, group, tuned, (tuned or own).state.weights, data)
 
         # With fine-tuning each cell counts as a piece, as stored runs have it. A group's work falls on its last.
         is_last = (place + 1) * scored > rows[-1]
         return lax.switch(jnp.where(index < pieces, 0, 1 + is_last), [share, lambda: state, score])
 
+    def join(state: SharedState, other: SharedState, batch: Batch, group: int) -> SharedState:
+        return state._replace(measured=state.measured.at[:, group].set(other.measured[:, group]))
+
     def finish(state: SharedState, batch: Batch) -> tuple[Scores, SharedState]:
         own, fixed = jnp.split(state.measured, [len(batch.archs)], axis=1)
+        params = jax.vmap(network.costs)(cells_of(state, batch)).params if size_prior else 1
+        signals, marks = jnp.split(
+            favouring_size(signal_of(*state.measured[1:]), params, size_prior), [len(batch.archs)]
+        )
         if not references:
-            return Scores(own[0], _signal(own), {"loss": own[1]}), state
-        anchors = jnp.where(jnp.isfinite(state.anchors), state.anchors, _signal(fixed))
-        offset = round_offset(_signal(fixed) - anchors)
-        remeasured = {"arch": state.references, "score": fixed[0], "loss": fixed[1], "signal": _signal(fixed)}
+            return Scores(own[0], signals, {"loss": own[1]}), state
+        anchors = jnp.where(jnp.isfinite(state.anchors), state.anchors, marks)
+        offset = round_offset(marks - anchors)
+        remeasured = {"arch": state.references, "score": fixed[0], "loss": fixed[1], "signal": marks}
         columns = {"loss": own[1], "offset": jnp.broadcast_to(offset, own[1].shape)}
-        return Scores(own[0], _signal(own) - offset, columns, remeasured), state._replace(anchors=anchors)
+        return Scores(own[0], signals - offset, columns, remeasured), state._replace(anchors=anchors)
 
     def steps(size: int) -> int:
         groups = math.ceil((size + references) / scored)
@@ -302,6 +316,8 @@ def shared(
 
     settings: dict[str, Any] = {"name": "shared", "lanes": lanes, "references": references, "fine_tuning": fine_tuning}
     settings |= {"companions": companions is not None, "dispatch": dispatch}
+    settings |= {"settled_after": settled_after} if rate != 1 else {}
+    settings |= {"size_prior": size_prior} if size_prior else {}
     if companions is not None:
         previous, chosen = np.split(fixed_archs(network.space), 2)
         settings["accompanied_by"] = given(*jax.jit(companions)(jax.random.key(0), previous, chosen))
@@ -316,4 +332,8 @@ def shared(
         finish=finish,
         window=lambda index: min(index, pieces),
         whole_batches=True,
+        join=join if lanes == 1 else None,
+        groups=lambda size: size + references,
+        joint_steps=pieces,
+        is_small=trainer.is_small,
     )

@@ -15,7 +15,7 @@ from nasjax.export import c_array, runtimes
 from nasjax.export.c import hosting, source
 from nasjax.export.c.text import FIRST_WORDS
 from nasjax.export.fine_tuning import fine_tuned
-from nasjax.export.quantising import quantise
+from nasjax.export.quantising import Quantised, Rounding, quantise
 from nasjax.export.runtimes import Exported, required
 from nasjax.graph.front_end import first_in_integers, in_integers
 from nasjax.models.evaluation import scores_of
@@ -31,6 +31,17 @@ _MOST_ERROR = 0.015
 class Built(NamedTuple):
     content: bytes
     fine_tuned: bool = False
+
+
+class _Judged(NamedTuple):
+    """`error` is its outputs' squared one, as a share of their variance."""
+
+    built: Built
+    lost: float
+    error: float
+
+    def is_within(self, most_error: float) -> bool:
+        return self.lost <= MOST_LOST and self.error <= most_error
 
 
 def suffix_of(deploy: str) -> str:
@@ -82,35 +93,42 @@ def built(model: Model, deploy: str, data: Images | None = None) -> Built:
         raise InputError("Integers are calibrated on examples, and this model has no calibration. Give its --data.")
     if examples is None:
         warn("The model's examples are not at hand, so what the integers lose is not checked. For that, give --data.")
-        return Built(unchecked(model, deploy))
-    if deploy == "c" and hosting.compiler() is None:
-        warn("There is no C compiler here, so the file is not built, and what the integers lose is not checked.")
-        return Built(
-            unchecked(model if data is None and model.calibration else model.calibrated(examples.train.images), deploy)
-        )
-    # A small validation split alone would hide a loss in its noise. The test split decides nothing.
-    splits = examples.validation, examples.train
-    wanted = np.array([scores_of(model, split).score for split in splits])
+        return Built(writer.build(model, quantise(model, _finest(writer.ROUNDING))))
     if data is not None or model.calibration is None:
         model = model.calibrated(examples.train.images)
+    if deploy == "c" and hosting.compiler() is None:
+        warn("There is no C compiler here, so the file is not built, and what the integers lose is not checked.")
+        return Built(unchecked(model, deploy))
+    # A small validation split alone would hide a loss in its noise. The test split decides nothing.
+    splits, outputs = (examples.validation, examples.train), model.logits(examples.validation.images)
+    wanted = np.array([scores_of(model, split).score for split in splits])
 
-    outputs = model.logits(examples.validation.images)
-
-    def judged(content: bytes) -> tuple[float, float]:
-        """What it loses, and its outputs' squared error as a share of their variance."""
-        runtime = opened(content)
+    def judged(quantised: Quantised, is_tuned: bool) -> _Judged:
+        runtime = opened(content := writer.build(model, quantised))
         error = np.square(runtime.logits(examples.validation.images) - outputs).sum()
         lost = max(wanted - [scores_of(runtime, split).score for split in splits])
-        return lost, error / max(np.square(outputs - outputs.mean(axis=0)).sum(), 1e-12)
+        return _Judged(
+            Built(content, is_tuned), lost, error / max(np.square(outputs - outputs.mean(axis=0)).sum(), 1e-12)
+        )
 
-    first = writer.build(model, quantised := quantise(model, writer.ROUNDING))
-    lost, error = judged(first)
-    if lost <= MOST_LOST and error <= _MOST_ERROR:
-        return Built(first)
-    second = writer.build(model, fine_tuned(quantised, model.prepare(examples.train.images)))
-    lost_now, error_now = judged(second)
-    is_better = lost_now < lost if lost > MOST_LOST else error_now < error and lost_now <= MOST_LOST
-    return Built(second, True) if is_better else Built(first)
+    def best_with(rounding: Rounding) -> _Judged:
+        if (first := judged(quantised := quantise(model, rounding), False)).is_within(_MOST_ERROR):
+            return first
+        second = judged(fine_tuned(quantised, model.prepare(examples.train.images)), True)
+        is_better = second.lost < first.lost if first.lost > MOST_LOST else second.is_within(first.error)
+        return second if is_better else first
+
+    best = best_with(writer.ROUNDING)
+    # Zero points of 0 leave a ReLU's outputs half of the integers.
+    if writer.ROUNDING.symmetric and not best.is_within(2 * _MOST_ERROR):
+        best = best_with(_finest(writer.ROUNDING))
+    return best.built
+
+
+def _finest(rounding: Rounding) -> Rounding:
+    if rounding.symmetric:
+        warn("To keep its accuracy, this file has zero points other than 0, which TensorRT refuses. Give that floats.")
+    return rounding._replace(symmetric=False)
 
 
 def _require_ours(path: Path) -> None:

@@ -17,7 +17,8 @@ from nasjax.models.model import Model
 #: The later set is for `Resize`, which needs it to filter. Other files open in older runtimes too.
 _OPSET, _RESAMPLING_OPSET, _IR_VERSION = 17, 18, 8
 #: On x86 without VNNI, a runtime adds two products in 16 bits, which larger weights of a dense kernel overflow.
-ROUNDING = Rounding(most_dense=64)
+#: TensorRT takes only int8 activations whose zero points are 0, and biases in floats.
+ROUNDING = Rounding(most_dense=64, symmetric=True)
 
 
 class _Builder:
@@ -52,7 +53,7 @@ class _Builder:
         zeros = np.zeros(len(own.scales), np.int8)
         return [
             self.node("DequantizeLinear", own.kernel.squeeze(axes), own.scales, zeros, axis=0),
-            self.node("DequantizeLinear", own.bias, own.scales * before.scale, axis=0),
+            own.bias * own.scales * before.scale,
         ]
 
     def _spectrogram(self, layer: Layer, x: str) -> str:
@@ -141,14 +142,22 @@ class _Builder:
             own = self.quantised.outputs
             return x if own is None else self.node("Add", self.node("Mul", x, own[0]), own[1])
         scale, zero_point = self.quantised.values[position]
-        numbers = self._constant(np.array(scale)), self._constant(np.array(zero_point + 128, np.uint8))
+        numbers = self._constant(np.array(scale)), self._constant(np.array(zero_point, np.int8))
         return self.node("DequantizeLinear", self.node("QuantizeLinear", x, *numbers), *numbers)
 
     def add_layers(self, output: str) -> None:
         values: list[str] = []
         for position, layer in enumerate(self.layers):
             x = self._operation(position, [values[source] for source in layer.inputs])
-            values.append(self._rounded(position, self.node("Relu", x) if layer.rectified else x))
+            if layer.rectified:
+                # A runtime can join an operation to its rounding across a ReLU only if saturation does the ReLU's work.
+                is_apart = (
+                    self.quantised
+                    and self.quantised.values[position].zero_point > -128
+                    and position < len(self.layers) - 1
+                )
+                x = self.node("Relu", self._rounded(position, x) if is_apart else x)
+            values.append(self._rounded(position, x))
         self.nodes[-1].output[0] = output
 
 

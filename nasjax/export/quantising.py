@@ -19,6 +19,7 @@ class Rounding(NamedTuple):
 
     most_dense: int = 127
     one_linear_scale: bool = False
+    symmetric: bool = False
 
 
 class Integers(NamedTuple):
@@ -75,7 +76,8 @@ def quantise(model: Model, rounding: Rounding) -> Quantised:
     """Without a calibration the ranges are made up."""
     graph, calibration = model.folded.graph, model.calibration or Calibration.made_up(model.graph)
     folded = stretched(model.folded, by_layer(graph, calibration.factors))
-    values, means = [Quantisation.of(*each) for each in calibration.ranges], by_layer(graph, calibration.means)
+    of_range = Quantisation.about_zero if rounding.symmetric else Quantisation.of
+    values, means = [of_range(*each) for each in calibration.ranges], by_layer(graph, calibration.means)
     if (outputs := own_scales(*calibration.outputs) if model.regresses else None) is not None:
         (width, middle), last = outputs, folded.weights[len(graph) - 1]
         last |= {"kernel": last["kernel"] / width[:, None, None, None], "bias": (last["bias"] - middle) / width}

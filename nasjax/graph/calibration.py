@@ -34,6 +34,10 @@ class Quantisation(NamedTuple):
         scale = float(np.float32((highest - lowest) / 255 or _LEAST_RANGE))
         return cls(scale, int(np.clip(round(-128 - lowest / scale), -128, 127)))
 
+    @classmethod
+    def about_zero(cls, lowest: float, highest: float) -> "Quantisation":
+        return cls(float(np.float32(max(-lowest, highest) / 127 or _LEAST_RANGE)), 0)
+
     def rounded(self, x: Array) -> Array:
         return rounded(x, self.scale, -128 - self.zero_point, 127 - self.zero_point)
 

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-from nasjax.modules.points import SCOPE
+from nasjax.modules.branching import SCOPE
 
 
 def _macs(equation: Any) -> int:

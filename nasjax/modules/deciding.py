@@ -3,10 +3,9 @@
 import contextlib
 import contextvars
 import dataclasses
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
-
-import flax.linen as nn
 
 from nasjax.errors import InputError
 
@@ -15,6 +14,9 @@ Path = tuple[str, ...]
 Condition = tuple[str, tuple[int, ...]]
 #: It stays in the paths of the submodules that a chosen module holds as fields.
 CHOSEN = "chosen=module"
+STATISTICS = "batch_stats"
+#: With their values in training.
+_TRAINING_FLAGS = {"train": True, "training": True, "is_training": True, "deterministic": False}
 
 
 class Branch(NamedTuple):
@@ -69,15 +71,7 @@ def decider() -> Survey | Mapping[str, Any]:
         raise InputError("This module has choice points. Use nasjax.modules.Network(module, example).") from None
 
 
-class Chosen(nn.Module):
-    """A module with its choices made. It has only the chosen parts' variables, under their own names."""
-
-    module: nn.Module
-    indices: tuple[tuple[str, int], ...]
-
-    @nn.compact
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        own = self.module.copy(name=CHOSEN)
-        nn.share_scope(self, own)
-        with deciding({"": self.path} | dict(self.indices)):
-            return own(*arguments, **options)
+def mode_of(module: Any, train: bool) -> dict[str, Any]:
+    """The arguments by which this module is told whether it trains."""
+    accepted = inspect.signature(module.__call__).parameters
+    return {name: value == train for name, value in _TRAINING_FLAGS.items() if name in accepted}

@@ -1,9 +1,7 @@
 """The space, the costs and the supernet of a user's module."""
 
 import collections
-import dataclasses
 import functools
-import inspect
 import math
 import zlib
 from collections.abc import Iterable, Mapping
@@ -20,28 +18,33 @@ from jax.typing import ArrayLike
 from nasjax.errors import InputError
 from nasjax.identity import Record, identify, record
 from nasjax.modules.arithmetic import macs_by_branch
-from nasjax.modules.deciding import Chosen, Condition, Path, Survey, deciding
+from nasjax.modules.deciding import STATISTICS, Condition, Path, Survey, deciding
+from nasjax.modules.linen import LinenSource
 from nasjax.networks.network import Costs, Parameters
 from nasjax.spaces import Choices, When
 
-STATISTICS = "batch_stats"
-#: The arguments by which a module is told that it trains, and their value then.
-_TRAINING_FLAGS = {"train": True, "training": True, "is_training": True, "deterministic": False}
+
+def _source_of(module: Any, streams: tuple[str, ...]) -> Any:
+    if isinstance(module, nn.Module):
+        return LinenSource(module, streams)
+    # Importing NNX takes time that most runs need not spend.
+    from nasjax.modules.nnx import NnxSource
+
+    return NnxSource(module)
 
 
 class Network:
-    """A Linen module with choice points, as the family of all the networks that they allow.
+    """A Flax module with choice points, as the family of all the networks that they allow.
 
     Args:
-        module: If its `__call__` has an argument `train`, `training` or `deterministic`, nasjax sets that.
+        module: A Linen module, or a function that makes an NNX module from the keyword `rngs`, such as its class. If
+            its `__call__` has an argument `train`, `training` or `deterministic`, nasjax sets that.
         example: Its other arguments, for a batch of any size.
-        streams: The names of its random streams.
+        streams: The names of a Linen module's random streams.
     """
 
-    def __init__(self, module: nn.Module, *example: Any, streams: Iterable[str] = ("dropout",)) -> None:
-        self._module, self._example, self._streams = module, jax.tree.map(np.asarray, example), tuple(streams)
-        accepted = inspect.signature(module.__call__).parameters
-        self._flags = {name: value for name, value in _TRAINING_FLAGS.items() if name in accepted}
+    def __init__(self, module: Any, *example: Any, streams: Iterable[str] = ("dropout",)) -> None:
+        self._module, self._example = _source_of(module, tuple(streams)), jax.tree.map(np.asarray, example)
         self._survey = Survey()
         self._forms = jax.eval_shape(functools.partial(self._variables, self._survey), jax.random.key(0))
         if not self._survey.options:
@@ -64,22 +67,13 @@ class Network:
 
     def _identity(self) -> Record:
         shapes = str(sorted((path, form.shape) for path, form in self._shapes.items()))
-        plain = {
-            field.name: value
-            for field in dataclasses.fields(self._module)
-            if isinstance(value := getattr(self._module, field.name, None), int | float | str)
-        }
-        name = f"{type(self._module).__qualname__}{plain or ''}"
+        name = self._module.name
         return record("ModuleNetwork", module=name, space=identify(self.space), shapes=zlib.crc32(shapes.encode()))
-
-    def _mode(self, train: bool) -> dict[str, Any]:
-        return {name: value == train for name, value in self._flags.items()}
 
     def _variables(self, survey: Survey, key: Array) -> dict[str, Any]:
         """Of every branch."""
         with deciding(survey):
-            keys = dict.fromkeys(("params", *self._streams), key)
-            return nn.unbox(dict(self._module.init(keys, *self._example, **self._mode(False))))
+            return self._module.init(key, self._example)
 
     def _source(self, path: Path) -> Path:
         """The supernet's array that holds this one: the widest width's, if that has room for it."""
@@ -109,16 +103,11 @@ class Network:
         survey, examples = Survey(), len(jax.tree.leaves(self._example)[0])
         with deciding(survey):
             trace = jax.make_jaxpr(
-                lambda variables: self._module.apply(
-                    variables, *self._example, **self._mode(False), rngs=self._keys(jax.random.key(0))
-                )
+                lambda variables: self._module.apply(variables, jax.random.key(0), False, self._example, {})
             )(self._forms)
         for number, macs in macs_by_branch(trace).items():
             counts[() if number is None else self._conditions(list(survey.branches)[number])][1] += macs // examples
         return counts
-
-    def _keys(self, key: Array) -> dict[str, Array]:
-        return {name: jax.random.fold_in(key, number) for number, name in enumerate(self._streams)}
 
     def costs(self, arch: Any) -> Costs:
         """Count one network.
@@ -217,12 +206,9 @@ class Network:
     def _run(
         self, weights: Parameters, arch: Array, statistics: Any, key: Array, train: bool, *inputs: Any, **options: Any
     ) -> Any:
-        """The output, and the collections that the pass has changed."""
-        variables, mutable = self._all_variables(weights, statistics), [STATISTICS] if train else []
+        """The output, and in training the batch norms' new statistics."""
         with deciding(dict(zip(self._names, jnp.asarray(arch), strict=True))):
-            return self._module.apply(
-                variables, *inputs, **self._mode(train), **options, rngs=self._keys(key), mutable=mutable
-            )
+            return self._module.apply(self._all_variables(weights, statistics), key, train, inputs, options)
 
     def apply(self, weights: Parameters, arch: Array, *inputs: Any, statistics: Any = None) -> Any:
         """Run the module for inference, with the architecture as data.
@@ -240,7 +226,7 @@ class Network:
 
     def chosen(
         self, weights: Parameters, arch: ArrayLike | str | Mapping[str, Any], statistics: Any = None
-    ) -> tuple[nn.Module, dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         """One architecture as an ordinary module.
 
         Args:
@@ -249,12 +235,20 @@ class Network:
             statistics: Its `batch_stats`. None is those that it starts with.
 
         Returns:
-            A Linen module that takes the original's arguments, and its variables at their true size.
+            A module that takes the original's arguments, and its variables at their true size. An NNX module holds
+            them too, and is set for inference.
         """
         choices = self.space.parse(arch) if isinstance(arch, str | Mapping) else np.asarray(arch)
-        every = flatten_dict(self._all_variables(weights, statistics))
-        kept = {path: array for path, array in every.items() if self._holds(self._conditions(path[1:]), choices)}
-        return Chosen(self._module, tuple(zip(self._names, choices.tolist(), strict=True))), unflatten_dict(kept)
+        return self._chosen(self._of_one(self._all_variables(weights, statistics), choices), choices)
+
+    def _of_one(self, variables: dict[str, Any], arch: np.ndarray) -> dict[Path, Any]:
+        every = flatten_dict(variables)
+        return {path: array for path, array in every.items() if self._holds(self._conditions(path[1:]), arch)}
+
+    def _chosen(self, own: dict[Path, Any], arch: np.ndarray) -> tuple[Any, dict[str, Any]]:
+        indices, variables = dict(zip(self._names, arch.tolist(), strict=True)), unflatten_dict(own)
+        unused = [path for path in self._survey.branches if not self._holds(self._conditions(path), arch)]
+        return self._module.chosen(indices, variables, unused), variables
 
 
 def _by_layer(arrays: Mapping[Path, Any]) -> Parameters:

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +13,8 @@ from jax import Array, lax
 from nasjax.errors import InputError, require_positive
 from nasjax.identity import Record, identify, record
 from nasjax.kernels.lowering import Context
-from nasjax.modules.network import STATISTICS, Network
+from nasjax.modules.deciding import STATISTICS
+from nasjax.modules.network import Network
 from nasjax.networks.network import Parameters
 from nasjax.training.classification import CALIBRATION_IMAGES
 from nasjax.training.shuffle import shuffled
@@ -42,16 +42,18 @@ class Trained(NamedTuple):
     """What `nasjax.train` gives for a `Task`.
 
     Attributes:
-        module: An ordinary Linen module, with its choices made.
-        variables: For its `apply`, at their true size.
+        module: An ordinary module, with its choices made. An NNX module holds its weights, and is set for inference.
+        variables: At their true size, as a Linen module's `apply` takes them.
         validation_score: The task's score.
         test_score: The same on the test split. NaN without one.
+        arch: Its choices, in the space's notation.
     """
 
-    module: nn.Module
+    module: Any
     variables: dict[str, Any]
     validation_score: float
     test_score: float
+    arch: str
 
 
 def _count(split: Any, name: str) -> int:
@@ -153,14 +155,13 @@ class Task:
 
     def _apply(self, function: Any, examples: Any, *how: Any) -> tuple[Array, Any]:
         """The function's value, and the statistics that its last call of the model left."""
-        changed = {}
+        changed = [None]
 
         def model(*inputs: Any, **options: Any) -> Any:
-            output, collections = self.network._run(*how, *inputs, **options)
-            changed.update(collections)
+            output, changed[0] = self.network._run(*how, *inputs, **options)
             return output
 
-        return jnp.mean(function(model, examples), dtype=jnp.float32), changed.get(STATISTICS)
+        return jnp.mean(function(model, examples), dtype=jnp.float32), changed[0]
 
     def loss(
         self, weights: Parameters, arch: Array, carry: tuple[()], batch: Any, context: Context

@@ -14,7 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from nasjax.errors import InputError
+from nasjax.kernels.cpp.building import sharing_the_cores
 from nasjax.runs.compilation import compiled
+from nasjax.runs.rounds import Rounds
 from nasjax.runs.starts import Start, start_of
 from nasjax.runs.windows import Windows
 from nasjax.search import Info, Search, SearchState
@@ -40,7 +42,7 @@ def _checked_budget(search: Search, budget: int | None) -> int:
     return budget
 
 
-class BatchRounds:
+class BatchRounds(Rounds):
     """The parts of a round are compiled apart, so a growing history never recompiles the training."""
 
     _stopping = False
@@ -75,7 +77,7 @@ class BatchRounds:
     def blank_record(self) -> dict[str, Any]:
         return {"trials": [], "references": [], "seconds": 0.0}
 
-    def done(self, state: SearchState) -> int:
+    def done(self, state: SearchState, record: dict[str, Any]) -> int:
         return int(state.searcher.round) * self.search.steps_per_round + int(state.piece)
 
     def worth_saving_after_error(self, state: SearchState) -> bool:
@@ -127,24 +129,24 @@ class BatchRounds:
         return jax.block_until_ready(step(state, batch, np.int32(index), data))
 
     def _work(self, state: SearchState) -> SearchState:
-        evaluator, index = self.search.evaluator, int(state.piece)
+        evaluator, index, first = self.search.evaluator, int(state.piece), self.search.evaluator.joint_steps
         groups = evaluator.groups(self.search.searcher.batch)
-        pieces = self.search.steps_per_round // groups
-        if self._threads is None or evaluator.join is None or index % pieces:
-            return state._replace(
-                evaluator=self._piece(state.evaluator, state.batch, index), piece=jnp.int32(index + 1)
-            )
+        pieces = max((self.search.steps_per_round - first) // groups, 1)
+        due, begun = divmod(index - first, pieces)
+        if self._threads is None or evaluator.join is None or due < 0 or begun:
+            worked = self._piece(state.evaluator, state.batch, index)
+            return state._replace(evaluator=worked, piece=jnp.int32(index + 1))
 
-        def whole(own: Any, group: int) -> Any:
-            for piece in range(group * pieces, (group + 1) * pieces):
-                own = own if self._stopping else self._piece(own, state.batch, piece)
+        def whole(group: int) -> Any:
+            own = jax.tree.map(jnp.copy, state.evaluator)
+            with sharing_the_cores(evaluator.kernels):
+                for piece in range(first + group * pieces, first + (group + 1) * pieces):
+                    own = own if self._stopping else self._piece(own, state.batch, piece)
             return own
 
-        for group in () if self._ahead else range(index // pieces, groups):
-            self._ahead[group] = self._threads.submit(whole, jax.tree.map(jnp.copy, state.evaluator), group)
-        joined = evaluator.join(
-            state.evaluator, self._ahead.pop(index // pieces).result(), state.batch, index // pieces
-        )
+        if not self._ahead:
+            self._ahead = {group: self._threads.submit(whole, group) for group in range(due, groups)}
+        joined = evaluator.join(state.evaluator, self._ahead.pop(due).result(), state.batch, due)
         return state._replace(evaluator=joined, piece=jnp.int32(index + pieces))
 
     def _end(self, state: SearchState, record: dict[str, Any]) -> SearchState:

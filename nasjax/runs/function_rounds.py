@@ -39,7 +39,7 @@ class FunctionRounds(BatchRounds):
                 if self._round is not None:
                     self._round.close()
 
-    def done(self, state: SearchState) -> int:
+    def done(self, state: SearchState, record: dict[str, Any]) -> int:
         return int(state.searcher.round) * self.search.steps_per_round + self._finished
 
     def worth_saving_after_error(self, state: SearchState) -> bool:

@@ -1,4 +1,4 @@
-"""The rounds of E2NAS: at even intervals, the current cell is scored."""
+"""The rounds of E2NAS: the code's walk, and the scoring of the cells that it visits."""
 
 import contextlib
 import functools
@@ -11,27 +11,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nasjax.e2nas.search import LatentSearch, LatentState
+from nasjax.e2nas.search import SCORINGS, LatentSearch, LatentState
 from nasjax.errors import InputError
+from nasjax.runs.compilation import compiled
+from nasjax.runs.rounds import Rounds
 from nasjax.runs.windows import Windows
 from nasjax.storage.writing import Row, shortest
 
-_SCORINGS = 10
+#: For each cell that is fine-tuned, so many of the latest are scored as they are.
+SCREENED = 6
+#: Of the progress bar: the steps of the walk that a trial counts for.
+_STEPS_A_TRIAL = 25
 
 
-class LatentRounds:
-    """A trial's signal is its step, so the last is best."""
+class LatentRounds(Rounds):
+    """As published: the current cell is scored at even intervals. A trial's signal is its step, so the last is best."""
 
     def __init__(self, search: LatentSearch, data: Any, budget: int | None) -> None:
         self.search, self.data, self.init = search, data, search.init
-        self.budget = min(_SCORINGS, search.steps) if budget is None else budget
+        self.budget = min(SCORINGS, search.steps) if budget is None else budget
         self.total, self.minimize = search.steps, False
         if not 0 < self.budget <= search.steps:
             raise InputError(
-                f"For E2NAS the budget is how often a cell is scored: 1 to its {search.steps} steps, not {budget}."
+                f"For E2NAS the budget is how many cells are scored: 1 to its {search.steps} steps, not {budget}."
             )
         self._space = search.deployed.space
-        self._steps, self._score = jax.jit(self._steps_until, donate_argnums=0), jax.jit(search.score)
+        self._steps = compiled(self._steps_until, donate=True, quickly=search.kernels == "cpp")
+        self._score = jax.jit(search.score)
 
     @functools.cached_property
     def _windows(self) -> Windows:
@@ -43,7 +49,7 @@ class LatentRounds:
     def blank_record(self) -> dict[str, Any]:
         return {"trials": [], "references": [], "visited": []}
 
-    def done(self, state: LatentState) -> int:
+    def done(self, state: LatentState, record: dict[str, Any]) -> int:
         return int(state.step)
 
     def worth_saving_after_error(self, state: LatentState) -> bool:
@@ -60,28 +66,67 @@ class LatentRounds:
         state, visited = lax.fori_loop(0, end - state.step, one, (state, blank))
         return state, jax.vmap(self._space.canonical)(visited)
 
-    def advance(self, state: LatentState, record: dict[str, Any]) -> LatentState:
-        step, count, number = int(state.step), self.search.steps_per_dispatch, len(record["trials"])
-        due = (number + 1) * self.search.steps // self.budget
+    def _walked(self, state: LatentState, record: dict[str, Any], due: int) -> LatentState:
+        """One dispatch further. The visited cells are in the order of their last visits."""
+        step, count = int(state.step), self.search.steps_per_dispatch
         end = min(step + count, due)
         state, archs = self._steps(state, self._windows[step // count], np.int32(end))
-        visited = map(self._space.format, np.asarray(archs)[: end - step])
-        record["visited"] = list(dict.fromkeys([*record["visited"], *visited]))
-        if end == due:
-            record["trials"].append(self._trial(state, number, len(record["visited"])))
+        visited = [*record["visited"], *map(self._space.format, np.asarray(archs)[: end - step])]
+        record["visited"] = list(dict.fromkeys(visited[::-1]))[::-1]
         return state
 
-    def _trial(self, state: LatentState, number: int, visited: int) -> Row:
-        measured, arch = jax.device_get((self._score(state, self._windows[0]), state.arch))
-        return {
-            "trial": number,
-            "round": number,
-            "arch": self._space.format(arch),
-            "score": shortest(measured.score),
-            "status": "ok" if math.isfinite(measured.score) else "failed",
-            "loss": shortest(measured.loss),
-            "signal": int(state.step),
-            "visited": visited,
-            **self.search.deployed.costs(arch)._asdict(),
-            "kind": "estimate",
-        }
+    def advance(self, state: LatentState, record: dict[str, Any]) -> LatentState | None:
+        due = (len(record["trials"]) + 1) * self.search.steps // self.budget
+        if (state := self._walked(state, record, due)).step == due:
+            score, loss, _ = jax.device_get(self._score(state, self._windows[0]))
+            self._add_trial(record, jax.device_get(state.arch), score, loss, due)
+        return state
+
+    def _add_trial(self, record: dict[str, Any], arch: np.ndarray, score: Any, loss: Any, signal: float) -> None:
+        number = len(record["trials"])
+        row: Row = {"trial": number, "round": number, "arch": self._space.format(arch), "score": shortest(score)}
+        row |= {"status": "ok" if math.isfinite(score + signal) else "failed", "loss": shortest(loss), "signal": signal}
+        row |= {"visited": len(record["visited"]), **self.search.deployed.costs(arch)._asdict(), "kind": "estimate"}
+        record["trials"].append(row)
+
+
+class BestVisited(LatentRounds):
+    """After the walk, the latest cells are screened with the shared weights, and the best of those are fine-tuned."""
+
+    def __init__(self, search: LatentSearch, data: Any, budget: int | None) -> None:
+        super().__init__(search, data, budget)
+        self.total += _STEPS_A_TRIAL * self.budget
+        self._tuned = compiled(search.tuned, quickly=search.kernels == "cpp")
+
+    def blank_record(self) -> dict[str, Any]:
+        return super().blank_record() | {"screened": []}
+
+    def done(self, state: LatentState, record: dict[str, Any]) -> int:
+        return int(state.step) + _STEPS_A_TRIAL * len(record["trials"])
+
+    def _measured(self, state: LatentState, text: str, steps: int) -> np.ndarray:
+        return np.asarray(self._tuned(state, self._windows[0], self._space.parse(text), np.int32(steps)))
+
+    def _try(self, state: LatentState, record: dict[str, Any], text: str) -> None:
+        score, loss, signal = self._measured(state, text, self.search.tuning_steps)
+        self._add_trial(record, self._space.parse(text), score, loss, shortest(signal))
+
+    def _best_first(self, record: dict[str, Any]) -> list[str]:
+        signals = np.nan_to_num(np.array(record["screened"], float), nan=-np.inf)
+        return [record["visited"][-1 - at] for at in np.argsort(-signals, kind="stable")]
+
+    def advance(self, state: LatentState, record: dict[str, Any]) -> LatentState | None:
+        if state.step < self.search.steps:
+            return self._walked(state, record, self.search.steps)
+        latest, screened = record["visited"][::-1][: SCREENED * self.budget], record["screened"]
+        if len(screened) < len(latest):
+            screened += [shortest(self._measured(state, text, 0)[2]) for text in latest[len(screened) :][:SCREENED]]
+        elif len(record["trials"]) < len(latest):
+            self._try(state, record, self._best_first(record)[len(record["trials"])])
+        else:
+            return None
+        return state
+
+    def cut_short(self, state: LatentState, record: dict[str, Any]) -> None:
+        if texts := self._best_first(record) or record["visited"][-1:]:
+            self._try(state, record, texts[0])

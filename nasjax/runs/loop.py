@@ -13,7 +13,7 @@ from nasjax.e2nas.search import LatentSearch
 from nasjax.errors import InputError, require_positive
 from nasjax.runs.batch_rounds import BatchRounds
 from nasjax.runs.function_rounds import FunctionRounds
-from nasjax.runs.latent_rounds import LatentRounds
+from nasjax.runs.latent_rounds import BestVisited, LatentRounds
 from nasjax.runs.rounds import Rounds
 from nasjax.runs.scoring import scoring_of
 from nasjax.runs.session import CHECKPOINT_SECONDS, Session, code_of, data_of, open_for, typed
@@ -24,6 +24,7 @@ from nasjax.storage.result import TRIAL_COLUMNS, Result, Trial
 from nasjax.storage.writing import write_csv
 
 Callback = Callable[[Trial], Any]
+_MOST_WORKERS = 8
 _log = logging.getLogger("nasjax")
 
 
@@ -40,7 +41,7 @@ def run(
     earlier: Result | Iterable[Any] = (),
     favourites: Iterable[Any] = (),
     callback: Callback | None = None,
-    workers: int = 1,
+    workers: int | None = None,
     same_code: bool = False,
 ) -> Result:
     """Run a search to its end.
@@ -50,7 +51,7 @@ def run(
         data: What the evaluator reads: images, text, a table's column, or None for a user's function.
         key: Decides every random draw.
         budget: How many distinct architectures to evaluate. A later call may raise it.
-            For E2NAS, whose recipe fixes its length, how often the current cell is scored; by default 10.
+            For E2NAS, whose recipe fixes its length, how many cells are scored; by default 10.
         directory: Where the run is checkpointed and its trials are written. The same call resumes it.
         progress: Show a bar on standard error.
         checkpoint_seconds: The time between checkpoints inside a round. Each round ends with one.
@@ -59,7 +60,8 @@ def run(
             does not repeat them. They are not among this run's trials, and take none of its budget.
         favourites: Architectures to try first: as text, as dicts of named choices, or as arrays.
         callback: Called with each `Trial` once its round is saved. If it returns True, the search stops.
-        workers: With `evaluators.alone`, how many threads train a round's architectures. The trials are the same.
+        workers: How many threads train or fine-tune a round's architectures. The trials are the same. By default one
+            for each core, up to 8, if the networks are small and the device is a CPU.
         same_code: Resume although your function or module was edited, because it still means the same. After an
             exception, an edit is taken for its repair anyway.
 
@@ -87,15 +89,23 @@ def run(
         return run_rounds(session, rounds, key, callback)[0]
 
 
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def rounds_of(
-    search: Search | LatentSearch, data: Any, budget: int | None, start: Start | None = None, workers: int = 1
+    search: Search | LatentSearch, data: Any, budget: int | None, start: Start | None = None, workers: int | None = None
 ) -> Rounds:
     """Refuses a budget that does not suit the search."""
-    if workers > 1 and not (isinstance(search, Search) and search.evaluator.join and jax.device_count() == 1):
-        _log.warning("The workers have no effect. They are for networks that train alone, on one device.")
+    divides = isinstance(search, Search) and search.evaluator.join and jax.device_count() == 1
+    if workers is None:
+        is_small = isinstance(search, Search) and search.evaluator.is_small and jax.default_backend() == "cpu"
+        workers = min(_cores(), _MOST_WORKERS) if divides and is_small else 1
+    if workers > 1 and not divides:
+        _log.warning("The workers have no effect. They are for networks that train one at a time, on one device.")
         workers = 1
     if not isinstance(search, Search):
-        return LatentRounds(search, data, budget)
+        return (BestVisited if search.tuning_steps else LatentRounds)(search, data, budget)
     kind = BatchRounds if search.evaluator.calls is None else FunctionRounds
     return kind(search, data, budget, start, workers)
 
@@ -108,6 +118,8 @@ def run_rounds(session: Session, rounds: Rounds, key: Array, callback: Callback 
         if session.directory is not None:
             require_room(session.directory / "trials.csv", max(rounds.budget, len(trials)))
         while (made := len(trials)) < rounds.budget:
+            if phase.out_of_time and not trials:
+                rounds.cut_short(state, record)
             if phase.out_of_time and trials:
                 stopped = "time limit"
                 break
@@ -126,7 +138,7 @@ def run_rounds(session: Session, rounds: Rounds, key: Array, callback: Callback 
                 phase.bar.note = (
                     f"{len(trials)} trials" if best is None else f"{len(trials)} trials, best {best.score:.5g}"
                 )
-            phase.step(state, record, rounds.done(state), milestone=ended)
+            phase.step(state, record, rounds.done(state, record), milestone=ended)
             if callback is not None and [row for row in trials[made:] if callback(Trial.from_row(row)) in (True,)]:
                 stopped = "callback"
                 break

@@ -157,7 +157,7 @@ def data_of(directory: str | os.PathLike[str] | None, data: Any) -> Any:
 def code_of(task: Any) -> dict[str, Any]:
     """The user's own code in a task, by what it is."""
     if isinstance(task, modules.Task):
-        return {"the module": task.network._module, "the objective": task.objective, "the score": task.score}
+        return {"the module": task.network._module.code, "the objective": task.objective, "the score": task.score}
     parts = {"the task": task, "the network": getattr(task, "network", None)}
     return {name: own for name, own in parts.items() if own and not type(own).__module__.startswith("nasjax.")}
 

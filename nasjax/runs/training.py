@@ -16,7 +16,7 @@ from nasjax.data.seen import Seen
 from nasjax.data.text import Text
 from nasjax.identity import identify
 from nasjax.kernels.lowering import Lowering
-from nasjax.models import intervals
+from nasjax.models import intervals, module_file
 from nasjax.models.confidence import HeldOut, sharpening, threshold_for
 from nasjax.models.evaluation import Predictions
 from nasjax.models.model import Model
@@ -145,7 +145,9 @@ def _train_module(session: Session, trainer: Trainer, job: Job, data: modules.Sp
     test = math.nan if data.test is None else shortest(ended.measure(data.test).score)
     network: Any = trainer.task.network
     module, variables = network.chosen(ended.weights, job.archs[0], ended.validated.statistics)
-    return modules.Trained(module, variables, ended.score, test)
+    trained = modules.Trained(module, variables, ended.score, test, network.space.format(job.archs[0]))
+    session.write(module_file.FILE, module_file.save_module, trained)
+    return trained
 
 
 def train(
@@ -174,7 +176,7 @@ def train(
         same_code: Resume although your module or its loss was edited, because it still means the same.
 
     Returns:
-        The trained `Model`, with its scores. For your own module it is `modules.Trained`, and no file is written.
+        The trained `Model`, with its scores. For your own module it is `modules.Trained`, in `module.npz`.
     """
     space, trainer = task.network.space, Trainer(task, recipe, lowering or Lowering())
     written: Any = arch if isinstance(arch, str | dict) else space.format(arch)

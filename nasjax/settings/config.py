@@ -93,6 +93,8 @@ class Sharing:
 
     references: int = 2
     fine_tuning: float = 0.2
+    settled_after: int = 1500
+    size_prior: float = 0.0
     complementation: bool = False
 
 
@@ -114,12 +116,17 @@ class Proposal:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Latent:
-    """E2NAS. With no `gamma`, it follows the schedule of steepness `b`. `vae` is the file of a trained one."""
+    """E2NAS. With no `gamma`, it follows the schedule of steepness `b`. `vae` is the file of a trained one.
+
+    Its `fine_tuning` and `size_prior` are those of `Sharing`.
+    """
 
     gamma: float | None = None
     b: float = 10.0
     epsilon: float = 0.5
     rate: float = 0.1
+    exploring: float = 0.8
+    rivals: int = 3
     vae: str | None = None
     vae_steps: PositiveInt = 1500
 
@@ -200,7 +207,8 @@ class Config:
     pareto: str | None = None
     #: The columns of a table that are its choices.
     choices: tuple[str, ...] = ()
-    workers: PositiveInt = 1
+    #: None is one for each core, where that helps.
+    workers: PositiveInt | None = None
     confirm: NonNegativeInt = 0
     confirm_share: PositiveFloat = 0.25
     train: bool = True

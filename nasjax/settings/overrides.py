@@ -101,6 +101,10 @@ def _replaced(old: Any, changes: dict[str, Any]) -> Any:
     return dataclasses.replace(old, **changes)
 
 
+def plan_in(settings: Mapping[str, Any]) -> Plan:
+    return updated(Plan(), settings.get("plan", {}))
+
+
 def as_stored(settings: Mapping[str, Any]) -> tuple[Config, Plan]:
     """From a run's folder, which leaves out a budget that its time limit decided."""
-    return updated(Config(budget=None), settings), updated(Plan(), settings.get("plan", {}))
+    return updated(Config(budget=None), settings), plan_in(settings)

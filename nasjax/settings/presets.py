@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from nasjax.data.loading import holds_signals, image_files_in
+from nasjax.e2nas.search import SCORINGS
 from nasjax.errors import InputError, unknown
 from nasjax.families import FAMILIES, Domain, Family, for_both, notation_of
 from nasjax.settings.config import Config
@@ -21,6 +22,7 @@ class Preset(NamedTuple):
     """Settings for every search, for images, for `--evaluator alone`, for two of the searchers, and for accelerators.
 
     Attributes:
+        supernet: For image cells that share weights.
         imagenet: With that stem.
         lanes: The most that an accelerator trains side by side, unless the user says how many.
     """
@@ -28,6 +30,7 @@ class Preset(NamedTuple):
     always: Settings = _NOTHING
     images: Settings = _NOTHING
     alone: Settings = _NOTHING
+    supernet: Settings = _NOTHING
     e2nas: Settings = _NOTHING
     bonas_plus: Settings = _NOTHING
     accelerator: Settings = _NOTHING
@@ -35,6 +38,7 @@ class Preset(NamedTuple):
     lanes: int = 16
 
 
+_SUPERNET = {"search.method": "muon", "search.rate": 0.04, "sharing.size_prior": 0.08}
 PRESETS = {
     "auto": Preset(
         always={"budget": 12, "batch": 4, "confirm": 4, "evaluator": "alone"},
@@ -58,6 +62,8 @@ PRESETS = {
         },
         # For each cell, at about the cost of sharing weights.
         alone={"search.steps": 200},
+        supernet=_SUPERNET,
+        e2nas={"budget": SCORINGS},
     ),
     "small": Preset(
         always={"budget": 48, "batch": 16, "confirm": 3},
@@ -68,6 +74,9 @@ PRESETS = {
             "final": {"steps": 6000, "epochs": 100},
         },
         alone={"search.steps": 400},
+        # A supernet's steps matter more than its width.
+        supernet={**_SUPERNET, "budget": 96, "batch": 32, "search": {"channels": 8, "steps": 6000, "epochs": 100}},
+        e2nas={"budget": 32},
     ),
     "paper": Preset(
         always={"budget": 1200, "batch": 100, "searcher": "bonas", "sharing": {"references": 0, "fine_tuning": 0}},
@@ -85,7 +94,8 @@ PRESETS = {
                 "batch_size": 64,
                 "epochs": 250,
             },
-            "e2nas.rate": 3e-4,
+            "e2nas": {"rate": 3e-4, "exploring": 1.0, "rivals": 0},
+            "budget": SCORINGS,
         },
         imagenet={
             **for_both(channels=48, cells=14, batch_size=128, rate=0.1, weight_decay=3e-5, label_smoothing=0.1),
@@ -98,7 +108,6 @@ PRESETS = {
     "lstm-12k": Preset(),
 }
 _DEFAULT_DATA = {Domain.IMAGES: "digits", Domain.TEXT: "ptb"}
-_E2NAS_SCORINGS = 10
 #: A signal has no quarter turns. Its `flip` runs time backwards.
 _SIGNALS = {"input.longest_side": 4096, "auto.choose": ["crop", "flip"]}
 #: The settings, and the sections, that name a network of cells or a supernet.
@@ -192,8 +201,14 @@ def _defaults(asked: Config, family: Family, name: str, data: str) -> list[Setti
         defaults.append(_for_a_pretrained_network(image_files_in(data, max(_SIDES_FOR_FILES))))
     if data == "digits":
         defaults.append({"input.flip": False})
+    if (
+        family.domain == Domain.IMAGES
+        and asked.command == "search"
+        and (asked.searcher == "e2nas" or asked.evaluator == "shared")
+    ):
+        defaults.append(preset.supernet)
     if asked.searcher == "e2nas":
-        defaults += [{"budget": _E2NAS_SCORINGS}, preset.e2nas]
+        defaults.append(preset.e2nas)
     elif asked.evaluator == "alone":
         defaults.append(preset.alone)
     if asked.searcher == "bonas-plus":

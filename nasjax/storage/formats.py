@@ -66,6 +66,13 @@ def _settings_2_to_3(settings: Content) -> Content:
     }
     plan["conventions"] = [2 if settings.get("separate_seeds", True) else 1, settings.get("data_format", 2)]
     migrated = {name: value for name, value in settings.items() if name not in moved} | {"plan": plan}
+    if "table" not in settings:
+        # Fine-tuning had no limit then, and E2NAS had only its published form.
+        is_latent = settings.get("searcher") == "e2nas"
+        migrated["sharing"] = (
+            settings.get("sharing", {}) | {"settled_after": 0} | ({"fine_tuning": 0.0} if is_latent else {})
+        )
+        migrated["e2nas"] = settings.get("e2nas", {}) | {"exploring": 1.0, "rivals": 0}
     if "search_seconds" in plan and not settings.get("exact_budget") and settings.get("searcher") != "e2nas":
         migrated.pop("budget", None)
     return migrated

@@ -1,6 +1,7 @@
 """How long and how fast a network is trained."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -76,22 +77,29 @@ class Recipe:
         """
         return self._optimiser(steps, find_matrices, "xla")
 
-    def _optimiser(self, steps: Array | int | None, find: FindMatrices, kernels: str) -> optax.GradientTransformation:
+    def _length_factor(self, steps: Array | int) -> Array | float:
+        """On the highest learning rate, in a training of this length."""
+        return jnp.minimum(_MUON_STEPS / steps, 10) ** _MUON_POWER if self.method == "muon" else 1.0
+
+    def _optimiser(
+        self, steps: Array | int | None, find: FindMatrices, kernels: str, share: Array | float = 1.0
+    ) -> optax.GradientTransformation:
+        """At this `share` of the learning rate. It changes nothing of the state's form."""
         if not isinstance(self.method, str):
-            return self.method
+            return _scaled(self.method, share)
         total = self.steps if steps is None else steps
 
         def linear(step: Array) -> Array:
-            peak = self.rate * jnp.minimum(_MUON_STEPS / total, 10) ** _MUON_POWER
+            peak = self.rate * self._length_factor(total)
             falling = self.final_rate + (peak - self.final_rate) * (1 - step / total)
-            return falling * jnp.minimum(1, (step + 1) / (self.warmup * total + 1))
+            return falling * jnp.minimum(1, (step + 1) / (self.warmup * total + 1)) * share
 
         if self.method == "muon":
             return muon(linear, self.momentum, find, kernels)
 
         def schedule(step: Array) -> Array:
             cosine = self.final_rate + (self.rate - self.final_rate) * (1 + jnp.cos(jnp.pi * step / total)) / 2
-            return cosine * jnp.minimum(1, (step + 1) / (self.warmup * total + 1))
+            return cosine * jnp.minimum(1, (step + 1) / (self.warmup * total + 1)) * share
 
         clip = optax.clip_by_global_norm(self.clip)
         if self.method == "adam":
@@ -99,6 +107,16 @@ class Recipe:
         momentum = self.momentum if self.momentum > 0 else None  # With None, optax keeps no velocity.
         sgd = optax.sgd(schedule, momentum, nesterov=self.method == "nesterov")
         return optax.chain(clip, optax.add_decayed_weights(self.weight_decay), sgd)
+
+
+def _scaled(optimiser: optax.GradientTransformation, share: Array | float) -> optax.GradientTransformation:
+    def update(*arguments: Any, **options: Any) -> tuple[optax.Updates, optax.OptState]:
+        updates, state = optimiser.update(*arguments, **options)
+        return optax.tree.scale(share, updates), state
+
+    return (
+        optimiser if isinstance(share, float) and share == 1 else optax.GradientTransformation(optimiser.init, update)
+    )
 
 
 def _identify_optimiser(optimiser: optax.GradientTransformation, steps: int) -> Record:

@@ -32,6 +32,8 @@ Companions = Callable[[Array, Array, Array], tuple[Array, Array]]
 _MACS_PER_DISPATCH, _MOST_PER_DISPATCH = 1e10, 200
 #: A convnet's multiply-adds take so many times less time than a cell's.
 _AT_TRUE_SIZE = 3
+#: A network of which a dispatch takes so many steps cannot fill the cores, and takes little memory.
+_SMALL = 10
 _ACCELERATOR_MACS, _FEWEST_ON_ACCELERATOR = 1e12, 8
 
 
@@ -98,10 +100,10 @@ class Trainer:
             return self
         return dataclasses.replace(self, task=dataclasses.replace(self.task, network=network))  # type: ignore[type-var]
 
-    def _optimiser(self, steps: Array) -> optax.GradientTransformation:
+    def _optimiser(self, steps: Array, rate: Array | float) -> optax.GradientTransformation:
         network = self.task.network
         find = network.matrices if isinstance(network, PackedNetwork) else find_matrices
-        return self.recipe._optimiser(steps, find, self.kernels)
+        return self.recipe._optimiser(steps, find, self.kernels, rate)
 
     def steps_per_dispatch(self, lanes: int, platform: str = "cpu") -> int:
         """A few seconds' work at most, by count and not by the clock."""
@@ -111,6 +113,10 @@ class Trainer:
             return int(np.clip(_ACCELERATOR_MACS // macs, _FEWEST_ON_ACCELERATOR, _MOST_PER_DISPATCH))
         most = _MACS_PER_DISPATCH * (_AT_TRUE_SIZE if isinstance(network, PackedNetwork) else 1)
         return int(np.clip(most // macs, 1, _MOST_PER_DISPATCH))
+
+    @property
+    def is_small(self) -> bool:
+        return self.steps_per_dispatch(1) >= _SMALL
 
     def start_alone(self, key: Array, archs: Array, weights: Parameters | None = None) -> Training:
         """All cells get the same draws and the same batches, so that they differ by their architecture alone."""
@@ -139,9 +145,11 @@ class Trainer:
             state, jax.random.fold_in(key, 2), jnp.int32(0), steps, jnp.zeros(cells, bool), jnp.zeros(lanes)
         )
 
-    def advance_alone(self, training: Training, archs: Array, data: Any, count: Array | int) -> Training:
-        """Up to `count` more updates of every cell."""
-        update = alone_step(self.task, self._optimiser(training.steps), lowering=self.lowering).update
+    def advance_alone(
+        self, training: Training, archs: Array, data: Any, count: Array | int, rate: Array | float = 1.0
+    ) -> Training:
+        """Up to `count` more updates of every cell, at this share of the learning `rate`."""
+        update = alone_step(self.task, self._optimiser(training.steps, rate), lowering=self.lowering).update
 
         def one(training: Training, batch: Any) -> tuple[TrainState, StepInfo, Array]:
             return *update(training.state, archs, batch), jnp.arange(len(archs))
@@ -156,9 +164,10 @@ class Trainer:
         count: Array | int,
         lanes: int,
         companions: Companions | None = None,
+        rate: Array | float = 1.0,
     ) -> Training:
         """Up to `count` more updates of the supernet, each on `lanes` cells. Cells take turns equally often."""
-        update = supernet_step(self.task, self._optimiser(training.steps), lowering=self.lowering).update
+        update = supernet_step(self.task, self._optimiser(training.steps, rate), lowering=self.lowering).update
         archs = jnp.asarray(archs)
 
         def cells(step: Array) -> Array:

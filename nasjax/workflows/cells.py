@@ -52,7 +52,7 @@ def _evaluator(run: Run) -> evaluators.Evaluator:
         raise unknown("evaluator", config.evaluator, ["shared", "alone"])
     if config.sharing.complementation:
         options["companions"] = e2nas.complementation(run.space, config.e2nas.epsilon)
-    options |= {"references": config.sharing.references, "fine_tuning": config.sharing.fine_tuning}
+    options |= {name: value for name, value in vars(config.sharing).items() if name != "complementation"}
     return evaluators.shared(trainer.task, trainer.recipe, **options)
 
 

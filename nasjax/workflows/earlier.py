@@ -20,14 +20,14 @@ from nasjax.models.evaluation import Predictions, predictions_of
 from nasjax.models.model import Model, read_model
 from nasjax.models.past import Record, record_beside
 from nasjax.settings.config import Config
-from nasjax.settings.overrides import as_stored
+from nasjax.settings.overrides import as_stored, plan_in
 from nasjax.storage.configuration import holds_run, read_unedited
 from nasjax.storage.folder import fingerprint
 from nasjax.storage.older.conventions import Conventions
 from nasjax.storage.older.examples import Kept, kept_beside, seen_from
 from nasjax.storage.result import read_summary
 from nasjax.workflows.domains import finding_of, read_images, rules_of
-from nasjax.workflows.opening import absolute, plan_in
+from nasjax.workflows.opening import absolute
 
 #: Below a file's folder, the one above it, and the working directory.
 _NEARBY = ("", "*/", "runs/*/", "*/trained/", "runs/*/trained/")

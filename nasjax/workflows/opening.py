@@ -2,24 +2,27 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from nasjax.runs.session import Session
 from nasjax.settings.config import Config
-from nasjax.settings.overrides import updated
+from nasjax.settings.overrides import as_stored, flatten, plan_in, updated
 from nasjax.settings.plan import Plan
 from nasjax.storage import folder
 from nasjax.storage.configuration import holds_run, read_unedited
 
 
-def plan_in(settings: dict[str, Any]) -> Plan:
-    return updated(Plan(), settings.get("plan", {}))
-
-
 def stored_plan(out: Path | None) -> Plan | None:
     return plan_in(read_unedited(out)) if out is not None and holds_run(out) else None
+
+
+def with_stored_defaults(config: Config, given: Collection[str], out: Path) -> Config:
+    """So that the command that began an older run still resumes it."""
+    stored, plan = as_stored(read_unedited(out))
+    own = flatten(dataclasses.asdict(stored))
+    return updated(config, {name: own[name] for name in own.keys() - given if plan.conventions.has_own_default(name)})
 
 
 @contextlib.contextmanager

@@ -26,7 +26,7 @@ from nasjax.workflows.convnets.masked import MASKED
 from nasjax.workflows.convnets.true_size import TRUE_SIZE
 from nasjax.workflows.device_plan import lanes_that_fit
 from nasjax.workflows.earlier import Earlier
-from nasjax.workflows.opening import absolute, absolute_function, open_session, stored_plan
+from nasjax.workflows.opening import absolute, absolute_function, open_session, stored_plan, with_stored_defaults
 from nasjax.workflows.pretrained import choosing, fine_tuning
 from nasjax.workflows.pretrained.candidates import NoneWithinError
 from nasjax.workflows.pretrained.procedure import PRETRAINED, probes_for
@@ -41,6 +41,8 @@ def prepare(request: Request, out: Path | None = None, data: Images | None = Non
 
 def _prepared(request: Request, out: Path | None, data: Images | None) -> Run:
     config, resumed = _complete(request.config), stored_plan(out)
+    if resumed and out and request.given is not None:
+        config = with_stored_defaults(config, request.given, out)
     if not resumed:
         require_a_true_latency(config)
     plan = resumed or dataclasses.replace(request.plan, conventions=Plan().conventions)

@@ -7,7 +7,9 @@ import pytest
 import nasjax
 from nasjax import e2nas
 from nasjax.data import from_arrays
-from nasjax.networks import NASNetNetwork
+from nasjax.e2nas.moving import Mover
+from nasjax.e2nas.pulls import drawn_rivals, expected_change
+from nasjax.networks import NASNetNetwork, NB201Network
 from nasjax.spaces import NB201, NASNet
 from nasjax.training import Classification, Recipe
 from tests.helpers import draw, patterns
@@ -60,13 +62,53 @@ def test_the_embedding_can_replace_the_gcn(trained):
     assert np.mean(scores[-10:]) > np.mean(scores[:10]) + 0.5
 
 
-def test_every_term_has_a_gradient():
+def test_rivals_lead_the_code_to_operations_that_it_did_not_choose(trained):
+    """The loss counts the edges that differ from one cell. A gate could tell only that an edge is wrong."""
+    (vae, weights, _), space, wanted = trained, NB201(), np.array([3, 1, 4, 2, 3, 1])
+    mover = Mover(vae)
+
+    def step(place, key):
+        arch = vae.decode(weights, place.code).arch
+        rivals = drawn_rivals(space, space, key, arch, 3)
+        changes = (rivals != wanted[None]).sum(axis=1) - (arch != wanted).sum()
+        return mover.move(weights, place, arch, expected_change(changes * 1.0, arch, rivals), 0.0)[0], arch
+
+    visited = jax.jit(lambda: jax.lax.scan(step, mover.start(KEY), jax.random.split(KEY, 400))[1])()
+    assert (visited[0] != wanted).sum() > 3 and (visited[-1] == wanted).all()
+
+
+def test_no_rival_is_beyond_the_limit():
+    small = nasjax.spaces.limit(NB201(), lambda arch: (arch == 3).sum(), 1)
+    rivals = jax.jit(lambda: drawn_rivals(NB201(), small, KEY, np.array([1, 1, 1, 3, 1, 1]), 200))()
+    assert (rivals == 3).sum(axis=1).max() == 1 and len(np.unique(rivals, axis=0)) > 15
+
+
+@pytest.mark.slow
+def test_the_best_visited_cell_wins_and_a_time_limit_still_gives_one():
+    data, space = from_arrays(*patterns()), NB201(("none", "nor_conv_1x1", "skip_connect"))
+    task = Classification(
+        NB201Network(space=space, channels=2, cells=1, classes=3, input_shape=data.shape), batch_size=8
+    )
+    vae = e2nas.GraphVAE(space, hidden=8)
+    search = e2nas.latent_search(task, Recipe(steps=60), vae, jax.jit(vae.init)(KEY), rate=0.5, exploring=0.5)
+    _, info = jax.jit(lambda: jax.lax.scan(lambda state, _: search.step(state, data), search.init(KEY), length=60))()
+    assert info.gamma[29] > 0 and not info.gamma[30:].any()
+    result = nasjax.run(search, data, key=KEY, budget=3)
+    visited = set(map(space.format, jax.vmap(space.canonical)(info.arch)))
+    assert len({trial.arch for trial in result.trials} & visited) == 3
+    assert result.best.columns["signal"] == max(trial.columns["signal"] for trial in result.trials) < 0
+    hurried = nasjax.run(search, data, key=KEY, budget=3, time_limit=1e-3)
+    assert hurried.stopped == "time limit" and len(hurried.trials) == 1
+
+
+@pytest.mark.parametrize("options", [{}, pytest.param(e2nas.PUBLISHED, marks=pytest.mark.slow)], ids=["ours", "paper"])
+def test_every_term_has_a_gradient(options):
     data, space = from_arrays(*patterns()), NASNet(("dil_conv_3x3", "skip_connect"))
     task = Classification(
         NASNetNetwork(space=space, channels=2, cells=1, classes=3, input_shape=data.shape), batch_size=8
     )
     vae = e2nas.GraphVAE(space, hidden=8)
-    search = e2nas.latent_search(task, Recipe(steps=10, weight_decay=0), vae, jax.jit(vae.init)(KEY))
+    search = e2nas.latent_search(task, Recipe(steps=10, weight_decay=0), vae, jax.jit(vae.init)(KEY), **options)
     state = jax.jit(search.init)(KEY)
     state = state._replace(previous=draw(space, 1)[0])
     new, info = jax.jit(search.step)(state, data)

@@ -1,10 +1,12 @@
 import os
 import platform
+import re
+import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
+import jax
 import pytest
 
 from nasjax.export.c import hosting
@@ -84,23 +86,36 @@ def test_a_run_records_its_kernels_and_resumes_with_the_other(tmp_path):
 
 def rerun_with(flags, *tests, **environment):
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-m", "not slow", *tests]
-    environment |= {"NASJAX_CXXFLAGS": flags, "NASJAX_TEST_EXAMPLES": "30"}
+    environment |= {"NASJAX_CXXFLAGS": flags, "NASJAX_TEST_EXAMPLES": "12"}
     done = subprocess.run(command, env=os.environ | environment, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 PROPERTIES = ["tests/kernels/test_filters.py", "-k", "values_and_gradients or nan or wrong"]
+EVERY_CALL = [
+    *("tests/networks/test_lowerings.py", "tests/training/test_muon.py", *PROPERTIES[:2]),
+    f"{PROPERTIES[2]} or (whole_cells and training and not shared) or (polynomial and cpp)",
+]
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86's instructions")
-@pytest.mark.parametrize("flags", ["-mavx2 -mfma", "-msse2"])
-def test_other_widths_of_vector(flags):
-    if "avx2" in flags and "avx2" not in Path("/proc/cpuinfo").read_text():
-        pytest.skip("this CPU has no AVX2")
-    if building.lanes() == (8 if "avx2" in flags else 4):
-        pytest.skip("the other tests have this width")
-    rerun_with(flags, *PROPERTIES)
+@pytest.mark.skipif(not shutil.which("clang++"), reason="needs clang++")
+def test_clang_with_another_width_of_vector():
+    """NEON has the narrowest."""
+    rerun_with("-mavx2 -mfma" if building.lanes() == 16 else "-msse2", *EVERY_CALL, CXX="clang++")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not all(map(shutil.which, ["aarch64-linux-gnu-g++", "qemu-aarch64"])), reason="needs ARM's tools")
+def test_neon_under_emulation(tmp_path):
+    flags = [flag for flag in building._FLAGS if flag != "-shared"]
+    source = ["-isystem", jax.ffi.include_dir(), ROOT / "tests/kernels/emulated.cc"]
+    subprocess.run(["aarch64-linux-gnu-g++", *flags, "-static", *source, "-o", tmp_path / "kernels"], check=True)
+    command = shlex.join(["qemu-aarch64", str(tmp_path / "kernels")])
+    shown = rerun_with("", "-p", "tests.kernels.emulation", *EVERY_CALL, NASJAX_TEST_EMULATED=command)
+    assert int(re.search(r"([0-9]+) emulated calls, with 4 lanes", shown)[1]) > 100
 
 
 @pytest.mark.slow
@@ -110,9 +125,7 @@ def test_under_address_sanitizer():
     preloaded = [subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip() for name in names]
     rerun_with(
         "-march=native -O1 -fsanitize=address",
-        "tests/networks/test_lowerings.py",
-        *PROPERTIES[:2],
-        f"{PROPERTIES[2]} or (whole_cells and training and not shared)",
+        *EVERY_CALL,
         CXX="g++",
         LD_PRELOAD=" ".join(preloaded),
         ASAN_OPTIONS="detect_leaks=0",

@@ -2,14 +2,18 @@
 
 import json
 import shutil
+import zipfile
 
+import jax
 import numpy as np
 import pytest
 
 import nasjax
 from nasjax.errors import DataWarning
 from nasjax.pretrained import checkpoints
+from nasjax.pretrained.network import SubNetwork
 from nasjax.settings.presets import resolve
+from nasjax.spaces.subnetworks import SubNetworks
 from nasjax.workflows.planning import prepare
 from tests.helpers import cli, patterns, rows
 from tests.pretrained.made_up import checkpoint_in
@@ -87,3 +91,25 @@ def test_from_a_search_to_files_and_on_to_another_class(tmp_path):
     cli("train", "--from", folder, "--data", tmp_path / "b.npz", "--set", "final.steps=150", "--out", tmp_path / "more")
     more = json.loads((tmp_path / "more/result.json").read_text())
     assert more["earlier_test_accuracy"] < 0.8 < more["test_accuracy"] and more["pretrained"] == model.pretrained
+
+
+@pytest.mark.parametrize(("count", "side"), [(3, 224), (1500, 192), (2600, 128)])
+def test_few_photographs_are_read_larger_but_not_for_training_from_scratch(tmp_path, count, side):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for number in range(count):
+            archive.writestr(f"cat/{number}.jpg", b"")
+    config = resolve({"data": str(tmp_path / "a.zip")}).config
+    assert config.input.longest_side == side and (config.auto.longest_side or side) == 128
+    assert resolve({"data": str(tmp_path / "a.zip"), "pretrained": "none"}).config.input.longest_side == 128
+
+
+def test_the_first_blocks_get_no_gradient_unless_they_are_most_of_the_network():
+    network = SubNetwork(space=SubNetworks(sides=(16,)), classes=3, input_shape=(16, 16, 3), _frozen_blocks=2)
+
+    def frozen(blocks):
+        arch = network.space.parse(f"mobilenetv3_small_100 16px | stem 8 | 0.0 8-8 | 1.0 8-8 | {blocks} | end 8")
+        weights = {place.path[0]: 1.0 for layer in network.layers(arch) for place in layer.weights.values()}
+        gradients = jax.grad(lambda weights: sum(network._trainable(weights, arch).values()))(weights)
+        return {name.rpartition(".")[0] or name for name, own in gradients.items() if own == 0}
+
+    assert frozen("1.1 8-8 | 2.0 8-8") == {"conv_stem", "blocks.0.0", "blocks.1.0"} and not frozen("2.0 8-8")

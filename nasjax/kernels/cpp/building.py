@@ -1,5 +1,6 @@
 """Building the C++ for this machine at first use, and keeping the result."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -11,6 +12,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -73,7 +75,7 @@ def _load() -> ctypes.CDLL:
 
 
 @functools.cache
-def _registered_lanes() -> int | None:
+def _registered() -> ctypes.CDLL | None:
     if platform.system() == "Windows":
         _log.warning("Training is slower on Windows, which has no C++ kernels.")
         return None
@@ -87,7 +89,7 @@ def _registered_lanes() -> int | None:
     else:
         for name in (f"nasjax_{call}" for call in _CALLS):
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
-        return library.nasjax_lanes()
+        return library
     _log.warning("Training is slower without the C++ kernels: %s. Install g++ or clang++, or set CXX.", cause)
     return None
 
@@ -95,4 +97,16 @@ def _registered_lanes() -> int | None:
 def lanes() -> int | None:
     """How many examples a vector holds, once the kernels are built and registered. None if they cannot be."""
     with _building:
-        return _registered_lanes()
+        return None if (library := _registered()) is None else library.nasjax_lanes()
+
+
+@contextlib.contextmanager
+def sharing_the_cores(kernels: str) -> Iterator[None]:
+    """Around the work of each of several threads. A kernel then asks for helpers only from its share of the cores."""
+    library = _registered() if kernels == "cpp" and lanes() else None
+    join = library.nasjax_add_sharers if library else lambda count: None
+    join(1)
+    try:
+        yield
+    finally:
+        join(-1)

@@ -124,4 +124,6 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(nasjax_muon, Muon,
 
 extern "C" int nasjax_lanes() { return kLanes; }
 
+extern "C" void nasjax_add_sharers(int count) { sharers += count; }
+
 }  // namespace nasjax

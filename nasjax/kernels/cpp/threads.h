@@ -14,6 +14,9 @@
 
 namespace nasjax {
 
+// How many of the host's threads are each training a network of their own.
+inline std::atomic<int> sharers{0};
+
 // For one call from XLA. Its helpers stay until that ends, and each begins every job at the same share of the items.
 // So none needs waking again, and each finds the examples of its last job in its own cache.
 class Threads {
@@ -24,7 +27,7 @@ class Threads {
 
   // `cycles` is about what all the items take. The caller works too, and never waits for a thread that has not begun.
   void ForEach(Index items, Index cycles, std::function<void(Index)> work) {
-    const Index wanted = std::min<Index>({pool_.num_threads(), items, cycles / kCyclesToWake});
+    const Index wanted = std::min<Index>({pool_.num_threads() / std::max(sharers.load(), 1), items, cycles / kCyclesToWake});
     for (; threads_ < wanted; ++threads_) pool_.Schedule([board = board_, own = threads_] { board->Attend(own); });
     const auto job = std::make_shared<Job>(items, threads_, std::move(work));
     if (threads_ > 1) board_->Post(job);

@@ -19,6 +19,7 @@ from nasjax.storage.writing import Row, shortest
 
 #: What format 1 folded into the run's key for each part. The others had the key itself.
 _FOLDED_IN = {"confirm": 1, "final": 2}
+_CHANGED_DEFAULTS = ("budget", "batch", "search.", "sharing.", "e2nas.", "input.longest_side", "auto.longest_side")
 
 
 class Conventions(NamedTuple):
@@ -50,6 +51,10 @@ class Conventions(NamedTuple):
             return older.as_format_1(asked)
         rules = self.rules(reading.rules)._replace(whole=self.data == 1 and reading.like is not None)
         return older.as_format_2(asked._replace(reading=reading._replace(rules=rules)))
+
+    def has_own_default(self, setting: str) -> bool:
+        """Whether a command that leaves this setting open finds it in the folder, since a preset has changed it."""
+        return self.data < FORMAT and setting.startswith(_CHANGED_DEFAULTS)
 
     @property
     def knows_copies(self) -> bool:

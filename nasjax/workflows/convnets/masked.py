@@ -76,7 +76,7 @@ def _timed(run: Run, seconds: float, began: float) -> Plan:
         return plan
     run = _augmented_first(Session(), dataclasses.replace(run, plan=plan))
     usual = candidates.usual(run)
-    _, step = true_size.time_steps(run, _searching(run), np.tile(usual[0], (run.lanes, 1)))
+    _, step = true_size.time_training(run, _searching(run), np.tile(usual[0], (run.lanes, 1)))
     sides = len(np.unique(usual[:, 0])) if candidates.is_guided(run.config) else len(run.space.sides)
     groups = math.ceil(plan.budget / config.batch) * (math.ceil(config.batch / run.lanes) + sides - 1)
     rungs = math.ceil(math.log2(max(config.confirm, 1)))

@@ -23,15 +23,15 @@ from nasjax.spaces.subsets import Cost
 from nasjax.storage.result import Result
 from nasjax.storage.writing import Row
 from nasjax.training.devices import place
-from nasjax.training.programs import programs_for
 from nasjax.training.trainer import Trainer
 from nasjax.workflows import latency_limit
 from nasjax.workflows.convnets import candidates, lengths, winner
 from nasjax.workflows.convnets.guide import first_template
 from nasjax.workflows.run import Procedure, Run
 from nasjax.workflows.searchers import make_searcher
+from nasjax.workflows.timing import time_steps
 
-_TIMED_STEPS, _TIMINGS, _SEARCH_ENDS_BY = 8, 3, 0.5
+_SEARCH_ENDS_BY = 0.5
 #: Of one person or recording, so many examples count as independent.
 _WORTH_OF_A_GROUP = 20
 
@@ -147,25 +147,16 @@ def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Ru
     return run, halved(session, run, result, survivors, _rung)
 
 
-def time_steps(run: Run, trainer: Trainer, archs: np.ndarray) -> list[float]:
+def time_training(run: Run, trainer: Trainer, archs: np.ndarray) -> tuple[float, float]:
     """The seconds that it takes to compile a training, and those of one step."""
-    programs, started = programs_for(trainer, archs), time.monotonic()
     few = Split(*(part[: 4 * run.config.search.batch_size] for part in run.data.train))
     data = dataclasses.replace(run.data, train=few, validation=few, test=None)
-    data = place(programs.trainer.features(data))
-    training = programs.start(jax.random.key(0), archs, _TIMINGS * _TIMED_STEPS + 1)
-    training = jax.block_until_ready(programs.advance(training, archs, data, np.int32(1)))
-    marks = [time.monotonic()]
-    for _ in range(_TIMINGS):
-        training = jax.block_until_ready(programs.advance(training, archs, data, np.int32(_TIMED_STEPS)))
-        marks.append(time.monotonic())
-    # Whatever else the machine does only slows a timing.
-    return agreed(marks[0] - started, float(np.diff(marks).min()) / _TIMED_STEPS)
+    return time_steps(trainer, archs, place(trainer.for_arch(archs[0]).features(data)))[:2]
 
 
 def work_left(run: Run, arch: np.ndarray, seconds: float, began: float) -> tuple[float, float, float]:
     """By a timing of one network against the formula. Also the seconds that are left, and those of its compilation."""
-    compiling, step = time_steps(run, _searching(run), arch[None])
+    compiling, step = time_training(run, _searching(run), arch[None])
     (left,) = agreed(seconds - (time.monotonic() - began))
     speed = float(run.network._step_seconds(arch, run.config.search.batch_size)) / step
     return max(left * speed * (1 - lengths.OVERHEAD / 2), 1.0), left, compiling

@@ -1,0 +1,107 @@
+"""What a choice point does, in Linen and in NNX: run every branch for a survey, or one that may be traced."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nasjax.errors import InputError
+from nasjax.modules.deciding import CHOSEN, Branch, Path, Survey
+from nasjax.spaces.decisions import text_of
+
+#: Begins the name of a width's submodule. A decision inside it is the same for every width.
+WIDTH = "width="
+#: Begins the name of any other branch in NNX, where it could hide an attribute.
+OPTION = "option="
+#: Begins the name of the scope by which a branch's arithmetic is found in a trace.
+SCOPE = "nasjax_branch_"
+#: A branch, as a function of the module that holds it.
+Run = Callable[[Any], Any]
+
+
+def _require_alike(name: str, outputs: Sequence[Any]) -> None:
+    forms = [jax.tree.map(lambda leaf: f"{jnp.result_type(leaf)}{list(jnp.shape(leaf))}", each) for each in outputs]
+    if any(form != forms[0] for form in forms):
+        raise InputError(
+            f"The options of {name} must give outputs of one shape and type, not {', '.join(map(str, forms))}. End"
+            " each with a layer of one width."
+        )
+
+
+def names_of(options: Any) -> list[str]:
+    if not isinstance(options, Mapping):
+        raise InputError(f"OneOf takes a dict from names to options, not {type(options).__name__}.")
+    return list(map(text_of, options))
+
+
+class Point(NamedTuple):
+    """One call of a choice point.
+
+    Attributes:
+        known: The survey, or each decision's index by its name.
+        switch: The library's `lax.switch`, with the module as its one operand.
+    """
+
+    module: Any
+    path: Path
+    label: str | None
+    known: Survey | Mapping[str, Any]
+    switch: Callable[..., Any]
+
+    @property
+    def name(self) -> str:
+        # A chosen module may lie inside another.
+        path = self.path[0 if isinstance(self.known, Survey) else len(self.known.get("", ())) :]
+        parts = (part.removeprefix(OPTION) for part in path if not part.startswith((WIDTH, CHOSEN)))
+        return self.label or "/".join(parts) or "choice"
+
+    def _decide(self, options: Sequence[Any]) -> Any:
+        """The decision's index, or the survey."""
+        if not isinstance(self.known, Survey):
+            return self.known[self.name]
+        self.known.add_decision(self.name, tuple(options), self.path)
+        return self.known
+
+    def _surveyed(self, survey: Survey, name: str, branch: Branch, run: Run) -> Any:
+        survey.branches[*self.path, name] = branch
+        with jax.named_scope(f"{SCOPE}{list(survey.branches).index((*self.path, name))}"):
+            return run(self.module)
+
+    def one_of(self, options: Sequence[Any], runs: Mapping[str, Run], widest: str | None = None) -> Any:
+        """`runs` are by the names of the branches."""
+        if isinstance(index := self._decide(options), int):
+            return list(runs.values())[index](self.module)
+        if not isinstance(index, Survey):
+            return self.switch(index, list(runs.values()), self.module)
+        shared = None if widest is None else (*self.path, widest)
+        outputs = [
+            self._surveyed(index, name, Branch((self.name, (place,)), shared), run)
+            for place, (name, run) in enumerate(runs.items())
+        ]
+        _require_alike(self.name, outputs)
+        return outputs[0]
+
+    def at_one_width(self, widths: Sequence[int], run_of: Callable[[int, str], Run]) -> Any:
+        runs = {f"{WIDTH}{width}": run_of(width, f"{WIDTH}{width}") for width in widths}
+        return self.one_of(widths, runs, f"{WIDTH}{max(widths, default=0)}")
+
+    def one_input(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        options = {str(place): x for place, x in enumerate(inputs)} | dict(named)
+        return self.one_of(list(options), {name: lambda _, x=x: x for name, x in options.items()})  # type: ignore[misc]
+
+    def repeated(self, depths: Sequence[int], x: Any, run_of: Callable[[str, Any], Run], prefix: str = "") -> Any:
+        """`run_of` takes a block's name and its first argument."""
+        index = self._decide(depths)
+        for number in range(max(depths)):
+            run, is_reached = run_of(name := f"{prefix}{number}", x), np.array(depths) > number
+            if isinstance(index, Survey):
+                condition = self.name, tuple(np.flatnonzero(is_reached).tolist())
+                before, x = x, self._surveyed(index, name, Branch(condition), run)
+                _require_alike(self.name, [before, x] if not is_reached.all() else [x])
+            elif isinstance(index, int) or is_reached.all():
+                x = run(self.module) if is_reached.all() or is_reached[index] else x
+            else:
+                x = self.switch(jnp.asarray(is_reached, jnp.int32)[index], [lambda _, x=x: x, run], self.module)
+        return x

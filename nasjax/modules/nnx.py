@@ -1,0 +1,169 @@
+"""Choice points for Flax NNX modules, and how a `Network` runs such a module."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+from flax import nnx
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax import Array
+
+from nasjax.errors import InputError
+from nasjax.modules.branching import OPTION, WIDTH, Point, Run, names_of
+from nasjax.modules.deciding import STATISTICS, Path, decider, mode_of
+
+__all__ = ["Input", "OneOf", "Repeat", "Width"]
+
+
+class _Point(nnx.Module):
+    """Each branch is an attribute. A network tells it its path, and a winner's also holds its choices."""
+
+    def __init__(self, branches: Mapping[str, Any], label: str | None) -> None:
+        self._label, self._names = label, tuple(branches)
+        self._path: Path = ()
+        self._chosen: tuple[tuple[str, int], ...] = ()
+        for name, branch in branches.items():
+            setattr(self, name, branch)
+
+    def _point(self) -> Point:
+        return Point(self, self._path, self._label, dict(self._chosen) or decider(), nnx.switch)
+
+
+def _runner(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> Run:
+    return lambda point: arguments[0] if (own := getattr(point, name)) is None else own(*arguments, **options)
+
+
+class OneOf(_Point):
+    """Runs one of several submodules on its arguments. Their outputs must have one shape.
+
+    Args:
+        options: By their names: modules, functions without weights, or None for the identity.
+        label: The decision's name, by default its path in the module. Points with one label choose alike.
+    """
+
+    def __init__(self, options: Mapping[str, Any], label: str | None = None) -> None:
+        super().__init__(
+            {OPTION + name: own for name, own in zip(names_of(options), options.values(), strict=True)}, label
+        )
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        runs = {name: _runner(name, arguments, options) for name in self._names}
+        return self._point().one_of([name.removeprefix(OPTION) for name in runs], runs)
+
+
+class Width(_Point):
+    """Runs a block at one of several widths. In a supernet, the narrower share the first of the widest's weights.
+
+    Args:
+        block: From a width to a module, whose output has the same shape at every width.
+        widths: Such as hidden units, channels or heads.
+        label: The decision's name, by default its path in the module. Points with one label choose alike.
+    """
+
+    def __init__(self, block: Callable[[int], Any], widths: Sequence[int], label: str | None = None) -> None:
+        super().__init__({f"{WIDTH}{width}": block(width) for width in widths}, label)
+        self._widths = tuple(widths)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self._point().at_one_width(self._widths, lambda width, name: _runner(name, arguments, options))
+
+
+class Repeat(_Point):
+    """Runs a block several times in a row, each time with weights and choices of its own.
+
+    Args:
+        block: A function of no arguments that makes one. A block keeps the shape of its first argument.
+        depths: The numbers of blocks to choose from.
+        label: The decision's name, by default its path in the module. Points with one label choose alike.
+    """
+
+    def __init__(self, block: Callable[[], Any], depths: Sequence[int], label: str | None = None) -> None:
+        if isinstance(block, nnx.Module):
+            raise InputError("In NNX each block has its own weights, so Repeat takes a function that makes one.")
+        super().__init__({f"{OPTION}{number}": block() for number in range(max(depths, default=0))}, label)
+        self._depths = tuple(depths)
+
+    def __call__(self, x: Any, *arguments: Any, **options: Any) -> Any:
+        return self._point().repeated(self._depths, x, lambda name, x: _runner(name, (x, *arguments), options), OPTION)
+
+
+class Input(_Point):
+    """Passes on one of its arguments, which must have one shape. Keyword arguments give the options their names.
+
+    Args:
+        label: The decision's name, by default its path in the module. Points with one label choose alike.
+    """
+
+    def __init__(self, label: str | None = None) -> None:
+        super().__init__({}, label)
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        return self._point().one_input(inputs, named)
+
+
+def _parts(module: nnx.Module, kind: type) -> list[tuple[Path, Any]]:
+    return [(tuple(map(str, path)), part) for path, part in nnx.iter_graph(module) if isinstance(part, kind)]
+
+
+def _variables(module: nnx.Module) -> Iterator[tuple[Path, Any]]:
+    """Each under its collection, as in Linen."""
+    for path, own in _parts(module, nnx.Variable):
+        if not isinstance(own, nnx.RngState):
+            kinds = {"params": nnx.Param, STATISTICS: nnx.BatchStat, "others": nnx.Variable}
+            yield (next(name for name, kind in kinds.items() if isinstance(own, kind)), *path), own
+
+
+def _values(module: nnx.Module) -> dict[str, Any]:
+    return unflatten_dict({path: own[...] for path, own in _variables(module)})
+
+
+class NnxSource:
+    """An NNX module holds its weights, so each pass makes one and gives it others. XLA drops the unused draws."""
+
+    def __init__(self, make: Any) -> None:
+        if isinstance(make, nnx.Module) or not callable(make):
+            raise InputError(
+                "Network takes a Linen module, or a function that makes an NNX module from `rngs`, such as its class."
+            )
+        self.code = make
+
+    @functools.cached_property
+    def name(self) -> str:
+        return type(nnx.eval_shape(lambda: self._made(jax.random.key(0)))).__qualname__
+
+    def _made(self, key: Array, variables: dict[str, Any] | None = None) -> Any:
+        if not isinstance(module := self.code(rngs=nnx.Rngs(key)), nnx.Module):
+            raise InputError(f"The function must make an NNX module, not a {type(module).__name__}.")
+        for path, point in _parts(module, _Point):
+            point._path = path
+        values = flatten_dict(variables or {})
+        for path, own in _variables(module):
+            if path in values:
+                own[...] = values[path]
+        return module
+
+    def init(self, key: Array, inputs: Sequence[Any]) -> dict[str, Any]:
+        values = _values(self._made(key))
+        self.apply(values, key, False, inputs, {})
+        return values
+
+    def apply(
+        self, variables: dict[str, Any], key: Array, train: bool, inputs: Sequence[Any], options: Mapping[str, Any]
+    ) -> tuple[Any, Any]:
+        module = self._made(jax.random.key(0), variables)
+        for number, (_, own) in enumerate(_parts(module, nnx.RngKey)):
+            own[...] = jax.random.fold_in(key, number)
+        module.train() if train else module.eval()
+        output = module(*inputs, **mode_of(module, train), **options)
+        return output, _values(module).get(STATISTICS) if train else None
+
+    def chosen(self, indices: Mapping[str, int], variables: dict[str, Any], unused: Sequence[Path]) -> nnx.Module:
+        """Ready for inference, and without the branches at the `unused` paths."""
+        module = self._made(jax.random.key(0), variables)
+        for path, point in _parts(module, _Point):
+            point._chosen = tuple(indices.items())
+            for name in (name for name in point._names if (*path, name) in unused):
+                delattr(point, name)
+        module.eval()
+        return module
