@@ -97,7 +97,7 @@ def _evaluator(trainer: Trainer, deployed: Network | None, settings: dict[str, A
         space=task.network.space,
         minimize=task.minimize,
         estimates=True,
-        kernels=trainer.kernels,
+        kernels=trainer.expected_kernels,
         task=task,
         **parts,
     )

@@ -64,10 +64,13 @@ class Lowering:
         return dataclasses.replace(self, kernels=kernels, **open_choices)
 
 
-def kernels_used(lowering: Lowering) -> str:
-    """Those that this machine runs for a lowering with no choice left open. The first call may build the C++."""
+def kernels_used(lowering: Lowering, wait: bool = True) -> str:
+    """Those that this machine runs for a lowering with no choice left open.
+
+    The first call may build the C++. If it is not to `wait` for that, it takes the build's success for granted.
+    """
     suits = lowering.kernels == "cpp" and not lowering.native and lowering.precision == "float32"
-    return "cpp" if suits and building.lanes() is not None else "xla"
+    return "cpp" if suits and (building.lanes() is not None if wait else building.begin()) else "xla"
 
 
 def by_platform(lowering: Lowering, function: Callable[..., Result], *arguments: Any) -> Result:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nasjax.errors import InputError
-from nasjax.kernels.cpp.building import sharing_the_cores
+from nasjax.kernels.cpp.building import lanes, sharing_the_cores
 from nasjax.runs.compilation import compiled
 from nasjax.runs.rounds import Rounds
 from nasjax.runs.starts import Start, start_of
@@ -124,7 +124,7 @@ class BatchRounds(Rounds):
         if evaluator.on_host:
             step, data = evaluator.step, self.data
         else:
-            step = compiled(evaluator.step, donate=True, quickly=evaluator.kernels == "cpp")
+            step = compiled(evaluator.step, donate=True, quickly=evaluator.kernels == "cpp" and bool(lanes()))
             data = self._windows[evaluator.window(index)]
         return jax.block_until_ready(step(state, batch, np.int32(index), data))
 

@@ -62,7 +62,7 @@ PRESETS = {
         },
         # For each cell, at about the cost of sharing weights.
         alone={"search.steps": 200},
-        supernet=_SUPERNET,
+        supernet=_SUPERNET | {"search.steps": 400},
         e2nas={"budget": SCORINGS},
     ),
     "small": Preset(

@@ -13,6 +13,7 @@ from jax import Array
 from nasjax.kernels.lowering import Lowering
 from nasjax.networks.network import Parameters
 from nasjax.training.lanes import Lanes, where_lanes
+from nasjax.training.muon import MuonState
 from nasjax.training.task import Task
 
 
@@ -91,7 +92,11 @@ def supernet_step(
         counts = shares > 0
         partly = jax.tree.map(lambda mask: where_lanes(counts, mask, False).any(axis=0), jax.vmap(network.used)(archs))
         used = jax.tree.map(lambda _: counts.any(), state.weights) | partly
-        updates, moments = optimiser.update(gradient, state.optimiser, state.weights)
+        moments = state.optimiser
+        if isinstance(moments, MuonState):
+            # It then skips the unused matrices, whose updates would be thrown away.
+            moments = moments._replace(velocity=jax.tree.map(jnp.multiply, used, moments.velocity))
+        updates, moments = optimiser.update(gradient, moments, state.weights)
         new = optax.apply_updates(state.weights, updates), moments
         weights, moments = _where_used(used, state.weights, new, (state.weights, state.optimiser))
         return TrainState(weights, moments, carry), StepInfo(losses, finite)

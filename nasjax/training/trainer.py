@@ -80,6 +80,11 @@ class Trainer:
         return kernels_used(self.lowering) if hasattr(self.task.network, "layers") else "xla"
 
     @property
+    def expected_kernels(self) -> str:
+        """Likewise, without waiting for the C++ to be built."""
+        return kernels_used(self.lowering, wait=False) if hasattr(self.task.network, "layers") else "xla"
+
+    @property
     def side(self) -> int | None:
         """Which resolution or front end a convnet has. None for a network that takes the data as it is."""
         network = self.task.network

@@ -150,7 +150,7 @@ def opened(run: Run, out: Path, progress: bool) -> Iterator[Session]:
         lines.append(
             "The goal is plain accuracy, which favours the large classes. To count every class alike: --balance"
         )
-    config = updated(run.config, {"device.kernels": final.kernels})
+    config = updated(run.config, {"device.kernels": final.expected_kernels})
     with open_session(config, run.plan, data, out, progress, lines) as session:
         session.facts |= scoring_of(main_trainer(run).task, run.procedure.trial_data(run))
         yield session

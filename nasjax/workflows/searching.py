@@ -109,7 +109,9 @@ def _rounds(run: Run, trained: tuple[e2nas.GraphVAE, Parameters] | None) -> Roun
         options["encoder"] = functools.partial(vae.encode, weights)
     cost = run.deployment.traced(config.pareto) if config.pareto else None
     cost = run.feasible.looked_up(cost) if cost and run.deployment.counts_on_the_host else cost
-    composed = compose(run.procedure.searcher(run, cost, **options), with_cost(run.procedure.evaluator(run), cost))
+    # The evaluator first: it starts the kernels' build, during which the searcher is compiled.
+    evaluator = with_cost(run.procedure.evaluator(run), cost)
+    composed = compose(run.procedure.searcher(run, cost, **options), evaluator)
     return rounds_of(composed, run.procedure.trial_data(run), run.plan.budget, workers=config.workers)
 
 

@@ -100,6 +100,16 @@ def lanes() -> int | None:
         return None if (library := _registered()) is None else library.nasjax_lanes()
 
 
+@functools.cache
+def begin() -> bool:
+    """Start the build, and leave the caller free to compile other things. Whether a compiler has answered."""
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):
+        if platform.system() != "Windows" and _key(_command()):
+            threading.Thread(target=lanes).start()
+            return True
+    return lanes() is not None
+
+
 @contextlib.contextmanager
 def sharing_the_cores(kernels: str) -> Iterator[None]:
     """Around the work of each of several threads. A kernel then asks for helpers only from its share of the cores."""

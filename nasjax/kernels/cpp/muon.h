@@ -49,6 +49,9 @@ inline void MuonStep(const Matrix& m, const float* weights, const float* directi
   constexpr float kTiny = 1e-20f, a = 3.4445f, b = -4.7750f, c = 2.0315f;
   const Index few = std::min(m.rows, m.columns), wide = Ceiling(std::max(m.rows, m.columns), kLanes);
   const Index narrow = Ceiling(few, kLanes), count = m.rows * m.columns;
+  // Most of a supernet's matrices have no gradient in any one step.
+  const float pull = Length(direction, count);
+  if (pull == 0) return void(std::fill_n(change, count, 0.f));
   thread_local Scratch scratch;
   Vector* memory = scratch.Reserve<Vector>(2 * few * (wide + narrow));
   std::memset(memory, 0, 2 * few * (wide + narrow) * sizeof(Vector));
@@ -63,7 +66,7 @@ inline void MuonStep(const Matrix& m, const float* weights, const float* directi
     }
   };
 
-  const float shrink = 1 / (Length(direction, count) + kTiny);
+  const float shrink = 1 / (pull + kTiny);
   for_each([&](Index n, float& entry) { entry = direction[n] * shrink; });
   const std::vector<Index> starts = Multiples(few, wide);
   std::vector<Step> along;
