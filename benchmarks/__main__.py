@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import torch
 
-from benchmarks import convnets, images, loading, masked, recurrent, scaling, surrogate, workers
+from benchmarks import convnets, cores, images, loading, masked, recurrent, scaling, surrogate, workers
 from benchmarks.setups import lowering
 from benchmarks.timing import PEER_DEVICE, Row, matrix_rate
 from nasjax.calling import share_the_gpu
@@ -41,6 +41,7 @@ CASES: dict[str, Callable[[], Iterator[Row]]] = {
     "paper": scaling.paper,
     "loading": loading.loading,
     "workers": workers.workers,
+    "cores": cores.cores,
 }
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-import timm
 import torch
 from torch import nn
 
@@ -25,7 +24,7 @@ from nasjax.kernels.window import Window
 from nasjax.pretrained import checkpoints
 from nasjax.training.task import cross_entropy
 
-_BATCH, _SIDE, _CLASSES, _STEPS = 64, 32, 10, 16
+_BATCH, _SIDE, _CLASSES = 64, 32, 10
 _RATE, _MOMENTUM = 0.01, 0.9
 #: The largest at which the plain network has at most 50,000 parameters.
 _PLAIN_WIDTH = 53
@@ -84,13 +83,15 @@ def _twin(layers: Graph) -> tuple[nn.Module, dict[str, Any]]:
 
 def _mobilenet() -> tuple[Graph, nn.Module, dict[str, Any]]:
     """timm's MobileNetV3-Small, untrained, at 128 pixels."""
+    import timm
+
     twin = timm.create_model(_MOBILENET, num_classes=_CLASSES)
     found = checkpoints.weights_of(_MOBILENET, {name: own.numpy().copy() for name, own in twin.state_dict().items()})
     assert found is not None
     return checkpoints.published(_MOBILENET, (128, 128, 3), _CLASSES), twin, found[0]
 
 
-def _peer(twin: nn.Module, batch: Any, layout: torch.memory_format, compiled: bool) -> Callable[[], None]:
+def _peer(twin: nn.Module, batch: Any, steps: int, layout: torch.memory_format, compiled: bool) -> Callable[[], None]:
     model = copy.deepcopy(twin).to(PEER_DEVICE, memory_format=layout)  # type: ignore[call-overload]
     optimiser = torch.optim.SGD(model.parameters(), _RATE, _MOMENTUM, foreach=True)
     images = (
@@ -100,7 +101,7 @@ def _peer(twin: nn.Module, batch: Any, layout: torch.memory_format, compiled: bo
     run = torch.compile(model) if compiled else model
 
     def work() -> None:
-        for _ in range(_STEPS):
+        for _ in range(steps):
             optimiser.zero_grad()
             with peer_precision():
                 loss = nn.functional.cross_entropy(run(images), labels)
@@ -116,7 +117,7 @@ def step(name: str) -> Iterator[Row]:
     else:
         twin, weights = _twin(layers := {"convnet-plain": plain, "convnet-separable": separable}[name]())
     batch, optimiser = Setup("", 0, 0, _BATCH, layers[0].shape[0]).examples(), optax.sgd(_RATE, _MOMENTUM)
-    kernels = Context(lowering()).kernels(_BATCH)
+    kernels, steps = Context(lowering()).kernels(_BATCH), 4 if name == "mobilenet" else 12
 
     def loss(weights: Any, batch: Any) -> jax.Array:
         return cross_entropy(forward(layers, weights, batch.images, kernels)[0], batch.labels).mean()
@@ -126,7 +127,7 @@ def step(name: str) -> Iterator[Row]:
             updates, moments = optimiser.update(jax.grad(loss)(state[0], batch), state[1])
             return optax.apply_updates(state[0], updates), moments
 
-        return jax.lax.fori_loop(0, _STEPS, one, state)
+        return jax.lax.fori_loop(0, steps, one, state)
 
     state, loop = (
         jax.device_put((weights, optimiser.init(weights))),
@@ -137,7 +138,7 @@ def step(name: str) -> Iterator[Row]:
     logits = jax.jit(lambda weights, images: forward(layers, weights, images, exact)[0])(weights, batch.images)
     require_same(name, logits, twin(torch.tensor(np.array(batch.images)).permute(0, 3, 1, 2)))
 
-    peers = {label: _peer(twin, batch, layout, False) for label, layout in FORMATS.items()}
-    peers |= with_compiled(functools.partial(_peer, twin, batch, torch.channels_last, True))
-    times = interleaved({"ours": lambda: loop(state, batch), **peers}, _STEPS)
+    peers = {label: _peer(twin, batch, steps, layout, False) for label, layout in FORMATS.items()}
+    peers |= with_compiled(functools.partial(_peer, twin, batch, steps, torch.channels_last, True))
+    times = interleaved({"ours": lambda: loop(state, batch), **peers}, steps)
     yield row(name, times, 3 * _BATCH * count(layers).macs, compile_seconds=compiling)

@@ -221,4 +221,6 @@ def latent_search(
         sum(np.abs(leaf).sum(dtype=np.float64) for leaf in jax.device_get(jax.tree.leaves(vae_weights)))
     )
     count, costed = trainer.steps_per_dispatch(width + 1), deployed or task.network
-    return LatentSearch(init, step, score, recipe.steps, count, costed, settings, tuned, tuning.steps, trainer.expected_kernels)
+    return LatentSearch(
+        init, step, score, recipe.steps, count, costed, settings, tuned, tuning.steps, trainer.expected_kernels
+    )

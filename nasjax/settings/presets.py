@@ -38,6 +38,7 @@ class Preset(NamedTuple):
     lanes: int = 16
 
 
+_WIDE_ROUND = 32
 _SUPERNET = {"search.method": "muon", "search.rate": 0.04, "sharing.size_prior": 0.08}
 PRESETS = {
     "auto": Preset(
@@ -75,7 +76,12 @@ PRESETS = {
         },
         alone={"search.steps": 400},
         # A supernet's steps matter more than its width.
-        supernet={**_SUPERNET, "budget": 96, "batch": 32, "search": {"channels": 8, "steps": 6000, "epochs": 100}},
+        supernet={
+            **_SUPERNET,
+            "budget": 96,
+            "batch": _WIDE_ROUND,
+            "search": {"channels": 8, "steps": 6000, "epochs": 100},
+        },
         e2nas={"budget": 32},
     ),
     "paper": Preset(
@@ -143,6 +149,14 @@ def resolve(*overrides: Settings, accelerated: bool = False) -> Request:
     if accelerated and searches:
         defaults.append(PRESETS[preset].accelerator)
     config, plan = _apply([*defaults, *overrides, {"preset": preset, "space": family.name, "data": data}])
+    # Cells that share weights need whole rounds.
+    if (
+        preset == "small"
+        and "batch" not in names
+        and config.batch == _WIDE_ROUND
+        and (config.budget or 0) % _WIDE_ROUND
+    ):
+        config = dataclasses.replace(config, batch=_WIDE_ROUND // 2)
     plan = dataclasses.replace(plan, budget=plan.budget or _apply(defaults)[0].budget or 0)
     if searches and config.time_limit is not None and config.searcher != "e2nas" and "budget" not in names:
         config = dataclasses.replace(config, budget=None)
