@@ -132,6 +132,9 @@ def _describe_package(package: ModuleType) -> Iterator[str]:
         if inspect.ismodule(value):
             continue
         yield f"### `{package.__name__}.{name}`"
+        if not callable(value):
+            yield f"```python\n{name} = {value!r}\n```"
+            continue
         yield _signature(name, value)
         yield _markdown(docstring_of(value))
         if inspect.isclass(value):

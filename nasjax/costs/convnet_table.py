@@ -22,10 +22,12 @@ def _size(tensor: Tensor) -> Any:
     return aligned(1.0 * tensor[0] * tensor[1] * tensor[2])
 
 
-def _steps(kind: Any, present: Any, x: Tensor, y: Tensor, taps: Any = 1, held: Any = 0, new: Any = 0) -> Table:
+def _steps(
+    kind: Any, present: Any, x: Tensor, y: Tensor, taps: Any = 1, held: Any = 0, new: Any = 0, rectified: Any = 0
+) -> Table:
     """`held` bytes wait for a shortcut meanwhile."""
     pixels, taken = (1.0 * x[0] * x[1], 1.0 * y[0] * y[1]), present * (_size(x) + _size(y) + held)
-    fields = kind, present, x[2], y[2], taps, *pixels, taken, present * new, kind == Kind.PAD, 0
+    fields = kind, present, x[2], y[2], taps, *pixels, taken, present * new, kind == Kind.PAD, 0, rectified
     return Table(*(field.reshape(-1).astype(jnp.float32) for field in jnp.broadcast_arrays(*fields)))
 
 
@@ -53,14 +55,15 @@ def convnet_table(network: ConvNetwork, signal: SignalSource | None, arch: Array
     aside = _size(tensor(units.aside_halvings, units.aside))
     held = jnp.where(units.projects > 0, _size(y), jnp.where(units.saves > pads, 0, aside))
     kind = jnp.where(is_dense, Kind.CONVOLUTION, Kind.DEPTHWISE)
+    is_new = (x[2] != y[2]) * (1 - units.projects)
 
     last: Any = tuple(each[jnp.argmax(jnp.cumsum(units.present))] for each in y)
     tables = (
         Table(*jnp.asarray(_front_ends(network, signal))[arch[0]]),
         _steps(Kind.MAX_POOL, units.pools, tensor(units.halvings - units.pools, x[2]), x, 2 if is_flat else 4),
         _steps(Kind.PAD, pads, x, padded),
-        _steps(kind, units.present, read, y, tall * units.size, held, (x[2] != y[2]) * (1 - units.projects)),
-        _steps(Kind.SUM, units.adds, y, y),
+        _steps(kind, units.present, read, y, tall * units.size, held, is_new, units.rectified * (1 - units.adds)),
+        _steps(Kind.SUM, units.adds, y, y, rectified=units.rectified),
         _steps(Kind.GLOBAL_AVERAGE, 1, last, (1, 1, last[2])),
         _steps(Kind.LINEAR, 1, (1, 1, last[2]), (1, 1, network.classes)),
     )

@@ -20,7 +20,8 @@ TITLES = {
 
 
 class Bytes(NamedTuple):
-    """What is taken once, and for each weight, output of a linear layer, other output channel, and one of a new width.
+    """What is taken once, and for each weight, output of a linear layer, other output channel, one of a new width,
+    and ReLU.
 
     `overhead` names the field of each operation's `Overhead` that applies.
     """
@@ -31,6 +32,7 @@ class Bytes(NamedTuple):
     output: int = 0
     channel: int = 0
     new_width: int = 0
+    relu: int = 0
 
     def of(self, table: Table) -> Any:
         if self.overhead.startswith("onnx"):
@@ -40,14 +42,17 @@ class Bytes(NamedTuple):
         steps = sum(getattr(own.overhead, self.overhead) * table.having(kind) for kind, own in OPERATIONS.items())
         a_channel = self.output * table.having(Kind.LINEAR) + self.channel * table.having(*CONVOLUTIONS)
         channels = (a_channel + self.new_width * table.new_width) * table.outputs
-        return self.once + (steps + channels + self.weight * table.weights).sum()
+        return (
+            self.once
+            + (steps + channels + self.weight * table.weights + self.relu * table.present * table.rectified).sum()
+        )
 
 
 #: By the name that `--deploy` takes. They are fitted to written files, and tests hold them to those.
 #: In ONNX the first step, which normalises the input, takes less than the others.
 _FLASH = {
     "onnx": Bytes("onnx", 0, weight=4, output=4, channel=4),
-    "onnx-int8": Bytes("onnx_int8", -320, weight=1, output=13, channel=13),
+    "onnx-int8": Bytes("onnx_int8", -260, weight=1, output=9, channel=9, relu=136),
     "tflite": Bytes("tflite", 920, weight=1, output=4, channel=12, new_width=8),
 }
 #: What a TFLite file takes to state a layer of a front end that it lacks, and each channel of a scaling.

@@ -28,6 +28,7 @@ class Table(NamedTuple):
         new_width: 1 for a convolution, unless an earlier one has as many outputs.
         is_extra: As in a `Step`.
         in_floats: 1 in a front end that has no form in integers.
+        rectified: 1 if a ReLU follows.
     """
 
     kind: Any
@@ -41,6 +42,7 @@ class Table(NamedTuple):
     new_width: Any
     is_extra: Any
     in_floats: Any
+    rectified: Any
 
     def having(self, *kinds: Kind) -> Any:
         """1 for the steps of these kinds, and 0 for the others."""
@@ -63,7 +65,7 @@ def _rows(graph: Graph, in_floats: bool) -> list[tuple[Any, ...]]:
         layer, source = step.layer, steps[step.layer.inputs[0]].layer.shape
         is_new = layer.kind in CONVOLUTIONS and layer.shape[2] not in widths
         sizes = source[2], layer.shape[2], *(math.prod(each[:2]) for each in (layer.window, source, layer.shape))
-        rows.append((layer.kind, 1, *sizes, taken, is_new and not in_floats, step.is_extra, in_floats))
+        rows.append((layer.kind, 1, *sizes, taken, is_new and not in_floats, step.is_extra, in_floats, layer.rectified))
         if is_new:
             widths.add(layer.shape[2])
     return rows

@@ -167,7 +167,7 @@ def linear(x: Array, kernel: Array, bias: Array) -> Array:
 
 
 #: They are fitted to written files, and tests hold them to those.
-_WEIGHTED = Overhead(188, 450, 298, 256, 143)
+_WEIGHTED = Overhead(188, 362, 298, 256, 143)
 _POOL = Overhead(98, 200, 220, 132, 72)
 _ELEMENTWISE = Overhead(20, 130, 48, 188, 60)
 

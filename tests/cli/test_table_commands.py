@@ -71,7 +71,7 @@ def test_another_runs_folder_is_refused_untouched(search, table_file, tmp_path):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["--max-params", 10], "the smallest is 64"),
+        (["--max-params", 10], "the smallest found is 64"),
         (["--budget", 0], "budget should be greater than 0"),
         (["--searcher", "bonus"], "Did you mean 'bonas'"),
         (["--metric", "acc"], "accuracy, params"),

@@ -14,7 +14,7 @@ from nasjax.costs.convnet_table import convnet_table
 from nasjax.costs.table import Table, table_for
 from nasjax.data import from_arrays
 from nasjax.data.images import SignalSource
-from nasjax.export import files, metadata, quantising, runtimes, tflite_file
+from nasjax.export import files, metadata, onnx_graph, quantising, runtimes, tflite_file
 from nasjax.export.fine_tuning import fine_tuned
 from nasjax.export.timing import untrained
 from nasjax.graph.calibration import Quantisation
@@ -77,13 +77,27 @@ def convnet():
     return data, *with_random_weights(network, EVERY_BLOCK, data)
 
 
+def zero_points(content):
+    graph = onnx.load_from_string(content).graph
+    names = {name for node in graph.node if node.op_type.endswith("uantizeLinear") for name in node.input[2:]}
+    return {int(v) for each in graph.initializer if each.name in names for v in onnx.numpy_helper.to_array(each).flat}
+
+
 def check_every_file(data, model, logits, tolerance):
     images, table = data.train.images, table_for(model.graph)
     described = metadata.most_bytes(model.classes) + len(model.arch)
-    for deploy in ("onnx-int8", "tflite"):
-        content = files.unchecked(model, deploy)
-        assert error(runtimes.opened(content).logits(images), logits) < tolerance, deploy
-        assert len(content) <= footprint.flash(table, deploy, described) <= 1.1 * len(content), deploy
+    about_zero = files.unchecked(model, "onnx-int8")
+    finest = onnx_graph.build(model, quantising.quantise(model, onnx_graph.ROUNDING._replace(symmetric=False)))
+    # Zero points of 0 make a ReLU's steps twice as large.
+    for deploy, content, step in (
+        ("onnx-int8", about_zero, 2),
+        ("onnx-int8", finest, 1),
+        ("tflite", files.unchecked(model, "tflite"), 1),
+    ):
+        assert error(runtimes.opened(content).logits(images), logits) < step * tolerance, deploy
+        assert len(content) <= footprint.flash(table, deploy, described), deploy
+        assert content is finest or footprint.flash(table, deploy, described) <= 1.1 * len(content), deploy
+    assert zero_points(about_zero) == {0} != zero_points(finest)
     file = runtimes.Tflite(content)
     micro = in_micro(content, footprint.ram(table, "tflite"), (images - 128).view(np.int8))
     assert error(micro * file.steps[1] + file.offsets[1], logits) < tolerance
@@ -164,6 +178,7 @@ def test_flash_and_ram_of_random_networks_are_never_under_and_at_most_a_tenth_ov
         listed, table = table_for(model.graph), Table(*columns)
         np.testing.assert_allclose(latency.work_of(table), latency.work_of(listed), rtol=1e-5)
         assert [table.having(kind).sum() for kind in Kind] == [listed.having(kind).sum() for kind in Kind]
+        assert table.present @ table.rectified == listed.rectified.sum()
         assert footprint.ram(table, "tflite") == footprint.ram(listed, "tflite")
         # Scales that all differ, as calibrated ones may, make the largest file.
         quantised = quantising.quantise(model, tflite_file.ROUNDING)

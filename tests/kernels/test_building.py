@@ -63,7 +63,7 @@ def test_windows_falls_back_without_asking_for_a_compiler(monkeypatch, caplog):
     monkeypatch.setattr(platform, "system", lambda: "Windows")
     monkeypatch.setattr(building, "_load", pytest.fail)
     monkeypatch.setattr(building._log, "handlers", [caplog.handler])
-    assert building._registered_lanes.__wrapped__() is None and "slower on Windows" in caplog.text
+    assert building._registered.__wrapped__() is None and "slower on Windows" in caplog.text
 
 
 def test_a_compilers_path_keeps_its_backslashes(monkeypatch):
