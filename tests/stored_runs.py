@@ -32,7 +32,7 @@ COMMANDS = {
     "compare": ["compare", *TABLE, "--searchers", "local,random", "--seeds", 2, "--budget", 6, "--max-params", 5000],
     "e2nas": [
         *("search", "--data", "images.npz", *TINY, "--searcher", "e2nas", "--budget", 3, "--confirm", 0),
-        *("--vae", "vae.npz", "--no-train"),
+        *("--vae", "vae.npz", "--no-train", "--set", "e2nas.rate=2"),
     ],
     "stopped": ["search", "--data", "images.npz", *TINY, "--set", "checkpoint_seconds=0", "--confirm", 0, "--no-train"],
 }
@@ -67,7 +67,7 @@ def python_train(directory):
 def _write_small_vae():
     """A run's own VAE is too large to keep. This one goes through the same writer."""
     vae = nasjax.e2nas.GraphVAE(SPACE, hidden=4)
-    weights = nasjax.e2nas.fit_vae(vae, jax.random.key(0), steps=5)
+    weights = nasjax.e2nas.fit_vae(vae, jax.random.key(0), steps=300)
     save_vae(Path("vae.npz"), vae, weights)
 
 

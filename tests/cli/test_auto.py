@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import random
 import signal
 import time
 
@@ -172,11 +171,13 @@ def test_killed_five_times_it_gives_the_same_trials_and_model(run, images, tmp_p
     def checkpoints():
         return {path for path in tmp_path.glob("checkpoints/*/*") if path.name.isdecimal()}
 
-    chance = random.Random(0)
-    for _ in range(5):
+    # Of the ten that the run writes.
+    for count in (1, 2, 2, 1, 2):
         seen, process = checkpoints(), start(*words)
-        wanted = chance.randint(2, 4)
-        while process.poll() is None and len(checkpoints() - seen) < wanted:
+        # Old checkpoints are deleted, so each new one is counted when it appears.
+        wanted = len(seen) + count
+        while process.poll() is None and len(seen) < wanted:
+            seen |= checkpoints()
             time.sleep(0.002)
         process.kill()
         finish(process, -signal.SIGKILL)
