@@ -25,7 +25,7 @@ from nasjax.spaces.space import Space
 from nasjax.training.classification import Classification
 from nasjax.training.lanes import Lanes
 from nasjax.training.recipe import Recipe
-from nasjax.training.steps import TrainState, supernet_step
+from nasjax.training.steps import Step, TrainState, supernet_step
 from nasjax.training.task import Measured, Task
 from nasjax.training.trainer import Trainer
 
@@ -156,15 +156,18 @@ def latent_search(
     shared = cast(Classification, task.sharing())
     network, lanes = shared.network, Lanes(shared, lowering)
     width = 3 if epsilon else 1
-    supernet = supernet_step(shared, recipe.optimiser(), lowering=lowering)
     mover, trainer = Mover(vae, rate, temperature), Trainer(shared, recipe, lowering)
     tuning, explored = tuning_of(recipe, fine_tuning, SETTLED_AFTER), math.ceil(exploring * recipe.steps)
+
+    def supernet() -> Step:
+        """Made when it is traced, since its optimiser waits for the kernels' build."""
+        return supernet_step(shared, trainer._optimiser(jnp.int32(recipe.steps), 1.0), lowering=lowering)
 
     def init(key: Array) -> LatentState:
         key, weights_key, code_key = jax.random.split(key, 3)
         place, weights = mover.start(code_key), jax.tree.map(jnp.asarray, vae_weights)
         arch = vae.decode(weights, place.code, within).arch
-        return LatentState(key, jnp.int32(0), supernet.init(weights_key, width), weights, *place, arch, arch + 0)
+        return LatentState(key, jnp.int32(0), supernet().init(weights_key, width), weights, *place, arch, arch + 0)
 
     def step(state: LatentState, data: Images) -> tuple[LatentState, LatentInfo]:
         train_key, validation_key, complement_key = jax.random.split(state.key, 3)
@@ -175,7 +178,7 @@ def latent_search(
             cells, shares = companions(jax.random.fold_in(complement_key, state.step), previous[None], arch[None])
         steps = jnp.int32(recipe.steps)
         batch = shared.batch(data, train_key, state.step, steps)
-        trained, info = supernet.update(state.supernet, cells, batch, shares)
+        trained, info = supernet().update(state.supernet, cells, batch, shares)
 
         batch = shared.draw(data, data.validation, validation_key, state.step, steps)._replace(gates=None)
         if rivals:
