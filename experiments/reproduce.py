@@ -14,7 +14,7 @@ from experiments.records import print_table, with_spread
 
 #: The papers' other results are stated as orders, since they are on other spaces or tables.
 _E2NAS_ON_CIFAR10 = "93.89 ± 0.47"
-_ABLATIONS = ("no-novelty", "no-complementation")
+_ABLATIONS = {"e2nas": "not reported", "no-novelty": "below E2NAS", "no-complementation": "below E2NAS"}
 
 
 def _has_accelerator() -> bool:
@@ -23,12 +23,12 @@ def _has_accelerator() -> bool:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip() != "cpu"
 
 
-def _accuracy(given: Any, method: str, full_size: bool) -> str:
+def _accuracy(given: Any, method: str, full_size: bool, limit: str = "none") -> str:
     if full_size:
-        settings = {"space": "nb201", "preset": "paper", "data": "cifar10"} | cell_search.METHODS[method]
-        runs = cell_search.winners(given.out, f"{method}-paper", settings, given.seeds)
+        settings = {"space": "nb201", "preset": "paper", "data": "cifar10", "max_params": cell_search.LIMITS[limit]}
+        runs = cell_search.winners(given.out, f"{method}-{limit}-paper", settings | cell_search.METHODS[method], given.seeds)
     else:
-        runs = cell_search.on_the_proxy(given, method, "none")
+        runs = cell_search.on_the_proxy(given, method, limit)
     truth = nb201.Truth.of(given.tables)
     return with_spread([truth.accuracy[truth.row(run["best"]["arch"])] for run in runs])
 
@@ -41,7 +41,9 @@ def main() -> None:
         arguments.error(f"{given.tables} has no nasbench201.csv.gz. `nasjax table import` makes it from NATS-Bench.")
     full_size, measure = _has_accelerator(), "NAS-Bench-201's CIFAR-10 test accuracy, %"
     rows = [[f"E2NAS: {measure}", _E2NAS_ON_CIFAR10, _accuracy(given, "e2nas", full_size)]]
-    rows += [[f"E2NAS, {name}", "below E2NAS", _accuracy(given, name, full_size)] for name in _ABLATIONS]
+    # Without a limit, any search that prefers large cells does well.
+    for name, claim in _ABLATIONS.items():
+        rows.append([f"{name}, at most 600,000 parameters", claim, _accuracy(given, name, full_size, "600k")])
     rows.append([f"BONAS: {measure}", "not reported", _accuracy(given, "bonas", full_size)])
     counts = bonas_budget.needed(given.tables, given.out, "cifar10", ["bonas", "evolution"], 10 * given.seeds)
     for name, own in counts.items():
