@@ -70,8 +70,9 @@ def with_interval(values: Any, digits: int = 2) -> str:
 
 
 def with_spread(values: Any, digits: int = 2) -> str:
-    """The mean and the standard deviation."""
-    return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=min(1, len(values) - 1)):.{digits}f}"
+    """The mean, and the standard deviation if there are several values."""
+    spread = f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
+    return f"{np.mean(values):.{digits}f}{spread}"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
