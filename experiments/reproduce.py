@@ -26,7 +26,9 @@ def _has_accelerator() -> bool:
 def _accuracy(given: Any, method: str, full_size: bool, limit: str = "none") -> str:
     if full_size:
         settings = {"space": "nb201", "preset": "paper", "data": "cifar10", "max_params": cell_search.LIMITS[limit]}
-        runs = cell_search.winners(given.out, f"{method}-{limit}-paper", settings | cell_search.METHODS[method], given.seeds)
+        runs = cell_search.winners(
+            given.out, f"{method}-{limit}-paper", settings | cell_search.METHODS[method], given.seeds
+        )
     else:
         runs = cell_search.on_the_proxy(given, method, limit)
     truth = nb201.Truth.of(given.tables)
