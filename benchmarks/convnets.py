@@ -117,7 +117,7 @@ def step(name: str) -> Iterator[Row]:
     else:
         twin, weights = _twin(layers := {"convnet-plain": plain, "convnet-separable": separable}[name]())
     batch, optimiser = Setup("", 0, 0, _BATCH, layers[0].shape[0]).examples(), optax.sgd(_RATE, _MOMENTUM)
-    kernels, steps = Context(lowering()).kernels(_BATCH), 4 if name == "mobilenet" else 12
+    kernels, steps = Context(lowering()).kernels(_BATCH), 12
 
     def loss(weights: Any, batch: Any) -> jax.Array:
         return cross_entropy(forward(layers, weights, batch.images, kernels)[0], batch.labels).mean()

@@ -119,8 +119,8 @@ def _hard_swish(call: Call) -> Features:
     return jax.nn.hard_swish(x) if is_flat(x) else call.kernels.hard_swish(x)
 
 
-def _gate(call: Call) -> Array:
-    return call.x * call.kernels.from_images(jnp.clip(call.inputs[1], 0, 1).T[:, None, None])
+def _gate(call: Call) -> Features:
+    return call.kernels.gated(call.inputs[0], jnp.clip(call.inputs[1], 0, 1))
 
 
 def _framed(layer: Layer, inputs: Sequence[Shape]) -> Shape:

@@ -40,6 +40,9 @@ class Kernels(Protocol):
 
     def hard_swish(self, x: Features) -> Features: ...
 
+    def gated(self, x: Features, gate: Array) -> Features:
+        """Times (channels, batch) factors."""
+
     def normalise(self, x: Features, norm: BatchNorm) -> tuple[Features, Array]: ...
 
     def filter(

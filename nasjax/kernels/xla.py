@@ -75,6 +75,9 @@ class XlaKernels:
     def hard_swish(self, x: Array) -> Array:
         return jax.nn.hard_swish(x)
 
+    def gated(self, x: Array, gate: Array) -> Array:
+        return x * gate.astype(x.dtype)[:, None, None]
+
     def normalise(self, x: Array, norm: BatchNorm | None) -> tuple[Array, Any]:
         return (x, None) if norm is None else batch_norm(x, norm.weights, norm.moments, self.data_axis)
 

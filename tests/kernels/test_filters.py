@@ -49,6 +49,7 @@ class Case(NamedTuple):
     activation: str = "relu"
     norms: tuple = (True, True)
     given: bool = False
+    gated: bool = False
 
 
 @st.composite
@@ -57,7 +58,7 @@ def cases(draw):
     dilation = draw(st.integers(1, 3)) if kind <= Kind.DEPTHWISE else 1
     window = Window(draw(sides), draw(sides), draw(st.integers(1, 3)), dilation)
     if kind == Kind.CONVOLUTION and draw(st.booleans()):
-        window = Window(3, 3)
+        window = draw(st.sampled_from([Window(3, 3), Window()]))
     if kind == Kind.DEPTHWISE and draw(st.booleans()):
         window = Window(
             draw(st.sampled_from([1, 3, 5])),
@@ -67,7 +68,7 @@ def cases(draw):
     shape = draw(st.integers(5, 35)), draw(st.integers(1, 11)), draw(st.integers(1, 13)), draw(st.integers(1, 12))
     activation = draw(st.sampled_from(["array", "relu", "hard_swish"]))
     flags = [draw(st.booleans()) for _ in range(4)]
-    return Case(kind, window, shape, draw(st.integers(1, 13)), activation, tuple(flags[1:3]), flags[3])
+    return Case(kind, window, shape, draw(st.integers(1, 13)), activation, tuple(flags[1:3]), flags[3], flags[0])
 
 
 def arrays(case):
@@ -76,6 +77,8 @@ def arrays(case):
     shapes = {"x": case.shape, "norms": [{"scale": (count,), "offset": (count,)} for count in (inputs, outputs)]}
     if case.kind <= Kind.DEPTHWISE:
         shapes["kernel"] = (outputs, *[inputs][: case.kind == Kind.CONVOLUTION], *case.window[:2])
+    if case.gated:
+        shapes["x_gate"] = inputs, case.shape[0]
     return jax.tree.map(lambda shape: rng.normal(0.2, 1, shape).astype("f"), shapes, is_leaf=lambda s: type(s) is tuple)
 
 
@@ -90,6 +93,7 @@ def apply(kernels, case, operands):
     x = kernels.from_images(operands["x"])
     x = kernels.normalise(x, norm(0))[0] if case.norms[0] else x
     x = getattr(kernels, case.activation)(x)
+    x = kernels.gated(x, operands["x_gate"]) if case.gated else x
     y, statistics = kernels.filter(
         case.kind, x, case.window, operands.get("kernel"), norm(1) if case.norms[1] else None
     )
@@ -120,6 +124,9 @@ BANDED = Case(Kind.CONVOLUTION, Window(3, 3), (17, 23, 30, 24), 18)
 @example(Case(Kind.DEPTHWISE, Window(5, 5, 2), (5, 7, 11, 2)))
 @example(Case(Kind.DEPTHWISE, Window(5, 5, 1, 2), (5, 3, 6, 2)))
 @example(Case(Kind.CONVOLUTION, Window(), (48, 3, 4, 5)))
+@example(Case(Kind.CONVOLUTION, Window(), (48, 3, 4, 5), activation="hard_swish", gated=True))
+@example(Case(Kind.CONVOLUTION, Window(), (19, 23, 30, 24), gated=True))
+@example(Case(Kind.CONVOLUTION, Window(), (5, 2, 3, 4), activation="array", norms=(False, False), gated=True))
 @example(Case(Kind.DEPTHWISE, Window(1, 9), (1, 1, 50, 3)))
 @example(Case(Kind.MAX_POOL, Window(2, 2, 2), (16, 7, 8, 1), norms=(False, False)))
 def test_values_and_gradients_equal_the_reference(case):

@@ -21,6 +21,7 @@ struct Gradients {
   Vector* x;
   bool adds_to_x;
   float *kernel, *statistics, *scale, *offset;
+  Vector* gate = nullptr;
 };
 
 // With a stride, the input's pixels fall into phases, each of which is reached by its own taps. Over one phase, the
@@ -44,7 +45,7 @@ class Phases {
       }
     }
     const Index stride = f.rows.stride;
-    for (Index row = 0; !f.slides() && row < std::min(stride, f.rows.size); ++row) {
+    for (Index row = 0; !f.slides() && !f.is_global() && row < std::min(stride, f.rows.size); ++row) {
       for (Index column = 0; column < std::min(stride, f.columns.size); ++column) {
         all.push_back(Make(f, band_rows, row, column));
       }
@@ -110,12 +111,17 @@ class Backward {
   }
 
   void Run(Threads& threads) {
-    thread_local Scratch for_kernels, for_spectrum;
+    thread_local Scratch for_kernels, for_spectrum, for_gates;
     if (f_.suits_winograd()) winograd_ = std::make_unique<Winograd>(f_, true, for_spectrum);
     if (f_.slides()) sliding_.emplace(f_);
     const Index count = to_.kernel ? f_.weight_count() : 0, parts = bands_.parts();
     kernels_ = for_kernels.Reserve<float>(parts * count);
+    if (f_.gate) gates_ = f_.spans ? to_.gate : for_gates.Reserve<Vector>(f_.inputs * parts);
     threads.ForEach(bands_.items(), 2 * f_.cycles(), [this](Index number) { Work(bands_[number]); });
+    for (Index at = 0, bands = parts / f_.blocks(); f_.gate && !f_.spans && at < f_.inputs * f_.blocks(); ++at) {
+      to_.gate[at] = gates_[at * bands];
+      for (Index band = 1; band < bands; ++band) to_.gate[at] += gates_[at * bands + band];
+    }
     std::copy_n(kernels_, count, to_.kernel);
     for (Index part = 1; part < parts; ++part) {
       for (Index weight = 0; weight < count; ++weight) to_.kernel[weight] += kernels_[part * count + weight];
@@ -142,7 +148,7 @@ class Backward {
       return ThroughNorm(item, item.group, start, count, from_.to_y + start);
 
     const Vector* to_y = StageCotangent(item, for_output);
-    const bool is_final = !f_.statistics && f_.activation == kNone && !to_.adds_to_x;
+    const bool is_final = !f_.statistics && f_.activation == kNone && !f_.gate && !to_.adds_to_x;
     const Index stride = is_final ? channel_stride : count | 1;
     Vector* result = !to_.x ? nullptr : is_final ? to_.x + start : for_result.Reserve<Vector>(f_.group_inputs() * stride);
     const Vector* staged = to_.kernel || f_.kind == kMaximum ? bands_.Stage(item, for_input) : nullptr;
@@ -155,6 +161,7 @@ class Backward {
       if (result) InputGradient(item, to_y, count, result, stride);
     }
     for (Index own = 0; result && !is_final && own < f_.group_inputs(); ++own) {
+      if (f_.gate) ThroughGate(item, own, f_.x + start + own * channel_stride, result + own * stride);
       ThroughNorm(item, item.group + own, start + own * channel_stride, count, result + own * stride);
     }
   }
@@ -229,6 +236,7 @@ class Backward {
       const Staged staged{to_y, phases_.patch.columns, item.first_row - phases_.rows_above, f_.rows.outputs()};
       return sliding_->InputGradient(item, staged, to_x);
     }
+    for (Index pixel = 0; f_.is_global() && pixel < count; ++pixel) to_x[pixel] = to_y[phases_.pixels[0]];
     for (const Phases::Phase& phase : phases_.all) {
       const Index pixels = std::lower_bound(phase.targets.begin(), phase.targets.end(), count) - phase.targets.begin();
       Multiply<float>({f_.Weights(item.group), f_.group_inputs(), f_.stored_taps(), to_y, phase.sources.data(), pixels,
@@ -259,6 +267,24 @@ class Backward {
     }
     const Patch image{f_.rows.size, f_.columns.size, f_.columns.before};
     image.Fill(to_x, f_.rows.before, patch.rows, patch.columns, 0, [=](Index pixel) { return to_staged[pixel]; });
+  }
+
+  // From the gradient of the gated values to that of the ungated, in place, and to the gate's own.
+  void ThroughGate(const Item& item, Index channel, const Vector* x, Vector* gradient) {
+    const Norm norm(f_, channel, item.block);
+    const Index runs = f_.spans ? item.rows : 1, count = item.rows * f_.columns.size / runs;
+    for (Index run = 0; run < runs; ++run, x += count, gradient += count) {
+      const Index at = f_.GateAt(channel, item.block, item.first_row + run);
+      const Vector gate = f_.gate[at];
+      Vector sum{};
+      With(f_.activation, [&](auto activation) {
+        for (Index pixel = 0; pixel < count; ++pixel) {
+          sum += gradient[pixel] * activation.Of(norm(x[pixel]));
+          gradient[pixel] *= gate;
+        }
+      });
+      gates_[f_.spans ? at : channel * bands_.parts() + item.part] = sum;
+    }
   }
 
   // From the gradient of activation(norm(x)) to that of x, with the sums that the norm's own gradients need.
@@ -295,6 +321,8 @@ class Backward {
   std::vector<Sums> sums_;
   // Each part's gradient of the kernel.
   float* kernels_ = nullptr;
+  // (inputs, parts) of the gate's, or the whole of it if the filter spans.
+  Vector* gates_ = nullptr;
   std::unique_ptr<Winograd> winograd_;
   std::optional<Sliding> sliding_;
 };

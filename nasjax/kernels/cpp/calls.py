@@ -48,6 +48,7 @@ class Operands(NamedTuple):
         statistics: (2, channels) with which to normalise `x`.
         scale: (channels,) of that norm.
         offset: (channels,) of that norm.
+        gate: (channels, blocks, lanes) factors after the activation, for a pointwise convolution.
     """
 
     x: Any
@@ -55,6 +56,7 @@ class Operands(NamedTuple):
     statistics: Any
     scale: Any
     offset: Any
+    gate: Any = None
 
 
 def _call(name: str, settings: Settings, shapes: list[tuple[int, ...] | None], *arrays: Array | None) -> list[Any]:
@@ -87,7 +89,7 @@ def _forward(settings: Settings, operands: Any, addend: Any) -> tuple[Any, Any]:
     reads_output = settings.measure or settings.kind == Kind.MAX_POOL
     # Said by the structure, which stays static: an empty tuple where a gradient is wanted, and else None.
     wanted = [
-        () if operands.x.perturbed or values.statistics is not None else None,
+        () if operands.x.perturbed or values.statistics is not None or values.gate is not None else None,
         () if operands.kernel is not None and operands.kernel.perturbed else None,
         () if addend is not None else None,
     ]

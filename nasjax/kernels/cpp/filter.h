@@ -1,4 +1,4 @@
-// What a filter is: y = window(activation(norm(x))) + addend, and the moments of y. Every part but the window is optional.
+// What a filter is: y = window(activation(norm(x)) * gate) + addend, and the moments of y. All but the window is optional.
 //
 // A batch norm is thus measured by the filter before it and applied by the one after, and never costs a pass of its
 // own. Arrays are (channel, block, row, column) vectors. The lanes past the batch's end are zero, and stay so.
@@ -84,6 +84,10 @@ struct Filter {
   const float* kernel;
   // (2, inputs), and two of (inputs,). Any may be null.
   const float *statistics, *scale, *offset;
+  // (inputs, blocks), or null. Only a pointwise filter takes one.
+  const Vector* gate;
+  // Whether each row is really a block.
+  bool spans;
 
   Index blocks() const { return Ceiling(batch, kLanes); }
   Index input_plane() const { return rows.size * columns.size; }
@@ -111,10 +115,18 @@ struct Filter {
   Filter Spanning() const {
     Filter f = *this;
     if (!is_pointwise() || batch % kLanes || input_plane() >= kFewestPixels) return f;
-    f.columns.size = input_plane(), f.rows.size = blocks(), f.batch = kLanes;
+    f.columns.size = input_plane(), f.rows.size = blocks(), f.batch = kLanes, f.spans = true;
     return f;
   }
+  Index GateAt(Index channel, Index block, Index row) const {
+    return spans ? channel * rows.size + row : channel * blocks() + block;
+  }
 
+  // Whether it is the mean of each whole image.
+  bool is_global() const {
+    const auto is_whole = [](const Axis& axis) { return axis.taps == axis.size && !axis.before && axis.outputs() == 1; };
+    return kind == kAverage && is_whole(rows) && is_whole(columns) && rows.dilation == 1;
+  }
   bool is_identity() const {
     return kind == kAverage && taps() == 1 && rows.stride == 1 && !rows.before && !columns.before;
   }
@@ -255,6 +267,11 @@ class Bands {
         patch.Fill(staged + own * patch.stride(), first_row, f.rows.size, f.columns.size, padding,
                    [=](Index pixel) { return activation.Of(norm(ReadAhead(x + pixel, next))); });
       });
+      for (Index row = 0; f.gate && row < item.rows; ++row) {
+        const Vector gate = f.gate[f.GateAt(channel, item.block, first_row + row)];
+        Vector* line = staged + own * patch.stride() + row * patch.columns;
+        for (const Vector* end = line + patch.columns; line != end; ++line) *line *= gate;
+      }
     }
     return staged;
   }

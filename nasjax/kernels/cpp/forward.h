@@ -48,6 +48,18 @@ inline void Settle(const Filter& f, const Item& item, Index start, Index count, 
   });
 }
 
+// Nor does the mean of a whole image.
+inline Vector Mean(const Filter& f, const Item& item) {
+  const Norm norm(f, item.group, item.block);
+  const Index count = f.input_plane();
+  const Vector* x = f.x + (item.group * f.blocks() + item.block) * count;
+  Vector sum{};
+  With(f.activation, [&](auto activation) {
+    for (Index at = 0; at < count; ++at) sum += activation.Of(norm(ReadAhead(x + at, f.blocks() * count)));
+  });
+  return sum / float(count);
+}
+
 // `addend` and the (2, outputs) `moments` may be null. Only an identity takes an addend, which may be `y` itself.
 inline void Forward(Threads& threads, const Filter& filter, const Vector* addend, Vector* y, float* moments) {
   thread_local Scratch for_spectrum;
@@ -85,6 +97,8 @@ inline void Forward(Threads& threads, const Filter& filter, const Vector* addend
     const Index start = item.group * channel_stride + item.block * f.output_plane() + item.first_row * width;
     if (f.is_identity()) {
       Settle(f, item, start, count, addend, y);
+    } else if (f.is_global()) {
+      y[start] = Mean(f, item);
     } else {
       apply_window(item, y + start);
     }

@@ -1,6 +1,6 @@
 """The C++ kernels behind the common interface, on (channel, block, row, column, lane) arrays.
 
-A batch norm and an activation are put off until the next filter reads their input, and then cost no pass over memory.
+A batch norm, an activation and a gate wait until the next filter reads their input, and then cost no pass over memory.
 """
 
 import dataclasses
@@ -19,13 +19,14 @@ from nasjax.kernels.window import POINT, Window
 
 
 class Deferred(NamedTuple):
-    """Stands for `raw`, normalised if it has `statistics`, and then through its `activation`."""
+    """Stands for `raw`, normalised if it has `statistics`, then through its `activation`, and times its `gate`."""
 
     raw: Array
     statistics: Array | None = None
     scale: Array | None = None
     offset: Array | None = None
     activation: Activation = Activation.NONE
+    gate: Array | None = None
 
 
 def _deferred(x: Array | Deferred) -> Deferred:
@@ -70,30 +71,40 @@ class CppKernels:
         before: tuple[int, int] | None = None,
         plus: Array | None = None,
     ) -> tuple[Array, Any]:
-        raw, statistics, scale, offset, activation = _deferred(x)
+        if _deferred(x).gate is not None and (kind != Kind.CONVOLUTION or window != POINT):
+            x = self.array(x)
+        raw, statistics, scale, offset, activation, gate = _deferred(x)
         if kernel is not None:
             inputs = len(raw) if kind == Kind.CONVOLUTION else 1
             kernel = kernel.astype(jnp.float32).reshape(
                 len(kernel), inputs, *(kernel.shape[-2:] if kernel.ndim > 2 else (1, 1))
             )
         settings = Settings(kind, window, before or window.before, activation, self.batch, measure)
-        return run_filter(settings, Operands(raw, kernel, statistics, scale, offset), plus)
+        return run_filter(settings, Operands(raw, kernel, statistics, scale, offset, gate), plus)
 
     def array(self, x: Array | Deferred, plus: Array | None = None) -> Array:
         x = _deferred(x)
+        if x.gate is not None:
+            return self.array(self.array(x._replace(gate=None)) * x.gate[:, :, None, None], plus)
         if x.statistics is None and not x.activation and plus is None:
             return x.raw
         return self._run(Kind.AVERAGE_POOL, x, POINT, plus=plus)[0]
 
     def _activated(self, x: Array | Deferred, activation: Activation) -> Deferred:
-        return (Deferred(self.array(x)) if _deferred(x).activation else _deferred(x))._replace(activation=activation)
+        own = _deferred(x)
+        own = Deferred(self.array(own)) if own.activation or own.gate is not None else own
+        return own._replace(activation=activation)
 
     def relu(self, x: Array | Deferred) -> Deferred:
         own = _deferred(x)
-        return own if own.activation == Activation.RELU else self._activated(own, Activation.RELU)
+        return own if own.activation == Activation.RELU and own.gate is None else self._activated(own, Activation.RELU)
 
     def hard_swish(self, x: Array | Deferred) -> Deferred:
         return self._activated(x, Activation.HARD_SWISH)
+
+    def gated(self, x: Array | Deferred, gate: Array) -> Deferred:
+        own = _deferred(x if _deferred(x).gate is None else self.array(x))
+        return own._replace(gate=self._in_blocks(gate.T).transpose(2, 0, 1))
 
     def _with_norm(self, raw: Array, measured: Any, norm: BatchNorm | None) -> tuple[Deferred, Any]:
         if norm is None:
