@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nasjax.data.images import Images, Split
+from nasjax.data.images import Images, Split, normalise
 from nasjax.errors import InputError, require_fraction, require_not_negative, require_positive
 from nasjax.identity import Record, identify, record
 from nasjax.kernels.batch_norm import UNMEASURED
@@ -34,6 +34,20 @@ class ImageBatch(NamedTuple):
     images: Array
     labels: Array
     gates: Array | None = None
+
+
+class StoredBatches(NamedTuple):
+    """A whole split, which as floats would take four times the memory. The first axes are (batches, batch).
+
+    Attributes:
+        images: As the data stores them.
+        labels: As the network learns them.
+        scaling: (batches, batch, 2, channels) the mean and the standard deviation that normalise each image.
+    """
+
+    images: Array
+    labels: Array
+    scaling: Array
 
 
 def mean_cross_entropy(logits: Array, labels: Array) -> Array:
@@ -310,25 +324,27 @@ class Classification:
     def _calibration_batches(self) -> int:
         return math.ceil(CALIBRATION_IMAGES / self.batch_size)
 
-    def validation_batches(self, data: Images) -> ImageBatch:
+    def validation_batches(self, data: Images) -> StoredBatches:
         """Training images to measure the statistics on, then the validation split. Label -1 is not scored.
 
         Args:
             data: The images.
 
         Returns:
-            Images and labels, with (batches, batch_size) as their first axes.
+            The examples, which `validate` normalises a batch at a time.
         """
         calibration = np.arange(self._calibration_batches * self.batch_size) % len(data.train.labels)
         images = data.validation.images[: self.validation_size]
         labels = self._labels(data, jnp.asarray(data.validation.labels[: self.validation_size]))
         padding = -len(labels) % self.batch_size
         images = jnp.concatenate([jnp.asarray(data.train.images)[calibration], images])
-        images = data.normalise(jnp.pad(images, [(0, padding), (0, 0), (0, 0), (0, 0)]))
+        images = jnp.pad(images, [(0, padding), (0, 0), (0, 0), (0, 0)])
         labels = jnp.pad(labels, [(len(calibration), padding), (0, 0)][: labels.ndim], constant_values=self._no_label)
-        return ImageBatch(*(each.reshape(-1, self.batch_size, *each.shape[1:]) for each in (images, labels)))
+        scaling = jnp.stack([jnp.broadcast_to(jnp.ravel(each), images.shape[3]) for each in (data.mean, data.std)])
+        parts = images, labels, jnp.broadcast_to(scaling, (len(images), *scaling.shape))
+        return StoredBatches(*(each.reshape(-1, self.batch_size, *each.shape[1:]) for each in parts))
 
-    def validate(self, weights: Parameters, arch: Array, batches: ImageBatch, context: Context) -> Measured:
+    def validate(self, weights: Parameters, arch: Array, batches: StoredBatches, context: Context) -> Measured:
         """Measure this architecture's own statistics, then classify with them fixed.
 
         Args:
@@ -342,11 +358,12 @@ class Classification:
         """
         count = self._calibration_batches
 
-        def classify(statistics: Any, indexed: tuple[Array, ImageBatch]) -> tuple[Any, Array]:
+        def classify(statistics: Any, indexed: tuple[Array, StoredBatches]) -> tuple[Any, Array]:
             index, batch = indexed
             given = jax.tree.map(lambda known: jnp.where(index < count, UNMEASURED, known), statistics)
+            images = normalise(batch.images, *batch.scaling[0])
             logits, used, _ = self.network.apply(
-                weights, arch, batch.images, statistics=given, lowering=context.lowering, data_axis=context.data_axis
+                weights, arch, images, statistics=given, lowering=context.lowering, data_axis=context.data_axis
             )
             statistics = jax.tree.map(lambda old, new: old + jnp.where(index < count, new / count, 0), statistics, used)
             return statistics, self._tally(logits, batch.labels)

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +8,8 @@ from PIL import Image
 from scipy.special import log_softmax, softmax
 
 from nasjax.data import Text, from_arrays
+from nasjax.data.images import Split
+from nasjax.kernels.lowering import Context, Lowering
 from nasjax.networks import ConvNetwork, NASNetNetwork, RecurrentNetwork
 from nasjax.spaces import ConvNet, NASNet, Recurrent
 from nasjax.training import Classification, LanguageModelling
@@ -45,6 +49,22 @@ def test_flips_crops_and_cutout():
 def test_drop_path_rises_and_keeps_the_mean():
     early, late = (batch(step, drop_path=0.5).gates for step in (0, 9))
     np.testing.assert_allclose([(early == 0).mean(), (late == 0).mean(), late.mean()], [0.05, 0.5, 1], atol=0.05)
+
+
+def test_validation_holds_no_whole_split_in_floats():
+    task, arch = Classification(NETWORK, batch_size=64), NETWORK.space.sample(KEY)
+    weights = jax.eval_shape(NETWORK.init, KEY, arch)
+
+    @jax.jit
+    def validate(weights, data):
+        return task.validate(weights, arch, task.validation_batches(data), Context(Lowering()))
+
+    def scratch(count):
+        split = Split(np.zeros((count, *DATA.shape), np.uint8), np.zeros(count, np.int32))
+        data = dataclasses.replace(DATA, validation=split)
+        return validate.lower(weights, data).compile().memory_analysis().temp_size_in_bytes
+
+    assert scratch(64_000) - scratch(32_000) < 3 * 32_000 * np.prod(DATA.shape)
 
 
 def test_text_rows_read_on_and_validation_scores_each_token_once():
