@@ -119,10 +119,10 @@ def _augmented(session: Session, run: Run, arch: np.ndarray) -> Run:
 
 
 def _rung(run: Run, arch: np.ndarray, rung: int, rungs: int, field: np.ndarray) -> tuple[Trainer, int]:
-    """All get the same time, as they would as the winner."""
-    seconds, settings = lengths.work(run) * run.config.auto.halving_share / 2 / rungs / len(field), run.config.search
-    steps = lengths.steps_in(run, seconds, arch, settings, len(run.data.train.labels))
-    return fine_tuning.brief(run, settings), steps
+    """Equal times would favour a low resolution, though the winner has steps to spare at a high one."""
+    seconds = lengths.work(run) * run.config.auto.halving_share / 2 / rungs / len(field)
+    steps = lengths.compared_steps(run, arch, seconds, field, run.feasible.guide.archs[0])
+    return fine_tuning.brief(run, run.config.search), steps
 
 
 def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Run, list[tuple[np.ndarray, Row]]]:
