@@ -53,12 +53,16 @@ def _program(layer: Layer, shapes: Hashable) -> Callable[..., Array]:
     return (quick_jit if kernels_used(lowering) == "cpp" else jax.jit)(run)
 
 
+def release_memory() -> None:
+    """The GNU C library would hold on to what is freed, of which arrays of other sizes can use little."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def forget_programs() -> None:
     _program.cache_clear()
     gc.collect()
-    # The GNU C library would hold on to their memory, of which a training's large arrays can use none.
-    with contextlib.suppress(AttributeError, OSError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
+    release_memory()
 
 
 def _run(layer: Layer, weights: dict[str, Any], inputs: list[Any]) -> Array:

@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -14,9 +15,10 @@ from nasjax.data.images import Split, concatenated
 from nasjax.data.labels import counts_if_unbalanced
 from nasjax.data.pixels import resize
 from nasjax.evaluators.evaluator import Evaluator, Scores
+from nasjax.graph.graph import Graph
 from nasjax.networks.network import Parameters
 from nasjax.pretrained import checkpoints, fitting
-from nasjax.pretrained.inheriting import BATCH, Heirs, forget_programs
+from nasjax.pretrained.inheriting import BATCH, Heirs, forget_programs, release_memory
 from nasjax.searchers.searcher import Batch
 from nasjax.training.regression import r_squared
 from nasjax.workflows.run import Run, kept_once
@@ -25,7 +27,7 @@ from nasjax.workflows.run import Run, kept_once
 _TRAINED, _VALIDATED = 5 * BATCH, 3 * BATCH
 #: A ridge regression's outputs for one-hot targets are about this many times flatter than logits.
 _SHARPNESS = 5.0
-#: Larger candidates are probed at this side, and share their work. The loss is taken to fall with this power of theirs.
+#: Larger candidates inherit and are probed at this side. The loss is taken to fall with this power of their own.
 _PROBED_SIDE, _SIDE_POWER = 96, 0.1
 
 
@@ -80,12 +82,16 @@ def _heirs(run: Run) -> Any:
     return functools.cache(lambda shape: Heirs(own, resize(images, shape[:2]), scaling, kept))
 
 
+def _as_probed(run: Run, arch: np.ndarray) -> tuple[Heirs, Graph]:
+    space = dataclasses.replace(run.space, sides=(min(run.space.sides[arch[0]], _PROBED_SIDE),))
+    layers = dataclasses.replace(run.network, space=space).layers([0, *arch[1:]])
+    return _heirs(run)(layers[0].shape), layers
+
+
 def probed(run: Run, arch: np.ndarray) -> Probed:
-    (_, labels), trained = _examples(run)
-    features, scale = (
-        _heirs(run)(run.network.image_shape(arch)).features(run.network.layers(arch)),
-        run.data.label_scale,
-    )
+    ((_, labels), trained), (heirs, layers) = _examples(run), _as_probed(run, arch)
+    features, scale = heirs.features(layers), run.data.label_scale
+    release_memory()
     targets = np.eye(len(run.data.classes))[labels] if scale is None else (labels - scale[:1]) / scale[1:]
     fit = fitting.ridge(features[:trained], targets[:trained])
     outputs = features[trained:] @ fit.kernel.T + fit.bias
@@ -101,13 +107,13 @@ def probed(run: Run, arch: np.ndarray) -> Probed:
 
 
 def shrunk(run: Run, arch: np.ndarray) -> np.ndarray:
-    """At the side at which it is probed."""
+    """At the side at which it is probed, as far as the space has that."""
     return np.array([min(arch[0], max(bisect.bisect(run.space.sides, _PROBED_SIDE) - 1, 0)), *arch[1:]], np.int32)
 
 
 def _estimated(run: Run, arch: np.ndarray) -> tuple[float, float]:
-    score, loss, _ = probed(run, small := shrunk(run, arch))
-    return score, loss * (run.space.sides[small[0]] / run.space.sides[arch[0]]) ** _SIDE_POWER
+    score, loss, _ = probed(run, arch)
+    return score, loss * min(_PROBED_SIDE / run.space.sides[arch[0]], 1) ** _SIDE_POWER
 
 
 @kept_once
@@ -118,7 +124,7 @@ def _inherited(run: Run) -> dict[str, Parameters]:
 def inherited(run: Run, arch: np.ndarray) -> Parameters:
     """As a `Job` takes them. The head is the probe's."""
     if (text := run.space.format(arch)) not in (known := _inherited(run)):
-        weights = _heirs(run)(run.network.image_shape(arch)).weights(run.network.layers(arch))
+        weights = Heirs.weights(*_as_probed(run, arch))
         packed = run.network._at_true_size(arch).pack(weights | {"head": probed(run, arch).head})
         known[text] = jax.tree.map(lambda leaf: np.float32(leaf[None]), packed)
     return known[text]
