@@ -172,7 +172,7 @@ def resize(images: np.ndarray, size: tuple[int, int], dense: bool = False) -> np
         return signals.resampled(images, size[1])
     rows, columns = resampling(images.shape[1], size[0]), resampling(images.shape[2], size[1])
     result = np.empty((len(images), *size, images.shape[3]), images.dtype)
-    step = max(1, 2**24 // images[0].size)
+    step = max(1, 2**20 // max(images[0].size, result[0].size))
     for start in range(0, len(images), step):
         planes = np.moveaxis(images[start : start + step], 3, 1).astype(np.float32)
         planes = rows @ planes @ columns.T

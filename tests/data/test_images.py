@@ -130,6 +130,14 @@ def test_resizing_equals_pillows():
     assert np.abs(pixels.resize(image, (12, 64))[0].astype(int) - wanted).max() <= 1
 
 
+def test_enlarging_takes_little_memory_beyond_its_result():
+    images = np.full((600, 48, 48, 3), 7, np.uint8)
+    tracemalloc.start()
+    found, peak = pixels.resize(images, (192, 192)), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * found.nbytes and (found == 7).all()
+
+
 def test_a_long_signal_is_resized_in_little_memory():
     ramp = np.arange(100_000, dtype=np.float32).reshape(1, 1, -1, 1)
     tracemalloc.start()
