@@ -15,6 +15,7 @@ from nasjax.pretrained.network import SubNetwork
 from nasjax.settings.presets import resolve
 from nasjax.spaces.subnetworks import SubNetworks
 from nasjax.workflows.planning import prepare
+from nasjax.workflows.pretrained.procedure import field_of
 from tests.helpers import cli, patterns, rows
 from tests.pretrained.made_up import checkpoint_in
 
@@ -25,6 +26,21 @@ def saved(path, count=120, side=48):
     images, labels = patterns(count, (side, side, 3))
     np.savez(path, x=images, y=labels)
     return path
+
+
+@pytest.mark.parametrize(
+    ("template", "count", "wanted"),
+    [
+        ([1, 5], 2, [[3, 5], [2, 6]]),
+        ([1, 8], 2, [[3, 5], [2, 8]]),
+        ([1, 8], 9, [[3, 5], [2, 6], [0, 7], [2, 8]]),
+        ([1, 9], 2, [[3, 5], [2, 6]]),
+        ([1, 5], 0, []),
+    ],
+)
+def test_finalists_differ_in_shape_and_include_the_templates(template, count, wanted):
+    ranked = list(np.array([[3, 5], [1, 5], [2, 6], [0, 7], [2, 8], [1, 8]]))
+    assert [arch.tolist() for arch in field_of(ranked, np.array(template), count)] == wanted
 
 
 def test_without_a_network_the_default_goes_on_and_a_name_is_an_error(tmp_path, monkeypatch):

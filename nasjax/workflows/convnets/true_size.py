@@ -102,7 +102,12 @@ def chance_margin(examples: int, groups: int | None) -> float:
 
 
 def halved(
-    session: Session, run: Run, result: Result, survivors: list[Survivor], training: Callable[..., tuple[Trainer, int]]
+    session: Session,
+    run: Run,
+    result: Result,
+    survivors: list[Survivor],
+    training: Callable[..., tuple[Trainer, int]],
+    handicap: Callable[[Run, np.ndarray], float] = _handicap,
 ) -> list[tuple[np.ndarray, Row]]:
     """`training(run, arch, rung, rungs, field)` gives a group's trainer and steps."""
     if not survivors:
@@ -130,7 +135,7 @@ def halved(
         np.array([each.arch for each in survivors]),
         heats,
         [each.weights for each in survivors],
-        functools.partial(_handicap, run),
+        functools.partial(handicap, run),
     )
     return halve(session, contest, run.data)
 

@@ -142,14 +142,15 @@ class Candidates(ListedWithin):
     @staticmethod
     def _drawn(space: SubNetworks, first: Outline, seed: int) -> list[Outline]:
         rng, blocks, shortcuts = np.random.default_rng(seed), len(space._blueprint.blocks), space._blueprint.shortcuts
-        changes = [{}, {"depth": first.depth + 1}, {"side": first.side + 1}, {"depth": first.depth - 1}]
+        changes = [{}, {"depth": first.depth + 1}, {"side": first.side + 2}, {"side": first.side + 1}]
+        changes.append({"depth": first.depth - 1})
         outlines = [first._replace(**each) for each in changes]  # type: ignore[arg-type]
         for _ in range(_POOL):
             depth = first.depth + int(rng.integers(-2, 4))
             left_out = frozenset(at for at in range(1, min(depth, blocks) - 1) if shortcuts[at] and rng.random() < 0.2)
             choices = str(rng.choice(_GATES)), float(rng.choice(_OUTPUT_SHARES, p=(0.5, 0.35, 0.15)))
             outlines.append(
-                Outline(first.side + int(rng.integers(-1, 2)), depth, *choices, left_out, 2 * int(rng.integers(4)))
+                Outline(first.side + int(rng.integers(-1, 3)), depth, *choices, left_out, 2 * int(rng.integers(4)))
             )
         return [
             outline for outline in outlines if 0 <= outline.side < len(space.sides) and 1 <= outline.depth <= blocks

@@ -35,6 +35,8 @@ _ENOUGH_TO_HALVE = 128
 _PROBE_SECONDS = 1.5
 #: Likewise. In less time, a few dozen steps would choose by noise, and the winner gains more from them.
 _WORK_FOR_A_FINALIST = 110
+#: A long fine-tuning's loss falls with about this power of the side. A brief one's does not yet.
+_LATE_SIDE_POWER = 0.2
 #: As a share of the time that is left.
 _SEARCH_ENDS_BY = 0.4
 
@@ -125,18 +127,30 @@ def _rung(run: Run, arch: np.ndarray, rung: int, rungs: int, field: np.ndarray) 
     return fine_tuning.brief(run, run.config.search), steps
 
 
+def _handicap(run: Run, arch: np.ndarray) -> float:
+    return (run.space.sides[-1] / run.space.sides[arch[0]]) ** _LATE_SIDE_POWER
+
+
+def field_of(ranked: list[np.ndarray], template: np.ndarray, count: int) -> list[np.ndarray]:
+    """The best shapes, each at its best side. A probe favours the published shape, so the template's is among them."""
+    best: dict[tuple[int, ...], np.ndarray] = {}
+    for arch in ranked:
+        best.setdefault(tuple(arch[1:]), arch)
+    shapes, usual = list(best)[:count], tuple(template[1:])
+    if shapes and usual in best and usual not in shapes:
+        shapes[-1] = usual
+    return [best[shape] for shape in shapes] if len(shapes) > 1 else []
+
+
 def _confirm(session: Session, run: Run, result: Result, state: Any) -> tuple[Run, list[tuple[np.ndarray, Row]]]:
     archs = [run.space.parse(trial.arch) for trial in result.ranked]
     if not archs:
         return run, []
     run = _augmented(session, run, archs[0])
-    # A probe favours what is close to the published network, so the best must also beat the first template.
-    first, count = run.feasible.guide.archs[0], _finalists(run)
-    if count and not any((arch == first).all() for arch in archs[:count]):
-        archs[count - 1 : count] = [arch for arch in archs if (arch == first).all()] or archs[count - 1 : count]
-    survivors = [Survivor(arch, np.float32(0), probing.inherited(run, arch)) for arch in archs[:count]]  # type: ignore[arg-type]
+    field = field_of(archs, run.feasible.guide.archs[0], _finalists(run))
+    survivors = [Survivor(arch, np.float32(0), probing.inherited(run, arch)) for arch in field]  # type: ignore[arg-type]
     probing.forget(run)
-    return run, true_size.halved(session, run, result, survivors, _rung)
+    return run, true_size.halved(session, run, result, survivors, _rung, _handicap)
 
 
 def _final(run: Run, arch: np.ndarray) -> Final:
