@@ -65,7 +65,7 @@ def main() -> None:
     arguments.add_argument(
         "--peer", help="a script that takes DATA PARAMS SECONDS flip SEED, and prints its accuracy as JSON"
     )
-    arguments.add_argument("--first-seed", type=int, default=2, help="the defaults were tuned with seed 0")
+    arguments.add_argument("--first-seed", type=int, default=5, help="earlier seeds had a part in the defaults")
     arguments.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     arguments.add_argument("--methods", nargs="+", choices=METHODS, default=["search"])
     given = arguments.parse_args()
