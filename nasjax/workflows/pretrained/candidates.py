@@ -142,9 +142,13 @@ class Candidates(ListedWithin):
     @staticmethod
     def _drawn(space: SubNetworks, first: Outline, seed: int) -> list[Outline]:
         rng, blocks, shortcuts = np.random.default_rng(seed), len(space._blueprint.blocks), space._blueprint.shortcuts
-        changes = [{}, {"depth": first.depth + 1}, {"side": first.side + 2}, {"side": first.side + 1}]
-        changes.append({"depth": first.depth - 1})
-        outlines = [first._replace(**each) for each in changes]  # type: ignore[arg-type]
+        outlines = [
+            first,
+            first._replace(depth=first.depth + 1),
+            first._replace(side=first.side + 2),
+            first._replace(side=first.side + 1),
+            first._replace(depth=first.depth - 1),
+        ]
         for _ in range(_POOL):
             depth = first.depth + int(rng.integers(-2, 4))
             left_out = frozenset(at for at in range(1, min(depth, blocks) - 1) if shortcuts[at] and rng.random() < 0.2)

@@ -124,7 +124,8 @@ def _inherited(run: Run) -> dict[str, Parameters]:
 def inherited(run: Run, arch: np.ndarray) -> Parameters:
     """As a `Job` takes them. The head is the probe's."""
     if (text := run.space.format(arch)) not in (known := _inherited(run)):
-        weights = Heirs.weights(*_as_probed(run, arch))
+        heirs, layers = _as_probed(run, arch)
+        weights = heirs.weights(layers)
         packed = run.network._at_true_size(arch).pack(weights | {"head": probed(run, arch).head})
         known[text] = jax.tree.map(lambda leaf: np.float32(leaf[None]), packed)
     return known[text]
