@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import jax
@@ -13,8 +14,9 @@ from jax import Array
 from nasjax.compiling import quick_jit
 from nasjax.export.quantising import Quantised, with_scales
 from nasjax.graph.calibration import Quantisation, rounded, sharing_a_scale
-from nasjax.graph.folding import BATCH
+from nasjax.graph.folding import BATCH, Folded, in_batches
 from nasjax.graph.front_end import first_in_integers, front_end_length
+from nasjax.graph.graph import Graph
 
 #: The learning rate is in steps of the rounding.
 _STEPS, _LEARNING_RATE = 400, 0.03
@@ -22,6 +24,13 @@ _STEPS, _LEARNING_RATE = 400, 0.03
 _RANGE_RATE = 0.3
 #: XLA's temporary memory is paged in anew for each.
 _IN_A_DISPATCH = 20
+#: A step's time and memory follow the values of all its layers, so a large graph takes fewer examples in one.
+_MOST_VALUES, _SMALLEST_BATCH = 12_000_000, 8
+
+
+def _batch_size(graph: Graph) -> int:
+    fitting = _MOST_VALUES // sum(math.prod(layer.shape) for layer in graph)
+    return int(np.clip(fitting - fitting % _SMALLEST_BATCH, _SMALLEST_BATCH, BATCH))
 
 
 def fine_tuned(quantised: Quantised, examples: np.ndarray) -> Quantised:
@@ -42,7 +51,7 @@ def fine_tuned(quantised: Quantised, examples: np.ndarray) -> Quantised:
         factors = jnp.exp(_RANGE_RATE * is_inner * changes["ranges"][groups])
         return weights, [own._replace(scale=own.scale * factor) for own, factor in zip(values, factors, strict=True)]
 
-    def loss(changes: Any, batch: Array) -> Array:
+    def loss(changes: Any, batch: Array, wanted: Array) -> Array:
         own, ranges = moved(changes)
         for position, arrays in own.items():
             most = old[position].most
@@ -51,20 +60,20 @@ def fine_tuned(quantised: Quantised, examples: np.ndarray) -> Quantised:
         found = folded._replace(weights=folded.weights | own).run(
             batch, lambda position, x: ranges[position].rounded(x) if position in in_integers else x
         )
-        return jnp.square((found - folded.run(batch)) / values[-1].scale).mean()
+        return jnp.square((found - wanted) / values[-1].scale).mean()
 
     optimiser = optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, _STEPS))
 
-    def update(carried: Any, batch: Array) -> tuple[Any, None]:
+    def update(carried: Any, batch: tuple[Array, Array]) -> tuple[Any, None]:
         changes, state = carried
-        updates, state = optimiser.update(jax.grad(loss)(changes, batch), state)
+        updates, state = optimiser.update(jax.grad(loss)(changes, *batch), state)
         return (optax.apply_updates(changes, updates), state), None
 
     changes = {"weights": jax.tree.map(np.zeros_like, start), "ranges": np.zeros(len(values), np.float32)}
-    rng = np.random.default_rng(0)
+    rng, outputs = np.random.default_rng(0), in_batches(folded.compiled(Folded.run), examples)
     state, advance = optimiser.init(changes), quick_jit(functools.partial(jax.lax.scan, update))
-    for rows in rng.integers(len(examples), size=(_STEPS // _IN_A_DISPATCH, _IN_A_DISPATCH, BATCH)):
-        (changes, state), _ = advance((changes, state), examples[rows])
+    for rows in rng.integers(len(examples), size=(_STEPS // _IN_A_DISPATCH, _IN_A_DISPATCH, _batch_size(folded.graph))):
+        (changes, state), _ = advance((changes, state), (examples[rows], outputs[rows]))
     weights, ranges = jax.device_get(moved(changes))
     values = [Quantisation(float(scale), int(zero_point)) for scale, zero_point in ranges]
     integers = {
