@@ -17,9 +17,11 @@ from nasjax.kernels.kinds import Kind
 
 _MOST_STRETCH, _LEAST_RANGE = 8.0, 1e-6
 _NARROWINGS = (1, 0.7, 0.5, 0.35, 0.25)
-#: The share of an input's values that lies beyond each end of its range.
+#: The share of the values of an input, or of a pretrained stem, that lies beyond an end of its range.
 _CLIPPED = 1e-4
 _VALUES_OF_A_PEAK = 2**15
+#: From here up, a hard-swish gives out what it takes in.
+_LINEAR_FROM = 3.0
 
 
 class Quantisation(NamedTuple):
@@ -120,6 +122,10 @@ def calibrate(folded: Folded, examples: np.ndarray, values_of: Callable[[np.ndar
     for layer in graph:
         for source, ends in zip(layer.inputs, OPERATIONS[layer.kind].clips, strict=False):
             ranges[source] = ranges[source].clip(*ends) if readers[source] == 1 else ranges[source]
+    # Every layer amplifies the rounding of a MobileNet's stem, whose rare peaks are twice as high as the rest.
+    if swishes := [at for at, layer in enumerate(graph) if layer.kind == Kind.HARD_SWISH][:1]:
+        stem, values = [*graph[swishes[0]].inputs, *swishes], np.asarray(values_of(next(batches(examples)))[swishes[0]])
+        ranges[stem, 1] = np.minimum(ranges[stem, 1], max(np.quantile(values, 1 - _CLIPPED), _LINEAR_FROM))
     outputs = np.array([lows[-1].min(axis=1), highs[-1].max(axis=1)])
     # Only the outputs are never clipped.
     ranges[-1], groups = (outputs.min(), outputs.max()), sharing_a_scale(graph)

@@ -17,8 +17,10 @@ from nasjax.data.images import SignalSource
 from nasjax.export import files, metadata, onnx_graph, quantising, runtimes, tflite_file
 from nasjax.export.fine_tuning import fine_tuned
 from nasjax.export.timing import untrained
-from nasjax.graph.calibration import Quantisation
+from nasjax.graph.calibration import Quantisation, calibrate, every_value
+from nasjax.graph.folding import Folded, fold
 from nasjax.graph.front_end import whole_graph
+from nasjax.graph.graph import Layer
 from nasjax.kernels.kinds import Kind
 from nasjax.networks import ConvNetwork
 from nasjax.spaces import ConvNet
@@ -116,8 +118,21 @@ def test_cells_in_every_runtime(case):
     check_every_file(data, *with_random_weights(network, text, data), 0.1)
 
 
-def test_fine_tuning_wins_back_what_coarse_integers_lose(convnet):
+def test_a_rare_peak_does_not_set_the_range_of_a_stem_with_a_hard_swish():
+    images = np.random.default_rng(0).integers(41, size=(64, 32, 32, 1), dtype=np.uint8)
+    images[::32, 0, 0] = 255
+    kinds = Kind.INPUT, Kind.CONVOLUTION, Kind.HARD_SWISH, Kind.GLOBAL_AVERAGE
+    graph = tuple(Layer(kind, (at - 1,)[:at], (32, 32, 1) if at < 3 else (1, 1, 1)) for at, kind in enumerate(kinds))
+    folded = Folded(fold(graph), {1: {"kernel": np.full((1, 1, 1, 1), 0.2, "f"), "bias": np.full(1, -2, "f")}})
+    ranges = calibrate(folded, images, folded.compiled(every_value)).ranges
+    np.testing.assert_allclose(ranges[1:3], [[-2, 6], [-0.375, 6]], atol=0.01)
+
+
+@pytest.mark.parametrize("is_large", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_fine_tuning_wins_back_what_coarse_integers_lose(convnet, is_large, monkeypatch):
     data, model, logits = convnet
+    if is_large:
+        monkeypatch.setattr("nasjax.export.fine_tuning._MOST_VALUES", 1)
     coarse = quantising.quantise(model, quantising.Rounding(3, True))
     before, after = (
         error(runtimes.opened(tflite_file.build(model, each)).logits(data.train.images), logits)
