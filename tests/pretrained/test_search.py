@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import types
 import zipfile
 
 import jax
@@ -41,6 +42,15 @@ def saved(path, count=120, side=48):
 def test_finalists_differ_in_shape_and_include_the_templates(template, count, wanted):
     ranked = list(np.array([[3, 5], [1, 5], [2, 6], [0, 7], [2, 8], [1, 8]]))
     assert [arch.tolist() for arch in field_of(ranked, np.array(template), count)] == wanted
+
+
+@pytest.mark.parametrize(("count", "halves"), [(120, False), (1200, True)])
+def test_where_the_probe_decides_another_shape_must_beat_the_templates_by_more_than_chance(count, halves, tmp_path):
+    data, weights = saved(tmp_path / "a.npz", count, 24), checkpoint_in(tmp_path / "weights")
+    run = prepare(resolve({"data": str(data), "input.size": 24, "pretrained": str(weights), "max_params": 5000}))
+    batch = types.SimpleNamespace(archs=run.feasible.guide.archs[[0, 1, 1]])
+    scores, _ = run.procedure.evaluator(run).finish(np.array([[0.8] * 3, [0.40, 0.39, 0.34]]), batch)
+    assert np.argsort(-scores.signal).tolist() == ([2, 1, 0] if halves else [2, 0, 1])
 
 
 def test_without_a_network_the_default_goes_on_and_a_name_is_an_error(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import bisect
 import collections
 import dataclasses
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +22,7 @@ from nasjax.pretrained import checkpoints, fitting
 from nasjax.pretrained.inheriting import BATCH, Heirs, forget_programs, release_memory
 from nasjax.searchers.searcher import Batch
 from nasjax.training.regression import r_squared
+from nasjax.workflows.convnets.true_size import chance_margin
 from nasjax.workflows.run import Run, kept_once
 
 #: The most examples that a probe reads, of the training split and of the validation split.
@@ -137,8 +139,15 @@ def forget(run: Run) -> None:
     forget_programs()
 
 
-def evaluator(run: Run) -> Evaluator:
-    """Its state is the round's (2, batch) scores and losses."""
+def _chance_factor(run: Run) -> float:
+    """By which one probe's loss may lie below another's, though its network is no better."""
+    if (groups := run.data.validation_groups) is None:
+        return math.exp(chance_margin(len(_examples(run)[0].labels), None))
+    return math.exp(chance_margin(validated(run), len(np.unique(groups))))
+
+
+def evaluator(run: Run, favourite: np.ndarray | None = None) -> Evaluator:
+    """Other shapes must beat the `favourite`'s by more than chance. The state is the (2, batch) scores and losses."""
 
     def step(state: Array, batch: Batch, index: Array, data: Any) -> np.ndarray:
         results = np.array(state)
@@ -146,12 +155,18 @@ def evaluator(run: Run) -> Evaluator:
             results[:, index] = _estimated(run, np.asarray(batch.archs[index]))
         return results
 
+    def finish(state: Array, batch: Batch) -> tuple[Scores, Array]:
+        signal = -state[1]
+        if favourite is not None:
+            signal *= jnp.where((batch.archs[:, 1:] == favourite[1:]).all(axis=1), 1, _chance_factor(run))
+        return Scores(state[0], signal, {"loss": state[1]}), state
+
     return Evaluator(
         init=lambda key, size: jnp.zeros((2, size)),
         start=lambda state, batch: state,
         step=step,
         steps=lambda size: size,
-        finish=lambda state, batch: (Scores(state[0], -state[1], {"loss": state[1]}), state),
+        finish=finish,
         settings={"name": "probe"},
         describe=lambda arch, data: run.deployment.counted(arch),
         estimates=True,

@@ -10,6 +10,7 @@ import numpy as np
 from nasjax.data.images import Images
 from nasjax.errors import InputError
 from nasjax.evaluators.convnets import Survivor
+from nasjax.evaluators.evaluator import Evaluator
 from nasjax.pretrained.network import SubNetwork
 from nasjax.runs.session import Session
 from nasjax.settings.config import Config
@@ -90,6 +91,11 @@ def probes_for(run: Run) -> int:
     auto = run.config.auto
     share = auto.search_share + auto.halving_share / 2 * (len(run.data.validation.labels) < _ENOUGH_TO_HALVE)
     return run.config.batch * max(round(lengths.work(run) * share / _PROBE_SECONDS / run.config.batch), 1)
+
+
+def _evaluator(run: Run) -> Evaluator:
+    """Where no halving follows, the best of many like probes would win by noise, and may fine-tune far worse."""
+    return probing.evaluator(run, None if _finalists(run) else run.feasible.guide.archs[0])
 
 
 def _searching(run: Run) -> Trainer:
@@ -174,7 +180,7 @@ PRETRAINED = Procedure(
     timed=_timed,
     searching=_searching,
     searcher=functools.partial(true_size.searcher, guide=lambda run: run.feasible.guide),
-    evaluator=probing.evaluator,
+    evaluator=_evaluator,
     confirm=_confirm,
     final=_final,
     augmented=_augmented,
