@@ -15,7 +15,9 @@ from nasjax.pretrained import checkpoints
 from nasjax.pretrained.network import SubNetwork
 from nasjax.settings.presets import resolve
 from nasjax.spaces.subnetworks import SubNetworks
+from nasjax.spaces.subsets import Limit
 from nasjax.workflows.planning import prepare
+from nasjax.workflows.pretrained import candidates, choosing, probing
 from nasjax.workflows.pretrained.procedure import field_of
 from tests.helpers import cli, patterns, rows
 from tests.pretrained.made_up import checkpoint_in
@@ -53,6 +55,14 @@ def test_where_the_probe_decides_another_shape_must_beat_the_templates_by_more_t
     assert np.argsort(-scores.signal).tolist() == ([2, 1, 0] if halves else [2, 0, 1])
 
 
+@pytest.mark.parametrize("source", ["mobilenetv3_small_100", "mobilenetv3_small_050", "resnet18"])
+def test_without_a_limit_that_binds_the_template_is_the_published_network(source):
+    space = SubNetworks(source, (96,))
+    limits = [Limit("parameters", lambda arch: 1, 2)]
+    template, _ = candidates.filled(space, candidates.first_outline(space, limits, 96), limits)
+    assert space.format(template) == space.format(space._whole())
+
+
 def test_without_a_network_the_default_goes_on_and_a_name_is_an_error(tmp_path, monkeypatch):
     def refuse(*_, **__):
         raise ConnectionError
@@ -80,6 +90,23 @@ def test_scratch_wins_where_the_weights_are_of_no_use(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "load", lambda name: blind)
     run = prepare(resolve({"data": str(saved(tmp_path / "a.npz")), "max_params": 8000, "search.steps": 30}))
     assert run.plan.pretrained is None and run.verdict.startswith("From scratch")
+
+
+@pytest.mark.parametrize(
+    ("frozen", "trained", "wins"),
+    [(0.7, [0.72], True), (0.7, [0.9, 0.89], True), (0.7, [0.9, 0.75], False), (0.7, [0.9, np.nan], False)],
+)
+def test_scratch_must_clearly_beat_the_frozen_features_and_then_a_fine_tuning(
+    frozen, trained, wins, tmp_path, monkeypatch
+):
+    weights, scores = checkpoints.load(str(checkpoint_in(tmp_path / "weights"))), iter(trained)
+    monkeypatch.setattr(checkpoints, "load", lambda name: weights)
+    monkeypatch.setattr(probing, "probed", lambda run, arch: probing.Probed(frozen, 0, {}))
+    monkeypatch.setattr(probing, "inherited", lambda run, arch: None)
+    monkeypatch.setattr(choosing, "_briefly_trained", lambda *_: next(scores))
+    run = prepare(resolve({"data": str(saved(tmp_path / "a.npz", 600)), "max_params": 8000}))
+    assert bool(run.plan.pretrained) == wins and next(scores, None) is None
+    assert all(f"{score:.2f}" in run.verdict for score in (frozen, *trained))
 
 
 @pytest.mark.slow

@@ -91,6 +91,9 @@ def first_outline(space: SubNetworks, limits: Sequence[Limit], usual_side: int) 
         if 2 * best.depth > len(outlines):
             break
     assert best is not None
+    # With no more depth to buy, it keeps the gates. The last blocks have too few pixels for a fit to make up for them.
+    if best.depth == len(space._blueprint.blocks):
+        best = best._replace(gates="all")
     return best if filled(space, best, limits) else Outline(0, 1, "none")
 
 

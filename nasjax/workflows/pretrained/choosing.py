@@ -16,10 +16,11 @@ from nasjax.runs.session import Session, agreed
 from nasjax.settings.config import Config
 from nasjax.settings.plan import Plan
 from nasjax.spaces import subnetworks
+from nasjax.training.trainer import Trainer
 from nasjax.workflows.convnets import candidates, lengths, winner
 from nasjax.workflows.convnets.guide import first_template
 from nasjax.workflows.earlier import Earlier
-from nasjax.workflows.pretrained import probing, procedure, teaching
+from nasjax.workflows.pretrained import fine_tuning, probing, procedure, teaching
 from nasjax.workflows.run import Run
 
 AUTO, NONE = "auto", "none"
@@ -91,23 +92,38 @@ def with_unlabelled(run: Run) -> Run:
     return run.planned(unlabelled_digest=own)
 
 
+def _briefly_trained(run: Run, trainer: Trainer, arch: np.ndarray, count: int, weights: Any = None) -> float:
+    """The score on the first `count` validation examples."""
+    data = run.data
+    steps = lengths.steps_in(run, _TRIAL_SECONDS, arch, run.config.search, len(data.train.labels))
+    few = dataclasses.replace(data, validation=Split(*(part[:count] for part in data.validation)), test=None)
+    job = Job(arch[None], run.key("augmentation"), steps, weights)
+    ((row,),), _ = train_each(Session(), "trial", "", trainer, [job], few)
+    return row["score"]
+
+
+def _keeps_up(own: float, scratch: float, count: int) -> bool:
+    """Inherited weights have more to gain from a long training, so scratch must win by more than chance."""
+    margin = _CHANCE * math.sqrt(max(own * (1 - own), 0) / count)
+    (keeps_up,) = agreed(math.isfinite(own) and not scratch >= own + margin)
+    return bool(keeps_up)
+
+
 def compared(pretrained: Run, scratch: Run) -> tuple[bool, str]:
-    """Whether frozen pretrained features keep up with a short training from scratch, and that in words."""
+    """Whether pretrained weights keep up with a short training from scratch, and that in words."""
     if (arch := procedure.first_template(pretrained)) is None:
         return False, "From scratch: no pretrained network is within the limits."
-    probed, count = probing.probed(pretrained, arch).score, probing.validated(pretrained)
+    own, count = probing.probed(pretrained, arch).score, probing.validated(pretrained)
     fresh, _ = candidates.filled(scratch, first_template(scratch.space)[None])
-    settings, data = scratch.config.search, scratch.data
-    trainer = winner.plain_trainer(scratch, settings)
-    steps = lengths.steps_in(scratch, _TRIAL_SECONDS, fresh[0], settings, len(data.train.labels))
-    few = dataclasses.replace(data, validation=Split(*(part[:count] for part in data.validation)), test=None)
-    ((row,),), _ = train_each(Session(), "scratch", "", trainer, [Job(fresh, scratch.key("augmentation"), steps)], few)
-    # Frozen features have more to gain than a network that has trained, so scratch must win by more than chance.
-    (wins,) = agreed(not row["score"] >= probed + _CHANCE * math.sqrt(max(probed * (1 - probed), 0) / count))
+    rival = _briefly_trained(scratch, winner.plain_trainer(scratch, scratch.config.search), fresh[0], count)
+    scores = (
+        f"frozen features score {own:.2f} on {count} validation examples, and a short training from scratch {rival:.2f}"
+    )
+    # The frozen features of a network that is cut hard are poor, and a few steps repair them.
+    if not (wins := _keeps_up(own, rival, count)):
+        small, trainer = probing.shrunk(pretrained, arch), fine_tuning.brief(pretrained, pretrained.config.search)
+        own = _briefly_trained(pretrained, trainer, small, count, probing.inherited(pretrained, small))
+        wins, scores = _keeps_up(own, rival, count), f"{scores}. As short a fine-tuning scores {own:.2f}"
     if not wins:
         probing.forget(pretrained)
-    scores = (
-        f"frozen features score {probed:.2f} on {count} validation examples, and a short training from scratch"
-        f" {row['score']:.2f}"
-    )
-    return bool(wins), f"{'From ' + pretrained.network.origin if wins else 'From scratch'}: pretrained {scores}."
+    return wins, f"{'From ' + pretrained.network.origin if wins else 'From scratch'}: pretrained {scores}."
