@@ -53,7 +53,7 @@ def shifting_trainer(run: Run, arch: np.ndarray, settings: TrainingSettings, sha
     return with_task(trainer, crop=reach) if "crop" in run.augmentations else trainer
 
 
-def _final_trainer(run: Run, arch: np.ndarray, steps: int, epochs: float) -> Trainer:
+def final_trainer(run: Run, arch: np.ndarray, steps: int, epochs: float) -> Trainer:
     settings, chosen = run.config.final, run.augmentations
     # On signals, colour, cutout and mixup do harm.
     if run.data.signal is not None or epochs <= _MANY_EPOCHS or not chosen:
@@ -92,7 +92,7 @@ def final_data(run: Run) -> Images:
 
 
 def final(
-    run: Run, arch: np.ndarray, data: Images | None = None, trainer_for: Callable[..., Trainer] = _final_trainer
+    run: Run, arch: np.ndarray, data: Images | None = None, trainer_for: Callable[..., Trainer] = final_trainer
 ) -> Final:
     """`trainer_for` takes the run, the architecture, the steps and the epochs."""
     config, data, work = run.config, data or final_data(run), lengths.work(run)

@@ -37,11 +37,11 @@ def brief(run: Run, settings: TrainingSettings) -> Trainer:
 
 
 def final(run: Run, arch: np.ndarray, steps: int, epochs: float, examples: int = 0) -> Trainer:
-    """Cutout and mixup would undo more of what the weights knew than they teach."""
+    """Cutout and mixup would undo more of what the weights knew than they teach, so it zooms where it may."""
     settings, chosen = run.config.final, run.augmentations
     if epochs > _FEW_EPOCHS and "crop" in chosen and run.data.label_scale is None:
         changes = {"zoom": _ZOOM, "colour": augmentation.COLOUR * ("colour" in chosen), "calm": winner.LAST_SHARE}
         trainer = winner.with_task(winner.plain_trainer(run, settings), **changes)
     else:
-        trainer = winner.shifting_trainer(run, arch, settings, 0.5)
+        trainer = winner.final_trainer(run, arch, steps, epochs)
     return adapted(run, trainer, examples, steps * settings.batch_size < _MANY_EXAMPLES)
