@@ -11,6 +11,7 @@ ORDER = [
         "code_identity",
         "seeds",
         "compiling",
+        "memory",
         "spaces",
         "data",
         "kernels",

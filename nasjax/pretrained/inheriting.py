@@ -6,8 +6,6 @@ weights follow from the layers before it alone, and candidates share the work of
 """
 
 import collections
-import contextlib
-import ctypes
 import dataclasses
 import functools
 import gc
@@ -26,6 +24,7 @@ from nasjax.kernels.batch_norm import EPSILON
 from nasjax.kernels.kinds import Kind
 from nasjax.kernels.lowering import Context, Lowering, kernels_used
 from nasjax.kernels.window import POINT, Window
+from nasjax.memory import release_memory
 from nasjax.networks.network import Parameters
 from nasjax.pretrained.checkpoints import Checkpoint
 from nasjax.pretrained.fitting import evened, ranked, repaired, rescaled
@@ -51,12 +50,6 @@ def _program(layer: Layer, shapes: Hashable) -> Callable[..., Array]:
         return kernels.array(output_of(layer, inputs, weights, None, kernels)[0])
 
     return (quick_jit if kernels_used(lowering) == "cpp" else jax.jit)(run)
-
-
-def release_memory() -> None:
-    """The GNU C library would hold on to what is freed, of which arrays of other sizes can use little."""
-    with contextlib.suppress(AttributeError, OSError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def forget_programs() -> None:

@@ -55,15 +55,16 @@ def train_each(
     data: Images | Any,
     after_job: Callable[[list[list[Row]]], None] = lambda results: None,
     curves: bool = False,
+    placed: Windows | None = None,
 ) -> tuple[list[list[Row]], Training]:
     """Each job's `score`, `loss` and `seconds` for each of its architectures, and the last job's training.
 
-    With `curves`, it writes how the one job's losses went.
+    With `curves`, it writes how the one job's losses went. `placed` is that job's data, if already on the devices.
     """
 
     @functools.lru_cache(maxsize=1)
     def windows_of(side: int | None) -> Windows:
-        return Windows(programs.trainer.features(data))
+        return placed or Windows(programs.trainer.features(data))
 
     ends = np.cumsum([0, *(job.steps for job in jobs)]).tolist()
     with session.phase(name, title, ends[-1]) as phase:

@@ -16,6 +16,7 @@ from nasjax.data.seen import Seen
 from nasjax.data.text import Text
 from nasjax.identity import identify
 from nasjax.kernels.lowering import Lowering
+from nasjax.memory import release_memory
 from nasjax.models import intervals, module_file
 from nasjax.models.confidence import HeldOut, sharpening, threshold_for
 from nasjax.models.evaluation import Predictions
@@ -54,16 +55,19 @@ class _Ended(NamedTuple):
 
 def _to_the_end(session: Session, trainer: Trainer, job: Job, data: Any, curves: bool = True) -> _Ended:
     programs, is_module = programs_for(trainer, job.archs), isinstance(data, modules.Splits)
-    name = f"final-{digest(job.archs)}"
-    ((row,),), training = train_each(session, name, "Training", trainer, [job], data, curves=curves and not is_module)
-    resident = Windows(seen_data := programs.trainer.features(data))[0]
+    name, windows = f"final-{digest(job.archs)}", Windows(programs.trainer.features(data))
+    ((row,),), training = train_each(
+        session, name, "Training", trainer, [job], data, curves=curves and not is_module, placed=windows
+    )
+    resident = windows[0]
+    release_memory()
 
     def measure(split: Any, own: Programs = programs) -> Measured:
         seen = modules.Splits(resident.train, split) if is_module else dataclasses.replace(resident, validation=split)
         return _only_lane(own.validate(training.state.weights, job.archs, place(seen)))
 
     weights = _only_lane(training.state.weights)
-    return _Ended(programs.trainer, weights, measure(seen_data.validation), row["score"], int(training.step), measure)
+    return _Ended(programs.trainer, weights, measure(resident.validation), row["score"], int(training.step), measure)
 
 
 def _only_lane(tree: Any) -> Any:
@@ -100,6 +104,9 @@ def train_final(
         model = dataclasses.replace(model, test_score=shortest(tested.score))
         facts |= _of_words("validation", ended.validated) | _of_words("test", tested)
     else:
+        # It holds the training images as the network reads them, which may be enlarged.
+        del ended
+        release_memory()
         model, scores = _tested(session, model, trainer.task, TrainedOn(source, seen_before), held_out)
         facts |= scores
     session.write("model.npz", model.save)
