@@ -93,20 +93,28 @@ def test_scratch_wins_where_the_weights_are_of_no_use(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("frozen", "trained", "wins"),
-    [(0.7, [0.72], True), (0.7, [0.9, 0.89], True), (0.7, [0.9, 0.75], False), (0.7, [0.9, np.nan], False)],
+    ("numbers", "trained", "wins"),
+    [
+        (False, [0.72], True),
+        (False, [0.9, 0.91], True),
+        (False, [0.9, 0.89], False),
+        (False, [0.9, np.nan], False),
+        (True, [0.9], False),
+    ],
 )
-def test_scratch_must_clearly_beat_the_frozen_features_and_then_a_fine_tuning(
-    frozen, trained, wins, tmp_path, monkeypatch
+def test_scratch_must_clearly_beat_frozen_features_and_then_match_a_fine_tuning(
+    numbers, trained, wins, tmp_path, monkeypatch
 ):
     weights, scores = checkpoints.load(str(checkpoint_in(tmp_path / "weights"))), iter(trained)
+    images, labels = patterns(600, (48, 48, 3))
+    np.savez(tmp_path / "a.npz", x=images, y=np.linspace(0, 1, 600) if numbers else labels)
     monkeypatch.setattr(checkpoints, "load", lambda name: weights)
-    monkeypatch.setattr(probing, "probed", lambda run, arch: probing.Probed(frozen, 0, {}))
+    monkeypatch.setattr(probing, "probed", lambda run, arch: probing.Probed(0.7, 0, {}))
     monkeypatch.setattr(probing, "inherited", lambda run, arch: None)
     monkeypatch.setattr(choosing, "_briefly_trained", lambda *_: next(scores))
-    run = prepare(resolve({"data": str(saved(tmp_path / "a.npz", 600)), "max_params": 8000}))
+    run = prepare(resolve({"data": str(tmp_path / "a.npz"), "max_params": 8000}))
     assert bool(run.plan.pretrained) == wins and next(scores, None) is None
-    assert all(f"{score:.2f}" in run.verdict for score in (frozen, *trained))
+    assert all(f"{score:.2f}" in run.verdict for score in (0.7, *trained))
 
 
 @pytest.mark.slow

@@ -102,13 +102,6 @@ def _briefly_trained(run: Run, trainer: Trainer, arch: np.ndarray, count: int, w
     return row["score"]
 
 
-def _keeps_up(own: float, scratch: float, count: int) -> bool:
-    """Inherited weights have more to gain from a long training, so scratch must win by more than chance."""
-    margin = _CHANCE * math.sqrt(max(own * (1 - own), 0) / count)
-    (keeps_up,) = agreed(math.isfinite(own) and not scratch >= own + margin)
-    return bool(keeps_up)
-
-
 def compared(pretrained: Run, scratch: Run) -> tuple[bool, str]:
     """Whether pretrained weights keep up with a short training from scratch, and that in words."""
     if (arch := procedure.first_template(pretrained)) is None:
@@ -119,11 +112,13 @@ def compared(pretrained: Run, scratch: Run) -> tuple[bool, str]:
     scores = (
         f"frozen features score {own:.2f} on {count} validation examples, and a short training from scratch {rival:.2f}"
     )
-    # The frozen features of a network that is cut hard are poor, and a few steps repair them.
-    if not (wins := _keeps_up(own, rival, count)):
+    # Frozen features have more to gain than a network that has trained, so scratch must win by more than chance.
+    (wins,) = agreed(not rival >= own + _CHANCE * math.sqrt(max(own * (1 - own), 0) / count))
+    # A few steps repair a network that is cut hard. An R^2 on so few examples is too noisy to show that.
+    if not wins and pretrained.data.label_scale is None:
         small, trainer = probing.shrunk(pretrained, arch), fine_tuning.brief(pretrained, pretrained.config.search)
         own = _briefly_trained(pretrained, trainer, small, count, probing.inherited(pretrained, small))
-        wins, scores = _keeps_up(own, rival, count), f"{scores}. As short a fine-tuning scores {own:.2f}"
+        (wins,), scores = agreed(own > rival), f"{scores}. As short a fine-tuning scores {own:.2f}"
     if not wins:
         probing.forget(pretrained)
-    return wins, f"{'From ' + pretrained.network.origin if wins else 'From scratch'}: pretrained {scores}."
+    return bool(wins), f"{'From ' + pretrained.network.origin if wins else 'From scratch'}: pretrained {scores}."
