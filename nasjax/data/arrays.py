@@ -231,7 +231,7 @@ def _converted(
 ) -> tuple[np.ndarray, splits.Marks, signatures.Signatures]:
     """The examples as kept, their marks as read, and those marks' signatures with the digests of what is kept."""
     read = x if reading.signal else pixels.to_bytes(x, span, f"The {name} split")
-    kept = pixels.resize(read, (size[0], size[1]), reading.rules.dense)
+    kept = pixels.resize(read, (size[0], size[1]), reading.rules.dense, reading.rules.exact)
     marks = _marks(name, part, read, classes, reading.rules)
     own = marks.signatures
     return kept, marks, own if kept is read else own._replace(digests=signatures.contents(kept))

@@ -184,4 +184,5 @@ def read_image(
         if not whole and min(image.size) >= 2 * least:
             factor = min(image.size) // least
             image = image.resize((image.width // factor, image.height // factor), Image.Resampling.BOX)
-        return Decoded(pixels.resize(np.atleast_3d(np.asarray(image))[None], size)[0], key, sketch(image))
+        (kept,) = pixels.resize(np.atleast_3d(np.asarray(image))[None], size, exact=rules.exact)
+        return Decoded(kept, key, sketch(image))

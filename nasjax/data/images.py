@@ -183,10 +183,12 @@ def normalise(images: Array, mean: Any, std: Any) -> Array:
 
 
 def resized(data: Images, shape: tuple[int, ...]) -> Images:
-    """With every split's images at this height and width."""
+    """With every split's images at this height and width, for a training. It need not be exact, which is slower."""
     if data.shape[:2] == shape[:2]:
         return data
     splits = {name: split for name in ("train", "validation", "test") if (split := getattr(data, name)) is not None}
     size = shape[0], shape[1]
-    changed: dict[str, Any] = {name: Split(resize(np.asarray(x), size), labels) for name, (x, labels) in splits.items()}
+    changed: dict[str, Any] = {
+        name: Split(resize(np.asarray(x), size, exact=False), labels) for name, (x, labels) in splits.items()
+    }
     return dataclasses.replace(data, **changed)

@@ -16,6 +16,8 @@ _FAR = 8
 _SMOOTHER = 0.8
 #: In a signal's resampling matrix. Taps round otherwise, and stored runs know their examples by their bytes.
 _MOST_WEIGHTS = 2**22
+#: A byte times two such weights fits a float64, so no sum is rounded, in whatever order BLAS adds.
+_WEIGHT_STEPS = 2**22
 
 
 def _stacked(images: Any, name: str) -> np.ndarray:
@@ -160,8 +162,11 @@ def fitted(size: tuple[int, ...], longest_side: int | None) -> tuple[int, int]:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def resize(images: np.ndarray, size: tuple[int, int], dense: bool = False) -> np.ndarray:
-    """Bytes stay bytes, and a signal's floats stay floats. A long signal goes by the filter's taps, unless `dense`."""
+def resize(images: np.ndarray, size: tuple[int, int], dense: bool = False, exact: bool = True) -> np.ndarray:
+    """Bytes stay bytes, and a signal's floats stay floats. A long signal goes by the filter's taps, unless `dense`.
+
+    `exact` bytes are the same on every processor, so that a run's data is known again on another machine.
+    """
     if images.shape[1:3] == size:
         return images
     limits.check(
@@ -171,10 +176,12 @@ def resize(images: np.ndarray, size: tuple[int, int], dense: bool = False) -> np
     if is_signal and not dense and images.shape[2] * size[1] > _MOST_WEIGHTS:
         return signals.resampled(images, size[1])
     rows, columns = resampling(images.shape[1], size[0]), resampling(images.shape[2], size[1])
+    if exact and images.dtype == np.uint8:
+        rows, columns = (np.rint(each.astype(float) * _WEIGHT_STEPS) / _WEIGHT_STEPS for each in (rows, columns))
     result = np.empty((len(images), *size, images.shape[3]), images.dtype)
     step = max(1, 2**20 // max(images[0].size, result[0].size))
     for start in range(0, len(images), step):
-        planes = np.moveaxis(images[start : start + step], 3, 1).astype(np.float32)
+        planes = np.moveaxis(images[start : start + step], 3, 1).astype(rows.dtype)
         planes = rows @ planes @ columns.T
         result[start : start + step] = np.moveaxis(np.rint(planes) if images.dtype == np.uint8 else planes, 1, 3)
     return result

@@ -13,6 +13,7 @@ class Rules(NamedTuple):
             images have the size and the depth that Pillow reports.
         whole: Whether a large image is decoded whole before it is shrunk, which gives other bytes.
         dense: Whether even a long signal is resampled by a dense matrix, which gives other bytes too.
+        exact: Whether images are resized without rounding errors, which differ from one processor to another.
         signals: Another reader for a folder of signals.
     """
 
@@ -21,4 +22,5 @@ class Rules(NamedTuple):
     trusting: bool = False
     whole: bool = False
     dense: bool = False
+    exact: bool = True
     signals: Any = None

@@ -130,6 +130,13 @@ def test_resizing_equals_pillows():
     assert np.abs(pixels.resize(image, (12, 64))[0].astype(int) - wanted).max() <= 1
 
 
+@pytest.mark.parametrize("size", [(20, 12), (7, 9), (24, 40)])
+def test_resized_bytes_do_not_depend_on_the_order_of_the_sums(size):
+    images = np.random.default_rng(0).integers(0, 256, (500, 12, 20, 3), np.uint8)
+    columns_first = pixels.resize(images.swapaxes(1, 2), size[::-1]).swapaxes(1, 2)
+    np.testing.assert_array_equal(pixels.resize(images, size), columns_first)
+
+
 def test_enlarging_takes_little_memory_beyond_its_result():
     images = np.full((600, 48, 48, 3), 7, np.uint8)
     tracemalloc.start()

@@ -11,12 +11,12 @@ from nasjax.data import load_images
 from nasjax.storage.folder import fingerprint
 
 
-def _pictures(folder, count, first=0, **options):
+def _pictures(folder, count, first=0, size=(12, 20), step=1, **options):
     folder.mkdir(parents=True, exist_ok=True)
     for index in range(first, first + count):
         # Every other one is a brighter copy of the one before.
-        pixels = np.random.RandomState(index // 2).randint(0, 200, (12, 20, 3)) + 20 * (index % 2)
-        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{index}.png", **options)
+        pixels = np.random.RandomState(index // 2).randint(0, 200, (*size, 3)) + 20 * (index % 2)
+        Image.fromarray((pixels // step * step).astype(np.uint8)).save(folder / f"{index}.png", **options)
 
 
 def sources(folder):
@@ -24,7 +24,8 @@ def sources(folder):
     turned, rng = Image.Exif(), np.random.RandomState(0)
     turned[0x0112] = 6
     for place, name in enumerate(("cat", "Cat", "dog", "test")):
-        _pictures(folder / "folders" / name, 12, 12 * place, exif=turned)
+        # Stretched threefold, no multiple of 8 gives a value near a half, which that release rounded by the processor.
+        _pictures(folder / "folders" / name, 12, 12 * place, (9, 27), 8, exif=turned)
     for place, name in enumerate(("train/a", "train/b", "test/a", "test/b")):
         _pictures(folder / "overlapping" / name, 12, 8 * place)
     _pictures(folder / "flat", 90)

@@ -141,7 +141,7 @@ def test_a_folder_of_images_is_read_as_format_1_read_it(tmp_path):
 
 def test_runs_of_format_2_get_the_examples_and_splits_that_they_had(tmp_path):
     wanted = {
-        "folders": "2af7388e4e1d",
+        "folders": "eddb17a3e415",
         "overlapping": "9b4bd209f647",
         "arrays.npz": "7119f6adcdab",
         "groups.npz": "9cd39ec9b6f5",

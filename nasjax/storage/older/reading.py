@@ -54,7 +54,7 @@ def from_parts(
     span, splits = pixels.value_range(arrays["train"], "The train split"), {}
     for name, x in arrays.items():
         x = pixels.to_bytes(x, span, f"The {name} split")
-        splits[name] = Split(pixels.resize(x, (size[0], size[1])) if size else x, indices[name])
+        splits[name] = Split(pixels.resize(x, (size[0], size[1]), exact=False) if size else x, indices[name])
 
     rng = np.random.default_rng(0)
     source, rest = splits["train"], rng.permutation(len(indices["train"]))
@@ -192,5 +192,5 @@ def signals_by_name(
     return parts, reading._replace(channels_first=False if first else None, source=form, **changes)
 
 
-FORMAT_2 = Rules(near_copies=False, exact_labels=True, trusting=True, dense=True, signals=signals_by_name)
+FORMAT_2 = Rules(near_copies=False, exact_labels=True, trusting=True, dense=True, exact=False, signals=signals_by_name)
 FORMAT_1 = FORMAT_2._replace(whole=True)
