@@ -6,6 +6,7 @@ import types
 import zipfile
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -50,8 +51,8 @@ def test_finalists_differ_in_shape_and_include_the_templates(template, count, wa
 def test_where_the_probe_decides_another_shape_must_beat_the_templates_by_more_than_chance(count, halves, tmp_path):
     data, weights = saved(tmp_path / "a.npz", count, 24), checkpoint_in(tmp_path / "weights")
     run = prepare(resolve({"data": str(data), "input.size": 24, "pretrained": str(weights), "max_params": 5000}))
-    batch = types.SimpleNamespace(archs=run.feasible.guide.archs[[0, 1, 1]])
-    scores, _ = run.procedure.evaluator(run).finish(np.array([[0.8] * 3, [0.40, 0.39, 0.34]]), batch)
+    batch = types.SimpleNamespace(archs=jnp.asarray(run.feasible.guide.archs[[0, 1, 1]]))
+    scores, _ = run.procedure.evaluator(run).finish(jnp.array([[0.8] * 3, [0.40, 0.39, 0.34]]), batch)
     assert np.argsort(-scores.signal).tolist() == ([2, 1, 0] if halves else [2, 0, 1])
 
 

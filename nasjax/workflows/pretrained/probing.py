@@ -159,7 +159,7 @@ def evaluator(run: Run, favourite: np.ndarray | None = None) -> Evaluator:
     def finish(state: Array, batch: Batch) -> tuple[Scores, Array]:
         signal = -state[1]
         if favourite is not None:
-            signal *= jnp.where((batch.archs[:, 1:] == favourite[1:]).all(axis=1), 1, _chance_factor(run))
+            signal *= jnp.where((batch.archs[:, 1:] == favourite[None, 1:]).all(axis=1), 1, _chance_factor(run))
         return Scores(state[0], signal, {"loss": state[1]}), state
 
     return Evaluator(
