@@ -18,8 +18,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 # An operand that silently gains an axis is a mistake more often than not.
 os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
-# No search downloads weights. The one test that needs a checkpoint lifts this for itself.
-os.environ["HF_HUB_OFFLINE"] = "1"
+# No search downloads weights, or finds those that this machine has. The one test that needs a checkpoint lifts this.
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": os.devnull}
 OWN_CACHE = None if "JAX_COMPILATION_CACHE_DIR" in os.environ else tempfile.mkdtemp(prefix="nasjax-tests-")
 if OWN_CACHE:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = OWN_CACHE

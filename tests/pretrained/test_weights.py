@@ -6,6 +6,7 @@ import json
 import jax
 import numpy as np
 import pytest
+from huggingface_hub import constants
 from sklearn.linear_model import Ridge
 
 from nasjax import InputError
@@ -22,7 +23,8 @@ IMAGES = np.array(scenes(BATCH, (32, 32)))
 
 def test_the_smallest_published_network_gives_timms_logits(monkeypatch):
     """`experiments/photographs.py` records them, and compares all three networks with timm itself."""
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", f"{constants.HF_HOME}/hub")
     try:
         checkpoint = checkpoints.load("timm/mobilenetv3_small_050.lamb_in1k")
     except checkpoints.UnavailableError as error:
