@@ -8,8 +8,7 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from experiments.records import parser, print_table
 from nasjax.data import copies, loading, signatures
-from nasjax.data.arrays import Reading
-from nasjax.data.label_files import Finding
+from nasjax.data.reading import Asked, Reading
 
 _ALTERED, _AMONG = 200, 4000
 _SMOOTH = Image.Resampling.BILINEAR
@@ -44,9 +43,8 @@ def _found(images: np.ndarray, classes: np.ndarray, alter: Callable[[Image.Image
 
 
 def _row(source: str) -> list[str]:
-    parts = loading.read_parts(source, Reading(), Finding())[0].values()
-    images = np.concatenate([np.reshape(part.examples, (*np.shape(part.examples)[:3], -1)) for part in parts])
-    images, classes = (images * (255 / images.max())).astype(np.uint8), np.concatenate([p.labels for p in parts])
+    pool = loading.read_pool(Asked(source, Reading(near_copies=False)))[0]
+    images, classes = (pool.images * (255 / pool.images.max())).astype(np.uint8), pool.manifest.label
     classes, some = np.unique(classes, return_inverse=True)[1], np.random.default_rng(0).permutation(len(images))
     taken = 1 - len(np.unique(_units(images, classes))) / len(images)
     found = (_found(images[some[:_AMONG]], classes[some[:_AMONG]], alter) for alter in ALTERATIONS.values())

@@ -67,7 +67,8 @@ class Delivering(FileLimits):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reading:
     labels: str | None = None
-    """A CSV file with each file's name and label, and optionally its split and group; or with spans of time."""
+    """A CSV file with each file's name and label, and optionally its split and group; or with spans of time; or a
+    manifest. folders or subfolders says that those are the classes."""
     signal: bool = False
     """The examples are signals: arrays of (examples, time, channels), or logs. Sound needs no such flag."""
     window: str | None = None
@@ -264,6 +265,8 @@ class Evaluate:
     """train, validation, test or all. By default the data's test split, or all that the model has not seen."""
     labels: str | None = None
     """A CSV file with each file's name and label."""
+    groups: Annotated[str | None, tyro.conf.arg(metavar="COLUMN|PATTERN")] = None
+    """What names each example's person or object, or none. By default they are found as the run found its own."""
     set: Annotated[UseAppendAction[list[str]], tyro.conf.arg(metavar="KEY=VALUE")] = dataclasses.field(
         default_factory=list
     )
@@ -286,6 +289,8 @@ class Data(Reading, Settings):
 
     data: Positional[str]
     """Anything that --data takes."""
+    manifest: Annotated[Path | None, tyro.conf.arg(metavar="FILE.csv")] = None
+    """Write each example's file, times, label, group and split. --labels takes that file back."""
     json: bool = False
     """Print JSON."""
 

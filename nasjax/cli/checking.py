@@ -88,7 +88,9 @@ def _finding(given: arguments.Evaluate) -> dict[str, Any]:
 def evaluate(given: arguments.Evaluate) -> None:
     share_the_gpu()
     use_persistent_cache()
-    scores, which = evaluating.evaluated(given.model, given.data, given.split, labels=given.labels, **_finding(given))
+    scores, which = evaluating.evaluated(
+        given.model, given.data, given.split, labels=given.labels, groups=given.groups, **_finding(given)
+    )
     if given.json:
         print(json_line(scores.summary() | {"scored": which}))
     else:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,9 @@ from nasjax.cli.summary import aligned, print_any
 from nasjax.data.images import Images, origin_of
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.data.text import Text
-from nasjax.errors import DataWarning
+from nasjax.errors import DataWarning, InputError
 from nasjax.settings.presets import resolve
-from nasjax.storage.older.conventions import Conventions
-from nasjax.storage.writing import json_line
+from nasjax.storage.writing import json_line, write_csv
 from nasjax.workflows.run import handling_of
 
 _LISTED_CLASSES = 200
@@ -62,15 +62,30 @@ def _facts(data: Images | Text) -> dict[str, Any]:
     return facts
 
 
+def _require_no_other_file(path: Path) -> None:
+    """An earlier manifest may hold edits, and a file of labels is the user's own."""
+    if path.exists():
+        raise InputError(f"{path} exists. Delete it, or give --manifest another name.")
+    if not path.name.lower().endswith((".csv", ".csv.gz")):
+        raise InputError(f"--manifest must end in .csv or .csv.gz, not {path.name!r}.")
+
+
 def data(given: arguments.Data) -> None:
     stay_on_the_cpu()
     config = resolve(*overrides(given, "search")).config
     handling = handling_of(config)
+    if given.manifest is not None:
+        _require_no_other_file(given.manifest)
     with warnings.catch_warnings(record=True) as caught:
-        loaded = handling.load(config, Conventions())
+        loaded = handling.load(config)
     for each in caught:
         warnings.showwarning(each.message, each.category, each.filename, each.lineno)
     facts = _facts(loaded)
+    if given.manifest is not None:
+        if isinstance(loaded, Text):
+            raise InputError("Text has no manifest: its splits are its files. Leave out --manifest.")
+        given.manifest.parent.mkdir(parents=True, exist_ok=True)
+        write_csv(given.manifest, origin_of(loaded).manifest.as_table(loaded.classes))
     if given.json:
         print(json_line(facts | {"warnings": [str(each.message) for each in caught if each.category is DataWarning]}))
     else:

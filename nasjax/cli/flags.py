@@ -17,7 +17,7 @@ _RENAMED = {
     **{name: [f"e2nas.{name}"] for name in ("gamma", "b", "epsilon", "vae")},
 }
 _NEGATED = {"no_flip": "input.flip", "no_balance": "input.balance", "no_train": "train"}
-_NOT_SETTINGS = ("out", "config", "set", "folder", "searchers", "seeds", "report", "json", "start_from")
+_NOT_SETTINGS = ("out", "config", "set", "folder", "searchers", "seeds", "report", "json", "start_from", "manifest")
 
 
 def overrides(arguments: Settings, command: str) -> list[dict[str, Any]]:

@@ -11,8 +11,9 @@ import numpy as np
 
 from nasjax.data import limits
 from nasjax.data.columns import words_of
-from nasjax.data.groups import NONE, is_named_for_people
+from nasjax.data.groups import is_named_for_people
 from nasjax.data.images import Part
+from nasjax.data.reading import NONE
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.errors import InputError, listed, unknown, warn
 
@@ -93,8 +94,8 @@ def _groups(names: Iterable[str], split: str, wanted: str | None) -> str | None:
     return None
 
 
-def read_npz(path: Path, guess: bool = True, groups: str | None = None, by_name: bool = False) -> Arrays:
-    """With `guess` it says which arrays it leaves out, and tells two with other names by their shapes."""
+def read_npz(path: Path, groups: str | None = None) -> Arrays:
+    """It says which arrays it leaves out, and tells two with other names by their shapes."""
     objects: list[str] = []
     stored = read_arrays(path, objects=objects)
     keys, parts = {_plain(name): name for name in (*stored, *objects)}, {}
@@ -110,19 +111,19 @@ def read_npz(path: Path, guess: bool = True, groups: str | None = None, by_name:
     classes = take(next((keys[name] for name in map(_plain, _CLASS_NAMES) if name in keys), None))
     for split in SPLIT_NAMES:
         found = [next((keys[name] for name in _names(role, split) if name in keys), None) for role in _ROLES]
-        if not by_name and (groups is not None or found[2] is None):
+        if groups is not None or found[2] is None:
             found[2] = _groups([*stored, *objects], split, groups)
         if split == "train" and groups not in (None, NONE) and found[2] is None:
             raise unknown(f"array of {path} for --groups", groups, keys.values())
         if found[0] is not None and found[1] is not None:
             parts[split] = Part(*map(take, found))  # type: ignore[arg-type]
-        elif split == "train" and guess and (part := _by_shape({n: v for n, v in stored.items() if n != found[2]})):
+        elif split == "train" and (part := _by_shape({n: v for n, v in stored.items() if n != found[2]})):
             return {"train": part._replace(groups=take(found[2]))}, classes
-        elif split == "train" or (found[0] is not None and not guess) or found[1] is not None:
+        elif split == "train" or found[1] is not None:
             raise InputError(
                 f"{path} needs the arrays x_{split} and y_{split}, but it holds {listed(keys.values()) or 'none'}."
             )
-    if (stored or objects) and guess:
+    if stored or objects:
         warn(f"{path} also holds {listed([*stored, *objects])}, which are left out.")
     return parts, classes
 

@@ -1,8 +1,10 @@
-"""Tables without a column `arch`: those with a column for each choice, and Optuna's."""
+"""Tables without a column `arch`: those with a column for each choice, as tuners write them."""
 
+import collections
 import contextlib
 from collections.abc import Sequence
 
+from nasjax.data.columns import words_of
 from nasjax.errors import InputError, listed, unknown, warn
 from nasjax.spaces.choices import Choices, in_order, number_in
 from nasjax.spaces.decisions import text_of
@@ -11,7 +13,10 @@ from nasjax.spaces.decisions import text_of
 Rows = list[tuple[int, list[str]]]
 #: Begins the column of a named choice, as in Optuna's tables.
 CHOICE = "params_"
+#: Likewise in Syne Tune's and Ray Tune's.
+_CONFIGURED = ("config_", "config/")
 _MOST_NUMBERS, _UNUSED = 32, "-"
+_PROGRESS = {"epoch", "epochs", "step", "steps", "iter", "iteration", "iterations", "resource", "budget", "fidelity"}
 
 
 def _column(rows: Rows, place: int) -> list[str]:
@@ -25,14 +30,57 @@ def _looks_like_a_choice(cells: list[str]) -> bool:
     return len(distinct) <= len(cells) / 2 and not (are_numbers and len(distinct) > _MOST_NUMBERS)
 
 
+def _trial_columns(names: list[str]) -> list[str]:
+    return [name for name in names if words_of(name) - {"id", "number", "name"} in ({"trial"}, {"run"})][:1]
+
+
+def _by_values(names: list[str], rows: Rows, columns: Sequence[str]) -> list[Rows]:
+    alike, places = collections.defaultdict(list), list(map(names.index, columns))
+    for row in rows:
+        alike[tuple(row[1][at].strip() for at in places)].append(row)
+    return list(alike.values())
+
+
+def _progress_column(names: list[str], rows: Rows, trial: Sequence[str]) -> int | None:
+    """The column that counts epochs, if a trial has several rows. The columns `trial` tell the trials apart."""
+    repeated = [own for own in _by_values(names, rows, trial) if len(own) > 1] if trial else []
+    for place, name in enumerate(names):
+        if repeated and name not in trial and words_of(name) & _PROGRESS:
+            counts = [[number_in(cell) for cell in _column(own, place)] for own in repeated]
+            if all(None not in own and len(set(own)) == len(own) for own in counts):
+                return place
+    return None
+
+
+def _last_of_each(names: list[str], rows: Rows, columns: Sequence[str], progress: int) -> Rows:
+    return sorted(max(own, key=lambda row: float(row[1][progress])) for own in _by_values(names, rows, columns))
+
+
+def last_epochs(names: list[str], rows: Rows, choices: list[str], source: str) -> Rows:
+    """Where a table has a row for each epoch, keep that of each architecture's last one."""
+    progress = _progress_column(names, rows, [*_trial_columns(names), *choices])
+    if progress is None:
+        return rows
+    warn(f"{source} has a row for each {names[progress]} of a trial, and the last one counts.")
+    return _last_of_each(names, rows, choices, progress)
+
+
 def choices_among(names: list[str], rows: Rows, given: Sequence[str], source: str) -> list[str]:
-    """Those that are given, or Optuna's, or else the first run of columns whose values repeat. Empty if none."""
+    """Those that are given, or a tuner's, or else the first run of columns whose values repeat. Empty if none."""
     for name in given:
         if name not in names:
             raise unknown(f"column of {source}", name, names)
     if found := list(given) or [name for name in names if name.startswith(CHOICE) and "state" in names]:
         return found
+    progress = _progress_column(names, rows, _trial_columns(names))
+    configured = [name for name in names if name.startswith(_CONFIGURED)]
+    if found := [name for name in configured if len(set(_column(rows, names.index(name)))) > 1]:
+        return found
+    if progress is not None:
+        rows = _last_of_each(names, rows, _trial_columns(names), progress)
     for place, name in enumerate(names):
+        if place == progress or name in ("epoch", "step", "iteration"):
+            continue
         if name and _looks_like_a_choice(_column(rows, place)):
             found.append(name)
         elif found:

@@ -12,6 +12,7 @@ class Role(enum.StrEnum):
     LABEL = "label"
     SPLIT = "split"
     GROUP = "group"
+    TIME = "time of a span"
     CLOCK = "clock or counter"
     CONSTANT = "constant in each recording"
     TEXT = "text"
@@ -26,7 +27,9 @@ PEOPLE = _words(
     "patient subject speaker user person participant volunteer proband writer signer individual donor group groups"
     " patients subjects speakers users persons participants subj pid uid"
 )
-LABELS = _words("label labels class classes category target activity gesture annotation truth")
+LABELS = _words("label labels class classes category target activity gesture annotation truth species")
+#: Whole names of a column of labels, the plainest first.
+LABEL_NAMES = ("label", "labels", "class", "class_name", "category", "target", "y", "choice")
 CLOCKS = _words("time timestamp date datetime epoch elapsed clock counter count tick ticks sample frame sequence seq")
 #: Of sensors that may not change within a recording.
 SLOW_SENSORS = _words("t temp temperature humidity rh pressure light lux co2 altitude voltage")

@@ -20,6 +20,8 @@ Links = np.ndarray
 _NEIGHBOURS = 64
 #: Squared distances between unit vectors: the most between copies, and what rounding to int8 adds.
 _FARTHEST_EDGES, _FARTHEST_OUTLINES, _ROUNDING = 0.3, 0.01, 3e-4
+#: Likewise between the echoes of copies. Those of other sounds lie at about 2.
+_FARTHEST_ECHOES = 0.7
 #: The neighbour that shows how near other pictures come, if the copies are few.
 _STRANGER = 6
 #: Where over this share of the examples are plainly copies, a doubtful pair is one too, and may be so much farther.
@@ -63,6 +65,10 @@ def _reach_of_outlines(distances: np.ndarray, leniency: Any) -> np.ndarray:
     )
 
 
+def _reach_of_echoes(distances: np.ndarray, leniency: Any) -> np.ndarray:
+    return _before_a_gap(distances, np.minimum(0.6 * distances, _FARTHEST_ECHOES))
+
+
 def _near(
     views: np.ndarray, intricate: np.ndarray, asked: np.ndarray, reach_of: Callable[..., np.ndarray]
 ) -> list[Links]:
@@ -98,7 +104,11 @@ def near_copies(signatures: Signatures, classes: np.ndarray, asked: np.ndarray |
     rows = order[starts]
     wanted = np.ones(len(rows), bool) if asked is None else np.logical_or.reduceat(asked[order], starts)
     intricate = signatures.intricate[rows]
-    kinds = (signatures.edges, _reach_of_edges), (signatures.outlines[:, None], _reach_of_outlines)
+    kinds = (
+        (signatures.edges, _reach_of_edges),
+        (signatures.outlines[:, None], _reach_of_outlines),
+        (signatures.echoes[:, None], _reach_of_echoes),
+    )
     plain, doubtful = (
         np.hstack([without_crowds(links, classes[rows], intricate) for links in own])
         for own in zip(*(_near(views[rows], intricate, wanted, reach_of) for views, reach_of in kinds), strict=True)

@@ -16,6 +16,13 @@ from nasjax.data import limits
 from nasjax.errors import InputError, listed, warn
 
 _UTF_8_NAMES = 0x800
+#: What a run writes into its folder.
+RUN_FILES = (
+    *("checkpoints", "config.toml", "plan.json", "manifest.npz", "trials.csv", "remeasured.csv", "result.json"),
+    *("model.npz", "module.npz", "vae.npz", "seen.npz", "curves.csv", "latencies.json", "table.csv", "report.html"),
+    *("regret.csv", "regret.png", "summary.csv"),
+)
+_EXPORTS = ("model.onnx", "model.tflite", "model.c", "model.h")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -34,8 +41,21 @@ class Entry:
     #: What reading one may raise. An encrypted member gives a `RuntimeError`.
     ERRORS: ClassVar[tuple[type[Exception], ...]] = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
+    @classmethod
+    def of(cls, path: Path) -> "Entry":
+        return cls(path.parent, (as_text(path.name),), str(path))
+
     def __str__(self) -> str:
         return str(self.source.joinpath(*self.parts))
+
+    @property
+    def path(self) -> str:
+        """Below the source, as a manifest names it."""
+        return "/".join(self.parts)
+
+    @property
+    def stem(self) -> str:
+        return posixpath.splitext(self.name)[0]
 
     @property
     def name(self) -> str:
@@ -96,13 +116,21 @@ def _members(source: Path, archive: zipfile.ZipFile) -> Iterator[Entry]:
             yield Entry(source, parts, member, archive)
 
 
+def _without_runs(entries: list[Entry]) -> list[Entry]:
+    """A run's folder may lie among the data. It is known by the settings beside its checkpoints."""
+    runs = {entry.parts[:-2] for entry in entries if entry.parts[-2:] == ("checkpoints", "config.toml")}
+    written = {(*run, name) for run in runs for name in (*RUN_FILES, *_EXPORTS)}
+    depths = set(map(len, written))
+    return [entry for entry in entries if not any(entry.parts[:depth] in written for depth in depths)]
+
+
 @contextlib.contextmanager
 def listing(source: Path, deep: bool = True) -> Iterator[list[Entry]]:
-    """Every file, at any depth if `deep`, in a fixed order, without hidden and stray ones."""
+    """Every file, at any depth if `deep`, in a fixed order, without hidden and stray ones, and those of runs."""
     with contextlib.ExitStack() as held:
         found: Iterator[Entry]
         if not deep:
-            found = (Entry(source, (as_text(path.name),), str(path)) for path in source.iterdir() if path.is_file())
+            found = (Entry.of(path) for path in source.iterdir() if path.is_file())
         elif source.is_dir():
             found = _walk(source, source, (), frozenset())
         else:
@@ -114,4 +142,4 @@ def listing(source: Path, deep: bool = True) -> Iterator[list[Entry]]:
         for entry in found:
             entries.append(entry)
             limits.check("files", len(entries), source)
-        yield sorted(entries, key=lambda entry: entry.parts)
+        yield sorted(_without_runs(entries), key=lambda entry: entry.parts)

@@ -1,26 +1,26 @@
-"""Which examples are of one person or object, going by a column or by their paths."""
+"""Which examples are of one person or object, where a column or their paths say so by name."""
 
 import collections
+import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nasjax.data import columns, copies
 from nasjax.data.entries import Entry
+from nasjax.data.manifest import Row
 from nasjax.data.numbers import is_decimal
-from nasjax.data.signatures import digests
+from nasjax.data.pools import Pool
+from nasjax.data.reading import NONE, Finding
+from nasjax.data.signatures import name_keys
 from nasjax.errors import InputError, listed, warn
 
-#: As the value of `--groups`.
-NONE = "none"
 #: With fewer values, a column that is not named for people is an attribute, such as the camera.
-_FEWEST, _FEWEST_IN_A_CLASS, _REPEATED = 5, 3, 0.1
+FEWEST, FEWEST_IN_A_CLASS, REPEATED = 5, 3, 0.1
 _DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}|\d:\d\d")
-_PERSON = re.compile(
-    rf"(?<![a-z])((?:{'|'.join(sorted(columns.PEOPLE - {'group', 'groups'}))})[-_ ]?\d+|\w+(?=_nohash_))", re.IGNORECASE
-)
+_PERSON = rf"(?i)(?<![a-z])((?:{'|'.join(sorted(columns.PEOPLE - {'group', 'groups'}))})[-_ ]?\d+|\w+(?=_nohash_))"
 #: What Roboflow, Augmentor and people's own scripts add to the name of the original.
 _ORIGINAL = re.compile(
     r"(.+)_(?:jpe?g|png|bmp|webp|tiff?)\.rf\.[0-9a-f]+|.+?_original_(.+)_[0-9a-f-]{36}"
@@ -29,15 +29,34 @@ _ORIGINAL = re.compile(
 )
 
 
-def keys_of(groups: Any, count: int, split: str) -> np.ndarray:
-    """(count,) numbers that are equal within a group, and zero for an empty name."""
+def as_names(groups: Any, count: int, split: str) -> np.ndarray:
+    """(count,) names, from an array of groups."""
     groups = np.asarray(groups)
     if groups.size != count:
         raise InputError(f"The {split} split has {count} examples but {groups.size} groups.")
     if groups.dtype.kind == "f" and np.isnan(groups).any():
         raise InputError(f"The {split} groups hold NaN. Give every example a group.")
-    names, index = np.unique(groups.reshape(-1).astype(str), return_inverse=True)
-    return (digests(name.encode(errors="replace") for name in names) * (names != ""))[index]
+    return groups.reshape(-1).astype(str)
+
+
+def keyed_by_names(pool: Pool) -> Pool:
+    """Let the names of an array's groups decide their splits, so that a group keeps its split as it grows."""
+    named = name_keys(pool.manifest.group)
+    return pool._replace(keys=np.where(named, named, pool.keys))
+
+
+def keyed_by_content(pool: Pool) -> Pool:
+    """Let a group's content decide its split, so that renaming people or files changes none."""
+    named = name_keys(pool.manifest.group)
+    members, lowest = np.unique(named, return_inverse=True)[1], np.full(len(named), np.iinfo(np.uint64).max)
+    np.minimum.at(lowest, members, pool.keys)
+    # The lowest of many keys is itself low, which would send large groups to the test split.
+    return pool._replace(keys=np.where(named, name_keys(map(name_by_content, lowest[members])), pool.keys))
+
+
+def name_by_content(key: np.uint64) -> str:
+    """Name the group of a recording's windows. Its file's name would not do, since two sources may share that."""
+    return f"recording {key}"
 
 
 def is_named_for_people(name: str) -> bool:
@@ -56,14 +75,14 @@ def _looks_like_names(name: str, cells: Sequence[str], classes: Sequence[Any] | 
         return False
     in_classes = collections.Counter(label for label, _ in set(zip(classes or (), cells, strict=False)))
     repeated = sum(count for count in counts.values() if count > 1)
-    return repeated >= _REPEATED * len(cells) and min(in_classes.values(), default=_FEWEST) >= _FEWEST_IN_A_CLASS
+    return repeated >= REPEATED * len(cells) and min(in_classes.values(), default=FEWEST) >= FEWEST_IN_A_CLASS
 
 
 def _units(named: Sequence[Sequence[str]]) -> np.ndarray:
-    return copies.units((copies.equal(keys_of(cells, len(cells), "train")) for cells in named), len(named[0]))
+    return copies.units((copies.equal(name_keys(cells)) for cells in named), len(named[0]))
 
 
-def of_columns(
+def _of_columns(
     others: Mapping[str, Sequence[str]], classes: Sequence[Any] | None, wanted: str | None
 ) -> tuple[list[str], list[str] | None]:
     """The columns that name a person or an object, and each row's group. `classes` are None for numbers to predict."""
@@ -78,7 +97,7 @@ def of_columns(
         if cleaned[name] == labels or not (is_first_of_people or _looks_like_names(name, cleaned[name], classes)):
             continue
         sizes = np.bincount(_units([cleaned[each] for each in (*chosen, name)]))
-        if is_first_of_people or (len(sizes) >= _FEWEST and 2 * sizes.max() <= sizes.sum()):
+        if is_first_of_people or (len(sizes) >= FEWEST and 2 * sizes.max() <= sizes.sum()):
             chosen.append(name)
     if not chosen:
         return [], None
@@ -92,15 +111,14 @@ def of_columns(
     return chosen, [names[unit] for unit in units.tolist()]
 
 
-def of_paths(files: Sequence[Entry], labels: Sequence[Any], pattern: str | None, others: Sequence[str]) -> Any:
-    """Each file's group by the user's pattern, or by a name such as `patient07`. `others` are the known columns."""
-    paths = ["/".join(file.parts) for file in files]
-    if pattern is None:
-        # In a folder that is named for its person, that person is the class.
-        own = (path.replace(f"{label}/", "") for path, label in zip(paths, labels, strict=True))
-        names = spelled([re.sub("[-_ ]", "", found[1]) if (found := _PERSON.search(path)) else "" for path in own])
-        is_label = all(re.sub("[-_ ]", "", label) in names for label in spelled(list(set(map(str, labels)))))
-        return names if 3 * sum(map(bool, names)) > len(names) and not is_label else None
+def by_pattern(paths: Iterable[str], pattern: str) -> list[str]:
+    """Read the first group of a regular expression from each path. It is empty where that does not match."""
+    expression = re.compile(pattern)
+    names = [found[1] or "" if (found := expression.search(path)) else "" for path in paths]
+    return spelled([re.sub("[-_ ]", "", name) for name in names]) if pattern == _PERSON else names
+
+
+def _by_users_pattern(paths: Sequence[str], pattern: str, others: Sequence[str]) -> list[str]:
     hint = f"is none of the columns {listed(others, 12)}, and " if others else ""
     try:
         expression = re.compile(pattern)
@@ -108,10 +126,57 @@ def of_paths(files: Sequence[Entry], labels: Sequence[Any], pattern: str | None,
         raise InputError(f"--groups {pattern!r} {hint}is no regular expression: {error}.") from None
     if not expression.groups:
         raise InputError(rf"--groups {pattern!r} {hint}has no part in parentheses, as in 'patient(\d+)'.")
-    names = [found[1] if (found := expression.search(path)) else "" for path in paths]
+    names = by_pattern(paths, pattern)
     if lacking := [path for path, name in zip(paths, names, strict=True) if not name]:
         raise InputError(f"--groups {pattern!r} finds no group in {len(lacking):,} paths: {listed(lacking)}.")
     return names
+
+
+def _people_in(paths: Sequence[str], labels: Sequence[Any]) -> list[str] | None:
+    """Find names such as `patient07`. In a folder that is named for its person, that person is the class."""
+    names = by_pattern((path.replace(f"{label}/", "") for path, label in zip(paths, labels, strict=True)), _PERSON)
+    is_label = all(re.sub("[-_ ]", "", label) in names for label in spelled(list(set(map(str, labels)))))
+    return names if 3 * sum(map(bool, names)) > len(names) and not is_label else None
+
+
+def _as_earlier(paths: Sequence[str], notes: Mapping[str, Sequence[str]], rule: str) -> list[str] | None:
+    """Apply a run's column or pattern to other files, of which some may lack it."""
+    if (names := _of_columns(notes, None, rule)[1]) is None:
+        with contextlib.suppress(re.error, IndexError):
+            names = by_pattern(paths, rule)
+    return names if names and any(names) else None
+
+
+def _found(rows: Sequence[Row], known: Sequence[str], finding: Finding) -> tuple[list[str], list[str] | None]:
+    paths, labels = [row.file.path for row in rows], [row.label for row in rows]
+    notes = {
+        name: [row.notes.get(name, "") for row in rows] for name in dict.fromkeys(n for row in rows for n in row.notes)
+    }
+    for rule in finding.earlier_grouping if finding.groups is None else ():
+        if names := _as_earlier(paths, notes, rule):
+            return [rule], names
+    classes = None if any(label is None or isinstance(label, np.ndarray) for label in labels) else labels
+    named, names = _of_columns(notes, classes, finding.groups)
+    if named and (finding.groups or is_named_for_people(named[0])):
+        for row in (row for row in rows if not row.notes.get(named[0])):
+            raise InputError(f"{row.file} has no {named[0]}. Give every example one.")
+    if names:
+        return named, names
+    if finding.groups is not None:
+        return [finding.groups], _by_users_pattern(paths, finding.groups, known)
+    return ([_PERSON], names) if (names := _people_in(paths, labels)) else ([], None)
+
+
+def with_groups(
+    rows: Sequence[Row], known: Sequence[str], finding: Finding, is_manifest: bool
+) -> tuple[list[Row], tuple[str, ...]]:
+    """Give the rows their groups, and the columns or the pattern that these came from. `known` are all the columns."""
+    if finding.groups == NONE:
+        return list(rows), ()
+    if is_manifest and finding.groups is None:
+        return [row._replace(group=row.notes["group"]) for row in rows], ("group",)
+    rules, names = _found(rows, known, finding)
+    return [row._replace(group=name) for row, name in zip(rows, names or [""] * len(rows), strict=True)], tuple(rules)
 
 
 def originals(files: Sequence[Entry], labels: Sequence[Any]) -> np.ndarray:
@@ -119,7 +184,10 @@ def originals(files: Sequence[Entry], labels: Sequence[Any]) -> np.ndarray:
     found = [_ORIGINAL.fullmatch(file.name.rpartition(".")[0] or file.name) for file in files]
     names = [(str(label), each[each.lastindex or 0] if each else "") for label, each in zip(labels, found, strict=True)]
     altered = {name for name, each in zip(names, found, strict=True) if each and each.lastindex != _ORIGINAL.groups}
+    # A second picture may have the first one's name, with another extension.
+    twins = collections.Counter((file.parts[:-1], file.stem) for file in files)
+    altered |= {name for name, file in zip(names, files, strict=True) if twins[file.parts[:-1], file.stem] > 1}
     counts, classes = collections.Counter(names), collections.Counter(label for label, _ in names)
     # A name that most of a class shares is the class's, and no picture's.
-    kept = {name for name in altered if 2 * counts[name] <= classes[name[0]] or classes[name[0]] <= _FEWEST}
-    return keys_of(["/".join(name) if name in kept else "" for name in names], len(names), "train")
+    kept = {name for name in altered if 2 * counts[name] <= classes[name[0]] or classes[name[0]] <= FEWEST}
+    return name_keys("/".join(name) if name in kept else "" for name in names)

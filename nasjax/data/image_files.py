@@ -13,9 +13,7 @@ from PIL import Image, ImageOps
 
 from nasjax.data import limits, pixels
 from nasjax.data.entries import Entry
-from nasjax.data.rules import Rules
-from nasjax.data.signatures import digests, sketch
-from nasjax.data.splits import shape_keys
+from nasjax.data.signatures import digests, shape_keys, sketch
 from nasjax.errors import InputError
 
 _HEIF = {".heic", ".heif"}
@@ -99,17 +97,17 @@ def _deep_ppm(image: Any) -> np.ndarray:
     return np.rint(values * (65535 / tile.args[1])).astype(np.uint16).reshape(image.height, image.width, 3)
 
 
-def _deep_values(image: Any, file: Path | Entry, rules: Rules) -> np.ndarray | None:
+def _deep_values(image: Any, file: Path | Entry) -> np.ndarray | None:
     """Upright, with any alpha last, if it has over 8 bits. Of several channels, Pillow keeps only the high bytes."""
     if image.mode.startswith("I") or image.mode == "F":
         values, clear = np.asarray(ImageOps.exif_transpose(image)), image.info.get("transparency")
-        return values if clear is None or rules.trusting else np.dstack([values, 65535 * (values != clear)])
+        return values if clear is None else np.dstack([values, 65535 * (values != clear)])
     tile = image.tile[0] if getattr(image, "tile", None) else None
-    raw = "" if tile is None or rules.whole else _raw_mode(tile)
+    raw = "" if tile is None else _raw_mode(tile)
     if raw.startswith("RGB") and raw[:-1].endswith(";16"):
         low = _read_again(file, image, raw, raw[:-1] + _OTHER_ORDER[raw[-1]])
         return np.asarray(ImageOps.exif_transpose(image)).astype(np.uint16) << 8 | low
-    if tile is None or rules.trusting:
+    if tile is None:
         return None
     if raw == "LA;16B":
         return np.ascontiguousarray(_read_again(file, image, raw, "RGBA")).view(">u2").astype(np.uint16)
@@ -120,15 +118,13 @@ def _is_sideways(image: Image.Image) -> bool:
     return image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
 
 
-def inspect(file: Path | Entry, rules: Rules = Rules()) -> Header:
+def inspect(file: Path | Entry) -> Header:
     with _opened(file) as image:
         size, grey, levels = (image.height, image.width), image.mode in _GREY_MODES, None
         # Pillow swaps a turned TIFF's sides by itself. It decodes a PNG to find its EXIF, and then forgets its depth.
-        unturned = image.format == ("PNG" if rules.trusting else "TIFF")
-        if not unturned and image.format != "PNG" and _is_sideways(image):
-            size = size[::-1]
-        values = _deep_values(image, file, rules)
-        if not unturned and image.format == "PNG" and _is_sideways(image):
+        is_sideways = image.format not in ("TIFF", "PNG") and _is_sideways(image)
+        values = _deep_values(image, file)
+        if is_sideways or (image.format == "PNG" and _is_sideways(image)):
             size = size[::-1]
         if values is not None:
             grey = np.atleast_3d(values).shape[2] < 3
@@ -151,24 +147,21 @@ def _picture_key(image: Image.Image, deep_values: np.ndarray | None) -> np.uint6
     return shape_keys([np.asarray(plane.resize((_KEY_SIDE, _KEY_SIDE), Image.Resampling.NEAREST))])[0]
 
 
-def read_image(
-    file: Path | Entry,
-    size: tuple[int, int],
-    channels: int,
-    deep: tuple[float, float] | None = None,
-    rules: Rules = Rules(),
-) -> Decoded:
-    """Upright, on white where it is transparent, grey or RGB, and stretched to `size`.
+def picture_in(
+    file: Path | Entry, channels: int, deep: tuple[float, float] | None = None, side: int | None = None
+) -> tuple[Image.Image, np.uint64]:
+    """Decode it upright, on white where it is transparent, grey or RGB. Also give its key.
 
-    An image of over 8 bits is scaled from the range `deep`: by default 16 bits, or for floats their usual range.
+    An image of over 8 bits is scaled from the range `deep`: by default 16 bits, or for floats their usual range. One
+    that is far larger than the wanted `side` is shrunk on the way.
     """
-    least, whole = _MARGIN * max(size), rules.whole
+    least = None if side is None else _MARGIN * side
     with _opened(file) as image:
         is_jpeg, own_size = image.format in ("JPEG", "MPO"), image.size
-        if not whole and (drafted := image.draft(None, (least, least))) and image.size != own_size:
+        if least and (drafted := image.draft(None, (least, least))) and image.size != own_size:
             # Its last row and column are only partly the picture's.
             image = image.resize(image.size, Image.Resampling.BILINEAR, drafted[1])
-        if (values := _deep_values(image, file, rules)) is not None:
+        if (values := _deep_values(image, file)) is not None:
             usual = pixels.value_range(values, str(file)) if image.mode == "F" else (0.0, 65535.0)
             scaled = pixels.to_bytes(values, deep or usual, str(file))
             if values.shape[2:] in ((2,), (4,)):
@@ -181,8 +174,15 @@ def read_image(
         mode = "L" if channels == 1 else "RGB"
         image = image if image.mode == mode else image.convert(mode)
         key = _file_key(file) if is_jpeg else _picture_key(image, values)
-        if not whole and min(image.size) >= 2 * least:
+        if least and min(image.size) >= 2 * least:
             factor = min(image.size) // least
             image = image.resize((image.width // factor, image.height // factor), Image.Resampling.BOX)
-        (kept,) = pixels.resize(np.atleast_3d(np.asarray(image))[None], size, exact=rules.exact)
-        return Decoded(kept, key, sketch(image))
+        return image, key
+
+
+def read_image(
+    file: Path | Entry, size: tuple[int, int], channels: int, deep: tuple[float, float] | None = None
+) -> Decoded:
+    """Decode it as `picture_in` does, and stretch it to `size`."""
+    image, key = picture_in(file, channels, deep, max(size))
+    return Decoded(pixels.resize(np.atleast_3d(np.asarray(image))[None], size)[0], key, sketch(image))

@@ -10,30 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nasjax.data.manifest import Manifest
 from nasjax.data.pixels import resize
 from nasjax.data.signals import kept_share
-from nasjax.data.signatures import Signatures, only_digests
+from nasjax.data.signatures import Signatures, contents, name_keys, only_digests, places_in
 
 _STATISTICS_VALUES = 2**25
 
 
 class Part(NamedTuple):
-    """A split as a reader found it.
-
-    Attributes:
-        keys: Random numbers that follow from each example's file alone.
-        sketches: Of the images before they were shrunk, as `signatures.sketch` makes them.
-        originals: Equal, and not zero, where the names of files show them to be copies.
-        places: Each example's file, and the step at which it begins there.
-    """
+    """A split that comes as arrays."""
 
     examples: Any
     labels: Any
     groups: Any = None
-    keys: np.ndarray | None = None
-    sketches: np.ndarray | None = None
-    originals: np.ndarray | None = None
-    places: Any = None
 
 
 class SignalSource(NamedTuple):
@@ -130,22 +120,28 @@ class Images:
 
 
 class Origin(NamedTuple):
-    """What the reader found out beside the arrays.
+    """What the reader found out beside the arrays. The first three fields have a row for each example that it read.
 
     Attributes:
-        signatures: Of every example that was read, with its `groups`.
-        roles: Of the source's columns, by their names.
-        places: As in a `Part`, by the example's digest.
-        recordings: The long ones that the examples were cut from.
+        recorded: As in a `Pool`.
+        roles: As in a `Reading`, like `grouping` and `recordings`.
         asked: The `Asked` that it was read for.
     """
 
+    manifest: Manifest = Manifest.of([])
     signatures: Signatures = only_digests(np.zeros(0, np.uint64))
-    groups: np.ndarray = np.zeros(0, np.uint64)
+    recorded: np.ndarray = np.zeros(0, object)
     roles: Mapping[str, str] = {}
-    places: Mapping[int, tuple[str, int]] = {}
+    grouping: tuple[str, ...] = ()
     recordings: Any = ()
     asked: Any = None
+
+    def rows_of(self, examples: Any) -> np.ndarray | None:
+        """Find these examples by their content. None if the reader did not see them all."""
+        return places_in(self.signatures.digests, contents(examples))
+
+    def groups_of(self, examples: Any) -> np.ndarray | None:
+        return None if (rows := self.rows_of(examples)) is None else name_keys(self.manifest.group[rows])
 
 
 def origin_of(data: Any) -> Origin:

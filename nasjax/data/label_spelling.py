@@ -1,6 +1,7 @@
 """Labels that only look like classes: a missing one, a second spelling, or a list of tags."""
 
 import collections
+import difflib
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ _MISSING = re.compile(
 #: As often a class as a gap. Only Python's own spelling of the first is taken for a gap.
 _IN_DOUBT = ("none", "unknown")
 _MARKERS = (-1, -9, -99, -999, -9999)
+_FAR_LARGER = 10
 _REMEDY = "To take every label as it is written: --set input.exact_labels=true"
 
 
@@ -57,6 +59,18 @@ def _require_no_tags(names: Collection[str]) -> None:
         )
 
 
+def _require_no_slips(counts: Mapping[str, int]) -> None:
+    """A class of one or two examples, spelled almost like a far larger one, is a slip of the pen."""
+    common = [name for name, count in counts.items() if count >= _FAR_LARGER]
+    for name in (name for name, count in counts.items() if count <= 2 and len(name) > 2 and len(common) < 2000):
+        for meant in difflib.get_close_matches(name, common, 1, 0.75):
+            if counts[meant] >= _FAR_LARGER * counts[name] and re.findall(r"\d", meant) == re.findall(r"\d", name):
+                raise InputError(
+                    f"The label {name!r} occurs {'once' if counts[name] == 1 else 'twice'}, and {meant!r}"
+                    f" {counts[meant]:,} times. If it is a slip, mend it. {_REMEDY}"
+                )
+
+
 def _spellings(labels: Mapping[str, np.ndarray], known: Sequence[str], deliberate: bool) -> dict[str, str | None]:
     counts = collections.Counter(name for own in labels.values() for name in own.tolist())
     missing = set() if deliberate else missing_among(counts) - set(known)
@@ -67,6 +81,7 @@ def _spellings(labels: Mapping[str, np.ndarray], known: Sequence[str], deliberat
         warn(f"Reading {listed(joined)}. {_REMEDY}")
     if not deliberate and not known:
         _require_no_tags({name for name in spelled.values() if name})
+        _require_no_slips(collections.Counter(filter(None, map(spelled.get, counts.elements()))))
         if doubtful := sorted({name for name in spelled.values() if name and name.lower() in _IN_DOUBT}):
             warn(
                 f"Reading {listed(map(repr, doubtful))} as a class. If it stands for no label, leave those cells empty."

@@ -61,9 +61,18 @@ def _flat(labels: Any, name: str) -> np.ndarray:
     return labels.reshape(-1) if labels.dtype.kind == "U" else labels.reshape(-1).astype(np.int64)
 
 
+def as_columns(labels: Mapping[str, Any], regress: bool) -> dict[str, np.ndarray]:
+    """Bring each split's labels to (count,) classes, or to (count, numbers) float32."""
+    columns = {split: (_as_floats if regress else _flat)(values, split) for split, values in labels.items()}
+    for split, values in columns.items():
+        if regress and (count := values.shape[1]) != (wanted := columns["train"].shape[1]):
+            raise InputError(f"The {split} examples have {count} numbers each, but the train examples {wanted}.")
+    return columns
+
+
 def as_classes(labels: Mapping[str, Any], classes: Sequence[str] | None) -> Encoded:
     """The class names in sorted order, and (count,) indices into them."""
-    flat = {name: _flat(values, name) for name, values in labels.items()}
+    flat = as_columns(labels, False)
     if classes is not None and flat["train"].dtype.kind != "U":
         names = _flat(classes, "class").astype(str)
         if len(set(names)) < len(names):
@@ -102,11 +111,8 @@ def _as_floats(values: Any, split: str) -> np.ndarray:
 
 def as_numbers(labels: Mapping[str, Any], names: Sequence[str] | None) -> Encoded:
     """A name for each number, and (count, numbers) float32."""
-    numbers = {}
-    for split, values in labels.items():
-        numbers[split] = _as_floats(values, split)
-        if (count := numbers[split].shape[1]) != (wanted := numbers["train"].shape[1]):
-            raise InputError(f"The {split} examples have {count} numbers each, but the train examples {wanted}.")
+    numbers = as_columns(labels, True)
+    wanted = numbers["train"].shape[1]
     if names is None:
         names = ["value"] if wanted == 1 else [f"value_{index}" for index in range(wanted)]
     if len(set(names)) != len(names) or len(names) != wanted:

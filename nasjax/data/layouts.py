@@ -2,9 +2,10 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from nasjax.data.columns import LABELS, words_of
 from nasjax.data.entries import Entry
 from nasjax.data.label_spelling import plain
 from nasjax.data.splits import SPLIT_NAMES
@@ -16,6 +17,8 @@ _WORDS |= dict.fromkeys(
     ("pred", "predict", "prediction", "predictions", "unlabeled", "unlabelled", "inference"), "other"
 )
 _ALSO_CLASSES = ("valid", "dev")
+#: With so many folders that all have the same subfolders, they may as well be people as classes.
+_MANY_FOLDERS = 5
 _JOINED = re.compile(rf"({'|'.join(_WORDS)})({'|'.join(_FILLERS)})")
 
 
@@ -64,6 +67,29 @@ def split_of_path(parts: Iterable[str]) -> str | None:
     return next((found.split for found in named if found and not found.rest and found.split != "other"), None)
 
 
+def split_of(file: Entry) -> str:
+    return split_of_path(file.parts[:-1]) or "train"
+
+
+def has_class_folders(files: Iterable[Entry]) -> bool:
+    """Whether their folders differ in more than the split."""
+    folders = {file.parts[:-1] for file in files}
+    return (
+        len({tuple(part for part in own if not ((found := split_name(part)) and not found.rest)) for own in folders})
+        > 1
+    )
+
+
+def series_word(names: Collection[str]) -> str | None:
+    """What names such as `fold1` and `fold2` share, or `date` for dates. None for other names, and for `class1`."""
+    if len(names) > 1 and all(re.match(r"(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d", name) for name in names):
+        return "date"
+    words = {re.sub(r"[\W\d_]", "", name).lower() if re.search(r"\d", name) else "" for name in names}
+    return (
+        word if len(names) > 1 and len(words) == 1 and (word := words.pop()) and not words_of(word) & LABELS else None
+    )
+
+
 def _tree(examples: Iterable[Entry], name: str) -> Folder:
     root = Folder(name)
     for example in examples:
@@ -81,14 +107,6 @@ def _warn_of_loose(folder: Folder) -> None:
 
 def _classes(folder: Folder) -> list[tuple[Entry, str]]:
     _warn_of_loose(folder)
-    nested = {name: own for name, own in folder.folders.items() if len(own.folders) > 1 and not own.files}
-    alike = len({tuple(own.folders) for own in nested.values()}) == 1
-    if nested and (alike or len(nested) < len(folder.folders)):
-        first = next(iter(nested.values()))
-        warn(
-            f"Reading {listed(folder.folders)} as the classes, each with all its subfolders. If {listed(first.folders)}"
-            f" are the classes, give {first.name} as the data, or name the splits train, val and test."
-        )
     return [(file, name) for name, own in folder.folders.items() for file in own.all_files()]
 
 
@@ -156,20 +174,64 @@ def _shares_classes(folder: Folder, classes: Iterable[str]) -> bool:
     return bool(set(map(plain, folder.folders)) & set(map(plain, classes)))
 
 
-def layout_of(examples: Iterable[Entry], source: str, trusting: bool = False) -> Layout:
-    """It begins with `train`. With `trusting`, every folder beside the classes is one."""
+def layout_of(examples: Iterable[Entry], source: str, level: str | None = None) -> Layout:
+    """It begins with `train`. `level` says whether the `outer` or the `inner` folders are the classes."""
     root = _tree(examples, source).unwrapped()
+    layout = _by_outer_folders(root, source)
+    folders = {name for own in layout.values() for _, name in own}
+    inner = {file: _inner_folder(file, name) for own in layout.values() for file, name in own}
+    if level == "inner" or (level is None and _has_inner_classes(root, layout["train"], folders, inner)):
+        if loose := [file for file, name in inner.items() if name is None]:
+            raise InputError(f"{len(loose):,} files are in no subfolder: {listed(loose)}.")
+        return {split: [(file, str(inner[file])) for file, _ in own] for split, own in layout.items()}
+    return layout
+
+
+def _inner_folder(file: Entry, outer: str) -> str | None:
+    folders = file.parts[:-1]
+    below = folders[len(folders) - folders[::-1].index(outer) :]
+    return next((name for name in below if not split_of_path([name])), None)
+
+
+def _has_inner_classes(
+    root: Folder, train: list[tuple[Entry, str]], folders: Collection[str], inner: Mapping[Entry, str | None]
+) -> bool:
+    """As in `subject1/lift`, where the same subfolders recur in a series of folders."""
+    pairs = {(name, inner[file]) for file, name in train}
+    names = sorted({name for _, name in pairs if name})
+    are_numbers = any(map(str.isdecimal, names))
+    if len(names) < 2 or series_word(names) or (are_numbers and not series_word(folders)):
+        return False
+    recur, is_whole = len(pairs) >= 2 * len(names), all(name for _, name in pairs)
+    if recur and is_whole and series_word(folders):
+        warn(f"The classes are {listed(names)}, inside {listed(sorted(folders))}. For those instead: --labels folders")
+        return True
+    if recur and is_whole and len(folders) >= _MANY_FOLDERS:
+        raise InputError(
+            f"{root.name} can be read in two ways. For the classes {listed(sorted(folders))}: --labels folders. For"
+            f" {listed(names)}: --labels subfolders."
+        )
+    if recur or not is_whole:
+        warn(
+            f"Reading {listed(sorted(folders))} as the classes, each with all its subfolders. If {listed(names)} are"
+            " the classes: --labels subfolders"
+        )
+    return False
+
+
+def _by_outer_folders(root: Folder, source: str) -> Layout:
     if not root.folders:
         raise InputError(
-            f"Found no examples in subfolders of {source}. Put each class's in a subfolder named after it, or give"
-            " their labels with --labels FILE.csv. For .npy or .csv signals, add --signal."
+            f"Found no labels, and no examples in subfolders of {source}. Put each class's in a subfolder named after"
+            " it, name them as in wave_01, or give their labels with --labels FILE.csv. For .npy or .csv signals, add"
+            " --signal, and for a column of labels without a header --columns, such as x,y,z,label."
         )
     named = {name: found for name in root.folders if (found := split_name(name))}
     trains = sorted((name for name in named if named[name].split == "train"), key=lambda name: len(named[name].rest))
     if not trains:
         if all(name in named and not named[name].rest and own.folders for name, own in root.folders.items()):
             raise InputError(f"{root.name} has the splits {listed(named)}, but none to train on. Name one train.")
-        return _splits_inside_classes(root) or _beside_classes(root, {} if trusting else named)
+        return _splits_inside_classes(root) or _beside_classes(root, named)
 
     rest, train = named[trains[0]].rest, root.folders[trains[0]].unwrapped()
     # Names of splits differ in that word alone: `trees_train` and `trees_test`, but not `toy train` and `test tube`.

@@ -8,17 +8,20 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from nasjax.data import array_files, cifar, folders, idx, image_files
-from nasjax.data.arrays import Asked, Form, Reading, as_asked, labelled, prepared
+import numpy as np
+
+from nasjax.data import array_files, cifar, damage, file_labels, folders, groups, idx, image_files, likeness
+from nasjax.data.arrays import pool_of_arrays
+from nasjax.data.dividing import as_asked, divided
 from nasjax.data.downloads import locate
 from nasjax.data.entries import Entry, listing
 from nasjax.data.files import require_known_table
-from nasjax.data.groups import NONE
-from nasjax.data.images import Images, Part, SignalSource
-from nasjax.data.label_files import Finding
-from nasjax.data.recordings import logs, series_files, sound
+from nasjax.data.images import Images, SignalSource
+from nasjax.data.manifest import Manifest
+from nasjax.data.pools import Pool
+from nasjax.data.reading import NONE, Asked, Finding, Reading
+from nasjax.data.recordings import logs, overlaps, series_files, sound
 from nasjax.data.recordings.reading import read_recordings
-from nasjax.data.rules import Rules
 from nasjax.errors import InputError, require_positive
 
 EMBEDDED = Path(__file__).parent / "embedded"
@@ -56,8 +59,9 @@ def load_images(
         size: Resize to this (height, width). For signals, (1, length).
         longest_side: Without a `size`, shrink the examples until neither side is longer than this.
         validation_share: The share to hold out for validation, if the source has no such split.
-        labels: A CSV file with a row for each example's file, or for each span of time. Without it, the subfolders
-            are the classes, unless there is a `_classes.csv` or a `metadata.csv`.
+        labels: A CSV file with a row for each example's file or for each span of time, or a manifest. Without it, a
+            table that lies among the files gives the labels, or else their folders or their names. `folders` and
+            `subfolders` say that those are the classes.
         label_columns: The columns that hold the labels, where that is not plain.
         regress: The labels are numbers to predict. Fractions imply it.
         signal: The examples are signals: arrays of (count, time, channels), or logs. Sound needs no such word.
@@ -81,61 +85,97 @@ def load_images(
     """
     signal = signal or window is not None or holds_signals(source)
     reading = Reading(
-        None, size, channels_first, validation_share, regress, signal, longest_side, window=window, rate=rate
+        None,
+        size,
+        channels_first,
+        validation_share,
+        regress,
+        signal,
+        longest_side,
+        window,
+        rate,
+        near_copies,
+        exact_labels,
     )
     finding = Finding(None if labels is None else Path(labels), label_columns, skip_damaged, columns, inputs, groups)
-    return loaded(source, reading._replace(rules=Rules(near_copies, exact_labels)), finding)
+    return loaded(Asked(source, reading, finding))
 
 
-def loaded(source: str | os.PathLike[str], reading: Reading, finding: Finding) -> Images:
+def loaded(asked: Asked) -> Images:
+    return as_asked(divided(*read_pool(asked)), asked)
+
+
+def read_pool(asked: Asked) -> tuple[Pool, Reading]:
+    """Read all of a source's examples with their manifest, and say how to read on."""
+    source, reading, finding = asked
+    if not isinstance(source, str | os.PathLike):
+        return _of_arrays(Path(), (source, reading.classes), reading, finding)
     require_positive(longest_side=reading.longest_side, rate=reading.rate)
     if reading.size is not None:
         require_positive(height=reading.size[0], width=reading.size[1])
-    return as_asked(prepared(*read_parts(source, reading, finding)), Asked(source, reading, finding))
-
-
-def like(form: Form, regress: bool, rules: Rules) -> Reading:
-    """For a model that learned from examples of this form."""
-    first = True if form.signal and form.signal.channels_first else None
-    signal = form.signal is not None
-    return Reading(size=form.shape[:2], channels_first=first, regress=regress, signal=signal, like=form, rules=rules)
-
-
-def read_parts(source: str | os.PathLike[str], reading: Reading, finding: Finding) -> tuple[dict[str, Part], Reading]:
-    """A source's own splits, and how to read on."""
     path, finding = path_of(source), finding._replace(labels=finding.labels and finding.labels.expanduser())
     if (finding.inputs and not reading.signal) or (finding.columns and not (reading.signal or finding.labels)):
         raise InputError("--inputs and --columns are for the columns of signals. Add --signal, or leave them out.")
     if reading.rate and not reading.signal:
         raise InputError("--rate is for sound and signals. Add --signal, or leave it out.")
-    is_one_file = reading.signal and path.is_file() and path.suffix.lower() in _RECORDINGS
-    names = None
-    if path.is_dir() or path.suffix.lower() == ".zip" or is_one_file:
-        with contextlib.nullcontext(_with_its_fellows(path)) if is_one_file else listing(path) as entries:
-            # A picture may lie beside a data set of arrays. Deep inside a tree of pictures, arrays are strays.
-            has_images = any(entry.suffix in image_files.EXTENSIONS for entry in entries)
-            near = [entry for entry in entries if not has_images or len(entry.parts) <= 2]
-            found = None if finding.labels else packed_among(path, near)
-            if reading.signal and not finding.labels and (series := series_files.series_among(entries, path.stem)):
-                found, names = series
-                reading = reading._replace(channels_first=False)
-            if found is None:
-                read = reading.rules.signals or read_recordings if reading.signal else folders.read_folder
-                return read(path, entries, reading, finding)
-    elif finding.labels:
-        raise InputError(f"--labels is for a folder or a .zip of files. {path} holds its own labels.")
-    else:
-        found = read_file(path, finding.groups, reading.rules.trusting)
-    if finding.groups not in (None, NONE) and found[0]["train"].groups is None:
+    if not (path.is_dir() or path.suffix.lower() == ".zip" or _is_one_recording(path, reading)):
+        return _of_arrays(path, read_file(path, finding.groups), reading, finding)
+    with entries_of(path, reading) as entries:
+        # A picture may lie beside a data set of arrays. Deep inside a tree of pictures, arrays are strays.
+        has_images = any(entry.suffix in image_files.EXTENSIONS for entry in entries)
+        found = packed_among(path, [entry for entry in entries if not has_images or len(entry.parts) <= 2])
+        if reading.signal and (series := series_files.series_among(entries, path.stem, reading, finding)):
+            found, names = series
+            form = SignalSource(found[0]["train"].examples.shape[1], False, names, rate=reading.rate)
+            reading = reading._replace(channels_first=False, source=form)
+        if found is not None:
+            return _of_arrays(path, found, reading, finding)
+        pool, reading = (read_recordings if reading.signal else folders.read_folder)(path, entries, reading, finding)
+    if reading.guesses_groups and finding.groups is None:
+        pool, rules = likeness.with_alike_groups(pool)
+        reading = reading._replace(grouping=rules or reading.grouping)
+    return groups.keyed_by_content(pool), reading
+
+
+def _of_arrays(path: Path, found: array_files.Arrays, reading: Reading, finding: Finding) -> tuple[Pool, Reading]:
+    if finding.groups not in (None, NONE) and found[0]["train"].groups is None and not finding.table:
         raise InputError(f"{path} has no columns and no paths for --groups to read. Leave that out.")
     if reading.window is not None:
         raise InputError(f"{path} holds examples that are cut already. Leave out --window.")
-    reading = reading._replace(classes=found[1])
-    if names is not None:
-        reading = reading._replace(
-            source=SignalSource(found[0]["train"].examples.shape[1], False, names, rate=reading.rate)
-        )
-    return labelled(found[0], reading), reading
+    pool, reading = pool_of_arrays(found[0], reading._replace(classes=found[1]))
+    if finding.labels is None:
+        return overlaps.in_blocks(pool, reading), reading
+    rows = {Entry(path, tuple(name.split("/")), ""): row for row, name in enumerate(pool.manifest.file)}
+    table, missing = file_labels.given_table(finding, list(rows), finding.columns), list[str]()
+    if table is None or table.column is None:
+        raise InputError(f"{path} holds its own labels. To change them, edit what `nasjax data --manifest` writes.")
+    labelled = file_labels.labelled_files(path, (), list(rows), [table], reading, finding, missing)
+    damage.settle(missing, finding.skip_damaged, damage.SKIPPING)
+    listed, grouping = groups.with_groups(labelled.rows, list(labelled.roles), finding, labelled.is_manifest)
+    pool = pool.at(np.array([rows[row.file] for row in listed], int))._replace(manifest=Manifest.of(listed))
+    return groups.keyed_by_names(pool), labelled.read_on(reading, grouping)
+
+
+def is_of_files(asked: Asked) -> bool:
+    """Whether the source has a file for each example or recording, and is no set of arrays."""
+    if not isinstance(asked.source, str | os.PathLike) or not (path := Path(asked.source).expanduser()).exists():
+        return False
+    if not (path.is_dir() or path.suffix.lower() == ".zip" or _is_one_recording(path, asked.reading)):
+        return False
+    names = _first_names(path, _PROBED_FILES)
+    return not any(
+        idx.is_idx(name) or series_files.is_ucr(name) or "data_batch_" in name or name == "y_train.txt"
+        for name in names
+    )
+
+
+def _is_one_recording(path: Path, reading: Reading) -> bool:
+    return reading.signal and path.is_file() and path.suffix.lower() in _RECORDINGS
+
+
+def entries_of(path: Path, reading: Reading) -> contextlib.AbstractContextManager[list[Entry]]:
+    """The files of a folder or of a `.zip`, or one recording with those that belong to it."""
+    return contextlib.nullcontext(_with_its_fellows(path)) if _is_one_recording(path, reading) else listing(path)
 
 
 def _with_its_fellows(path: Path) -> list[Entry]:
@@ -152,7 +192,8 @@ def _with_its_fellows(path: Path) -> list[Entry]:
         return [
             each
             for each in entries
-            if Path(str(each.place)) == path or (is_sound and each.name in (f"{stem}.txt", f"{stem}.csv"))
+            if Path(str(each.place)) == path
+            or (is_sound and each.suffix in (".txt", ".csv", ".tsv") and each.name.startswith(f"{stem}."))
         ]
 
 
@@ -199,12 +240,12 @@ def packed_among(path: Path, entries: Sequence[Entry], upright: bool = True) -> 
     return cifar.read_cifar(members, path) if members else None
 
 
-def read_file(path: Path, groups: str | None = None, by_name: bool = False) -> array_files.Arrays:
+def read_file(path: Path, groups: str | None = None) -> array_files.Arrays:
     require_known_table(path)
     if cifar.is_archive(path):
         return cifar.read_cifar(cifar.members_of(path), path)
     if path.suffix.lower() == ".npz":
-        return array_files.read_npz(path, groups=groups, by_name=by_name)
+        return array_files.read_npz(path, groups)
     if idx.is_idx(path.name):
         with listing(path.parent, deep=False) as entries:
             own = [

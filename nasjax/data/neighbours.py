@@ -71,9 +71,8 @@ def nearest(points: Points, queries: Points, count: int) -> tuple[np.ndarray, np
                 found = squares.min(axis=1).astype(np.int64) << _OWNER_BITS | owners[squares.argmin(axis=1)]
                 best[asking, 0] = np.minimum(best[asking, 0], found)
                 continue
-            merged = np.sort(np.hstack([best[asking], squares.astype(np.int64) << _OWNER_BITS | owners]))[
-                :, : 2 * count
-            ]
+            merged = np.hstack([best[asking], squares.astype(np.int64) << _OWNER_BITS | owners])
+            merged = np.sort(np.partition(merged, min(2 * count, merged.shape[1] - 1))[:, : 2 * count])
             merged[:, 1:][merged[:, 1:] == merged[:, :-1]] = _NONE
             best[asking] = np.sort(merged)[:, :count]
     return best.astype(np.uint32), (best >> _OWNER_BITS).astype(np.float32) / UNIT**2

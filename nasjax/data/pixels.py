@@ -162,8 +162,8 @@ def fitted(size: tuple[int, ...], longest_side: int | None) -> tuple[int, int]:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def resize(images: np.ndarray, size: tuple[int, int], dense: bool = False, exact: bool = True) -> np.ndarray:
-    """Bytes stay bytes, and a signal's floats stay floats. A long signal goes by the filter's taps, unless `dense`.
+def resize(images: np.ndarray, size: tuple[int, int], exact: bool = True) -> np.ndarray:
+    """Bytes stay bytes, and a signal's floats stay floats. A long signal goes by the filter's taps.
 
     `exact` bytes are the same on every processor, so that a run's data is known again on another machine.
     """
@@ -173,7 +173,7 @@ def resize(images: np.ndarray, size: tuple[int, int], dense: bool = False, exact
         "bytes of decoded images", len(images) * size[0] * size[1] * images.shape[3], "The data", "Lower --size."
     )
     is_signal = images.dtype.kind == "f" and images.shape[1] == size[0]
-    if is_signal and not dense and images.shape[2] * size[1] > _MOST_WEIGHTS:
+    if is_signal and images.shape[2] * size[1] > _MOST_WEIGHTS:
         return signals.resampled(images, size[1])
     rows, columns = resampling(images.shape[1], size[0]), resampling(images.shape[2], size[1])
     if exact and images.dtype == np.uint8:

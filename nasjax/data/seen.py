@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nasjax.data import copies, signatures
-from nasjax.data.images import Images, Split, concatenated, origin_of, regrouped, taken
-from nasjax.data.signatures import PLAIN_VIEWS, Signatures
+from nasjax.data import copies, signatures, stretches
+from nasjax.data.images import Images, Origin, Split, origin_of
+from nasjax.data.pools import as_objects
+from nasjax.data.signatures import Signatures, name_keys
 from nasjax.data.splits import SPLIT_NAMES
 
 #: Where over this share of the examples are altered copies of trained ones, so may any be that is too faint to tell.
@@ -21,12 +22,21 @@ class Home(enum.IntEnum):
 
 
 class Seen(NamedTuple):
-    """(count,) for each example: a digest of its class's name, its group or zero, and its `Home`."""
+    """Each field has a row for each example.
+
+    Attributes:
+        classes: A digest of its class's name, and `groups` one of its group's, or zero.
+        homes: Its `Home`.
+        marks: By which a signal's stretch of time is known again. Images have none.
+        recorded: As in a `Pool`. Only the examples that are asked about need it.
+    """
 
     signatures: Signatures
     classes: np.ndarray
     groups: np.ndarray
     homes: np.ndarray
+    marks: np.ndarray
+    recorded: np.ndarray
 
     @classmethod
     def of(cls, data: Any, names: tuple[str, ...]) -> "Seen":
@@ -41,44 +51,40 @@ class Seen(NamedTuple):
     def new(cls, split: Split, names: tuple[str, ...], data: Images | None = None) -> "Seen":
         """Of examples without a home. What the reader of `data` found out about them is not computed again."""
         examples, labels = map(np.asarray, split)
-        origin, digests = origin_of(data), signatures.contents(examples)
-        order = np.argsort(origin.signatures.digests)
-        if np.isin(digests, origin.signatures.digests).all():
-            rows = order[np.searchsorted(origin.signatures.digests, digests, sorter=order)]
-            return cls.marked(origin.signatures.at(rows), labels, names, origin.groups[rows])
-        return cls.marked(signatures.signatures_of(examples), labels, names)
+        if (rows := origin_of(data).rows_of(examples)) is not None:
+            return cls.read(origin_of(data), rows, labels, names)
+        recorded = None if examples.dtype == np.uint8 else as_objects(examples[:, 0])
+        return cls.marked(signatures.signatures_of(examples), labels, names, recorded=recorded)
+
+    @classmethod
+    def read(cls, origin: Origin, rows: np.ndarray, labels: np.ndarray, names: tuple[str, ...]) -> "Seen":
+        """Of these rows of what a reader found."""
+        groups = name_keys(origin.manifest.group[rows])
+        return cls.marked(origin.signatures.at(rows), labels, names, groups, origin.recorded[rows])
 
     @classmethod
     def marked(
-        cls, own: Signatures, labels: np.ndarray, names: tuple[str, ...], groups: np.ndarray | None = None
+        cls, own: Signatures, labels: np.ndarray, names: tuple[str, ...], groups: Any = None, recorded: Any = None
     ) -> "Seen":
-        blank = np.zeros(len(labels), np.uint64)
-        classes = (
-            signatures.digests(name.encode(errors="replace") for name in names)[labels] if labels.ndim == 1 else blank
+        count, blank = len(labels), np.zeros(len(labels), np.uint64)
+        are_signals = recorded is not None and count > 0 and recorded[0] is not None
+        return cls(
+            own,
+            name_keys(names)[labels] if labels.ndim == 1 else blank,
+            blank if groups is None else groups,
+            np.full(count, Home.NEW, np.int8),
+            stretches.marks_of(recorded) if are_signals else np.zeros((count, stretches.MARKS), np.uint64),
+            recorded if are_signals else np.full(count, None),
         )
-        return cls(own, classes, blank if groups is None else groups, np.full(len(labels), Home.NEW, np.int8))
 
     def at(self, rows: np.ndarray) -> "Seen":
         return Seen(self.signatures.at(rows), *(part[rows] for part in self[1:]))
 
     def compact(self) -> "Seen":
-        """Only the examples that are asked about need their enlarged views."""
-        return self._replace(signatures=self.signatures._replace(edges=self.signatures.edges[:, :PLAIN_VIEWS]))
-
-    def split_again(self, data: Images) -> Images | None:
-        """The data with each example in the split that it had here. None if one of them is new."""
-        every = concatenated(*filter(None, (data.train, data.validation, data.test)))
-        order, digests = np.lexsort((self.homes, self.signatures.digests)), signatures.contents(every.images)
-        if not np.isin(digests, self.signatures.digests).all():
-            return None
-        homes = self.homes[order[np.searchsorted(self.signatures.digests, digests, sorter=order)]]
-        splits = {
-            name: taken(every, homes == Home[name.upper()]) for name in SPLIT_NAMES if Home[name.upper()] in homes
-        }
-        return regrouped(data, **{"test": None, "validation_groups": None} | splits)
+        return self._replace(signatures=self.signatures.compact())
 
     def homes_of(self, others: "Seen", faint: np.ndarray | bool = False) -> np.ndarray:
-        """(count,) the home of each of the `others`: that of the same example, of a copy, or of its group."""
+        """(count,) the home of each of the `others`: that of the same example, or of its copy, time or group."""
         both, count = joined(self, others), len(self.homes)
         asked = np.arange(len(both.homes)) >= count
         same = copies.units([copies.equal(both.signatures.digests)], len(asked))
@@ -97,7 +103,15 @@ class Seen(NamedTuple):
             is_rest = any(np.array_equal(left, np.sort(self.classes[kind])) for kind in kinds)
             homes[unknown & (faint | (is_rest and lost.mean() < 1 - _MANY))] = Home.TRAIN
         of_group = _lowest(copies.units([copies.equal(both.groups)], len(asked)), both.homes)[count:]
-        return np.where(exact < Home.NEW, exact, np.minimum(homes, of_group))
+        return np.where(exact < Home.NEW, exact, np.minimum.reduce([homes, of_group, self._homes_of_times(others)]))
+
+    def _homes_of_times(self, others: "Seen") -> np.ndarray:
+        homes = np.full(len(others.homes), Home.NEW, np.int8)
+        if self.marks.any() and others.recorded[0] is not None:
+            order = np.argsort(self.homes, kind="stable")
+            own, theirs = stretches.shared(self.marks[order], others.recorded)
+            np.minimum.at(homes, theirs, self.homes[order[own]])
+        return homes
 
 
 def _lowest(units: np.ndarray, homes: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Short descriptions of an example that survive saving it again, resizing, brightening, mirroring and turning it.
+"""Short descriptions of an example that survive saving it again, resizing, brightening, turning and shifting it.
 
 Each is a unit vector in int8, so that distances are exact on every machine. They are part of the stored format.
 """
@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy.ndimage import gaussian_filter1d
+from scipy import fft
+from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 
 from nasjax.data.signals import resampling_matrix
 
@@ -31,6 +32,10 @@ _MOST_ASPECT = 2.1
 #: and at an even contrast.
 _BEYOND_THREE, _BEYOND_FOUR = 0.085, 0.08
 _BLOCK = 256
+#: Of a signal's spectrum: the bins that are described, those that its envelope averages, and the fewest that count.
+_MOST_BINS, _ENVELOPE_BINS, _FEWEST_BINS, _FEWEST_ECHO_STEPS = 2**14, 31, 40, 512
+#: A frequency counts half at this share of the mean power.
+_WEAK = 0.1
 
 
 class Signatures(NamedTuple):
@@ -39,25 +44,35 @@ class Signatures(NamedTuple):
     Attributes:
         digests: (count,) equal for equal arrays.
         outlines: (count, 64) of an image's coarse shading, or of a signal's course.
-        edges: (count, views, 128) of an image's edges, whichever way it is turned or mirrored. Signals have no views.
+        edges: (count, views, 128) of an image's edges, whichever way it is turned or mirrored.
+        echoes: (count, 128) of a long signal's spectrum, wherever it begins. Others have (count, 0).
         intricate: (count,) whether it has a photograph's detail, and is no simple figure.
     """
 
     digests: np.ndarray
     outlines: np.ndarray
     edges: np.ndarray
+    echoes: np.ndarray
     intricate: np.ndarray
 
     def at(self, rows: Any) -> "Signatures":
         return Signatures(*(part[rows] for part in self))
 
+    def compact(self) -> "Signatures":
+        """Only the examples that are asked about need their enlarged views."""
+        return self._replace(edges=self.edges[:, :PLAIN_VIEWS].copy())
+
 
 def joined(parts: Iterable[Signatures]) -> Signatures:
     """Those with fewer views get empty ones."""
     parts = list(parts)
-    views = max(part.edges.shape[1] for part in parts)
+    views, numbers = (max(getattr(part, name).shape[1] for part in parts) for name in ("edges", "echoes"))
     padded = (
-        part._replace(edges=np.pad(part.edges, [(0, 0), (0, views - part.edges.shape[1]), (0, 0)])) for part in parts
+        part._replace(
+            edges=np.pad(part.edges, [(0, 0), (0, views - part.edges.shape[1]), (0, 0)]),
+            echoes=np.pad(part.echoes, [(0, 0), (0, numbers - part.echoes.shape[1])]),
+        )
+        for part in parts
     )
     return Signatures(*map(np.concatenate, zip(*padded, strict=True)))
 
@@ -69,6 +84,27 @@ def digests(contents: Iterable[Any]) -> np.ndarray:
 def contents(examples: Any) -> np.ndarray:
     """(count,) digests, which are equal for equal examples."""
     return digests(map(np.ascontiguousarray, np.asarray(examples)))
+
+
+def shape_keys(examples: Iterable[np.ndarray]) -> np.ndarray:
+    """Digest where each example's values rise, which no change of their type or scale alters."""
+    return digests(np.packbits(values[1:] > values[:-1]) for values in map(np.ravel, examples))
+
+
+def name_keys(names: Iterable[str]) -> np.ndarray:
+    """(count,) numbers that are equal for equal names, and zero for an empty one."""
+    names = list(names)
+    distinct = list(set(names) - {""})
+    keys = dict(zip(distinct, digests(name.encode(errors="replace") for name in distinct), strict=True))
+    return np.array([keys.get(name, 0) for name in names], np.uint64)
+
+
+def places_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
+    """Find the first place of each wanted digest among the known ones. None if any is missing."""
+    if not np.isin(wanted, known).all():
+        return None
+    order = np.argsort(known, kind="stable")
+    return order[np.searchsorted(known, wanted, sorter=order)]
 
 
 def sketch(image: Image.Image) -> np.ndarray:
@@ -99,8 +135,8 @@ def signatures_of(examples: np.ndarray, sketches: np.ndarray | None = None) -> S
 
 
 def only_digests(known: np.ndarray) -> Signatures:
-    outlines, edges = (np.zeros((len(known), *shape), np.int8) for shape in ([_OUTLINE_NUMBERS], [0, _EDGE_NUMBERS]))
-    return Signatures(known, outlines, edges, np.zeros(len(known), bool))
+    blanks = (np.zeros((len(known), *shape), np.int8) for shape in ([_OUTLINE_NUMBERS], [0, _EDGE_NUMBERS], [0]))
+    return Signatures(known, *blanks, np.zeros(len(known), bool))  # type: ignore[call-arg]
 
 
 @functools.cache
@@ -124,7 +160,23 @@ def _of_signals(signals: np.ndarray) -> tuple[np.ndarray, ...]:
     centred = values - values.mean(axis=1, keepdims=True)
     spread = centred.std(axis=1, keepdims=True)
     scaled = np.divide(centred, spread, out=np.zeros_like(centred), where=spread > 1e-6 * np.abs(values[:, :1]))
-    return _as_unit(scaled.reshape(len(values), -1), _OUTLINE_NUMBERS), *only_digests(values[:, 0, 0])[2:]
+    blank = only_digests(values[:, 0, 0])
+    echoes = _echoes(signals[:, 0].mean(axis=2)) if signals.shape[2] >= _FEWEST_ECHO_STEPS else blank.echoes
+    return _as_unit(scaled.reshape(len(values), -1), _OUTLINE_NUMBERS), blank.edges, echoes, blank.intricate
+
+
+def _echoes(signals: np.ndarray) -> np.ndarray:
+    """Describe the speckle of the spectrum around its envelope, which is a recording's own and survives a shift.
+
+    Weak frequencies count for little, since added noise covers them. A tone has too few strong ones, and gets zeros.
+    """
+    sizes = np.abs(fft.rfft(signals - signals.mean(axis=1, keepdims=True), axis=1))[:, :_MOST_BINS]
+    envelope = uniform_filter1d(sizes, _ENVELOPE_BINS, axis=1) + 1e-12
+    powers = np.square(envelope)
+    speckle = (np.minimum(sizes / envelope, 2.5) - 1) * powers / (powers + _WEAK * powers.mean(axis=1, keepdims=True))
+    energies = np.square(speckle)
+    is_rich = np.square(energies.sum(axis=1)) > _FEWEST_BINS * np.square(energies).sum(axis=1)
+    return _as_unit(speckle * is_rich[:, None], _EDGE_NUMBERS)
 
 
 def _of_sketches(sketches: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -142,7 +194,7 @@ def _of_sketches(sketches: np.ndarray) -> tuple[np.ndarray, ...]:
         edges[oblong, 1] = _edges(detail[oblong], 1.0)
     for view, zoom in enumerate(_ZOOMS, PLAIN_VIEWS):
         edges[:, view] = _edges(detail, zoom)
-    return _as_unit(coarse, _OUTLINE_NUMBERS), edges, intricate
+    return _as_unit(coarse, _OUTLINE_NUMBERS), edges, np.zeros((len(whole), 0), np.int8), intricate
 
 
 def _share_beyond(planes: np.ndarray, rank: int) -> np.ndarray:

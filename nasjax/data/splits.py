@@ -5,15 +5,16 @@ alone. The test split takes the lowest keys of each class and the validation spl
 few old ones.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+import collections
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nasjax.data import copies, signatures
-from nasjax.data.rules import Rules
-from nasjax.data.signatures import Signatures, digests
-from nasjax.errors import InputError, warn
+from nasjax.data import copies, stretches
+from nasjax.data.pools import Pool
+from nasjax.data.reading import Reading
+from nasjax.data.signatures import name_keys
+from nasjax.errors import InputError, listed, warn
 
 SPLIT_NAMES = {
     "train": ("train", "training"),
@@ -25,63 +26,44 @@ SHARE, MOST_HELD_OUT = 0.15, 10_000
 _TOLD = 0.05
 
 
-class Marks(NamedTuple):
-    """(count,) for the examples of a split.
-
-    Attributes:
-        keys: Random numbers that do not depend on the other examples.
-        groups: Equal within a group, and zero for an example that is in none.
-        originals: Likewise for files whose names show them to be copies.
-        classes: For numbers to predict, all zero.
-    """
-
-    signatures: Signatures
-    keys: np.ndarray
-    groups: np.ndarray
-    originals: np.ndarray
-    classes: np.ndarray
-
-
-class Rows(NamedTuple):
-    """Of a given split, with a number for each that is equal within its unit."""
-
-    source: str
-    rows: np.ndarray
-    units: np.ndarray
-
-
-def shape_keys(examples: Iterable[np.ndarray]) -> np.ndarray:
-    """From where each example's values rise, which no change of their type or scale alters."""
-    return digests(np.packbits(values[1:] > values[:-1]) for values in map(np.ravel, examples))
-
-
 def _how_many(sizes: np.ndarray, wanted: float) -> int:
     """Of these units in turn, to come nearest to the wanted examples: at least one, but never the last."""
     return 0 if len(sizes) < 2 else 1 + int(np.abs(np.cumsum(sizes[:-1]) - wanted).argmin())
 
 
-def _hold_out(marks: Marks, units: np.ndarray, shares: Mapping[str, float]) -> dict[str, np.ndarray]:
-    order = np.lexsort((marks.classes, units))
+def held_out(keys: np.ndarray, classes: np.ndarray, units: np.ndarray, shares: Mapping[str, float]) -> np.ndarray:
+    """(count,) the split of each example. A unit that a class needs for its training is never held out."""
+    units = np.unique(units, return_inverse=True)[1]
+    order = np.lexsort((classes, units))
     starts = np.flatnonzero(np.diff(units[order], prepend=-1))
-    sizes, lowest = np.diff(starts, append=len(order)), marks.classes[order][starts]
-    keys = np.minimum.reduceat(np.where(marks.groups, marks.groups, marks.keys)[order], starts)
+    sizes, lowest = np.diff(starts, append=len(order)), classes[order][starts]
     # Units of several classes are drawn together, as one more class.
-    strata = np.where(lowest == marks.classes[order][starts + sizes - 1], lowest, -1)
-    ranked, homes = np.lexsort((keys, strata)), np.zeros(len(sizes), int)
-    for left in np.split(ranked, np.flatnonzero(np.diff(strata[ranked])) + 1):
-        total = sizes[left].sum()
-        for number, (name, share) in enumerate(shares.items(), 1):
-            left = left if name == "test" else left[::-1]
-            taken = _how_many(sizes[left], share * total)
-            homes[left[:taken]], left = number, left[taken:]
-    for lacking in np.setdiff1d(marks.classes, marks.classes[homes[units] == 0]):
-        homes[units[np.argmax(marks.classes == lacking)]] = 0
-    return {name: np.flatnonzero(homes[units] == number) for number, name in enumerate(["train", *shares])}
+    strata = np.where(lowest == classes[order][starts + sizes - 1], lowest, -1)
+    ranked, is_needed = np.lexsort((np.minimum.reduceat(keys[order], starts), strata)), np.zeros(len(sizes), bool)
+    for _ in range(2):
+        homes, free = np.zeros(len(sizes), int), ranked[~is_needed[ranked]]
+        for left in np.split(free, np.flatnonzero(np.diff(strata[free])) + 1):
+            total = sizes[left].sum()
+            for number, (name, share) in enumerate(shares.items(), 1):
+                left = left if name == "test" else left[::-1]
+                taken = _how_many(sizes[left], share * total)
+                homes[left[:taken]], left = number, left[taken:]
+        for lacking in np.setdiff1d(classes, classes[homes[units] == 0]):
+            unit = units[np.argmax(classes == lacking)]
+            homes[unit], is_needed[unit] = 0, True
+        if len(np.unique(homes)) > len(shares):
+            break
+    return np.array(["train", *shares], object)[homes[units]]
 
 
-def _left_in(every: Marks, sources: np.ndarray, of_copies: np.ndarray, units: np.ndarray) -> np.ndarray:
+def shares_for(wanted: Sequence[str], count: int, validation_share: float | None) -> dict[str, float]:
+    usual = min(SHARE, MOST_HELD_OUT / count)
+    return {name: (name == "validation" and validation_share) or usual for name in wanted}
+
+
+def _left_in(pool: Pool, of_copies: np.ndarray, units: np.ndarray) -> np.ndarray:
     """The given splits' examples that share no unit with the training ones, nor validation's with the test's."""
-    kept = np.ones(len(units), bool)
+    kept, sources = np.ones(len(units), bool), pool.manifest.split
     for name, other in (("test", "train"), ("validation", "train"), ("validation", "test")):
         own, theirs = kept & (sources == name), kept & (sources == other)
         shared, copied = (own & np.isin(each, each[theirs]) for each in (units, of_copies))
@@ -90,55 +72,87 @@ def _left_in(every: Marks, sources: np.ndarray, of_copies: np.ndarray, units: np
         if name == "test" and causes and shared[own].all():
             raise InputError(
                 f"No test example is new: {' and '.join(causes)}. Give other ones, or none, so that some are held out."
-                f" {_remedy(every, bool(copied.any()))}"
+                f" {_remedy(pool, of_copies, bool(copied.any()))}"
             )
         if causes:
-            warn(f"{shared.sum():,} of {own.sum():,} {name} examples are left out: {' and '.join(causes)}.")
+            warn(
+                f"{shared.sum():,} of {own.sum():,} {name} examples are left out: {' and '.join(causes)}."
+                f"{_duplicates(pool, of_copies)}"
+            )
         kept &= ~shared
     return kept
 
 
-def _remedy(marks: Marks, for_copies: bool) -> str:
-    if marks.groups.any():
+def _duplicates(pool: Pool, of_copies: np.ndarray) -> str:
+    """Name the groups that hold copies of one another's examples."""
+    members = collections.defaultdict[int, dict[str, str]](dict)
+    for unit, group, file in zip(of_copies.tolist(), pool.manifest.group, pool.manifest.file, strict=True):
+        if group:
+            members[unit].setdefault(group, file)
+    pairs = {tuple(sorted(own)[:2]): own for own in members.values() if len(own) > 1}
+    named = [f"{one} and {other} ({own[one]} and {own[other]})" for (one, other), own in sorted(pairs.items())]
+    return f" Copies make one group of {listed(named, 3)}." if named else ""
+
+
+def _remedy(pool: Pool, of_copies: np.ndarray, for_copies: bool) -> str:
+    if duplicates := _duplicates(pool, of_copies):
+        return f"{duplicates.strip()} Remove the copies."
+    if (pool.manifest.group != "").any():
         return "To score on people or objects that were trained on: --groups none"
     return "If they only look alike: --set input.near_copies=false" if for_copies else ""
 
 
-def divided(marks: Mapping[str, Marks], validation_share: float | None, rules: Rules) -> dict[str, Rows]:
-    """Where each of the three splits comes from. `marks` are of the given ones, and begin with `train`."""
-    own, *others = zip(*marks.values(), strict=True)
-    every = Marks(signatures.joined(own), *map(np.concatenate, others))
-    sources, train = np.repeat(list(marks), [len(each.keys) for each in marks.values()]), marks["train"]
-    linked = train if rules.trusting else every
-    links, groups = [copies.equal(linked.signatures.digests)], copies.equal(linked.groups)
-    if rules.near_copies:
-        links += [copies.near_copies(every.signatures, every.classes), copies.equal(every.originals)]
-    of_copies, units = (copies.units(each, len(sources)) for each in (links, [*links, groups]))
-    kept = np.ones(len(units), bool) if rules.trusting else _left_in(every, sources, of_copies, units)
-    given = {name: rows for name in marks if len(rows := np.flatnonzero(kept[sources == name]))}
+def _too_few(pool: Pool, split: str, of_copies: np.ndarray, units_of: Mapping[str, int]) -> InputError:
+    """`units_of` counts each class's units."""
+    is_train = pool.manifest.split == "train"
+    count, distinct = is_train.sum(), len(np.unique(of_copies[is_train]))
+    few = "groups" if (pool.manifest.group != "").any() else "examples"
+    alike = f" The {count:,} training examples are copies of {distinct:,}." if distinct < count else ""
+    rarest = listed(f"{name} has {own}" for name, own in sorted(units_of.items(), key=lambda pair: pair[1]) if own < 3)
+    remedy = _remedy(pool, of_copies, distinct < len(np.unique(pool.signatures.digests[is_train])))
+    return InputError(
+        f"There are too few {few} to hold out a {split} split.{alike} Give at least 3 for each class"
+        f"{rarest and f': {rarest}'}. {remedy}".rstrip()
+    )
 
-    count = len(train.keys)
-    shares = {name: min(SHARE, MOST_HELD_OUT / count) for name in ("test", "validation") if name not in given}
-    if validation_share and "validation" in shares:
-        shares["validation"] = validation_share
-    held = _hold_out(train, units[:count], shares)
-    if rules.trusting and not all(map(len, held.values())):
-        held = _hold_out(train, copies.units([groups], count), shares)
-    for name in (name for name in shares if not len(held[name])):
-        distinct = of_copies[:count].max() + 1
-        few = "groups" if train.groups.any() else "examples"
-        alike = f" The {count:,} training examples are copies of {distinct:,}." if distinct < count else ""
-        raise InputError(
-            f"There are too few {few} to hold out a {name} split.{alike} Give at least 3 for each class."
-            f" {_remedy(train, distinct < len(np.unique(train.signatures.digests)))}".rstrip()
-        )
-    if (altered := len(np.unique(train.signatures.digests)) - of_copies[:count].max() - 1) >= _TOLD * count:
-        warn(f"{altered:,} of {count:,} examples are altered copies of others, and stay in one split with them.")
 
+def _units(pool: Pool, classes: np.ndarray, reading: Reading) -> tuple[np.ndarray, np.ndarray]:
+    """Number the sets of copies, and the units."""
+    links, count = [copies.equal(pool.signatures.digests)], len(classes)
+    if reading.near_copies:
+        links += [copies.near_copies(pool.signatures, classes), copies.equal(pool.originals)]
+    together = [copies.equal(name_keys(pool.manifest.group))]
+    # One log may be an excerpt of another. Sounds are matched by their echoes.
+    are_logs = reading.source and reading.roles and not reading.source.sound
+    if reading.near_copies and are_logs and len(set(pool.manifest.file)) > 1:
+        pairs = stretches.shared(stretches.marks_of(pool.recorded), pool.recorded)
+        together.append(pairs[:, np.not_equal(*pool.manifest.file[pairs])])
+    return copies.units(links, count), copies.units([*links, *together], count)
+
+
+def divided(
+    pool: Pool, classes: np.ndarray, names: Sequence[str], reading: Reading
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Give the pool's rows for each split, and a number for each example that is equal within its unit.
+
+    `classes` are indices of the `names`. For numbers to predict they are all zero.
+    """
+    of_copies, units = _units(pool, classes, reading)
+    sources = np.where(_left_in(pool, of_copies, units), pool.manifest.split, "")
+    given = {name: own for name in SPLIT_NAMES if len(own := np.flatnonzero(sources == name))}
+    train = given.pop("train")
+    shares = shares_for(
+        [name for name in ("test", "validation") if name not in given], len(train), reading.validation_share
+    )
+    homes = held_out(pool.keys[train], classes[train], units[train], shares)
+    for name in (name for name in shares if name not in homes):
+        counts = np.bincount(np.unique(np.stack([classes, units])[:, train], axis=1)[0])
+        raise _too_few(pool, name, of_copies, dict(zip(names, counts.tolist(), strict=False)))
+    altered = len(np.unique(pool.signatures.digests[train])) - len(np.unique(of_copies[train]))
+    # Neighbouring windows share most of their echo.
+    if altered >= _TOLD * len(train) and not (reading.source and reading.source.windows):
+        warn(f"{altered:,} of {len(train):,} examples are altered copies of others, and stay in one split with them.")
     # A unit is known by its lowest key, which no other unit changes.
     keys = np.full(len(units), np.iinfo(np.uint64).max)
-    np.minimum.at(keys, units, np.where(every.groups, every.groups, every.keys))
-    keys = every.groups if rules.trusting else keys[units]
-    found = {name: ("train", rows) for name, rows in held.items()}
-    found |= {name: (name, rows) for name, rows in given.items() if name != "train"}
-    return {name: Rows(source, rows, keys[sources == source][rows]) for name, (source, rows) in found.items()}
+    np.minimum.at(keys, units, pool.keys)
+    return {name: train[homes == name] for name in ("train", *shares)} | given, keys[units]

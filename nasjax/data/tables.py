@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -11,15 +10,14 @@ import numpy as np
 from jax import Array
 
 from nasjax.data import choice_tables
+from nasjax.data.headers import Line
 from nasjax.data.loading import EMBEDDED
 from nasjax.data.numbers import read_numbers
-from nasjax.data.sheets import TITLE_LINES, Line, csv_rows, require_fields, table_text
+from nasjax.data.sheets import read_sheet, unguarded
 from nasjax.errors import InputError, listed, unknown
 from nasjax.spaces.recognition import recognise
 from nasjax.spaces.space import Space
 from nasjax.spaces.subsets import Listed, none_within, restrict
-
-_DELIMITERS = ",;\t"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -97,36 +95,15 @@ def _plain(name: str) -> str:
     return name.strip().lower()
 
 
-def unguarded(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from reading text as a formula."""
-    return cell[1:] if re.match(r"'[=+\-@]", cell) else cell
-
-
-def _header(lines: list[str]) -> tuple[int, str]:
-    """The line that names a column `arch`, or else the first of those with the most fields."""
-    fields = {
-        (number, delimiter): [_plain(name).strip("\"' ") for name in line.split(delimiter)]
-        for number, line in enumerate(lines[:TITLE_LINES])
-        for delimiter in _DELIMITERS
-    }
-    named = (place for place, names in fields.items() if "arch" in names and len(names) > 1)
-    # Names hold no decimal comma, so a line of them is told from the rows by its letters.
-    return next(named, None) or max(
-        fields, key=lambda at: sum(re.search(r"[^\W\d]", name) is not None for name in fields[at])
-    )
-
-
 def _records(path: Path, source: str) -> tuple[list[str], list[Line], str]:
     """The column names, each row with its line number, and the delimiter."""
-    lines = table_text(path).split("\n", TITLE_LINES)
-    skipped, delimiter = _header(lines)
-    # The titles become blank lines, so that the others keep their numbers.
-    rows = csv_rows("\n" * skipped + "\n".join(lines[skipped:]), delimiter, source) or [(0, ["arch"])]
-    names = list(map(_plain, rows[0][1]))
+    sheet = read_sheet(path, ["arch"])
+    names = list(map(_plain, sheet.names))
+    if not sheet.has_header:
+        raise InputError(f"{source} has no header. Name its columns: one arch, or one for each choice, and the scores.")
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f"{source} has two columns named {repeated[0]!r}. Rename one.")
-    require_fields(rows, len(names), delimiter, source)
-    return names, [(line, row) for line, row in rows if list(map(_plain, row)) != names], delimiter
+    return names, list(zip(sheet.lines, sheet.rows, strict=True)), sheet.delimiter
 
 
 def load_table(
@@ -157,8 +134,7 @@ def load_table(
             f"{name} needs a header with a column named arch, or a column for each choice, and one of scores. It has"
             f" {listed(names)!s:.200}."
         )
-    if not rows:
-        raise InputError(f"{name} has no rows under a column named arch.")
+    rows = choice_tables.last_epochs(names, rows, own or ["arch"], name)
     if own and "state" in names and own[0].startswith(choice_tables.CHOICE):
         rows = choice_tables.finished_trials(names, rows, own, name)
     if own:

@@ -20,7 +20,7 @@ from nasjax.export.runtimes import Exported, required
 from nasjax.graph.front_end import first_in_integers, in_integers
 from nasjax.models.evaluation import scores_of
 from nasjax.models.model import Model
-from nasjax.storage.writing import write_atomically
+from nasjax.storage.writing import write_together
 
 #: In accuracy or in R². Beyond it, the integers are fine-tuned.
 MOST_LOST = 0.01
@@ -159,6 +159,5 @@ def write(model: Model, deploy: str, built: Built, path: Path) -> dict[str, str]
             f"TFLite has no operations for this front end, so the file takes its features. {header} states it"
             " exactly. ONNX and C take the raw samples."
         )
-    for place, content in contents.items():
-        write_atomically(place, content)
+    write_together(contents)
     return {"file": str(path)} | ({"header": str(header)} if header in contents else {})

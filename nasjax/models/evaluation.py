@@ -24,7 +24,7 @@ class Evaluation:
         classes: For each class its `name`, `examples`, `precision`, `recall` and `f1`, which are NaN where nothing was
             counted. For each number to predict its `name`, `r2` and `mae`.
         accuracy: As a fraction.
-        interval: The 95% interval of the accuracy, by Wilson's method, or of R².
+        interval: The 95% interval of the accuracy, by Wilson's method, or of R². It allows for groups.
         balanced_accuracy: The mean recall of the classes that have examples.
         confusion: (classes, classes) counts, with the true class as the row. None beyond 2,000 classes.
         r2: R², averaged over the numbers.
@@ -74,17 +74,21 @@ class Evaluation:
 
 
 class Predictions(NamedTuple):
-    """(count,) indices of classes, with the probability of the predicted one. Or (count, numbers), with ones."""
+    """(count,) indices of classes, with the probability of the predicted one. Or (count, numbers), with ones.
+
+    `groups` are equal within a group, and zero for an example that is in none.
+    """
 
     true: np.ndarray
     predicted: np.ndarray
     confidence: np.ndarray
+    groups: np.ndarray | None = None
 
     @classmethod
-    def of(cls, outputs: np.ndarray, labels: np.ndarray) -> "Predictions":
+    def of(cls, outputs: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None) -> "Predictions":
         if labels.ndim == 1:
-            return cls(labels, outputs.argmax(axis=1), softmax(outputs, axis=1).max(axis=1))
-        return cls(labels, outputs, np.ones(len(labels), np.float32))
+            return cls(labels, outputs.argmax(axis=1), softmax(outputs, axis=1).max(axis=1), groups)
+        return cls(labels, outputs, np.ones(len(labels), np.float32), groups)
 
     def errors_at(self, threshold: float) -> tuple[int, int]:
         """How many are right but missed, and how many wrong but accepted."""
@@ -95,7 +99,7 @@ class Predictions(NamedTuple):
         self, names: Sequence[str], threshold: float | None = None, signal: SignalSource | None = None
     ) -> Evaluation:
         own = (_of_classes if self.true.ndim == 1 else _of_numbers)(
-            self.predicted, self.true, names, intervals.overlap_of(signal)
+            self.predicted, self.true, names, intervals.Dependence(intervals.overlap_of(signal), self.groups)
         )
         if threshold is None:
             return own
@@ -103,16 +107,18 @@ class Predictions(NamedTuple):
         return dataclasses.replace(own, threshold=threshold, missed=missed, wrongly_accepted=accepted)
 
 
-def predictions_of(runner: Any, split: Split) -> Predictions:
+def predictions_of(runner: Any, split: Split, groups: np.ndarray | None = None) -> Predictions:
     """Of a model or an exported file."""
-    return Predictions.of(runner.logits(split.images), np.asarray(split.labels))
+    return Predictions.of(runner.logits(split.images), np.asarray(split.labels), groups)
 
 
-def scores_of(runner: Any, split: Split) -> Evaluation:
-    return predictions_of(runner, split).scores(runner.classes, runner.threshold, runner.signal)
+def scores_of(runner: Any, split: Split, groups: np.ndarray | None = None) -> Evaluation:
+    return predictions_of(runner, split, groups).scores(runner.classes, runner.threshold, runner.signal)
 
 
-def _of_numbers(outputs: np.ndarray, labels: np.ndarray, names: Sequence[str], overlap: int) -> Evaluation:
+def _of_numbers(
+    outputs: np.ndarray, labels: np.ndarray, names: Sequence[str], dependence: intervals.Dependence
+) -> Evaluation:
     errors = np.abs(outputs.astype(float) - labels).mean(axis=0)
     rows = [
         {"name": name, "r2": r_squared(outputs[:, [index]], labels[:, [index]]), "mae": float(errors[index])}
@@ -120,13 +126,15 @@ def _of_numbers(outputs: np.ndarray, labels: np.ndarray, names: Sequence[str], o
     ]
     r2, missed = r_squared(outputs, labels), outputs.astype(float) - labels
     interval, of_mae = (
-        intervals.of_r_squared(r2, missed, labels.astype(float), overlap),
-        intervals.of_mean_error(missed, overlap),
+        intervals.of_r_squared(r2, missed, labels.astype(float), dependence),
+        intervals.of_mean_error(missed, dependence),
     )
     return Evaluation(len(labels), rows, interval=interval, r2=r2, mae=float(errors.mean()), mae_interval=of_mae)
 
 
-def _of_classes(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str], overlap: int) -> Evaluation:
+def _of_classes(
+    predicted: np.ndarray, labels: np.ndarray, names: Sequence[str], dependence: intervals.Dependence
+) -> Evaluation:
     size, confusion = len(names), None
     right, true, called = (
         np.bincount(each, minlength=size) for each in (labels[predicted == labels], labels, predicted)
@@ -144,8 +152,5 @@ def _of_classes(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str],
     if size <= _MOST_CONFUSED:
         confusion = np.bincount(labels * size + predicted, minlength=size**2).reshape(size, size)
     accuracy, balanced = float(np.mean(predicted == labels)), float(np.nanmean(figures["recall"]))
-    plain, of_balanced = (
-        intervals.wilson(accuracy, len(labels) / overlap),
-        intervals.wilson(balanced, intervals.balanced_count(true) / overlap),
-    )
+    plain, of_balanced = (intervals.of_share(predicted == labels, dependence, own) for own in (None, 1 / true[labels]))
     return Evaluation(len(labels), rows, accuracy, plain, balanced, confusion, balanced_interval=of_balanced)

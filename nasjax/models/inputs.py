@@ -10,7 +10,7 @@ import numpy as np
 from nasjax.data import folders, pixels, signals
 from nasjax.data.entries import Entry
 from nasjax.data.images import SignalSource
-from nasjax.data.recordings import files, sensors
+from nasjax.data.recordings import files, sensors, sound
 from nasjax.data.recordings.recording import Recording
 from nasjax.data.recordings.windows import starts_in, window_at
 from nasjax.errors import InputError
@@ -60,18 +60,23 @@ def as_images(images: Any, shape: Shape, span: tuple[float, float]) -> np.ndarra
     return pixels.resize(pixels.to_bytes(images, span, "The images"), (height, width))
 
 
+def _takes(entries: Sequence[Entry], source: SignalSource) -> list[files.Take]:
+    """Files are one take only where the model has channels of their several sensors."""
+    together = [dict(zip(sensors.names_of(entries), entries, strict=True))]
+    for takes in (sensors.takes_among(entries), together) if len(entries) > 1 else ():
+        known = (any(name.startswith(f"{sensor} ") for name in source.channel_names or ()) for sensor in takes[0])
+        if sum(map(len, takes)) == len(entries) and all(known):
+            return takes
+    return [{"": entry} for entry in entries]
+
+
 def recordings_of(given: Any, source: SignalSource, channels: int) -> list[list[Recording]]:
     """For each file or take, or for each signal of an array."""
     if _are_recordings(given):
         return [[each] for each in given]
     if found := _files(given):
-        entries = [each if isinstance(each, Entry) else Entry(each.parent, (each.name,), str(each)) for each in found]
-        own = sensors.takes_among(entries) if len(source.channel_names or ()) > 1 and len(entries) > 1 else []
-        # Files are one take only where the model has channels of several sensors.
-        joins = own and all(
-            any(name.startswith(f"{sensor} ") for name in source.channel_names or ()) for sensor in own[0]
-        )
-        return files.recordings_for(own if joins else [{"": entry} for entry in entries], source, channels)
+        entries = [each if isinstance(each, Entry) else Entry.of(each) for each in found]
+        return files.recordings_for(_takes(entries, source), source, channels)
     one = (channels, source.length) if source.channels_first else (source.length, channels)
     if np.ndim(given) == 1 or (np.ndim(given) == 2 and (channels > 1 or np.shape(given) == one)):
         given = np.asarray(given)[None]
@@ -81,7 +86,10 @@ def recordings_of(given: Any, source: SignalSource, channels: int) -> list[list[
         given = np.asarray(given) / -float(
             np.iinfo(np.asarray(given).dtype).min if np.asarray(given).itemsize <= 4 else -(2**15)
         )
-    return [[Recording("", row[0], source.rate)] for row in _as_rows(given, source, channels)]
+    return [
+        [Recording("", sound.within_full_scale(row[0]) if source.sound else row[0], source.rate)]
+        for row in _as_rows(given, source, channels)
+    ]
 
 
 def _as_rows(given: Any, source: SignalSource, channels: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -16,6 +17,38 @@ _Z = 1.959964
 _FORMS = {"accuracy": ".2%", "r2": ".3f", "perplexity": ".1f", "mae": ".4g"}
 
 
+class Dependence(NamedTuple):
+    """How examples hang together: so many `overlap`, and so do those with one value of `groups`, but for zero."""
+
+    overlap: int = 1
+    groups: np.ndarray | None = None
+
+    def error_of_mean(self, influences: np.ndarray) -> tuple[float, int] | None:
+        """The standard error of their mean when groups are drawn whole, and their count. None without two groups."""
+        if self.groups is None or not self.groups.any():
+            return None
+        alone = np.where(self.groups, 0, np.arange(1, len(self.groups) + 1, dtype=np.uint64))
+        members = np.unique(np.stack([self.groups, alone]), axis=1, return_inverse=True)[1]
+        sums = np.bincount(members.ravel(), influences - influences.mean())
+        count = len(sums)
+        return (math.sqrt(sums @ sums * count / (count - 1)) / len(influences), count) if count > 1 else None
+
+
+def of_share(hits: np.ndarray, dependence: Dependence, weights: np.ndarray | None = None) -> Interval:
+    """Wilson's interval of a weighted share, for the independent examples that these are worth.
+
+    Reference: Korn and Graubard, Confidence intervals for proportions with small expected number of positive counts
+    estimated from survey data, 1998.
+    """
+    weights = np.ones(len(hits)) if weights is None else weights / weights.mean()
+    share, worth = float(np.mean(hits * weights)), len(hits) / np.square(weights).mean() / dependence.overlap
+    if grouped := dependence.error_of_mean((hits - share) * weights):
+        error, groups = grouped
+        worth = min(worth, share * (1 - share) / error**2 if error > 1e-9 else worth)
+        worth *= (stdtrit(len(hits) - 1, 0.975) / stdtrit(groups - 1, 0.975)) ** 2
+    return wilson(share, worth)
+
+
 def wilson(share: float, count: float) -> Interval:
     pull = _Z**2 / count
     reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
@@ -28,30 +61,32 @@ def balanced_count(counts: np.ndarray) -> float:
     return float(len(present) ** 2 / (1 / present).sum())
 
 
-def _factor(influences: np.ndarray, overlap: int) -> float:
+def _factor(influences: np.ndarray, dependence: Dependence) -> float:
     """By the delta method: how far a positive figure may be off, from each example's effect on its logarithm."""
     if len(influences) < 2:
         return math.inf
-    return math.exp(
-        min(stdtrit(len(influences) - 1, 0.975) * influences.std(ddof=1) / math.sqrt(len(influences) / overlap), 700)
-    )
+    plain = influences.std(ddof=1) / math.sqrt(len(influences) / dependence.overlap)
+    error, count = dependence.error_of_mean(influences) or (plain, len(influences))
+    return math.exp(min(stdtrit(count - 1, 0.975) * max(error, plain), 700))
 
 
 def _shares(values: np.ndarray) -> np.ndarray:
     return values / np.maximum(values.mean(axis=0), 1e-300)
 
 
-def of_r_squared(r2: float, errors: np.ndarray, true: np.ndarray, overlap: int = 1) -> Interval:
+def of_r_squared(r2: float, errors: np.ndarray, true: np.ndarray, dependence: Dependence) -> Interval:
     """Both are (count, numbers)."""
     spread = np.square(true - true.mean(axis=0))
     unexplained = np.square(errors).mean(axis=0) / np.maximum(spread.mean(axis=0), 1e-30)
-    factor = _factor(((_shares(np.square(errors)) - _shares(spread)) * _shares(unexplained)).mean(axis=1), overlap)
+    factor = _factor(((_shares(np.square(errors)) - _shares(spread)) * _shares(unexplained)).mean(axis=1), dependence)
     return 1 - (1 - r2) * factor, 1 - (1 - r2) / factor
 
 
-def of_mean_error(errors: np.ndarray, overlap: int = 1) -> Interval:
+def of_mean_error(errors: np.ndarray, dependence: Dependence) -> Interval:
     each = np.abs(errors).mean(axis=1)
-    return float(each.mean()) / _factor(_shares(each), overlap), float(each.mean()) * _factor(_shares(each), overlap)
+    return float(each.mean()) / _factor(_shares(each), dependence), float(each.mean()) * _factor(
+        _shares(each), dependence
+    )
 
 
 def of_perplexity(perplexity: float, error_of_loss: float) -> Interval:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from nasjax.data.examples import Examples
-from nasjax.data.images import Images
+from nasjax.data.images import Images, origin_of
 from nasjax.data.seen import Home, Seen, joined
 from nasjax.data.signatures import Signatures
 from nasjax.graph.graph import Shape
@@ -24,6 +24,9 @@ class Past(Protocol):
 
     @property
     def examples(self) -> Examples | None: ...
+
+    @property
+    def grouping(self) -> tuple[str, ...]: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,20 +48,29 @@ class TrainedOn:
     def examples(self) -> Examples:
         return Examples.of(self.data)
 
+    @property
+    def grouping(self) -> tuple[str, ...]:
+        return origin_of(self.data).grouping
+
 
 class Record(NamedTuple):
-    """`shape` is that at which the source was read, and `test` what the model said of the test split."""
+    """`shape` is that at which the source was read, and `test` what the model said of the test split.
+
+    `grouping` are the columns or the patterns that gave the groups.
+    """
 
     seen: Seen
     shape: Shape
     test: Predictions | None
+    grouping: tuple[str, ...]
 
     def save(self, path: Path, model: str) -> None:
         tree = self.seen._asdict() | {
             "signatures": self.seen.signatures._asdict(),
-            "test": self.test and self.test._asdict(),
+            "test": self.test and self.test._replace(groups=None)._asdict(),
+            "recorded": None,
         }
-        save_tree(path, {"kind": "seen", "model": model, "shape": self.shape}, tree)
+        save_tree(path, {"kind": "seen", "model": model, "shape": self.shape, "grouping": self.grouping}, tree)
 
 
 def record_beside(model_file: Path, model: str) -> Record | None:
@@ -66,6 +78,9 @@ def record_beside(model_file: Path, model: str) -> Record | None:
     if not (path := model_file.with_name(FILE)).exists():
         return None
     header, tree = load_tree(path, ["seen"], "a record of a run's examples")
-    test = Predictions(**tree.pop("test")) if "test" in tree else None
-    seen = Seen(Signatures(**tree.pop("signatures")), **tree)
-    return Record(seen, tuple(header["shape"]), test) if header["model"] == model else None
+    if header["model"] != model:
+        return None
+    said = tree.pop("test", None)
+    seen = Seen(Signatures(**tree.pop("signatures")), **tree, recorded=np.full(len(tree["homes"]), None))
+    test = said and Predictions(**said, groups=seen.groups[seen.homes == Home.TEST])
+    return Record(seen, tuple(header["shape"]), test, tuple(header["grouping"]))

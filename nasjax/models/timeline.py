@@ -42,8 +42,8 @@ def timeline(runner: Any, recording: Recording) -> list[Stretch]:
     outputs = np.concatenate(
         [runner.logits(inputs.at_length(rows[:, None], runner.shape[1], source)) for rows in pieces]
     )
-    edges = np.concatenate([[0], (starts[1:] + starts[:-1] + steps) // 2, [len(values)]]) + recording.first
-    times = np.round(edges / recording.rate, 3).tolist() if recording.rate else edges.tolist()
+    edges = recording.time_at(np.concatenate([[0], (starts[1:] + starts[:-1] + steps) // 2, [len(values)]]))
+    times = (np.round(edges, 3) if recording.rate else edges.astype(int)).tolist()
     if runner.regresses:
         numbers = (dict(zip(runner.classes, row, strict=True)) for row in outputs.tolist())
         return [Stretch(*span, own) for span, own in zip(itertools.pairwise(times), numbers, strict=True)]
@@ -59,11 +59,11 @@ def timeline(runner: Any, recording: Recording) -> list[Stretch]:
 
 def false_alarms(runner: Any, recording: Recording) -> int:
     """Accepted stretches of a class that the recording does not have within half a window of them."""
-    rate, reach = recording.rate or 1, inputs.steps_of(recording, runner.signal) / 2
+    reach = inputs.steps_of(recording, runner.signal) / 2
     truth = [(0, len(recording.values), recording.label)] if recording.spans is None else recording.spans
 
     def is_true(own: Stretch) -> bool:
-        start, end = own.start * rate - recording.first - reach, own.end * rate - recording.first + reach
+        start, end = recording.step_at(np.array([own.start, own.end])) + np.array([-reach, reach])
         return any(str(label) == own.label and first < end and start < last for first, last, label in truth)
 
     return sum(each.accepted and not is_true(each) for each in timeline(runner, recording))

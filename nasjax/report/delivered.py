@@ -17,7 +17,6 @@ from nasjax.costs.counting import count
 from nasjax.costs.footprint import TITLES
 from nasjax.data.images import Origin, Split, origin_of
 from nasjax.data.sheets import read_sheet
-from nasjax.data.signatures import contents
 from nasjax.export import standalone
 from nasjax.models.evaluation import Evaluation, Predictions, predictions_of
 from nasjax.models.intervals import certainty
@@ -142,18 +141,14 @@ def _thumbnail(model: Model, example: np.ndarray) -> str:
     return picture(content.getvalue(), "An image", _THUMBNAIL)
 
 
-def _where(model: Model, name: str, start: int) -> str:
-    if model.signal is None or not (model.signal.windows or start > 0):
+def _where(model: Model, name: str, start: float) -> str:
+    if model.signal is None or np.isnan(start):
         return name
-    return (
-        f"{name}, at {start / model.signal.rate / model.signal.kept_share:.1f} s"
-        if model.signal.rate
-        else f"{name}, at step {start:,}"
-    )
+    return f"{name}, at {start:.1f} s" if model.signal.rate else f"{name}, at step {start:,.0f}"
 
 
 def _mistakes(model: Model, test: Split, origin: Origin) -> Iterator[str]:
-    _, outputs, confidence = predictions_of(model, test)
+    _, outputs, confidence, _ = predictions_of(model, test)
     if model.regresses:
         errors = np.abs(outputs - test.labels) / np.maximum(test.labels.std(axis=0), 1e-30)
         weight, worst = errors.max(axis=1), errors.argmax(axis=1)
@@ -166,8 +161,9 @@ def _mistakes(model: Model, test: Split, origin: Origin) -> Iterator[str]:
             caption = f"{name} <b>{test.labels[row, worst[row]]:.3g}</b>, predicted {outputs[row, worst[row]]:.3g}"
         else:
             caption = f"<b>{escape(model.classes[test.labels[row]])}</b>, taken for {name} ({weight[row]:.0%})"
-        if place := origin.places.get(int(contents(test.images[[row]])[0])):
-            caption += f"<br><small>{escape(_where(model, *place))}</small>"
+        if (found := origin.rows_of(test.images[[row]])) is not None:
+            where = _where(model, origin.manifest.file[found[0]], origin.manifest.start[found[0]])
+            caption += f"<br><small>{escape(where)}</small>"
         figures.append(f"<figure>{_thumbnail(model, test.images[row])}<figcaption>{caption}</figcaption></figure>")
     yield "<h2>The largest errors</h2>" if model.regresses else "<h2>The most confident mistakes</h2>"
     yield block("mistakes", figures) if figures else "<p>There are none on the test split.</p>"

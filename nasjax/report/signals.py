@@ -73,15 +73,16 @@ def _shown(model: Model, test: Split, origin: Origin) -> Recording:
 
 def plot_timeline(model: Model, test: Split, origin: Origin) -> Figure:
     recording = _shown(model, test, origin)
-    rate, stretches = recording.rate or 1, [each for each in timeline(model, recording) if each.accepted]
+    stretches = [each for each in timeline(model, recording) if each.accepted]
     spans = [Span(0, len(recording.values), recording.label)] if recording.spans is None else recording.spans
     names = sorted({str(span.label) for span in spans} | {each.label for each in stretches})
     figure, axes = new_axes("", "seconds" if recording.rate else "steps", "")
     figure.set_size_inches(11.6, 1.4 + 0.25 * len(names))
     axes.set_title(f"{recording.name}: true in grey, and accepted in blue", loc="left", parse_math=False)
-    for start, stop, label in spans:
+    for *steps, label in spans:
+        start, end = recording.time_at(np.array(steps))
         axes.broken_barh(
-            [((recording.first + start) / rate, (stop - start) / rate)],
+            [(start, end - start)],
             (names.index(str(label)) - 0.4, 0.8),
             color=GREY,
             alpha=0.35,

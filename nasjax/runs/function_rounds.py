@@ -15,7 +15,7 @@ from nasjax.runs.executing import Workers
 from nasjax.runs.halving import promoted
 from nasjax.search import Info, SearchState
 from nasjax.storage.journal import Journal
-from nasjax.storage.older.conventions import finished_in
+from nasjax.storage.older.functions import finished_in
 from nasjax.storage.writing import Row
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import itertools
 import os
 import signal
 import sys
@@ -18,15 +17,15 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from nasjax import modules
-from nasjax.data.images import Images
+from nasjax.data.images import Images, origin_of
 from nasjax.runs.compilation import compiled
 from nasjax.runs.progress import Bar
 from nasjax.storage import code_record
 from nasjax.storage.checkpoints import Checkpoints
-from nasjax.storage.configuration import holds_run, read_unedited
-from nasjax.storage.folder import claim, count_rows, fingerprint, is_writer
+from nasjax.storage.configuration import holds_run
+from nasjax.storage.folder import count_rows, is_writer
 from nasjax.storage.formats import FORMAT
-from nasjax.storage.older.reading import as_read_earlier
+from nasjax.storage.manifests import as_begun, claim_for
 from nasjax.storage.writing import Row, write_csv, write_json
 from nasjax.training.devices import place
 
@@ -150,8 +149,7 @@ def data_of(directory: str | os.PathLike[str] | None, data: Any) -> Any:
     """The data, or its source with the splits that the folder's run began with."""
     if not isinstance(data, Images) or directory is None or not holds_run(path := Path(directory).expanduser()):
         return data
-    stored = read_unedited(path).get("data_fingerprint")
-    return next((each for each in itertools.chain([data], as_read_earlier(data)) if fingerprint(each) == stored), data)
+    return as_begun(path, lambda: data, origin_of(data).asked) or data
 
 
 def code_of(task: Any) -> dict[str, Any]:
@@ -176,9 +174,9 @@ def open_for(
     if directory is None:
         yield Session(**options)
         return
-    identity = {"key": jax.random.key_data(key).tolist(), "data_fingerprint": fingerprint(data)}
+    identity = {"key": jax.random.key_data(key).tolist()}
     checks = [] if same_code else [functools.partial(code_record.require_same_code, roots=code)]
-    with claim(directory, identity | settings, checks=checks) as path, code_record.recorded(path, code):
+    with claim_for(data, directory, identity | settings, checks=checks) as path, code_record.recorded(path, code):
         yield Session(path, **options)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from nasjax import modules
-from nasjax.data.images import Images
+from nasjax.data.images import Images, origin_of
 from nasjax.data.seen import Seen
 from nasjax.data.text import Text
 from nasjax.identity import identify
@@ -124,16 +124,20 @@ def _tested(session: Session, model: Model, task: Task, past: TrainedOn, held_ou
     data, count = past.data, scoring_of(task, past.data)["scored_examples"]
     is_balanced, has_threshold = bool(getattr(task, "class_counts", None)), data.signal and not model.regresses
     outputs = {"validation": held_out} if held_out else {}
+    origin = origin_of(data)
+    groups = {name: origin.groups_of(split.images) for name in ("validation", "test") if (split := getattr(data, name))}
     # The task's own score is then not the plain one, or does not tell all.
-    for name in (
-        ("validation", "test") if not held_out and (model.regresses or is_balanced or has_threshold) else ("test",)
-    ):
+    needs_outputs = model.regresses or is_balanced or has_threshold or np.any(groups["validation"])
+    for name in ("validation", "test") if needs_outputs and not held_out else ("test",):
         if split := getattr(data, name):
             outputs[name] = HeldOut(model.logits(split.images), np.asarray(split.labels))
     model, factor = model.calibrated(past.examples.train.images), 1.0
     if has_threshold:
         model = model._sharpened(factor := sharpening(outputs["validation"], is_balanced))
-    predictions = {name: Predictions.of(own * factor, labels) for name, (own, labels) in outputs.items()}
+    predictions = {
+        name: Predictions.of(own * factor, labels, None if held_out and name == "validation" else groups[name])
+        for name, (own, labels) in outputs.items()
+    }
     changes: dict[str, Any] = {"threshold": threshold_for(predictions["validation"])} if has_threshold else {}
     facts = changes | {
         "validation_examples": count,
@@ -143,7 +147,10 @@ def _tested(session: Session, model: Model, task: Task, past: TrainedOn, held_ou
     for name, scores in ((name, each.scores(model.classes, signal=model.signal)) for name, each in predictions.items()):
         changes[f"{name}_score"] = scores.score
         facts |= {f"{name}_{other}": getattr(scores, other) for other in ("examples", "interval", *others)}
-    session.write(PAST, lambda path: Record(past.seen, data.shape, predictions.get("test")).save(path, model.digest))
+    session.write(
+        PAST,
+        lambda path: Record(past.seen, data.shape, predictions.get("test"), past.grouping).save(path, model.digest),
+    )
     return dataclasses.replace(model, _past=past, **changes), facts
 
 

@@ -144,6 +144,7 @@ class Auto:
         train_on_validation: Whether the winner also trains on three quarters of the validation split.
         fine_tuning: The share of the learning rate at which pretrained weights train. Many examples raise it.
         longest_side: Of the images that a network which trains from scratch may read.
+        front_ends: Whether a search on signals chooses among front ends and dilations, and cross-validates small sets.
     """
 
     seconds: PositiveFloat = 300.0
@@ -154,6 +155,7 @@ class Auto:
     train_on_validation: bool = True
     fine_tuning: PositiveFloat = 0.05
     longest_side: PositiveInt | None = None
+    front_ends: bool = True
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,6 @@ import dataclasses
 from typing import NamedTuple
 
 from nasjax.settings.config import Config
-from nasjax.storage.older.conventions import Conventions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,6 +20,9 @@ class Plan:
         pretrained: The blueprint whose weights it inherits, their source and terms as `origin`, and their file's
             digest.
         unlabelled_digest: Of the images that a teacher labels.
+        own_defaults: The settings, or their sections, whose defaults have changed since the run began. A command that
+            leaves one open finds it in the folder.
+        loose_limits: Those that the search counted less strictly than an export does, which then only warns.
     """
 
     budget: int = 0
@@ -37,7 +39,8 @@ class Plan:
     origin: str | None = None
     weights_digest: str | None = None
     unlabelled_digest: str | None = None
-    conventions: Conventions = Conventions()
+    own_defaults: tuple[str, ...] = ()
+    loose_limits: tuple[str, ...] = ()
 
     @property
     def is_timed(self) -> bool:

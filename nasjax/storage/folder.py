@@ -17,11 +17,12 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from nasjax.data.entries import RUN_FILES
 from nasjax.data.files import read_text
 from nasjax.errors import InputError
 from nasjax.storage import configuration
 
-_OUTPUTS = ("trials.csv", "result.json", "model.npz", "table.csv", "checkpoints")
+_PREPARED = ("config.toml", configuration.PLAN, "manifest.npz")
 CODE = Path("checkpoints", "code.json")
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 _NAMED_DIFFERENCES = 6
@@ -50,7 +51,7 @@ def _check(directory: Path, settings: Mapping[str, Any], defaults: Mapping[str, 
     if directory.exists() and not directory.is_dir():
         raise InputError(f"{directory} is a file. Give a folder for the run.")
     if not configuration.holds_run(directory):
-        if taken := [name for name in _OUTPUTS if (directory / name).exists()]:
+        if taken := [name for name in RUN_FILES if (directory / name).exists()]:
             raise InputError(
                 f"{directory} has {taken[0]} but no config.toml. Use another folder, so that nothing is overwritten."
             )
@@ -105,11 +106,11 @@ def claim(
 def _release_if_unused(directory: Path) -> None:
     """Some mistakes show only when the work is traced. The mended call must find the folder free."""
     checkpoints = directory / "checkpoints"
-    outputs = [directory / name for name in _OUTPUTS if (directory / name).is_file()]
+    outputs = [directory / name for name in RUN_FILES if name not in _PREPARED and (directory / name).is_file()]
     if not outputs and {path.name for path in checkpoints.iterdir()} <= {"config.toml", configuration.PLAN, CODE.name}:
         shutil.rmtree(checkpoints)
-        (directory / "config.toml").unlink()
-        (directory / configuration.PLAN).unlink(missing_ok=True)
+        for name in _PREPARED:
+            (directory / name).unlink(missing_ok=True)
 
 
 def count_rows(path: Path) -> int:

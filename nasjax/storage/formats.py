@@ -11,7 +11,7 @@ from typing import Any
 from nasjax.errors import InputError
 from nasjax.identity import TEXT, record
 
-FORMAT = 3
+FORMAT = 4
 Content = dict[str, Any]
 Migrations = Mapping[int, Callable[[Content], Content]]
 
@@ -78,6 +78,18 @@ def _settings_2_to_3(settings: Content) -> Content:
     return migrated
 
 
+def _settings_3_to_4(settings: Content) -> Content:
+    """What the conventions of formats 1 and 2 still decide becomes a setting and two parts of the plan."""
+    if "plan" not in settings:
+        return settings
+    plan = dict(settings["plan"])
+    if plan.pop("conventions", [3, 3])[1] > 2 or "table" in settings:
+        return settings | {"plan": plan}
+    changed = ["budget", "batch", "search.", "sharing.", "e2nas.", "input.longest_side", "auto.longest_side"]
+    plan |= {"own_defaults": [*changed, "auto.front_ends"], "loose_limits": ["flash", "ram"]}
+    return settings | {"plan": plan, "auto": settings.get("auto", {}) | {"front_ends": False}}
+
+
 def _checkpoint_1_to_2(checkpoint: Content) -> Content:
     """Every loop over rounds now has the same record."""
     stored = checkpoint["record"]
@@ -87,7 +99,7 @@ def _checkpoint_1_to_2(checkpoint: Content) -> Content:
 
 
 #: Of `config.toml`, with `plan.json` under `plan`.
-SETTINGS: Migrations = {1: _settings_1_to_2, 2: _settings_2_to_3}
+SETTINGS: Migrations = {1: _settings_1_to_2, 2: _settings_2_to_3, 3: _settings_3_to_4}
 #: Of a checkpoint's `arrays`, by name, and its `record`.
 CHECKPOINTS: Migrations = {1: _checkpoint_1_to_2}
 #: Of `result.json`, which only gains keys.

@@ -12,7 +12,7 @@ from typing import Any
 
 from nasjax.data.choice_tables import CHOICE
 from nasjax.data.files import read_text
-from nasjax.data.tables import unguarded
+from nasjax.data.sheets import unguarded
 from nasjax.errors import InputError
 from nasjax.storage.configuration import holds_run
 from nasjax.storage.formats import FORMAT, SUMMARIES, migrate

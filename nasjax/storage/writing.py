@@ -1,6 +1,7 @@
 """Files that are whole or absent, whenever the process is killed or the disk fills."""
 
 import csv
+import errno
 import gzip
 import io
 import json
@@ -14,16 +15,26 @@ from typing import Any
 Row = dict[str, Any]
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+def write_together(contents: Mapping[Path, str | bytes]) -> None:
+    """Write all of these files or none. Each takes its place only once all are on the disk."""
+    temporaries = {path: path.with_name(f".{path.name}.{os.getpid()}.partial") for path in contents}
     try:
-        with temporary.open("wb") as file:
-            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        for path, content in contents.items():
+            if path.is_dir():
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
+            with temporaries[path].open("wb") as file:
+                file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, temporary in temporaries.items():
+            temporary.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        for temporary in temporaries.values():
+            temporary.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    write_together({path: content})
 
 
 def as_cell(value: Any) -> Any:

@@ -5,24 +5,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from nasjax.data.images import Images, concatenated, regrouped, taken
+from nasjax.data.images import Images, concatenated, origin_of, regrouped, taken
+from nasjax.data.reading import Asked
 from nasjax.data.seen import Home, Seen, are_faint
-from nasjax.data.signatures import contents
 from nasjax.errors import InputError, warn
 from nasjax.models.evaluation import predictions_of
-from nasjax.models.intervals import overlap_of, wilson
+from nasjax.models.intervals import Dependence, of_share, overlap_of
 from nasjax.models.model import Model
 from nasjax.networks.network import Parameters
 from nasjax.networks.packed import PackedNetwork
 from nasjax.networks.whole import WholeNetwork
 from nasjax.settings.config import Config
-from nasjax.storage.older.conventions import Conventions
-from nasjax.storage.older.examples import trained_digests
 from nasjax.storage.writing import Row
 from nasjax.training.programs import programs_for
 from nasjax.training.trainer import Trainer
 from nasjax.workflows.deployment import Deployment
-from nasjax.workflows.domains import read_images
+from nasjax.workflows.domains import asked_by
 from nasjax.workflows.earlier import Earlier
 
 
@@ -35,18 +33,23 @@ def seen_by(earlier: Earlier) -> Seen:
     return earlier.seen
 
 
-def data_after(earlier: Earlier, config: Config, conventions: Conventions) -> Images:
-    """The data, in which whatever the earlier weights trained on has joined the training split."""
-    data = read_images(config, conventions, earlier.form)
+def asked_after(earlier: Earlier, config: Config) -> Asked:
+    """Read for the earlier network, and find groups as its run did."""
+    asked = asked_by(config, earlier.form)
+    return asked._replace(finding=asked.finding._replace(earlier_grouping=earlier.grouping))
+
+
+def data_after(earlier: Earlier, data: Images) -> Images:
+    """Take whatever the earlier weights trained on out of the other splits.
+
+    It joins the training split, unless it is a window, which overlaps its neighbours.
+    """
     changes: dict[str, Any] = {}
     joining = [data.train]
     for name, split in (("validation", data.validation), ("test", data.test)):
         if split is None:
             continue
-        if not conventions.knows_copies:
-            seen = np.isin(contents(split.images), trained_digests(earlier.kept, earlier.unchanged_data))
-        else:
-            seen = seen_by(earlier).homes_of(Seen.new(split, data.classes, data), are_faint(split.images)) == Home.TRAIN
+        seen = seen_by(earlier).homes_of(Seen.new(split, data.classes, data), are_faint(split.images)) == Home.TRAIN
         if not seen.any():
             continue
         if seen.all():
@@ -55,7 +58,7 @@ def data_after(earlier: Earlier, config: Config, conventions: Conventions) -> Im
             warn(f"{seen.sum():,} test examples are not scored, because {earlier.source} was trained on them.")
         elif data.validation_groups is not None:
             changes["validation_groups"] = data.validation_groups[~seen]
-        joining.append(taken(split, seen))
+        joining += [] if data.signal and data.signal.windows else [taken(split, seen)]
         changes[name] = taken(split, ~seen)
     return regrouped(data, train=concatenated(*joining), **changes)
 
@@ -114,12 +117,10 @@ def earlier_scores(model: Model, data: Images) -> Row:
     is_same_task = model.regresses == (data.label_scale is not None)
     if data.test is None or not is_same_task or (model.regresses and model.classes != data.classes):
         return {}
-    found = predictions_of(model, data.test)
+    found = predictions_of(model, data.test, origin_of(data).groups_of(data.test.images))
     if model.regresses:
         scores = found.scores(model.classes, signal=model.signal)
         return {"earlier_test_r2": scores.r2, "earlier_test_interval": scores.interval}
-    accuracy = float(np.mean(np.take(model.classes, found.predicted) == np.take(data.classes, found.true)))
-    return {
-        "earlier_test_accuracy": accuracy,
-        "earlier_test_interval": wilson(accuracy, len(found.true) / overlap_of(model.signal)),
-    }
+    is_right = np.take(model.classes, found.predicted) == np.take(data.classes, found.true)
+    interval = of_share(is_right, Dependence(overlap_of(model.signal), found.groups))
+    return {"earlier_test_accuracy": float(is_right.mean()), "earlier_test_interval": interval}

@@ -5,16 +5,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nasjax.data import loading
-from nasjax.data.arrays import Asked, Form, Reading
 from nasjax.data.images import Images
-from nasjax.data.label_files import Finding
 from nasjax.data.labels import counts_if_unbalanced
-from nasjax.data.rules import Rules
+from nasjax.data.reading import Asked, Finding, Form, Reading
 from nasjax.data.text import Text, load_text
 from nasjax.errors import InputError, listed
 from nasjax.families import Domain, Sizes
 from nasjax.settings.config import Config, Input, TrainingSettings
-from nasjax.storage.older.conventions import Conventions
 from nasjax.training import Classification, LanguageModelling, Regression
 from nasjax.training.task import Task
 
@@ -34,16 +31,12 @@ class Handling(NamedTuple):
         measure: The name of the task's score on this data.
     """
 
-    load: Callable[[Config, Conventions], Images | Text]
+    load: Callable[[Config], Images | Text]
     sizes: Callable[[Any, Input, TrainingSettings], Sizes]
     task: Callable[[Any, Any, Input, TrainingSettings], Task]
     count: Callable[[Any], int]
     overview: Callable[[Any], list[str]]
     measure: Callable[[Any], str]
-
-
-def rules_of(config: Config) -> Rules:
-    return Rules(config.input.near_copies, config.input.exact_labels)
 
 
 def finding_of(config: Config) -> Finding:
@@ -52,24 +45,15 @@ def finding_of(config: Config) -> Finding:
     return Finding(labels, given.label_columns, given.skip_damaged, given.columns, given.inputs, given.groups or None)
 
 
-def read_images(config: Config, conventions: Conventions, form: Form | None = None) -> Images:
-    """With a `form`, as an earlier run's examples were."""
-    given, source, rules = config.input, config.data or "", rules_of(config)
-    if form is not None:
-        reading = loading.like(form, given.regress, rules)._replace(
-            validation_share=given.validation_share, rate=given.rate
-        )
-        return conventions.read(Asked(source, reading, finding_of(config)))
+def asked_by(config: Config, form: Form | None = None) -> Asked:
+    """What these settings ask of the reader. With a `form`, the examples are read as an earlier run's were."""
+    given = config.input
     if given.size is not None and len(given.size) not in ((1,) if given.signal else (1, 2)):
         wanted = "a number of steps" if given.signal else "a side, or a height and a width such as 32x48"
         raise InputError(f"The size must be {wanted}, not {given.size}.")
     size = (1 if given.signal else given.size[0], given.size[-1]) if given.size else None
-    reading = Reading(
-        None, size, given.channels_first, given.validation_share, given.regress, given.signal, given.longest_side
-    )
-    return conventions.read(
-        Asked(source, reading._replace(rules=rules, window=given.window, rate=given.rate), finding_of(config))
-    )
+    reading = Reading(**{name: own for name, own in vars(given).items() if name in Reading._fields})._replace(size=size)
+    return Asked(config.data or "", reading if form is None else reading.as_for(form), finding_of(config))
 
 
 def _image_sizes(data: Images, given: Input, settings: TrainingSettings) -> Sizes:
@@ -130,7 +114,7 @@ def _language_modelling(network: Any, data: Text, given: Input, settings: Traini
 
 DOMAINS = {
     Domain.IMAGES: Handling(
-        load=read_images,
+        load=lambda config: loading.loaded(asked_by(config)),
         sizes=_image_sizes,
         task=_image_task,
         count=lambda split: len(split.labels),
@@ -138,7 +122,7 @@ DOMAINS = {
         measure=lambda data: "accuracy" if data.label_scale is None else "r2",
     ),
     Domain.TEXT: Handling(
-        load=lambda config, conventions: load_text(config.data or "", vocabulary=config.input.vocabulary),
+        load=lambda config: load_text(config.data or "", vocabulary=config.input.vocabulary),
         sizes=_text_sizes,
         task=_language_modelling,
         count=len,

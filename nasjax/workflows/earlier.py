@@ -9,24 +9,22 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from nasjax.data.arrays import Form
+from nasjax.data import loading
 from nasjax.data.examples import Examples
 from nasjax.data.images import Images
-from nasjax.data.label_files import Finding
-from nasjax.data.rules import Rules
+from nasjax.data.reading import NONE, Asked, Form
 from nasjax.data.seen import Seen
 from nasjax.errors import DataWarning, InputError
 from nasjax.models.evaluation import Predictions, predictions_of
 from nasjax.models.model import Model, read_model
 from nasjax.models.past import Record, record_beside
 from nasjax.settings.config import Config
-from nasjax.settings.overrides import as_stored, plan_in
+from nasjax.settings.overrides import as_stored
 from nasjax.storage.configuration import holds_run, read_unedited
-from nasjax.storage.folder import fingerprint
-from nasjax.storage.older.conventions import Conventions
-from nasjax.storage.older.examples import Kept, kept_beside, seen_from
+from nasjax.storage.manifests import as_begun
+from nasjax.storage.older.examples import Kept, kept_beside, seen_from, split_again, with_marks
 from nasjax.storage.result import read_summary
-from nasjax.workflows.domains import finding_of, read_images, rules_of
+from nasjax.workflows.domains import asked_by
 from nasjax.workflows.opening import absolute
 
 #: Below a file's folder, the one above it, and the working directory.
@@ -87,10 +85,6 @@ class Earlier:
         """The defaults, for a run from Python."""
         return as_stored(self.settings)[0] if "data" in self.settings else Config()
 
-    @property
-    def conventions(self) -> Conventions:
-        return plan_in(self.settings).conventions
-
     @functools.cached_property
     def record(self) -> Record | None:
         return record_beside(self.file, self.model.digest)
@@ -104,15 +98,12 @@ class Earlier:
         """The run's source, read again."""
         if "data" not in self.settings or not self.model.graph:
             return None
-        try:
-            with warnings.catch_warnings(action="ignore", category=DataWarning):
-                data = read_images(self.config, self.conventions, self.form if self.config.start_from else None)
-        except InputError:
-            return None
-        if self.config.start_from and self.record:
-            # Its splits followed an earlier run, which may be gone.
-            return self.record.seen.split_again(data)
-        return data if fingerprint(data) == self.settings["data_fingerprint"] else None
+        asked = asked_by(self.config, self.form if self.config.start_from else None)
+        read = functools.cache(lambda: loading.loaded(asked))
+        with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore", category=DataWarning):
+            found = as_begun(self.file.parent, read, asked, may_have_grown=True)
+            return found or (self.record and split_again(self.record.seen, read()))
+        return None
 
     @functools.cached_property
     def examples(self) -> Examples | None:
@@ -120,7 +111,16 @@ class Earlier:
 
     @functools.cached_property
     def seen(self) -> Seen | None:
-        return self.record.seen if self.record else seen_from(self.kept, self.unchanged_data, self.model.classes)
+        if self.record is None:
+            return seen_from(self.kept, self.unchanged_data, self.model.classes)
+        lacks_marks = self.model.signal is not None and not self.record.seen.marks.any()
+        return with_marks(self.record.seen, self.unchanged_data) if lacks_marks else self.record.seen
+
+    @property
+    def grouping(self) -> tuple[str, ...]:
+        """The columns or the patterns that gave the run's groups."""
+        given = self.config.input.groups
+        return (self.record and self.record.grouping) or ((given,) if given not in ("", NONE) else ())
 
     @property
     def test(self) -> Predictions | None:
@@ -141,14 +141,18 @@ class Earlier:
     def is_source(self, source: Any) -> bool:
         return absolute(str(source)) == self.config.data
 
-    def rules_for(self, source: Any) -> Rules:
-        own = self.conventions.rules(rules_of(self.config))
-        return own if self.is_source(source) else rules_of(self.config)._replace(whole=own.whole, dense=own.dense)
-
-    def finding(self, source: Any) -> Finding:
-        """As the run had it. Its file of labels and its groups are of its own source alone."""
-        own = finding_of(self.config)
-        return own if self.is_source(source) else own._replace(labels=None, groups=None, columns=())
+    def asked_for(self, source: Any) -> Asked:
+        """Read a source as the run did. Its file of labels and its names of columns are of its own source alone."""
+        _, reading, finding = asked_by(self.config, self.form)
+        if not self.is_source(source):
+            reading = reading._replace(rate=None)
+            finding = finding._replace(
+                labels=None if finding.table else finding.labels,
+                groups=None,
+                columns=(),
+                earlier_grouping=self.grouping,
+            )
+        return Asked(source, reading._replace(regress=self.model.regresses), finding)
 
 
 def run_of(digest: str | None, file: Path) -> Earlier | None:

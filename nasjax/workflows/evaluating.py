@@ -10,11 +10,10 @@ import numpy as np
 
 from nasjax.data import labels as labelling
 from nasjax.data import loading
-from nasjax.data.arrays import Form, as_stored
-from nasjax.data.images import Images, Origin, Split, concatenated, origin_of
-from nasjax.data.label_files import Finding
+from nasjax.data.dividing import origin_from
+from nasjax.data.images import Images, Origin, Split, concatenated, origin_of, taken
+from nasjax.data.reading import Asked, Finding, Form, Reading
 from nasjax.data.recordings.windows import scored_stretches
-from nasjax.data.rules import Rules
 from nasjax.data.seen import Home, Seen, are_faint, joined
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.errors import InputError, unknown, warn
@@ -23,7 +22,7 @@ from nasjax.export.runtimes import Exported
 from nasjax.models import inputs, intervals
 from nasjax.models.evaluation import Evaluation, scores_of
 from nasjax.models.model import Model
-from nasjax.models.past import Past
+from nasjax.models.past import Past, TrainedOn
 from nasjax.models.timeline import false_alarms
 from nasjax.workflows.earlier import Earlier, run_of
 
@@ -47,8 +46,9 @@ def evaluate(
     labels: str | os.PathLike[str] | None = None,
     label_columns: Sequence[str] = (),
     skip_damaged: bool = False,
+    groups: str | None = None,
 ) -> Evaluation:
-    """Score a model of images or signals, leaving out what it was trained on, and copies and groups of that.
+    """Score a model of images or signals, leaving out what it was trained on, and the copies, times and groups of that.
 
     Args:
         model: A `Model`, a run's folder, a `model.npz`, or an exported `.onnx`, `.tflite` or `.c` file. A file knows
@@ -60,12 +60,14 @@ def evaluate(
         labels: A CSV file with a row for each example's file.
         label_columns: The columns that hold the labels, where that is not plain. By default the run's.
         skip_damaged: Go on without the files that cannot be read.
+        groups: As in `load_images`. By default they are found as the run found its own.
 
     Returns:
         The accuracy, the balanced accuracy, each class's figures and the confusion matrix; or R² and the mean absolute
         error. Each score has its interval.
     """
-    return evaluated(model, data, split, labels=labels, label_columns=label_columns, skip_damaged=skip_damaged)[0]
+    finding = {"labels": labels, "label_columns": label_columns, "skip_damaged": skip_damaged, "groups": groups}
+    return evaluated(model, data, split, **finding)[0]
 
 
 def evaluated(model: Any, data: Any, split: str | None, **finding: Any) -> tuple[Evaluation, str]:
@@ -92,20 +94,28 @@ def evaluated(model: Any, data: Any, split: str | None, **finding: Any) -> tuple
     elif isinstance(data, Images):
         offered, split = _of_images(runner, data, split or "test"), split or "test"
     elif is_own_test and (test := _own_test(past, earlier)) is not None:
-        offered = {"test": Offered(test, Seen.new(test, runner.classes), origin_of(earlier and earlier.unchanged_data))}
+        own = past.data if isinstance(past, TrainedOn) else earlier.unchanged_data if earlier else None
+        offered = {"test": Offered(test, Seen.new(test, runner.classes, own), origin_of(own))}
     elif data is None and (earlier is None or earlier.config.data is None):
         raise InputError("This model's examples are not at hand. Say what to score it on, with --data.")
     else:
-        offered = _of_source(runner, earlier, data, split if seen is None else split or "test", finding)
-    chosen, description = _unchecked(offered, split) if seen is None else _unseen(offered, split, seen)
-    return _with_false_alarms(
-        scores_of(runner, chosen), runner, chosen, [each.origin for each in offered.values()]
-    ), description
+        offered = _of_source(
+            runner, _asked(runner, past, earlier, data, finding), split if seen is None else split or "test"
+        )
+    every, marks = (
+        concatenated(*(each.split for each in offered.values())),
+        joined(*(each.marks for each in offered.values())),
+    )
+    if seen is None:
+        kept, description = _unchecked(offered, split)
+    else:
+        kept, description = _unseen(list(offered), split or "test", seen, marks, are_faint(every.images))
+    scores = scores_of(runner, chosen := taken(every, kept), marks.groups[kept])
+    return _with_false_alarms(scores, runner, chosen, next(iter(offered.values())).origin), description
 
 
-def _with_false_alarms(scores: Evaluation, runner: Runner, chosen: Split, origins: list[Origin]) -> Evaluation:
-    places = {digest: place for origin in origins for digest, place in origin.places.items()}
-    stretches = scored_stretches(origins[0]._replace(places=places), chosen) if runner.threshold is not None else []
+def _with_false_alarms(scores: Evaluation, runner: Runner, chosen: Split, origin: Origin) -> Evaluation:
+    stretches = scored_stretches(origin, chosen) if runner.threshold is not None else []
     if not stretches or not stretches[0].rate:
         return scores
     count = sum(false_alarms(runner, each) for each in stretches)
@@ -164,81 +174,74 @@ def _of_images(runner: Runner, data: Images, name: str) -> dict[str, Offered]:
     return offered
 
 
-def _of_source(
-    runner: Runner, earlier: Earlier | None, source: Any, split: str | None, given: Any
-) -> dict[str, Offered]:
-    source = earlier.config.data if earlier and source is None else source
-    rules, finding = (earlier.rules_for(source), earlier.finding(source)) if earlier else (Rules(), Finding())
-    finding = finding._replace(**given | ({"labels": Path(given["labels"])} if "labels" in given else {}))
-    like = loading.like(_form(runner, earlier), runner.regresses, rules)._replace(
-        divides=bool(earlier and earlier.is_source(source))
+def _asked(runner: Runner, past: Past | None, earlier: Earlier | None, source: Any, given: Any) -> Asked:
+    if earlier is None:
+        finding = Finding(earlier_grouping=past.grouping if past else ())
+        asked = Asked(source, Reading(regress=runner.regresses).as_for(Form.of(runner)), finding)
+    else:
+        asked = earlier.asked_for(earlier.config.data if source is None else source)
+    finding = asked.finding._replace(**given | ({"labels": Path(given["labels"])} if "labels" in given else {}))
+    return Asked(
+        asked.source, asked.reading._replace(divides=bool(earlier and earlier.is_source(asked.source))), finding
     )
-    parts, reading = loading.read_parts(source, like, finding)
-    reading = reading._replace(rules=rules._replace(near_copies=earlier is None or earlier.config.input.near_copies))
-    offered = {}
-    for name in [split] if split in parts else parts:
-        examples, marks = as_stored(parts[name], reading)
-        labels = _labels(runner, examples, parts[name].labels, reading.classes)
+
+
+def _of_source(runner: Runner, asked: Asked, split: str | None) -> dict[str, Offered]:
+    pool, reading = loading.read_pool(asked)
+    origin, given, offered = origin_from(pool, reading), pool.manifest.split, {}
+    # The enlarged views find copies that were cropped or turned.
+    whole = origin._replace(signatures=pool.signatures._replace(digests=pool.digests))
+    for name in [split] if split and split in given else [name for name in SPLIT_NAMES if name in given]:
+        rows = np.flatnonzero(given == name)
+        labels = _labels(runner, rows, pool.manifest.label[rows], reading.classes)
         offered[name] = Offered(
-            Split(examples, labels),
-            Seen.marked(marks.signatures, labels, runner.classes, marks.groups),
-            Origin(
-                places=dict(zip(marks.signatures.digests.tolist(), parts[name].places or (), strict=False)),
-                recordings=reading.recordings,
-            ),
+            Split(pool.images[rows], labels), Seen.read(whole, rows, labels, runner.classes), origin
         )
     return offered
 
 
-def _together(offered: dict[str, Offered]) -> Split:
-    return concatenated(*(each.split for each in offered.values()))
-
-
-def _unchecked(offered: dict[str, Offered], split: str | None) -> tuple[Split, str]:
+def _unchecked(offered: dict[str, Offered], split: str | None) -> tuple[np.ndarray, str]:
     """Nothing says what the model was trained on."""
+    given = np.repeat(list(offered), [len(each.split.labels) for each in offered.values()])
     if split in (None, "all"):
         if split is None:
             warn("Every example is scored. Any that the model was trained on flatter it: its run's folder knows which.")
-        return _together(offered), f"all the examples, {_CANNOT_TELL}"
+        return np.ones(len(given), bool), f"all the examples, {_CANNOT_TELL}"
     if split not in offered:
         raise InputError(
             f"The data has no {split} examples of its own, and only the model's run folder knows which were held out."
             " Put the file in that folder, or leave out --split."
         )
-    return offered[split].split, f"the data's own {split} examples, {_CANNOT_TELL}"
+    return given == split, f"the data's own {split} examples, {_CANNOT_TELL}"
 
 
-def _unseen(offered: dict[str, Offered], split: str | None, seen: Seen) -> tuple[Split, str]:
-    every, name = _together(offered), split or "test"
+def _unseen(offered: Sequence[str], name: str, seen: Seen, marks: Seen, faint: np.ndarray) -> tuple[np.ndarray, str]:
+    """Choose the examples to score for the split `name`, from a source that has the `offered` splits."""
     if name == "all":
-        return every, f"all the examples, {_CANNOT_TELL}"
-    homes, wanted = (
-        seen.homes_of(joined(*(each.marks for each in offered.values())), are_faint(every.images)),
-        Home[name.upper()],
-    )
+        return np.ones(len(faint), bool), f"all the examples, {_CANNOT_TELL}"
+    homes, wanted = seen.homes_of(marks, faint), Home[name.upper()]
     if name == "train":
         kept = homes == wanted if wanted in homes else np.ones(len(homes), bool)
     else:
         kept = homes >= wanted if name in offered or name == "test" else homes == wanted
     if not kept.any() and (homes < wanted).all():
         raise InputError(
-            "The model was trained or chosen on all these examples, or on copies or groups of them. To score them"
-            " anyway, add --split all."
+            "The model was trained or chosen on all these examples, or on copies, times or groups of them. To score"
+            " them anyway, add --split all. If their groups only share names with trained ones: --groups none"
         )
     if not kept.any():
         raise InputError("None of these is one of the model's validation examples. Leave out --split.")
-    chosen = Split(*(part[kept] for part in every))
     is_own, is_whole = (homes[kept] == wanted).all(), kept.sum() == np.sum(seen.homes == wanted)
     if name == "train":
-        return chosen, "examples that it was trained on" if is_own else "the data's train split"
+        return kept, "examples that it was trained on" if is_own else "the data's train split"
     if (dropped := np.sum(homes < wanted)) and not (is_own and is_whole and name == "test"):
         warn(
-            f"{dropped:,} examples are left out, because the model was trained or chosen on them, or on copies or"
-            " groups of them."
+            f"{dropped:,} examples are left out, because the model was trained or chosen on them, or on copies, times"
+            " or groups of them."
         )
     if is_own:
-        return chosen, f"the {name} split" if is_whole else f"examples of the {name} split"
+        return kept, f"the {name} split" if is_whole else f"examples of the {name} split"
     return (
-        chosen,
+        kept,
         f"the data's {name} split" if name in offered and not dropped else "the examples that it has not seen",
     )

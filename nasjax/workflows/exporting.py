@@ -6,13 +6,14 @@ from pathlib import Path
 from nasjax.costs import footprint
 from nasjax.costs.table import table_for
 from nasjax.data import loading
-from nasjax.data.images import Images
+from nasjax.data.images import origin_of
 from nasjax.errors import InputError, warn
 from nasjax.export import files
 from nasjax.export.c import hosting
 from nasjax.export.c import source as c
 from nasjax.models.evaluation import scores_of
 from nasjax.models.model import measure_of
+from nasjax.settings.overrides import plan_in
 from nasjax.settings.quantities import shown
 from nasjax.storage.writing import Row
 from nasjax.workflows.chip import Chip
@@ -30,17 +31,13 @@ def _format(earlier: Earlier, out: Path | None, int8: bool) -> str:
 
 def _hold_to_limits(earlier: Earlier, deploy: str, costs: Row) -> None:
     limits, planned = limits_of(earlier.settings), earlier.settings.get("deploy", "onnx")
-    if deploy == planned and earlier.conventions.counts_all:
-        require_within(limits, costs)
+    if deploy == planned:
+        loose = plan_in(earlier.settings).loose_limits
+        require_within({name: most for name, most in limits.items() if name not in loose}, costs)
     for name in (name for name in costs if costs[name] > limits.get(name, costs[name])):
         over = f"{shown(name, costs[name])}, over the run's limit of {shown(name, limits[name])}"
         reason = f"was for {planned}" if deploy != planned else "left out the front end and CMSIS-NN's scratch memory"
         warn(f"This file's {name} is {over}, which {reason}.")
-
-
-def _read(earlier: Earlier, source: str) -> Images:
-    reading = loading.like(earlier.form, earlier.model.regresses, earlier.rules_for(source))
-    return loading.loaded(source, reading, earlier.finding(source))
 
 
 def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
@@ -52,7 +49,7 @@ def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
         raise InputError(
             f"nasjax writes ONNX, TFLite and C, so --out must end in .onnx or .tflite, or in .c, not {out.name!r}."
         )
-    built = files.built(model, deploy, None if data is None else _read(earlier, data))
+    built = files.built(model, deploy, None if data is None else loading.loaded(earlier.asked_for(data)))
     if deploy == "c":
         # A latency that the user's function measured is not overruled by a model of it.
         chip = Chip(earlier.config.target, None if earlier.config.latency_function else earlier.config.clock)
@@ -69,7 +66,8 @@ def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
     written = files.open_file(out)
     facts |= {} if deploy == "c" else {"latency": written.latency()}
     if (examples := earlier.examples) is not None and examples.test is not None:
-        own, trained = (scores_of(runner, examples.test) for runner in (written, model))
+        groups = origin_of(earlier.unchanged_data).groups_of(examples.test.images)
+        own, trained = (scores_of(runner, examples.test, groups) for runner in (written, model))
         facts |= {"measure": measure_of(model), "examples": own.examples}
         facts |= {"score": own.score, "interval": own.interval, "float_score": trained.score}
     return facts

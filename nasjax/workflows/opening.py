@@ -10,8 +10,8 @@ from nasjax.runs.session import Session
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import as_stored, flatten, plan_in, updated
 from nasjax.settings.plan import Plan
-from nasjax.storage import folder
 from nasjax.storage.configuration import holds_run, read_unedited
+from nasjax.storage.manifests import claim_for
 
 
 def stored_plan(out: Path | None) -> Plan | None:
@@ -22,7 +22,7 @@ def with_stored_defaults(config: Config, given: Collection[str], out: Path) -> C
     """So that the command that began an older run still resumes it."""
     stored, plan = as_stored(read_unedited(out))
     own = flatten(dataclasses.asdict(stored))
-    return updated(config, {name: own[name] for name in own.keys() - given if plan.conventions.has_own_default(name)})
+    return updated(config, {name: own[name] for name in own.keys() - given if name.startswith(plan.own_defaults)})
 
 
 @contextlib.contextmanager
@@ -30,14 +30,11 @@ def open_session(
     config: Config, plan: Plan, data: Any, out: Path, progress: bool, overview: Sequence[str] = ()
 ) -> Iterator[Session]:
     """Claim the folder for this configuration, and for the arrays of `data`."""
-    settings: dict[str, Any] = dataclasses.asdict(config) | {
-        "data_fingerprint": folder.fingerprint(data),
-        "plan": vars(plan),
-    }
+    settings: dict[str, Any] = dataclasses.asdict(config) | {"plan": vars(plan)}
     if config.searcher == "e2nas":
         # Its budget sets the schedule of scorings, so it cannot change.
         settings["scorings"] = config.budget
-    with folder.claim(out, settings, dataclasses.asdict(Config())) as directory:
+    with claim_for(data, out, settings, defaults=dataclasses.asdict(Config())) as directory:
         session = Session(directory, progress, config.checkpoint_seconds)
         for line in (f"Writing to {out}", *overview):
             session.say(line)

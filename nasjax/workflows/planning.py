@@ -2,29 +2,34 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from nasjax.data.dividing import as_asked
 from nasjax.data.images import Images
 from nasjax.data.labels import counts_if_unbalanced
+from nasjax.data.loading import loaded
 from nasjax.errors import InputError
-from nasjax.families import FAMILIES
+from nasjax.families import FAMILIES, Domain
 from nasjax.pretrained.checkpoints import is_local
 from nasjax.runs.scoring import scoring_of
 from nasjax.runs.session import Session
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import updated
 from nasjax.settings.plan import Plan, Request
+from nasjax.storage.manifests import as_begun
 from nasjax.training.trainer import Trainer
 from nasjax.workflows import latency_limit
 from nasjax.workflows.cells import CELLS
 from nasjax.workflows.chip import require_a_true_latency
-from nasjax.workflows.continuing import data_after
+from nasjax.workflows.continuing import asked_after, data_after
 from nasjax.workflows.convnets import folds
 from nasjax.workflows.convnets.masked import MASKED
 from nasjax.workflows.convnets.true_size import TRUE_SIZE
 from nasjax.workflows.device_plan import lanes_that_fit
+from nasjax.workflows.domains import DOMAINS, asked_by, finding_of
 from nasjax.workflows.earlier import Earlier
 from nasjax.workflows.opening import absolute, absolute_function, open_session, stored_plan, with_stored_defaults
 from nasjax.workflows.pretrained import choosing, fine_tuning
@@ -45,10 +50,8 @@ def _prepared(request: Request, out: Path | None, data: Images | None) -> Run:
         config = with_stored_defaults(config, request.given, out)
     if not resumed:
         require_a_true_latency(config)
-    plan = resumed or dataclasses.replace(request.plan, conventions=Plan().conventions)
-    if data is None and config.start_from is not None:
-        data = data_after(Earlier(Path(config.start_from)), config, plan.conventions)
-    own = data or handling_of(config).load(config, plan.conventions)
+    plan = resumed or dataclasses.replace(request.plan, own_defaults=(), loose_limits=())
+    own = data or _data(config, out if resumed else None)
     if resumed or plan.pretrained or plan.is_timed:
         run = _run(request, config, plan, own, resumed)
         choosing.require_the_same_weights(run)
@@ -63,6 +66,18 @@ def _prepared(request: Request, out: Path | None, data: Images | None) -> Run:
         return scratch
     wins, verdict = choosing.compared(run, scratch)
     return dataclasses.replace(run if wins else scratch, verdict=verdict)
+
+
+def _data(config: Config, begun: Path | None) -> Any:
+    """Read the data. The run that has `begun` in a folder gets the examples and the splits that it began with."""
+    if handling_of(config) is not DOMAINS[Domain.IMAGES]:
+        return handling_of(config).load(config)
+    asked, adjust = asked_by(config), lambda data: data
+    if config.start_from is not None:
+        earlier = Earlier(Path(config.start_from))
+        asked, adjust = asked_after(earlier, config), functools.partial(data_after, earlier)
+    read = functools.cache(lambda: as_asked(adjust(loaded(asked)), asked))
+    return (begun and as_begun(begun, read, asked, adjust)) or read()
 
 
 def _run(request: Request, config: Config, plan: Plan, data: Any, resumed: Plan | None) -> Run:
@@ -89,7 +104,7 @@ def _complete(config: Config) -> Config:
     paths = {
         "data": config.data,
         "e2nas.vae": config.e2nas.vae,
-        "input.labels": config.input.labels,
+        "input.labels": finding_of(config).table and config.input.labels,
         "start_from": config.start_from,
         "unlabelled": config.unlabelled,
         "pretrained": config.pretrained if config.pretrained != choosing.NONE and is_local(config.pretrained) else None,
@@ -105,7 +120,7 @@ def _procedure(config: Config, plan: Plan, data: Any, accelerated: bool) -> Proc
         return CELLS
     if plan.pretrained:
         return PRETRAINED
-    if folds.suits(config, plan, data):
+    if folds.suits(config, data):
         return folds.FOLDS
     return MASKED if config.command == "search" and (accelerated or config.search.lanes > 1) else TRUE_SIZE
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import softmax
 
 from nasjax.data.array_files import read_unlabelled
-from nasjax.data.entries import listing
-from nasjax.data.folders import examples_among
+from nasjax.data.entries import listing, warn_of_skipped
+from nasjax.data.folders import images_among
 from nasjax.data.recordings import files
 from nasjax.data.recordings.recording import Recording
 from nasjax.errors import InputError
@@ -34,8 +34,9 @@ def images_at(path: Path) -> Iterator[Any]:
     """A list of the files, which stay readable meanwhile, or an array."""
     if _is_folder(path):
         with listing(path) as entries:
-            if not (found := examples_among(entries)):
+            if not (found := images_among(entries)):
                 raise InputError(f"Found no image files in {path}.")
+            warn_of_skipped(entries, found, "images")
             yield found
     else:
         yield read_unlabelled(path) if path.suffix.lower() in (".npy", ".npz") else [path]
@@ -52,8 +53,9 @@ def _recordings(model: Model, path: Path) -> list[tuple[str, list[Recording]]]:
     assert model.signal is not None
     if _is_folder(path):
         with listing(path) as entries:
-            if not (takes := files.takes_among(entries)):
+            if not (takes := files.takes_of(recordings := files.recordings_among(entries))):
                 raise InputError(f"Found no sound files, and no .npy or .csv files, in {path}.")
+            warn_of_skipped(entries, recordings, "signals")
             found = files.recordings_for(takes, model.signal, model.shape[2])
         return [(str(files.file_of(take)), own) for take, own in zip(takes, found, strict=True)]
     if path.suffix.lower() not in (".npy", ".npz"):

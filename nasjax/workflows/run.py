@@ -6,9 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import jax
 import numpy as np
 from jax import Array
 
+from nasjax import seeds
 from nasjax.data.images import Images
 from nasjax.data.seen import Seen
 from nasjax.errors import InputError, unknown
@@ -162,7 +164,7 @@ class Run:
         return self.plan.lanes or (self.config.search if self.config.command == "search" else self.config.final).lanes
 
     def key(self, part: str) -> Array:
-        return self.plan.conventions.key(self.config.seed, part)
+        return seeds.stream(jax.random.key(self.config.seed), part)
 
     def trainer(self, settings: TrainingSettings, steps: int | None = None) -> Trainer:
         """Without `steps`, of the length that the settings give."""

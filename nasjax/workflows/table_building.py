@@ -1,18 +1,19 @@
 """Training a sample of cells alone, to make a table."""
 
+import contextlib
 import re
 from pathlib import Path
 
 import jax
 import numpy as np
 
+from nasjax.data.sheets import read_sheet, unguarded
 from nasjax.errors import InputError
 from nasjax.runs.jobs import Job, train_each
 from nasjax.settings.plan import Request
 from nasjax.spaces import Recurrent, Space
 from nasjax.spaces.space import first_of_each, map_now
 from nasjax.storage.folder import require_room
-from nasjax.storage.older.conventions import Conventions
 from nasjax.storage.writing import Row
 from nasjax.workflows.planning import opened, prepare
 from nasjax.workflows.run import Run
@@ -20,9 +21,9 @@ from nasjax.workflows.run import Run
 _BLOCK, _PATIENCE = 1024, 20
 
 
-def sample_distinct(space: Space, seed: int, count: int, conventions: Conventions = Conventions()) -> np.ndarray:
+def sample_distinct(space: Space, seed: int, count: int) -> np.ndarray:
     """Cells of which no two are equivalent. A larger count only adds to them. Fewer if the space has no more."""
-    rows = conventions.rows(space)
+    rows = space.enumerate()
     if rows is not None:
         return rows[np.random.default_rng(seed).permutation(len(rows))[:count]]
 
@@ -42,7 +43,7 @@ def _cells(run: Run) -> np.ndarray:
     config, space = run.config, run.space
     shares = config.cell.size_shares
     if shares is None or not isinstance(space, Recurrent):
-        return sample_distinct(run.feasible, config.seed, run.plan.budget, run.plan.conventions)
+        return sample_distinct(run.feasible, config.seed, run.plan.budget)
     sizes = range(space.fewest_nodes or space.nodes, space.nodes + 1)
     if len(shares) != len(sizes) or not all(share > 0 for share in shares) or run.feasible is not space:
         raise InputError(
@@ -57,6 +58,15 @@ def _cells(run: Run) -> np.ndarray:
     return np.array([space.parse(text) for _, text in sorted(placed)[: run.plan.budget]])
 
 
+def _after_those_built(cells: np.ndarray, space: Space, out: Path) -> np.ndarray:
+    """Begin with the cells that the folder's table has, in case an earlier release drew them in another order."""
+    with contextlib.suppress(InputError):
+        sheet = read_sheet(out / "table.csv", ["arch"])
+        every = np.array([*(space.parse(unguarded(text)) for text in sheet.cells(0)), *cells], cells.dtype)
+        return every[first_of_each(every)][: len(cells)]
+    return cells
+
+
 def _shard(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d+)/(\d+)", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
@@ -69,7 +79,7 @@ def build(request: Request, out: Path, progress: bool = False) -> list[Row]:
     (number, shards), run = _shard(request.config.shard), prepare(request, out)
     config, lanes, repeats = run.config, run.lanes, run.config.repeats
     every = _cells(run)
-    cells = every[number - 1 :: shards]
+    cells = _after_those_built(every[number - 1 :: shards], run.space, out)
     if not len(cells):
         raise InputError(f"Shard {config.shard} has no cell. Use fewer shards, or a larger budget.")
     require_room(out / "table.csv", len(cells))

@@ -43,7 +43,7 @@ def assert_sensors_alone(data):
 NO_SENSORS = {
     "an epoch": lambda step, kind, take: 1_600_000_000_000 + kind * 10**7 + take * 10**5 + step * 80,
     "seconds": lambda step, kind, take: round(take + step * 0.08, 2),
-    "a jittering clock with a pause": lambda step, *_: step * 20 + RNG.integers(12) + 9000 * (step > 30),
+    "a jittering clock": lambda step, *_: step * 20 + RNG.integers(12),
     "a stamp for each packet": lambda step, kind, take: take * 1000 + step // 5 * 100,
     "whole seconds": lambda step, kind, take: 500 + 9 * take + (step + 4 * take) // 100,
     "a counter that wraps": lambda step, kind, take: (7 * take + step) % 32,

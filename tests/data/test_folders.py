@@ -14,17 +14,12 @@ from PIL import Image
 
 from nasjax import InputError
 from nasjax.data import image_files, load_images
-from nasjax.data.arrays import Asked, Form, Reading
 from nasjax.data.entries import Entry
-from nasjax.data.label_files import Finding
 from nasjax.data.layouts import layout_of
-from nasjax.data.loading import like, read_parts
 from nasjax.data.recordings import logs
-from nasjax.data.rules import Rules
 from nasjax.errors import DataWarning
 from nasjax.storage.folder import fingerprint
-from nasjax.storage.older import reading as released
-from nasjax.storage.older.reading import as_format_1
+from nasjax.storage.older import decoding
 from tests.data.test_picture_files import save_deep_png
 from tests.helpers import cli, said
 
@@ -43,8 +38,11 @@ def sizes(data):
 
 def channels(file):
     log = logs.read_log(file, False)
-    _, source = logs.chosen([log], ["a"], (), False)
-    return logs.channels_of(log, file, source, len(source.channel_names or log.names))
+    _, source = logs.chosen([log], ["a"], ())
+    values, gap = logs.channels_of(log, file, source, len(source.channel_names or log.names))
+    if gap:
+        raise image_files.UnreadableError(gap)
+    return values
 
 
 def classes_in(folders):
@@ -64,7 +62,7 @@ def classes_in(folders):
         ("train/a,train/b,test/unknown", {"train": "ab"}, "top/test has no folders of classes"),
         ("a/train,a/test,b/train,b/test", {"train": "ab", "test": "ab"}, ""),
         ("a/in,a/out,b/in,b/out", {"train": "ab"}, "If in, out are the classes"),
-        ("a/x,a/y,b", {"train": "ab"}, "give top/a as the data"),
+        ("a/x,a/y,b", {"train": "ab"}, "If x, y are the classes: --labels subfolders"),
         ("a,b,test,Unlabeled", {"train": "ab"}, "top/test is no class"),
         ("a,b,test/a,test/b", {"train": "ab", "test": "ab"}, ""),
         ("a,b,valid", {"train": "abvalid"}, ""),
@@ -237,10 +235,8 @@ def test_a_large_photograph_is_shrunk_early_to_the_same_picture(suffix, tmp_path
     turned[0x0112] = 6
     small = Image.fromarray(RNG.integers(0, 255, (9, 12, 3), np.uint8))
     small.resize((1203, 901), Image.Resampling.BICUBIC).save(tmp_path / f"a.{suffix}", exif=turned)
-    quick, whole = (
-        image_files.read_image(tmp_path / f"a.{suffix}", (32, 24), 3, rules=Rules(whole=each)).pixels
-        for each in (False, True)
-    )
+    quick = image_files.read_image(tmp_path / f"a.{suffix}", (32, 24), 3).pixels
+    (whole,), _ = decoding.pictures([tmp_path / f"a.{suffix}"], (32, 24, 3), None, whole=True)
     assert np.abs(quick.astype(int) - whole).mean() < 1.5
 
 
@@ -290,17 +286,6 @@ def test_one_column_with_decimal_commas_is_one_channel(header, tmp_path):
     np.testing.assert_allclose(channels(tmp_path / "a.csv"), [[1.5], [-0.25], [3.05]])
     (tmp_path / "a.csv").write_text("1,5\n-2,25\n")
     assert channels(tmp_path / "a.csv").tolist() == [[1, 5], [-2, 25]]
-
-
-def test_photographs_are_read_for_a_model_of_format_1_as_it_read_them(tmp_path):
-    for number in range(8):
-        (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
-        Image.fromarray(RNG.integers(0, 255, (64, 64, 3), np.uint8)).save(tmp_path / "ab"[number % 2] / f"{number}.jpg")
-    then = as_format_1(Asked(tmp_path, Reading(size=(4, 4)), Finding())).train.images
-    now = read_parts(tmp_path, like(Form((4, 4, 3), (0, 255), None), False, released.FORMAT_1), Finding())[0][
-        "train"
-    ].examples
-    assert {image.tobytes() for image in then} < {image.tobytes() for image in now}
 
 
 @pytest.mark.parametrize(

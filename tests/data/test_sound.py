@@ -9,6 +9,7 @@ import soundfile
 
 from nasjax import InputError
 from nasjax.data import load_images
+from nasjax.data.entries import Entry
 from nasjax.data.recordings.sound import read_sound
 from nasjax.data.seen import Seen
 from tests.helpers import said, write_lines
@@ -126,7 +127,7 @@ def test_a_span_beyond_the_recording_is_named(tmp_path):
 def test_a_long_recording_is_read_in_blocks_without_seams(tmp_path):
     save(tmp_path / "a.wav", np.tile(0.5 * np.sin(np.arange(480) * 2 * np.pi / 480)[:, None], (30_000, 2)), 48000)
     tracemalloc.start()
-    samples = read_sound(tmp_path / "a.wav", 48000)[:, 0]
+    samples = read_sound(Entry.of(tmp_path / "a.wav"), 48000)[:, 0]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(samples) == 300 * 16000 and peak < 2 * samples.nbytes + 40e6

@@ -53,7 +53,7 @@ def test_tables_as_people_save_them(form, tmp_path):
         ("cell,accuracy\na,1\n", "column named arch"),
         ("arch,accuracy\na,\n", "no number"),
         ("arch,accuracy\n|none~0|+|none~0|,1\n", "line 2: A NAS-Bench-201 cell"),
-        ("", "column named arch"),
+        ("", "no rows"),
         ('arch,accuracy,note\na,1,"slow\nb,2,\n', "unclosed quote"),
     ],
 )

@@ -11,19 +11,18 @@ import pytest
 from PIL import Image
 
 import nasjax
+from nasjax.data.images import origin_of
 from nasjax.data.pixels import resampling
 from nasjax.settings.config import Config
-from nasjax.settings.overrides import updated
+from nasjax.settings.overrides import as_stored, updated
 from nasjax.storage.checkpoints import _load
 from nasjax.storage.configuration import read_settings
 from nasjax.storage.folder import fingerprint
 from nasjax.storage.formats import FORMAT, migrate
-from nasjax.storage.older.conventions import Conventions
-from nasjax.storage.older.reading import as_read_earlier
+from nasjax.storage.older.splits import recovered
 from nasjax.training import Recipe
 from nasjax.training.programs import Programs
-from nasjax.workflows.domains import read_images
-from nasjax.workflows.table_building import sample_distinct
+from nasjax.workflows.domains import asked_by
 from tests import stored_runs
 from tests.helpers import ROOT, cli, patterns, rows, said
 from tests.storage.sources import sources
@@ -123,8 +122,14 @@ def test_migrations_run_in_order_from_the_stored_format(monkeypatch, tmp_path):
             migrate({}, version, chain, tmp_path)
 
 
-def test_a_run_of_format_1_keeps_its_seeds():
-    assert read_settings(FOLDERS[0] / "images")["plan"]["conventions"] == [1, 1]
+def test_the_conventions_of_older_runs_become_settings():
+    for folder, has_front_ends in zip(FOLDERS, (False, False, True), strict=False):
+        config, plan = as_stored(read_settings(folder / "images"))
+        assert config.auto.front_ends == has_front_ends and bool(plan.own_defaults) != has_front_ends
+
+
+def with_fingerprint(asked, wanted):
+    return recovered(asked, lambda data: data if fingerprint(data).startswith(wanted) else None)
 
 
 def test_a_folder_of_images_is_read_as_format_1_read_it(tmp_path):
@@ -133,10 +138,8 @@ def test_a_folder_of_images_is_read_as_format_1_read_it(tmp_path):
         for folder in (tmp_path / "flat", tmp_path / "split" / ("Training" if index < 45 else "val_set")):
             (folder / "abc"[label]).mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(folder / "abc"[label] / f"{index}.png")
-    found = [
-        [*as_read_earlier(nasjax.data.load_images(tmp_path / name, longest_side=4))][-1] for name in ("flat", "split")
-    ]
-    assert list(map(fingerprint, found)) == ["0d54be1ef0d34d314aa986703ce0f9af", "c5f0460d8dc1dd6f7ed8f00cb2545faf"]
+    for name, wanted in (("flat", "0d54be1ef0d34d314aa986703ce0f9af"), ("split", "c5f0460d8dc1dd6f7ed8f00cb2545faf")):
+        assert with_fingerprint(origin_of(nasjax.data.load_images(tmp_path / name, longest_side=4)).asked, wanted)
 
 
 def test_runs_of_format_2_get_the_examples_and_splits_that_they_had(tmp_path):
@@ -151,25 +154,24 @@ def test_runs_of_format_2_get_the_examples_and_splits_that_they_had(tmp_path):
     }
     for name, given in sources(tmp_path).items():
         data = said(nasjax.data.load_images, **given)[0]
-        assert fingerprint(next(as_read_earlier(data)))[:12] == wanted[name] != fingerprint(data)[:12], name
+        assert with_fingerprint(origin_of(data).asked, wanted[name]) and wanted[name] != fingerprint(data)[:12], name
         settings = {f"input.{key}": str(value) for key, value in given.items() if key != "source"}
         config = updated(Config(data=str(given["source"])), settings)
-        assert fingerprint(said(read_images, config, Conventions(2, 2))[0])[:12] == wanted[name], name
+        assert with_fingerprint(asked_by(config), wanted[name]), name
 
 
 def test_long_signals_of_format_2_keep_the_bytes_of_the_dense_matrix():
     signals = np.random.default_rng(0).normal(size=(20, 5000)).astype(np.float32)
     data = nasjax.data.from_arrays(signals, np.arange(20) % 2, signal=True, size=(1, 1000))
     wanted = {own.tobytes() for own in signals[:, None] @ resampling(5000, 1000).T}
-    earlier, today = ({own.tobytes() for own in each.train.images} for each in (next(as_read_earlier(data)), data))
-    assert earlier < wanted and not today & wanted
+
+    def if_dense(candidate):
+        return candidate if {own.tobytes() for own in candidate.train.images} < wanted else None
+
+    assert recovered(origin_of(data).asked, if_dense) and not {own.tobytes() for own in data.train.images} & wanted
 
 
-def test_nas_bench_201_is_drawn_from_and_known_as_in_format_1():
-    """The cells and the digest are what that release computed."""
+def test_nas_bench_201_is_known_as_in_format_1():
+    """The digest is what that release computed."""
     once = nasjax.spaces.limit(nasjax.spaces.NB201(), lambda arch: (arch == 3).sum(), 2)
-    assert sample_distinct(once, 0, 2, conventions=Conventions(1, 1)).tolist() == [
-        [2, 1, 4, 1, 3, 4],
-        [1, 0, 4, 1, 3, 4],
-    ]
     assert repr(nasjax.spaces.limit(once, lambda arch: (arch == 2).sum(), 1)).endswith("eecbdccfe8b8c95b")

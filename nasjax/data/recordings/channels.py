@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,6 @@ import numpy as np
 from nasjax.data import columns
 from nasjax.data.columns import Role
 
-#: The names that are no channel under `Rules.trusting`, and that may head a row of numbered channels.
-NAMED_CLOCK = re.compile(r"(|t|time.*|date.*|seconds.*|index|sample|unnamed: 0)")
 #: In at least this share of the files, a clock runs like one.
 _MOSTLY = 0.9
 #: Seconds since 1970 have passed this, and no sensor's reading stays as near to it.
@@ -27,6 +25,7 @@ class Log(NamedTuple):
         values: (steps, columns) float64, with NaN where there is no number.
         texts: By column, its (steps,) cells where it holds text.
         faults: By column, why it cannot be a channel.
+        gaps: By column, where it first lacks a number.
         breaks: The steps that come after a blank line or a note.
     """
 
@@ -36,6 +35,7 @@ class Log(NamedTuple):
     texts: dict[int, np.ndarray]
     faults: dict[int, str]
     breaks: Sequence[int] = ()
+    gaps: Mapping[int, str] = {}
 
     def constant(self, name: str) -> str | None:
         """The column's one value, if it has only one."""
@@ -81,11 +81,11 @@ def _is_label(words: set[str], runs: Sequence[np.ndarray], labels: Sequence[Any]
         return all(len(np.unique(run)) <= _MOST_LABELS for run in runs)
     if any(np.count_nonzero(np.diff(run)) > _MOST_CHANGES for run in runs):
         return False
-    if isinstance(labels[0], np.ndarray):
+    if all(isinstance(label, np.ndarray) for label in labels):
         return all(np.isclose(run[0], label, rtol=1e-3).any() for run, label in zip(runs, labels, strict=True))
     marks = collections.defaultdict(set)
     for run, label in zip(runs, labels, strict=True):
-        marks[label].add(frozenset(run.tolist()) - {0, -1})
+        marks[str(label)].add(frozenset(run.tolist()) - {0, -1})
     each = [own.pop() for own in marks.values() if len(own) == 1]
     return len(each) == len(marks) < len(runs) and len(set(each)) > 1 and max(map(len, each)) == 1
 
@@ -110,13 +110,10 @@ def _role(name: str, logs: Sequence[Log], labels: Sequence[Any]) -> Role:
     return Role.CONSTANT if is_number or words & (columns.PEOPLE | {"id"}) else Role.INPUT
 
 
-def roles_of(logs: Sequence[Log], labels: Sequence[Any], by_name: bool = False) -> dict[str, Role]:
+def roles_of(logs: Sequence[Log], labels: Sequence[Any]) -> dict[str, Role]:
     """Of each column that any file has. `labels` are the files' classes, or arrays of their numbers to predict."""
     roles = {}
     for name in dict.fromkeys(name for log in logs for name in log.names):
         own = [row for row, log in enumerate(logs) if name in log.names]
-        if by_name:
-            roles[name] = Role.CLOCK if NAMED_CLOCK.fullmatch(re.sub(r" ?\(\d+\)$", "", name)) else Role.INPUT
-        else:
-            roles[name] = _role(name, [logs[row] for row in own], [labels[row] for row in own])
+        roles[name] = _role(name, [logs[row] for row in own], [labels[row] for row in own])
     return roles

@@ -1,4 +1,4 @@
-"""What a log's clock tells: its rate, and where its time breaks off."""
+"""Which of a log's columns is its clock, and in which unit."""
 
 import contextlib
 import math
@@ -11,40 +11,50 @@ import numpy as np
 from nasjax.data import columns
 from nasjax.data.columns import Role
 from nasjax.data.recordings.channels import Log
+from nasjax.data.recordings.grid import grid_of
+from nasjax.data.recordings.recording import are_one_rate
 
-UNITS = {
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("ms", "msec", "millis", "millisecond", "milliseconds"), 1e-3),
-    **dict.fromkeys(("us", "µs", "usec", "micros", "microsecond", "microseconds"), 1e-6),
-    **dict.fromkeys(("ns", "nanos", "nanosecond", "nanoseconds"), 1e-9),
+#: In seconds, with the full name first.
+_NAMES = {
+    1.0: ("seconds", "s", "sec", "secs", "second"),
+    1e-3: ("milliseconds", "ms", "msec", "millis", "millisecond"),
+    1e-6: ("microseconds", "us", "µs", "μs", "usec", "micros", "microsecond"),
+    1e-9: ("nanoseconds", "ns", "nanos", "nanosecond"),
+    60.0: ("minutes", "min", "mins", "minute"),
+    3600.0: ("hours", "h", "hr", "hrs", "hour"),
+    86400.0: ("days",),
 }
-#: In periods: a step back by more is no jitter, and a step forward by more is a pause.
-_JITTER, _PAUSE = 3, 25
+UNITS = {name: unit for unit, names in _NAMES.items() for name in names}
+#: In periods. A step back by more is no jitter.
+_JITTER = 3
 _TIME_WORDS = {"t", "time", "timestamp", "date", "datetime", "epoch", "elapsed", "clock"}
 
 
+def name_of_unit(unit: float) -> str:
+    return _NAMES[unit][0]
+
+
+def unit_in(name: str) -> float | None:
+    """That which a column's name gives. In `h:min:s`, several give none."""
+    named = {UNITS[word] for word in columns.words_of(name) & UNITS.keys()}
+    return named.pop() if len(named) == 1 else None
+
+
 class Clock(NamedTuple):
-    """`seconds` are of each step. `unit` is that of its column, in seconds."""
+    """`seconds` are of each row. `unit` is that of its column, in seconds."""
 
     name: str
     seconds: np.ndarray
     unit: float = 1.0
     is_guessed: bool = False
 
-    @property
-    def period(self) -> float:
-        """Pauses and jumps back do not count. A coarse clock stamps several steps alike."""
-        steps = np.diff(self.seconds)
-        if not (rising := steps[steps > 0]).size:
-            return math.nan
-        usual = np.median(rising)
-        return float(steps[(steps >= -_JITTER * usual) & (steps <= 5 * usual)].mean())
-
-    def rate(self, given: float | None) -> float:
-        """A rate that the user gives overrules a guessed unit, but not a clock of another rate."""
-        own = 1 / self.period
-        powers = math.log10((given or own) / own)
-        return given if given and self.is_guessed and abs(powers - round(powers)) < 0.01 else own
+    def for_rate(self, rate: float | None) -> "Clock":
+        """Correct a guessed unit, if another one gives this rate."""
+        if not self.is_guessed or not rate or self.is_reversed:
+            return self
+        ticks = grid_of(self.onward).period / self.unit
+        unit = next((unit for unit in _NAMES if are_one_rate(1 / (ticks * unit), rate)), None)
+        return self if unit is None else Clock(self.name, self.seconds / self.unit * unit, unit)
 
     @property
     def is_reversed(self) -> bool:
@@ -52,22 +62,23 @@ class Clock(NamedTuple):
         return bool(np.sum(steps < 0) >= np.sum(steps > 0))
 
     @property
-    def pauses(self) -> np.ndarray:
-        """The steps that come after one."""
-        steps = np.diff(self.seconds)
-        return np.flatnonzero(steps > max(_PAUSE * self.period, 5 * np.median(steps[steps > 0]))) + 1
-
-    @property
     def setbacks(self) -> np.ndarray:
-        """The steps whose time lies well before that of the step above."""
+        """The rows whose time lies well before that of the row above."""
         steps = np.diff(self.seconds)
         return np.flatnonzero(steps < -_JITTER * np.median(np.abs(steps[steps != 0]))) + 1
 
+    @property
+    def onward(self) -> np.ndarray:
+        """The seconds since the first row. After a setback they go on from where they were."""
+        steps, undone, setbacks = np.diff(self.seconds), np.zeros(len(self.seconds)), self.setbacks
+        undone[setbacks] = np.median(steps[steps > 0]) - steps[setbacks - 1]
+        return self.seconds - self.seconds[0] + np.cumsum(undone)
 
-def _unit(words: set[str], values: np.ndarray) -> tuple[float, bool] | None:
+
+def _unit(name: str, values: np.ndarray) -> tuple[float, bool] | None:
     """In seconds, and whether that is a guess. None for a counter."""
-    if named := sorted(words & UNITS.keys()):
-        return UNITS[named[0]], False
+    if named := unit_in(name):
+        return named, False
     steps, size = np.abs(np.diff(values)), float(np.median(values))
     step = float(np.median(steps[steps > 0]))
     # Since 1970.
@@ -75,7 +86,7 @@ def _unit(words: set[str], values: np.ndarray) -> tuple[float, bool] | None:
         return 1 / per_second, False
     if step < 1:
         return 1.0, True
-    if step == 1 and not words & {"timestamp"}:
+    if step == 1 and "timestamp" not in columns.words_of(name):
         return None
     return (1e-3 if step <= 1000 else 1e-6 if step <= 1e6 else 1e-9), True
 
@@ -92,12 +103,25 @@ def _unwrapped(values: np.ndarray) -> np.ndarray:
     return values + end * np.pad(np.cumsum(wraps), (1, 0)) if wraps.any() else values
 
 
+def _mended(stamps: np.ndarray) -> np.ndarray:
+    """Undo a timer's wraps, and give a row without a stamp the time between its neighbours'."""
+    rows, known = np.arange(len(stamps)), np.flatnonzero(np.isfinite(stamps))
+    values = _unwrapped(stamps[known])
+    period = np.median(np.diff(values) / np.diff(known))
+    return values if len(known) == len(rows) else rows * period + np.interp(rows, known, values - known * period)
+
+
 def of_dates(cells: np.ndarray) -> np.ndarray | None:
-    """ISO dates with a time of day, or times of day alone."""
-    for prefix in ("", "1970-01-01T") if ":" in cells[0] else ():
+    """Read ISO dates with a time of day, or times of day alone. An empty cell gives NaN."""
+    filled = cells != ""
+    for prefix in ("", "1970-01-01T") if filled.any() and ":" in cells[filled][0] else ():
         with contextlib.suppress(ValueError):
-            stamps = (datetime.fromisoformat(prefix + cell) for cell in cells)
-            return np.array([stamp.replace(tzinfo=stamp.tzinfo or UTC).timestamp() for stamp in stamps])
+            stamps, seconds = (
+                (datetime.fromisoformat(prefix + cell) for cell in cells[filled]),
+                np.full(len(cells), np.nan),
+            )
+            seconds[filled] = [stamp.replace(tzinfo=stamp.tzinfo or UTC).timestamp() for stamp in stamps]
+            return seconds
     return None
 
 
@@ -105,13 +129,17 @@ def clock_of(log: Log, roles: Mapping[str, Role]) -> Clock | None:
     """Of several, the finest whose unit is known."""
     found = []
     for at, name in enumerate(log.names):
-        words, values = columns.words_of(name), log.values[:, at]
-        if at in log.texts and (dates := of_dates(log.texts[at])) is not None and np.ptp(dates) > 0:
-            found.append(Clock(name, _unwrapped(dates)))
-        elif roles.get(name) != Role.CLOCK or "dt" in words or not np.isfinite(values).all() or not np.ptp(values):
+        words, dates = columns.words_of(name), of_dates(log.texts[at]) if at in log.texts else None
+        values = log.values[:, at] if dates is None else dates
+        known = values[np.isfinite(values)]
+        if 2 * len(known) <= len(values) or not np.ptp(known):
             continue
-        elif (unit := _unit(words, values)) and (words & (_TIME_WORDS | UNITS.keys()) or not log.named or not unit[1]):
-            found.append(Clock(name, _unwrapped(values) * unit[0], *unit))
+        if dates is not None:
+            found.append(Clock(name, _mended(dates)))
+        elif roles.get(name) != Role.CLOCK or "dt" in words:
+            continue
+        elif (unit := _unit(name, known)) and (words & (_TIME_WORDS | UNITS.keys()) or not log.named or not unit[1]):
+            found.append(Clock(name, _mended(values) * unit[0], *unit))
     # Without a name, a column that runs backwards may be any count.
     found = [clock for clock in found if log.named or not clock.is_reversed]
     return min(found, key=lambda clock: (clock.is_guessed, -np.count_nonzero(np.diff(clock.seconds))), default=None)

@@ -1,4 +1,4 @@
-"""Labels and people from a log's own columns, and labels from the names of files."""
+"""Labels and people from a log's own columns."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ import numpy as np
 from nasjax.data import columns, groups
 from nasjax.data.columns import Role
 from nasjax.data.entries import Entry
-from nasjax.data.layouts import split_name, split_of_path
+from nasjax.data.file_labels import say_the_same
+from nasjax.data.layouts import split_of_path
 from nasjax.data.recordings.channels import Log
 from nasjax.errors import InputError, listed, unknown
 
@@ -59,20 +60,50 @@ def people_column(logs: Sequence[Log], wanted: str | None) -> str | None:
     return next((name for name in _shared_names(logs) if groups.is_named_for_people(name)), None)
 
 
-def label_column(logs: Sequence[Log], wanted: Sequence[str], people: str | None, has_labels: bool) -> str | None:
-    """Where the files have labels already, only a column that is named for them, and tells several in most files."""
+def wearer_column(logs: Sequence[Log], label: str) -> str | None:
+    """Find a column of people under any name: it seldom changes, and each of its many values has several labels."""
+    labels = np.concatenate([cells_of(log, label) for log in logs])
+    for name in (
+        name for name in _steady_names(logs) if name != label and not columns.words_of(name) & columns.ATTRIBUTES
+    ):
+        cells = np.concatenate([cells_of(log, name) for log in logs])
+        starts = np.flatnonzero(np.r_[True, (cells[1:] != cells[:-1]) | (labels[1:] != labels[:-1])])
+        count, visits = len(set(cells[starts])), np.sum(cells[1:] != cells[:-1]) + 1
+        pairs = set(zip(cells[starts], labels[starts], strict=True))
+        # A person's rows lie together, or together within each label. A switch's come and go.
+        if count >= groups.FEWEST and 2 * count <= len(pairs) and visits <= len(pairs) + len(logs):
+            return name
+    return None
+
+
+def class_folders(file: Entry) -> tuple[str, ...]:
+    return tuple(part for part in file.parts[:-1] if not split_of_path([part]))
+
+
+def _beats_the_folders(logs: Sequence[Log], name: str, folders: Sequence[tuple[str, ...]]) -> bool:
+    """Whether it tells several labels in most files, or makes other classes than the folders do at any depth."""
+    found = [sorted(set(np.unique(cells_of(log, name)).tolist()) - {"", "0", "-1"}) for log in logs]
+    if 2 * sum(len(own) > 1 for own in found) > len(found):
+        return True
+    depths = range(max(map(len, folders)))
+    is_same = any(say_the_same(found, (own[depth : depth + 1] for own in folders)) for depth in depths)
+    return bool(columns.words_of(name) & columns.LABELS) and not is_same
+
+
+def label_column(
+    logs: Sequence[Log], wanted: Sequence[str], people: str | None, folders: Sequence[tuple[str, ...]] | None
+) -> str | None:
+    """Where the logs lie in several `folders`, only a column that is named for labels counts."""
     if wanted:
         if (found := _named(logs, wanted[0])) is None or len(wanted) > 1:
             raise unknown("one column of labels", ",".join(wanted), _shared_names(logs))
         return found
     names = [name for name in _shared_names(logs) if name != people]
     named = [name for name in names if columns.words_of(name) & (columns.LABELS | {"state", "action"})]
-    steady = [name for name in named or ([] if has_labels else names) if _is_steady(logs, name)]
+    steady = [name for name in named or ([] if folders else names) if _is_steady(logs, name)]
     if not named:
         steady = [name for name in steady if not columns.words_of(name) & (columns.CLOCKS | columns.SLOW_SENSORS)]
-    if has_labels:
-        several = [[len(set(np.unique(cells_of(log, name))) - {"", "0", "-1"}) > 1 for log in logs] for name in steady]
-        steady = [name for name, own in zip(steady, several, strict=True) if 2 * sum(own) > len(own)]
+    steady = [name for name in steady if not folders or _beats_the_folders(logs, name, folders)]
     if len(steady) > 1 and not named:
         raise InputError(
             f"Any of {listed(steady)} may be the label. Name the columns with --columns, such as user,label,x,y,z, or"
@@ -82,30 +113,12 @@ def label_column(logs: Sequence[Log], wanted: Sequence[str], people: str | None,
     return min(steady, key=lambda name: logs[0].names.index(name) not in logs[0].texts, default=None)
 
 
+def _steady_names(logs: Sequence[Log]) -> list[str]:
+    changing = columns.SLOW_SENSORS | columns.CLOCKS
+    return [name for name in _shared_names(logs) if not columns.words_of(name) & changing and _is_steady(logs, name)]
+
+
 def steady_roles(logs: Sequence[Log], label: str, people: str | None) -> dict[str, Role]:
     """In a long log, a number that seldom changes is that of a session or the like, and would give the class away."""
-    steady = [
-        name
-        for name in _shared_names(logs)
-        if not columns.words_of(name) & (columns.SLOW_SENSORS | columns.CLOCKS) and _is_steady(logs, name)
-    ]
-    return dict.fromkeys(steady, Role.CONSTANT) | {label: Role.LABEL} | ({people: Role.GROUP} if people else {})
-
-
-def split_of(file: Entry) -> str:
-    return split_of_path(file.parts[:-1]) or "train"
-
-
-def has_class_folders(files: Sequence[Entry]) -> bool:
-    """Whether their folders differ in more than the split."""
-    folders = {file.parts[:-1] for file in files}
-    return (
-        len({tuple(part for part in own if not ((found := split_name(part)) and not found.rest)) for own in folders})
-        > 1
-    )
-
-
-def label_in_name(file: Entry) -> str:
-    """`wave` from `wave.csv`, `wave_07.csv` and Edge Impulse's `wave.2f9c.csv`."""
-    first = file.name.partition(".")[0]
-    return first if file.name.count(".") > 1 else re.sub(r"(?<=\D)[-_ ]*\(?\d+\)?$", "", first).rstrip("-_ ")
+    roles = dict.fromkeys(_steady_names(logs), Role.CONSTANT) | {label: Role.LABEL}
+    return roles | ({people: Role.GROUP} if people else {})

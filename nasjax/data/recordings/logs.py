@@ -17,9 +17,9 @@ from nasjax.data.entries import Entry
 from nasjax.data.files import read_bytes, read_text
 from nasjax.data.image_files import UnreadableError
 from nasjax.data.images import SignalSource
-from nasjax.data.numbers import are_numbers, is_decimal, is_number
-from nasjax.data.recordings.channels import NAMED_CLOCK, Log, roles_of
-from nasjax.data.sheets import Sheet, is_heading, numeric_columns, read_sheet
+from nasjax.data.numbers import is_number
+from nasjax.data.recordings.channels import Log, roles_of
+from nasjax.data.sheets import Sheet, read_sheet
 from nasjax.errors import InputError, listed, unknown, warn
 
 EXTENSIONS = {".npy", ".csv", ".tsv"}
@@ -34,25 +34,14 @@ def _unnamed(values: np.ndarray) -> Log:
 
 def _with_decimal_commas(sheet: Sheet) -> np.ndarray | None:
     """One column of them looks like two of integers, but no integer is written `-0` or `05`."""
-    lines = [sheet.delimiter.join(row) for row in (sheet.names, *sheet.rows)]
+    lines = [sheet.delimiter.join(row) for row in sheet.rows]
     if not all(re.fullmatch(r"-?\d+,\d+", line) for line in lines):
         return None
     if any(re.search(r"^-0,|,0\d", line) for line in lines):
         return np.array([line.replace(",", ".") for line in lines], float)
-    if sheet.lines[0] > 2:
+    if sheet.lines[0] > 1:
         raise InputError("it may be one column with decimal commas, or two of integers. Use points, or name both")
     return None
-
-
-def _has_header(sheet: Sheet, by_name: bool) -> bool:
-    """A first step with a gap or a damaged cell is none. Channels may be numbered, or named by their frequencies."""
-    first, rows = sheet.names[0].lower(), sheet.rows[:_PROBED_ROWS]
-    if any(map(is_decimal, sheet.names)):
-        return not is_number(first) and bool(first and NAMED_CLOCK.fullmatch(first))
-    if by_name or not (numeric := numeric_columns(rows)):
-        return not first or not are_numbers(sheet.names)
-    is_numbered = sheet.names == list(map(str, range(len(sheet.names)))) and any(map(is_decimal, rows[0]))
-    return not first or is_numbered or is_heading(sheet.names, numeric) or (0 in numeric and not are_numbers([first]))
 
 
 def _distinct(names: Sequence[str]) -> tuple[str, ...]:
@@ -84,32 +73,32 @@ def _of_json(text: str) -> Log:
     return Log(_distinct(["timestamp (ms)", *names]), True, np.column_stack([clock, values]), {}, {})
 
 
-def _of_sheet(sheet: Sheet, given: Sequence[str], by_name: bool) -> Log:
-    named = _has_header(sheet, by_name)
+def _of_sheet(sheet: Sheet, given: Sequence[str]) -> Log:
+    named = sheet.has_header
     if not named and (decimals := _with_decimal_commas(sheet)) is not None:
         return _unnamed(decimals[:, None])
-    sheet = _without_padding(sheet if named else sheet.without_header(given))
+    sheet = _without_padding(sheet.named(given))
     values, texts, faults = np.full((len(sheet.rows), len(sheet.names)), np.nan), dict[int, Any](), {}
+    first_gaps = {}
     for at, name in enumerate(sheet.names):
         try:
             values[:, at] = sheet.numbers(at)
         except InputError as error:
             faults[at] = str(error).rstrip(".")
         if len(gaps := np.flatnonzero(np.isnan(values[:, at]))):
-            gap = f"line {sheet.lines[gaps[0]]} has a gap, NaN or infinity in {name!r}. Fill it in, or drop the line"
-            faults.setdefault(at, gap)
+            first_gaps[at] = f"line {sheet.lines[gaps[0]]} has a gap, NaN or infinity in {name!r}"
             if 2 * sum(map(is_number, (cells := sheet.cells(at))[:_PROBED_ROWS])) < len(cells[:_PROBED_ROWS]) > 0:
                 texts |= {} if np.isfinite(values[:, at]).any() else {at: np.array(cells)}
-    names = (name.lower() if by_name else name.lstrip("#% ").lower() for name in sheet.names)
+    names = (name.lstrip("#% ").lower() for name in sheet.names)
     breaks = (np.flatnonzero(np.diff(sheet.lines) > 1) + 1).tolist()
-    return Log(_distinct(list(names)), named or bool(given), values, texts, faults, breaks)
+    return Log(_distinct(list(names)), named or bool(given), values, texts, faults, breaks, first_gaps)
 
 
-def _read(file: Path | Entry, channels_first: bool, given: Sequence[str], by_name: bool) -> Log:
+def _read(file: Path | Entry, channels_first: bool, given: Sequence[str]) -> Log:
     if file.suffix.lower() == ".json":
         return _of_json(read_text(file, "bytes in a table"))
     if file.suffix.lower() != ".npy":
-        return _of_sheet(read_sheet(file), given, by_name)
+        return _of_sheet(read_sheet(file), given)
     try:
         values = np.load(io.BytesIO(read_bytes(file, "bytes in one record of an archive")), allow_pickle=False)
     except (ValueError, EOFError, MemoryError) as error:
@@ -127,10 +116,10 @@ def _read(file: Path | Entry, channels_first: bool, given: Sequence[str], by_nam
     return log._replace(names=_distinct([name.lower() for name in given]), named=True) if given else log
 
 
-def read_log(file: Path | Entry, channels_first: bool, given: Sequence[str] = (), by_name: bool = False) -> Log:
+def read_log(file: Path | Entry, channels_first: bool, given: Sequence[str] = ()) -> Log:
     """A CSV file has a row for each step. `given` names the columns of one without a header."""
     try:
-        return _read(file, channels_first, given, by_name)
+        return _read(file, channels_first, given)
     except InputError as error:
         raise UnreadableError(f"{file} ({str(error).rstrip('.')})") from None
 
@@ -145,13 +134,12 @@ def chosen(
     logs: Sequence[Log],
     labels: Sequence[Any],
     inputs: Sequence[str],
-    by_name: bool,
     known: Mapping[str, Role] | None = None,
 ) -> tuple[dict[str, Role], SignalSource]:
     """Each column's role, where it is not `known`, and the source but for its length."""
     first = next((log for log in logs if log.named), logs[0])
     alike = [row for row, log in enumerate(logs) if log.named == first.named or log.names == first.names]
-    roles = roles_of([logs[row] for row in alike], [labels[row] for row in alike], by_name) | dict(known or {})
+    roles = roles_of([logs[row] for row in alike], [labels[row] for row in alike]) | dict(known or {})
     keys = {columns.key_of(name): name for name in roles} | {str(at + 1): name for at, name in enumerate(first.names)}
     keys |= {columns.key_of(name): name for name in first.names}
     for name in (name for name in inputs if columns.key_of(name) not in keys):
@@ -166,14 +154,17 @@ def chosen(
         ]
         if not names:
             raise InputError(f"No column holds a sensor's readings: {listed(left_out, 12)}. Name some with --inputs.")
-        if left_out and not by_name:
+        if left_out:
             warn(f"These columns are no inputs: {listed(left_out, 12)}. To choose the inputs yourself: --inputs")
     is_plain = not first.named and names == list(first.names)
     return roles, SignalSource(0, False, None if is_plain else tuple(names), None if is_plain else first.names)
 
 
-def channels_of(log: Log, file: Any, source: SignalSource, count: int) -> np.ndarray:
-    """(steps, count) float32: the source's channels, by their names or else by their places."""
+def channels_of(log: Log, file: Any, source: SignalSource, count: int) -> tuple[np.ndarray, str | None]:
+    """(rows, count) float32: the source's channels, by their names or else by their places.
+
+    An empty cell is NaN. The second value says where the channel with most of those has its first.
+    """
     keys, wanted = list(map(columns.key_of, log.names)), source.channel_names
     if not log.named and source.columns and len(keys) == len(source.columns):
         keys = list(map(columns.key_of, source.columns))
@@ -195,6 +186,10 @@ def channels_of(log: Log, file: Any, source: SignalSource, count: int) -> np.nda
     try:
         for fault in (log.faults[at] for at in places if at in log.faults):
             raise InputError(fault)
-        return signals.as_floats(log.values[:, places], "it")
+        is_missing = np.isnan(log.values[:, places])
+        values = signals.as_floats(np.where(is_missing, 0, log.values[:, places]), "it")
+        values[is_missing] = np.nan
+        worst = places[is_missing.sum(axis=0).argmax()]
+        return values, log.gaps.get(worst, f"{log.names[worst]!r} has a gap") if is_missing.any() else None
     except InputError as error:
         raise UnreadableError(f"{file} ({str(error).rstrip('.')})") from None

@@ -3,7 +3,9 @@
 import numpy as np
 
 from nasjax.data import copies
-from nasjax.data.images import Part
+from nasjax.data.groups import keyed_by_names
+from nasjax.data.pools import Pool
+from nasjax.data.reading import Reading
 from nasjax.errors import warn
 
 #: So many equal steps show an overlap, if they vary. A hop is looked for in so many windows.
@@ -29,12 +31,15 @@ def _following(rows: np.ndarray) -> tuple[np.ndarray, int] | None:
     return None
 
 
-def in_blocks(part: Part, rows: np.ndarray) -> Part:
-    """With a group for each stretch of overlapping windows. Those across the cuts in a long one are left out."""
-    if len(rows) != len(part.labels) or (found := _following(rows[:, 0])) is None:
-        return part
+def in_blocks(pool: Pool, reading: Reading) -> Pool:
+    """Make a group of each stretch of overlapping windows. Those across the cuts in a long one are left out."""
+    train = np.flatnonzero(pool.manifest.split == "train")
+    if not reading.signal or not reading.near_copies or (pool.manifest.group != "").any():
+        return pool
+    if (found := _following(rows := np.stack(list(pool.recorded[train])))) is None:
+        return pool
     (following, hop), count = found, len(rows)
-    across = -(-rows.shape[2] // hop) - 1
+    across = -(-rows.shape[1] // hop) - 1
     most, kept = max(count // _BLOCKS, 6 * across), np.ones(count, bool)
     for at in np.setdiff1d(np.arange(count), following):
         for position in range(count):
@@ -47,4 +52,6 @@ def in_blocks(part: Part, rows: np.ndarray) -> Part:
         f"The windows overlap, so stretches of them stay in one split, and {count - kept.sum():,} between those are"
         " left out. Better give their groups."
     )
-    return Part(rows[kept], np.asarray(part.labels)[kept], np.char.mod("stretch %d", groups[kept]))
+    names = pool.manifest.group.copy()
+    names[train] = np.char.mod("stretch %d", groups).tolist()
+    return keyed_by_names(pool.listing(group=names).at(np.delete(np.arange(len(names)), train[~kept])))

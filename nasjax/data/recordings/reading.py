@@ -1,306 +1,257 @@
 """Reading a source of recordings: finding their labels, their people and their rate, and cutting them."""
 
 import collections
+import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from nasjax.data import damage, folders, groups, label_files, label_spelling, signals
-from nasjax.data.arrays import Reading
+from nasjax.data import damage, file_labels, groups, layouts, signals
 from nasjax.data.columns import Role
 from nasjax.data.entries import Entry
-from nasjax.data.images import Part, SignalSource
-from nasjax.data.label_files import Finding, Labelled, Labels
-from nasjax.data.recordings import files, labelling, logs, sound, spans, windows
+from nasjax.data.files import require_known_table
+from nasjax.data.images import SignalSource
+from nasjax.data.label_files import Labels
+from nasjax.data.manifest import Row
+from nasjax.data.pools import Pool
+from nasjax.data.reading import Finding, Reading
+from nasjax.data.recordings import files, labelling, logs, marking, rates, sound, spans, window_lengths, windows
 from nasjax.data.recordings.channels import Log, roles_of
-from nasjax.data.recordings.files import Take, file_of
-from nasjax.data.recordings.recording import Recording, Span, are_one_rate, usual_rate
+from nasjax.data.recordings.contents import Contents, contents_of
+from nasjax.data.recordings.files import file_of
+from nasjax.data.recordings.pieces import Columns, Recorded, recorded_in
+from nasjax.data.recordings.recording import Recording
 from nasjax.errors import InputError, listed, warn
 
-#: The class of the time outside the spans, where those have only one.
-BACKGROUND = "background"
-Marks = dict[Entry, list[spans.Marked]] | None
+
+def _is_told(contents: Contents, finding: Finding) -> bool:
+    """Whether a table or the user says where the labels are."""
+    return bool(
+        contents.spans or finding.labels or any(file_labels.is_labelling(own, finding) for own in contents.tables)
+    )
 
 
-def _spans_beside(entries: Sequence[Entry]) -> dict[Entry, Entry]:
-    """For each sound, the file of spans that has its name."""
-    sounds = {(*each.parts[:-1], each.name.rpartition(".")[0]): each for each in entries if files.is_sound([each])}
-    beside = ((sounds.get((*each.parts[:-1], each.name.rpartition(".")[0])), each) for each in entries)
-    return {
-        own: each
-        for own, each in beside
-        if own and each.suffix in (".txt", ".csv", ".tsv") and spans.sheet_of_spans(each)
-    }
+def _labels(
+    source: Path,
+    entries: Sequence[Entry],
+    contents: Contents,
+    how: Columns,
+    reading: Reading,
+    finding: Finding,
+    missing: list[str],
+) -> Labels:
+    """A row for each span, or for each take. One that a column of its own labels has no label yet."""
+    first = {file: file_of(take) for take in contents.takes for file in take.values()}
+    takes = list(map(file_of, contents.takes))
+    if contents.spans:
+        rows = [row for each in contents.spans for row in each.labels.rows]
+        if unmarked := sorted(set(takes) - {row.file for row in rows}, key=str):
+            warn(f"{len(unmarked):,} recordings have no span, and are left out: {listed(unmarked)}.")
+        return contents.spans[0].labels._replace(rows=rows)
+    if how.label and not _is_told(contents, finding):
+        return file_labels.with_notes(takes, contents.tables)
+    tables = [table._replace(finder=table.finder.standing_for(first)) for table in contents.tables]
+    return file_labels.labelled_files(source, entries, takes, tables, reading, finding, missing)
 
 
-def _marks(takes: Sequence[Take], beside: dict[Entry, Entry], finding: Finding) -> Marks:
-    pairs: list[Any] = [(file, [own]) for own, file in beside.items()]
-    if finding.labels:
-        pairs = [(finding.labels, [file for take in takes for file in take.values()])]
-    first, marks = {file: file_of(take) for take in takes for file in take.values()}, collections.defaultdict(list)
-    for file, named in pairs:
-        if (sheet := spans.sheet_of_spans(file)) is None:
-            return None
-        for each in spans.marked_in(sheet, named, finding.label_columns):
-            marks[first[each.file]].append(each)
-    return marks or None
+def _own_columns(found: dict[Entry, Log], is_told: bool, finding: Finding) -> tuple[str | None, str | None]:
+    """Find the logs' columns of labels and of people. Even where a table gives the labels, they are no inputs."""
+    folders = [labelling.class_folders(file) for file in found] if layouts.has_class_folders(found) else None
+    own, label = list(found.values()), None
+    people = labelling.people_column(own, finding.groups)
+    with contextlib.suppress(*[InputError] * is_told):
+        label = labelling.label_column(own, () if is_told else finding.label_columns, people, folders)
+    return label, people or (labelling.wearer_column(own, label) if label and finding.groups is None else None)
 
 
-def _by_names(named: Sequence[Entry]) -> Labels:
-    rows = [Labelled(file, labelling.label_in_name(file), labelling.split_of(file), None) for file in named]
-    classes = sorted({row.label for row in rows})
-    if len(classes) < 2 or not all(any(map(str.isalpha, name)) for name in classes):
-        raise InputError(
-            f"Found no labels for {listed(named)}. Put each class's files in a subfolder named after it, or name them"
-            " as in wave_01, or give --labels FILE.csv with a row for each file or each span of time. For a column of"
-            " labels without a header, give --columns, such as x,y,z,label."
-        )
-    warn(f"The files' names give the classes: {listed(classes, 10)}.")
-    return Labels(rows, None, {})
-
-
-def _grouped(
-    rows: Sequence[Labelled], found: Sequence[Log], roles: dict[str, Role], pattern: str | None
-) -> list[Labelled]:
-    """Unless the file of labels has groups, a column of the signals may, or else the paths."""
-    labels, names = [row.label for row in rows], None
-    if pattern == groups.NONE or Role.GROUP in roles.values():
-        return list(rows)
-    others = (name for name, role in roles.items() if role in (Role.CONSTANT, Role.TEXT) or name == pattern)
-    constants = {name: [log.constant(name) for log in found] for name in others}
-    if constants := {name: own for name, own in constants.items() if own and None not in own}:
-        named, names = groups.of_columns(constants, None if isinstance(labels[0], np.ndarray) else labels, pattern)  # type: ignore[arg-type]
-        roles |= dict.fromkeys(named, Role.GROUP)
-    names = names or groups.of_paths([row.file for row in rows], labels, pattern, list(roles))
-    return list(rows) if names is None else [row._replace(group=name) for row, name in zip(rows, names, strict=True)]
-
-
-def _columns(
-    rows: Sequence[Labelled], found: Sequence[Log], how: files.Columns, reading: Reading, finding: Finding
-) -> files.Columns:
-    """With each column's role, and the source but for its length and its rate."""
-    trained = [place for place, row in enumerate(rows) if row.split == "train"]
-    own, labels = [found[place] for place in trained], [rows[place].label for place in trained]
+def _with_roles(
+    rows: Sequence[Row], found: dict[Entry, Log], how: Columns, reading: Reading, finding: Finding
+) -> Columns:
+    """Add each column's role, and the source but for its length and its rate."""
+    by_file = collections.defaultdict[Entry, dict[str, Any]](dict)
+    for row in rows:
+        by_file[row.file][str(row.label)] = row.label
+    own = [found[file] for file in by_file]
+    labels = [next(iter(each.values())) if len(each) == 1 else None for each in by_file.values()]
     known = labelling.steady_roles(own, how.label, how.people) if how.label else {}
     if (like := reading.like) is not None and like.signal is not None:
         roles = roles_of(own, labels) | known
-        roles |= {
-            name: Role.CONSTANT
-            for name, role in roles.items()
-            if role == Role.INPUT and name not in (like.signal.channel_names or roles)
-        }
+        wanted = like.signal.channel_names or roles
+        roles |= {name: Role.CONSTANT for name, role in roles.items() if role == Role.INPUT and name not in wanted}
         return how._replace(source=like.signal, channels=like.shape[2], roles=roles)
-    roles, source = logs.chosen(own, labels, finding.inputs, False, known)
+    roles, source = logs.chosen(own, labels, finding.inputs, known)
     count = sum(role == Role.INPUT for role in roles.values())
     return how._replace(
         source=source._replace(channels_first=bool(reading.channels_first)), channels=count, roles=roles
     )
 
 
-def _with_spelled_spans(recordings: list[Recording], reading: Reading, are_marked: bool) -> list[Recording]:
-    """In one spelling, without those whose label is missing, and with numbers where all are."""
-    labels = np.array([span.label for each in recordings for span in each.spans or ()])
-    if not len(labels):
-        raise InputError("No stretch of the recordings has a label.")
-    kept, known = np.ones(len(labels), bool), reading.like.classes if reading.like else ()
-    if not reading.rules.exact_labels:
-        kept, labels = label_spelling.cleaned({"train": labels}, known, reading.regress)["train"]
-    if reading.regress:
-        labels = [np.array([label]) for label in labels]  # type: ignore[assignment]
-    is_kept, names = iter(kept), iter(labels)
-    own = [
-        each._replace(
-            spans=_joined(
-                [span._replace(label=_plain(next(names))) for span in each.spans or () if next(is_kept)], are_marked
-            )
-        )
-        for each in recordings
+def _with_constants(rows: Sequence[Row], found: dict[Entry, Log], how: Columns, finding: Finding) -> list[Row]:
+    """Note the columns that never change within a file, since one of them may name its group."""
+    names = [
+        name for name, role in (how.roles or {}).items() if role in (Role.CONSTANT, Role.TEXT) or name == finding.groups
     ]
-    if are_marked and not reading.regress and (BACKGROUND in known or (len(set(labels)) == 1 and not known)):
-        warn(f"The spans have one class, so the rest of the time is the class {BACKGROUND}.")
-        return [each._replace(spans=tuple(sorted((*(each.spans or ()), *_gaps(each))))) for each in own]
-    total = sum(len(each.values) for each in own)
-    if (left := sum(span.stop - span.start for each in own for span in _gaps(each)) / total) > 0.05:
-        warn(
-            f"{left:.0%} of the time has no label, and is left out. To have it recognised as none of these, give it a"
-            " class."
-        )
-    return own
+    constants = {name: {file: found[file].constant(name) for file in {row.file for row in rows}} for name in names}
+    constants = {name: own for name, own in constants.items() if None not in own.values()}
+    return [
+        row._replace(notes={name: str(own[row.file]) for name, own in constants.items()} | dict(row.notes))
+        for row in rows
+    ]
 
 
-def _joined(own: list[Span], are_marked: bool) -> tuple[Span, ...]:
-    """Rows that spell one label in two ways are one span. Spans that the user marked stay apart."""
-    joined: list[Span] = []
-    for span in own:
-        goes_on = joined and not are_marked and joined[-1].stop == span.start and joined[-1].label == span.label
-        joined.append(joined.pop()._replace(stop=span.stop) if goes_on else span)
-    return tuple(joined)
+def _in_seconds(labels: Labels, contents: Contents, recorded: dict[Entry, Recorded], reading: Reading) -> Labels:
+    """Put the times of the tables' spans on their recordings' clocks."""
+    by_file = collections.defaultdict(list)
+    for row, where in (each for table in contents.spans for each in spans.in_seconds(table, recorded)):
+        by_file[row.file].append((row, where))
+    rows = file_labels.with_splits([row for file in recorded for row, _ in by_file[file]])
+    for file, marked in () if labels.is_manifest else by_file.items():
+        marking.require_one_class_at_a_time(marked, 1 / (recorded[file].rate or 1))
+    return file_labels.respelled(labels._replace(rows=rows), reading)
 
 
-def _plain(label: Any) -> Any:
-    return label.item() if isinstance(label, np.generic) else label
-
-
-def _gaps(recording: Recording) -> list[Span]:
-    gaps, reached = [], 0
-    for start, stop, _ in (*(recording.spans or ()), Span(len(recording.values), 0, None)):
-        gaps += [Span(reached, start, BACKGROUND)] * (start > reached)
-        reached = max(reached, stop)
-    return gaps
-
-
-def _at_one_rate(recordings: list[Recording], wanted: float | None) -> list[Recording]:
-    rates = [each.rate for each in recordings if each.rate is not None and each.split == "train"]
-    rate = wanted or (usual_rate(rates) if rates else None)
-    if rate and (others := [each for each in recordings if each.rate and not are_one_rate(each.rate, rate)]):
-        warn(
-            f"{len(others):,} recordings have other rates, such as {others[0].rate:.4g} Hz, and are brought to"
-            f" {rate:g} Hz."
-        )
-    return [each.at_rate(rate)._replace(rate=rate) for each in recordings]
-
-
-def _cut(recordings: list[Recording], source: SignalSource, reading: Reading) -> tuple[dict[str, Part], SignalSource]:
+def _cut(
+    recordings: list[Recording], whole: list[Recording], source: SignalSource, reading: Reading, is_manifest: bool
+) -> tuple[Pool, Reading]:
     share, like = signals.kept_share(source.rate) if source.sound else 1, reading.like and reading.like.signal
     if like:
         is_long = like.windows or any(each.label is None for each in recordings)
-        cutting = windows.Cutting(round((like.stretch or like.length) * share), is_long)
+        cutting = window_lengths.Cutting(round((like.stretch or like.length) * share), is_long)
     else:
-        window = None if reading.window is None else round(windows.steps_in(reading.window, source.rate) * share)
-        cutting = windows.cutting_for(recordings, window, source.sound)
+        steps = None if reading.window is None else window_lengths.steps_in(reading.window, source.rate, source.sound)
+        window = steps and round(steps * share)
+        cutting = window_lengths.cutting_for(recordings, window, source.sound, is_manifest)
         # The length must be a whole number of steps at the recorded rate too.
         cutting = cutting._replace(length=math.ceil(cutting.length / share.numerator) * share.numerator)
-    parts = windows.parts_of(recordings, cutting, reading.validation_share, reading.divides)
-    return parts, source._replace(length=round(cutting.length / share), windows=cutting.windows, stretch=None)
+        if reading.rate and cutting.length < window_lengths.FEWEST_STEPS // 2:
+            raise InputError(f"--rate {reading.rate:g} leaves an example only {cutting.length} steps. Raise it.")
+    reading = reading._replace(
+        source=source._replace(length=round(cutting.length / share), windows=cutting.windows, stretch=None),
+        longest_side=None if source.sound or cutting.windows else reading.longest_side,
+        recordings=recordings if cutting.windows else (),
+    )
+    return windows.pool_of(windows.windows_of(recordings, cutting, reading), cutting.length, whole, reading), reading
 
 
-def read_recordings(
-    source: Path, entries: Sequence[Entry], reading: Reading, finding: Finding
-) -> tuple[dict[str, Part], Reading]:
-    """Each split's examples, and how to read on."""
-    damaged: list[str] = []
-    beside, sheets = _spans_beside(entries), folders.label_files_among(source, entries, finding)
-    takes = files.takes_among(entries, {*sheets, *beside.values()})
-    if not takes:
-        folders.refuse_tables(entries)
+def _marked(labels: Labels, pieces: dict[Entry, list[Recording]], reading: Reading) -> list[Recording]:
+    """Give the recordings their labels. Spans of one file that differ in their split or group are taken apart."""
+    by_file = collections.defaultdict(list)
+    for row in labels.rows:
+        by_file[row.file].append(row)
+    if all(math.isnan(row.start) for row in labels.rows):
+        recordings = [marking.like_its_row(piece, own[0]) for file, own in by_file.items() for piece in pieces[file]]
+        if recordings[0].spans is None:
+            return recordings
+        return marking.with_time_accounted_for(marking.with_spelled_spans(recordings, reading), reading, False)
+    if labels.is_manifest or any(len({(row.split, row.group) for row in own}) > 1 for own in by_file.values()):
+        return [each for file, own in by_file.items() for each in marking.cut_out(pieces[file], own)]
+    recordings = [each for file, own in by_file.items() for each in marking.with_spans(pieces[file], own)]
+    return marking.with_time_accounted_for(recordings, reading, True)
+
+
+def _require_its_kind(source: Path, entries: Sequence[Entry], contents: Contents, reading: Reading) -> bool:
+    """Refuse a source that cannot serve, and say whether it holds sound."""
+    if not contents.takes:
+        for entry in entries:
+            require_known_table(entry)
         raise InputError(f"Found no sound files, and no .npy, .csv or .txt signals, in {source}.")
-    is_sound, marks = files.is_sound([file_of(takes[0])]), _marks(takes, beside, finding)
-    like = reading.like and reading.like.signal
+    is_sound, like = files.is_sound([file_of(contents.takes[0])]), reading.like and reading.like.signal
     if like and like.sound != is_sound:
         raise InputError(
             f"The model takes {'sound' if like.sound else 'logs of sensors'}, which {source} does not hold."
         )
     if is_sound and reading.size and not like:
         raise InputError("--size is for images and sensors. For sound, give --rate or --window.")
-    inspect: Any = functools.partial(files.log_of, channels_first=bool(reading.channels_first), columns=finding.columns)
-    unread: list[str] = []
-    opened = damage.each((lambda take: sound.rate_of(file_of(take))) if is_sound else inspect, takes, unread)
-    found, by_file = (
-        {file_of(takes[place]): own for place, own in opened.items()},
-        {file_of(take): take for take in takes},
+    return is_sound
+
+
+_Read = tuple[dict[Entry, Recorded], dict[Entry, list[Recording]], Columns]
+
+
+def _each_file(read: Callable[[Entry], Recorded], rows: Sequence[Row], damaged: list[str]) -> dict[Entry, Recorded]:
+    own = list(dict.fromkeys(row.file for row in rows))
+    return {own[place]: recorded for place, recorded in damage.each(read, own, damaged).items()}
+
+
+def _read_sounds(
+    rows: Sequence[Row], own_rates: dict[Entry, int], how: Columns, reading: Reading, damaged: list[str]
+) -> _Read:
+    rate = rates.of_sounds([own_rates[file] for file in {row.file for row in rows}], reading)
+    recorded = _each_file(lambda file: files.sound_in(file, rate, own_rates[file]), rows, damaged)
+    return (
+        recorded,
+        {file: own.pieces for file, own in recorded.items()},
+        how._replace(source=how.source._replace(rate=rate)),
     )
-    if not found:
+
+
+def _read_logs(
+    rows: Sequence[Row], found: dict[Entry, Log], how: Columns, rate: float | None, damaged: list[str]
+) -> _Read:
+    recorded = _each_file(lambda file: recorded_in(found[file], file, how), rows, damaged)
+    pieces = rates.at_one_rate(recorded, rate)
+    rate = next((own[0].rate for own in pieces.values()), None)
+    return recorded, pieces, how._replace(source=how.source._replace(rate=rate))
+
+
+def _grouped(
+    labels: Labels, pieces: dict[Entry, list[Recording]], found: dict[Entry, Any], how: Columns, finding: Finding
+) -> tuple[Labels, dict[Entry, list[Recording]], tuple[str, ...]]:
+    """A log's own column of people names the groups, unless a manifest does. Otherwise the rows get them."""
+    if how.people and not labels.is_manifest:
+        spelled = {
+            file: [each._replace(group=groups.spelled([each.group])[0]) for each in own] for file, own in pieces.items()
+        }
+        return labels, spelled, (how.people,)
+    rows = labels.rows if how.source.sound else _with_constants(labels.rows, found, how, finding)
+    rows, grouping = groups.with_groups(rows, list(labels.roles), finding, labels.is_manifest)
+    return (
+        labels._replace(rows=rows),
+        {file: [each._replace(group="") for each in own] for file, own in pieces.items()},
+        grouping,
+    )
+
+
+def read_recordings(source: Path, entries: Sequence[Entry], reading: Reading, finding: Finding) -> tuple[Pool, Reading]:
+    """Read the sounds or the logs, cut them into examples, and say how to read on."""
+    damaged, unread = list[str](), list[str]()
+    contents = contents_of(entries, reading, finding, damaged)
+    is_sound, like = _require_its_kind(source, entries, contents, reading), reading.like and reading.like.signal
+    inspect: Any = functools.partial(files.log_of, channels_first=bool(reading.channels_first), columns=finding.columns)
+    opened = damage.each((lambda take: sound.rate_of(file_of(take))) if is_sound else inspect, contents.takes, unread)
+    if not (found := {file_of(contents.takes[place]): own for place, own in opened.items()}):
         damage.settle(unread, False)
 
-    how = files.Columns(
-        like or SignalSource(0, sound=is_sound),
-        1,
-        rate=reading.rate or (like.rate if like else None),
-        skips=finding.skip_damaged,
-    )
-    in_folders = labelling.has_class_folders(list(by_file))
-    # A phone's notes are called metadata too.
-    sheets = (
-        [
-            each
-            for each in sheets
-            if label_files.has_labels(each) or (len(sheets) == 1 and len(takes) > 1 and not in_folders)
-        ]
-        if not finding.labels
-        else []
-    )
-    in_sheets = folders.with_labels(sheets, list(by_file), finding) if marks is None else []
+    rate, is_told = reading.rate or (like.rate if like else None), _is_told(contents, finding)
+    how = Columns(like or SignalSource(0, sound=is_sound), 1, rate=rate, skips=finding.skip_damaged)
     if not is_sound:
         found = dict(zip(found, logs.with_names(list(found.values())), strict=True))
-    if not is_sound and marks is None and not in_sheets:
-        people = labelling.people_column(list(found.values()), finding.groups)
-        if label := labelling.label_column(list(found.values()), finding.label_columns, people, in_folders):
-            how = how._replace(label=label, people=people, regress=reading.regress)
-    if marks is not None or how.label:
-        labelled = Labels([Labelled(file, None, labelling.split_of(file), None) for file in by_file], None, {})
-    elif in_sheets or in_folders:
-        labelled = folders.labels_of(
-            source, entries, list(by_file), in_sheets, reading, finding._replace(columns=()), damaged
-        )
-    else:
-        labelled, how = _by_names(list(by_file)), how._replace(holds_takes=True)
-    rows = labelled.rows if marks is not None or how.label else folders.respelled(labelled, reading)
-    damaged += (
-        [
-            cause
-            for cause in unread
-            if any(cause.startswith(f"{file} (") for row in rows for file in by_file[row.file].values())
-        ]
-        if in_sheets
-        else unread
-    )
-    rows = [row for row in rows if row.file in found]
-    if all(row.split != "train" for row in rows):
-        if not like:
-            damage.settle(damaged, False)
-            raise InputError(f"{source} has no labelled example to train on.")
-        rows = [row._replace(split="train") for row in rows]
+        label, people = _own_columns(found, is_told, finding)
+        how = how._replace(label=label, people=people if label or contents.spans else None, regress=reading.regress)
+    labels = _labels(source, entries, contents, how, reading, finding, damaged)
+    # A file that no table labels may be damaged without harm.
+    wanted = {str(row.file) for row in labels.rows if row.file not in found}
+    damaged += [cause for cause in unread if not is_told or any(cause.startswith(f"{file} (") for file in wanted)]
+    if not (rows := [row for row in labels.rows if row.file in found]):
+        damage.settle(damaged, False)
+        raise InputError(f"{source} has no labelled example to train on.")
 
-    roles, own_logs = dict(labelled.roles), [] if is_sound else [found[row.file] for row in rows]
     if is_sound:
-        rate = round(
-            like.rate or 0
-            if like
-            else reading.rate or usual_rate([found[row.file] for row in rows if row.split == "train"])
-        )
-        how = how._replace(source=how.source._replace(rate=rate))
+        recorded, pieces, how = _read_sounds(rows, found, how, reading, damaged)
     else:
-        how = _columns(rows, own_logs, how, reading, finding)
-        roles |= {name: role for name, role in (how.roles or {}).items() if name not in roles}
-    rows = _grouped(rows, own_logs, roles, finding.groups)
-    if marks is not None and not finding.labels and (unmarked := [row.file for row in rows if row.file not in marks]):
-        warn(f"{len(unmarked):,} sounds have no file of spans beside them, and are left out: {listed(unmarked)}.")
-    rows = [row for row in rows if marks is None or row.file in marks]
-
-    def read(row: Labelled) -> list[Recording]:
-        take, marked = by_file[row.file], None if marks is None else marks[row.file]
-        own = (
-            files.sound_in(take, rate, marked) if is_sound else files.recordings_in(found[row.file], take, how, marked)
-        )
-        return [
-            each._replace(
-                label=row.label, split=row.split, group=groups.spelled([each.group])[0] if each.group else row.group
-            )
-            for each in own
-        ]
-
-    recordings = [each for own in damage.each(read, rows, damaged).values() for each in own]
-    damage.settle(damaged, finding.skip_damaged and any(each.split == "train" for each in recordings), damage.SKIPPING)
-    if not is_sound:
-        recordings = _at_one_rate(recordings, how.rate if not like else like.rate)
-        how = how._replace(source=how.source._replace(rate=recordings[0].rate))
-    if recordings[0].spans is not None:
-        recordings = _with_spelled_spans(recordings, reading, marks is not None)
-    parts, form = _cut(recordings, how.source, reading)
-    outputs = [how.label] if how.label and how.regress else labelled.outputs
-    changes: dict[str, Any] = {
-        "classes": outputs,
-        "regress": reading.regress or outputs is not None,
-        "roles": roles,
-        "source": form,
-    }
-    changes |= {"longest_side": None} if is_sound or form.windows else {}
-    return parts, reading._replace(
-        channels_first=False if reading.channels_first else None,
-        recordings=recordings if form.windows else (),
-        **changes,
-    )
+        how = _with_roles(rows, found, how, reading, finding)
+        are_named = not (labels.roles or how.label or layouts.has_class_folders(found))
+        how = how._replace(label=None if is_told else how.label, holds_takes=are_named)
+        recorded, pieces, how = _read_logs(rows, found, how, like.rate if like else rate, damaged)
+        labels = labels._replace(roles={**(how.roles or {}), **labels.roles})
+    damage.settle(damaged, finding.skip_damaged and bool(recorded), damage.SKIPPING)
+    labels = labels._replace(rows=[row for row in rows if row.file in recorded])
+    labels = _in_seconds(labels, contents, recorded, reading) if contents.spans else labels
+    labels, pieces, grouping = _grouped(labels, pieces, found, how, finding)
+    if how.label and how.regress:
+        labels = labels._replace(outputs=[how.label])
+    reading = labels.read_on(reading, grouping)
+    whole = [each for own in pieces.values() for each in own]
+    return _cut(_marked(labels, pieces, reading), whole, how.source, reading, labels.is_manifest)

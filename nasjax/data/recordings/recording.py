@@ -1,6 +1,8 @@
 """One unbroken stretch of a signal, and bringing it to another rate."""
 
+import bisect
 import itertools
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -19,6 +21,14 @@ class Span(NamedTuple):
     label: Any
 
 
+class _Original(NamedTuple):
+    """The values before a resampling, the new steps for each of theirs, and the new step at which they begin."""
+
+    values: np.ndarray
+    ratio: float
+    first: int
+
+
 class Recording(NamedTuple):
     """It has one `label`, or `spans` that have one each, or a number to predict at each step in `series`.
 
@@ -27,6 +37,10 @@ class Recording(NamedTuple):
         values: (steps, channels) float32.
         rate: Its steps in a second, if they are known.
         first: Where it begins in its file, in steps.
+        times: (steps,) the rising seconds of its clock since the file's first sample. None without a clock.
+        bridged: (steps,) true where several readings in a row were lost, and a line stands for them.
+        is_broken: Whether a pause or a dropout cut it from the rest of its take.
+        notes: As in a `Row`.
     """
 
     name: str
@@ -36,34 +50,69 @@ class Recording(NamedTuple):
     spans: tuple[Span, ...] | None = None
     series: np.ndarray | None = None
     split: str = "train"
-    group: str | None = None
+    group: str = ""
     first: int = 0
+    times: np.ndarray | None = None
+    bridged: np.ndarray | None = None
+    is_broken: bool = False
+    notes: Mapping[str, str] = {}
+    original: _Original | None = None
+
+    def _each_step(self, steps: slice | np.ndarray) -> dict[str, Any]:
+        return {name: own[steps] for name in ("series", "times", "bridged") if (own := getattr(self, name)) is not None}
 
     def part(self, start: int, stop: int) -> "Recording":
-        inside = (Span(max(a, start) - start, min(b, stop) - start, label) for a, b, label in self.spans or ())
-        return self._replace(
-            values=self.values[start:stop],
-            spans=None if self.spans is None else tuple(span for span in inside if span.stop > span.start),
-            series=None if self.series is None else self.series[start:stop],
-            first=self.first + start,
-        )
+        spans = self.spans
+        if spans:
+            first = max(bisect.bisect_right(spans, start, key=lambda span: span.start) - 1, 0)
+            near = spans[first : bisect.bisect_left(spans, stop, key=lambda span: span.start)]
+            spans = tuple(Span(max(a, start) - start, min(b, stop) - start, label) for a, b, label in near if b > start)
+        own = slice(start, stop)
+        return self._replace(values=self.values[own], spans=spans, first=self.first + start, **self._each_step(own))
+
+    def time_at(self, steps: Any) -> np.ndarray:
+        """In seconds since the file's first sample, or in steps without a rate."""
+        if self.times is None or self.rate is None:
+            return (self.first + np.asarray(steps)) / (self.rate or 1)
+        inside = np.clip(steps, 0, len(self.times) - 1)
+        return self.times[inside] + (steps - inside) / self.rate
+
+    def step_at(self, times: np.ndarray) -> np.ndarray:
+        """Find the nearest steps, from 0 up to its length."""
+        if self.times is None:
+            return np.rint(times * (self.rate or 1) - self.first).clip(0, len(self.values)).astype(int)
+        later = np.searchsorted(self.times, times)
+        return np.maximum(later - (times - self.time_at(later - 1) < self.time_at(later) - times), 0)
+
+    def as_recorded(self, start: int, length: int) -> np.ndarray | None:
+        """The values that these steps were resampled from, if they were."""
+        if self.original is None:
+            return None
+        values, ratio, first = self.original
+        return values[max(round((self.first + start - first) / ratio), 0) :][: round(length / ratio)]
 
     def at_rate(self, rate: float | None) -> "Recording":
         if rate is None or self.rate is None or are_one_rate(rate, self.rate):
             return self._replace(rate=rate or self.rate)
-        ratio = Fraction(rate / self.rate).limit_denominator(200) or Fraction(rate / self.rate).limit_denominator()
+        factor = Fraction(max(rate / self.rate, self.rate / rate)).limit_denominator(200)
+        ratio = factor if rate > self.rate else 1 / factor
         # The filter's gain varies a little from step to step, which an offset such as gravity would turn into ripple.
         mean = self.values.mean(axis=0, keepdims=True)
         values = mean + scipy.signal.resample_poly(
             self.values - mean, ratio.numerator, ratio.denominator, padtype="edge"
         )
-        nearest = np.minimum(np.arange(len(values)) / float(ratio), len(self.values) - 1).astype(int)
+        places, first = np.arange(len(values)) / float(ratio), round(self.first * ratio)
+        changes = self._each_step(np.minimum(places, len(self.values) - 1).astype(int))
+        if self.times is not None:
+            steps = np.arange(len(self.values) + 1)
+            changes["times"] = np.interp(places, steps, self.time_at(steps))
         return self._replace(
             values=values.astype(np.float32),
             rate=rate,
             spans=self.spans and tuple(Span(round(a * ratio), round(b * ratio), label) for a, b, label in self.spans),
-            series=None if self.series is None else self.series[nearest],
-            first=round(self.first * ratio),
+            first=first,
+            original=_Original(self.values, float(ratio), first),
+            **changes,
         )
 
 

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from nasjax.data.columns import Role
+from nasjax.data.companions import heading_of
 from nasjax.data.entries import Entry
 from nasjax.data.recordings.channels import Log, roles_of
-from nasjax.data.recordings.clocks import clock_of
+from nasjax.data.recordings.clocks import Clock, clock_of
+from nasjax.data.recordings.grid import HARMLESS_STEPS, grid_of
 from nasjax.errors import InputError
 
 _SENSOR = re.compile(
@@ -21,26 +23,80 @@ _SENSOR = re.compile(
 _NOTES = re.compile(
     r"(study)?meta(data)?|annotations?|tags|readme|notes?|licen[sc]e|device|location(gps|network)?|gps|battery"
 )
+#: A sensor's own rate may stand in its file's name.
+_RATE = re.compile(r"[\d.]+ ?hz")
+_FEWEST_FOLDERS, _MOST_SENSORS = 4, 24
 
 
 def is_note(file: Entry) -> bool:
     return bool(_NOTES.fullmatch(file.name.lower().partition(".")[0])) or file.parts[-2:-1] == ("meta",)
 
 
-def takes_among(files: Sequence[Entry]) -> list[dict[str, Entry]]:
-    """Each take's files by their sensors. A file by itself has the sensor ''."""
+def _by_names(files: Sequence[Entry]) -> list[dict[str, Entry]]:
+    """Join the files whose names differ only in a sensor's."""
     takes = collections.defaultdict[tuple[str, ...], dict[str, Entry]](dict)
     for file in files:
         found = _SENSOR.search(name := file.name.lower())
-        rest = name if found is None else name.replace(found[0], "*", 1)
+        rest = name if found is None else _RATE.sub("", name.replace(found[0], "*", 1))
         own, sensor = takes[*file.parts[:-1], rest], "" if found is None else found[0]
         (takes[file.parts] if sensor in own else own)[sensor] = file
-    joins = 2 * sum(len(own) > 1 for own in takes.values()) > len(takes)
-    return list(takes.values()) if joins else [{"": file} for file in files]
+    return list(takes.values())
+
+
+def names_of(files: Sequence[Entry]) -> list[str]:
+    """Name one take's files by the words that they do not all share, or by the known sensors in them."""
+    known = [found[0] for file in files if (found := _SENSOR.search(file.name.lower()))]
+    if len(set(known)) == len(files):
+        return known
+    words = [re.findall(r"[^\W\d_]+", _RATE.sub("", file.stem.lower())) for file in files]
+    shared = set.intersection(*map(set, words))
+    return [" ".join(word for word in own if word not in shared) for own in words]
+
+
+def _by_folders(files: Sequence[Entry]) -> list[dict[str, Entry]]:
+    """Join each folder's files, if all folders have the same few, and those are of different kinds."""
+    folders = collections.defaultdict(list)
+    for file in files:
+        folders[file.parts[:-1]].append(file)
+    takes = [
+        dict(sorted(zip(names_of(own), own, strict=True), key=lambda pair: pair[0]))
+        for own in folders.values()
+        if len(own) <= _MOST_SENSORS
+    ]
+    if len(takes) < _FEWEST_FOLDERS or sum(map(len, takes)) < len(files):
+        return []
+    ((usual, count),) = collections.Counter(map(tuple, takes)).most_common(1)
+    own = next(take for take in takes if tuple(take) == usual).values()
+    differ = all(_SENSOR.search(file.name.lower()) for file in own) or len(set(map(heading_of, own))) == len(own)
+    return takes if 2 * count > len(takes) and len(usual) > 1 and all(usual) and differ else []
+
+
+def takes_among(files: Sequence[Entry]) -> list[dict[str, Entry]]:
+    """Each take's files by their sensors. A file by itself has the sensor ''."""
+    takes, by_folders = _by_names(files), _by_folders(files)
+    if 2 * sum(len(own) > 1 for own in takes) > len(takes) and not (by_folders and min(map(len, takes)) < 2):
+        return takes
+    return by_folders or [{"": file} for file in files]
+
+
+def _at(times: np.ndarray, clock: Clock, values: np.ndarray) -> np.ndarray:
+    """Interpolate a sensor's (rows,) values. Where it dropped out they are NaN, and nothing is made up."""
+    grid = grid_of(clock.onward)
+    is_known = ~np.isnan(values)
+    own = (clock.seconds[0] + grid.times)[is_known]
+    if len(own) < 2:
+        return np.full(len(times), np.nan)
+    later = np.searchsorted(own, times).clip(1, len(own) - 1)
+    is_near = np.minimum(np.abs(times - own[later - 1]), np.abs(own[later] - times)) < grid.period / 2
+    is_covered = own[later] - own[later - 1] < (HARMLESS_STEPS + 1.5) * grid.period
+    nearest = np.where(times - own[later - 1] < own[later] - times, later - 1, later)
+    return np.where(
+        is_covered, np.interp(times, own, values[is_known]), np.where(is_near, values[is_known][nearest], np.nan)
+    )
 
 
 def joined(logs: dict[str, Log]) -> Log:
-    """At the rate of the quickest sensor, over the time that all of them cover."""
+    """At the rows of the quickest sensor, over the time that all of them cover."""
     if list(logs) == [""]:
         return logs[""]
     roles = {sensor: roles_of([log], [None]) for sensor, log in logs.items()}
@@ -49,23 +105,32 @@ def joined(logs: dict[str, Log]) -> Log:
         if len(clock.setbacks) or clock.is_reversed:
             raise InputError(f"the clock of its {sensor} runs backwards")
     if len(clocks) == len(logs):
+        grids = {sensor: grid_of(clock.onward) for sensor, clock in clocks.items()}
+        quickest = min(clocks, key=lambda sensor: grids[sensor].period)
+        clock, (period, _, times) = clocks[quickest], grids[quickest]
         first, last = (
             max(each.seconds[0] for each in clocks.values()),
             min(each.seconds[-1] for each in clocks.values()),
         )
-        period = min(each.period for each in clocks.values())
-        times = first + period * np.arange(round((last - first) / period) + 1)
+        times = clock.seconds[0] + times
+        rows = np.flatnonzero((times > first - period / 2) & (times < last + period / 2))
+        table = (
+            {"timestamp": clock.seconds[rows] / clock.unit} if clock.is_guessed else {"seconds": clock.seconds[rows]}
+        )
     elif len({len(log.values) for log in logs.values()}) > 1:
         raise InputError("its sensors' files differ in length, and have no clocks to join them by")
     else:
-        clocks, times = {}, np.arange(len(next(iter(logs.values())).values))
-    if len(times) < 2:
+        clocks, rows = {}, np.arange(len(next(iter(logs.values())).values))
+        table = {"sample": rows.astype(float)}
+    if len(rows) < 2:
         raise InputError("its sensors' clocks have no time in common")
-    table, faults = {"seconds" if clocks else "sample": times - times[0]}, dict[int, str]()
+    faults = dict[int, str]()
     for sensor, log in logs.items():
         for at, name in enumerate(log.names):
             if roles[sensor][name] == Role.INPUT:
                 faults |= {len(table): log.faults[at]} if at in log.faults else {}
-                own = log.values[:, at]
-                table[f"{sensor} {name}"] = np.interp(times, np.sort(clocks[sensor].seconds), own) if clocks else own
+                is_own = not clocks or sensor == quickest
+                table[f"{sensor} {name}"] = (
+                    log.values[rows, at] if is_own else _at(times[rows], clocks[sensor], log.values[:, at])
+                )
     return Log(tuple(table), True, np.stack(list(table.values()), axis=1), {}, faults)

@@ -10,6 +10,8 @@ from nasjax.data.array_files import Arrays
 from nasjax.data.entries import Entry
 from nasjax.data.files import read_text
 from nasjax.data.images import Part
+from nasjax.data.reading import Finding, Reading
+from nasjax.data.recordings.series_rows import series_in_rows
 from nasjax.errors import InputError, listed
 
 #: Where a set comes in several forms, the first is read.
@@ -114,10 +116,14 @@ def _of_har(entries: Sequence[Entry], by_name: dict[str, Entry]) -> tuple[Arrays
     return (parts, None), names
 
 
-def series_among(entries: Sequence[Entry], folder: str) -> tuple[Arrays, tuple[str, ...] | None] | None:
+def series_among(
+    entries: Sequence[Entry], folder: str, reading: Reading, finding: Finding
+) -> tuple[Arrays, tuple[str, ...] | None] | None:
     """The data set among these files, if there is one, and the names of its channels."""
     if files := [entry for entry in entries if is_ucr(entry.name)]:
         return _of_ucr(files, folder), None
     by_name = {entry.name.lower(): entry for entry in entries}
     has_channels = any(name.endswith("_train.txt") and name[:-10] not in ("x", "y", "subject") for name in by_name)
-    return _of_har(entries, by_name) if "y_train.txt" in by_name and has_channels else None
+    if "y_train.txt" in by_name and has_channels:
+        return _of_har(entries, by_name)
+    return ((parts, None), None) if (parts := series_in_rows(entries, reading, finding)) else None

@@ -4,7 +4,6 @@ import contextlib
 import math
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import scipy
@@ -13,38 +12,68 @@ import soundfile
 from nasjax.data import limits, signals
 from nasjax.data.entries import Entry
 from nasjax.data.image_files import UnreadableError
+from nasjax.data.recordings.sound_lengths import UNKNOWN_SIZE, read_to_its_end
 
 EXTENSIONS = {".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au"}
 _BLOCK_SECONDS = 8
-#: A recorder that streams a WAV file leaves this, or zero, in place of its size.
-_UNKNOWN_SIZE = 2**31 - 2**16
+#: Two channels whose correlation is below this are one sound with opposite signs.
+_OPPOSED = -0.5
+#: A float file with a higher peak holds the numbers of 16-bit integers.
+_LOUDEST = 64
+
+
+class _Sound(soundfile.SoundFile):
+    """It is read once from start to end. soundfile would seek after each block, which fails without a length."""
+
+    states_length = True
+
+    def seekable(self) -> bool:
+        return False
 
 
 @contextlib.contextmanager
-def _opened(file: Path | Entry) -> Iterator[soundfile.SoundFile]:
+def _opened(file: Entry) -> Iterator[_Sound]:
     try:
         with file.open("rb") as stream:
-            if not stream.peek(1):  # type: ignore[attr-defined]
+            if not file.size:
                 raise UnreadableError(f"{file} (it is empty)")
-            with soundfile.SoundFile(stream) as sound:
+            mended = read_to_its_end(stream, file.size, file.suffix == ".mp3")
+            with _Sound(mended or stream) as sound:
+                sound.states_length = mended is None and sound.frames < np.iinfo(np.int64).max
                 yield sound
     except (soundfile.SoundFileError, *Entry.ERRORS) as error:
         cause = getattr(error, "error_string", None) or getattr(error, "strerror", None) or error
         raise UnreadableError(f"{file} (it is damaged or cut short: {str(cause).rstrip('.')})") from None
 
 
-def rate_of(file: Path | Entry) -> int:
+def rate_of(file: Entry) -> int:
     with _opened(file) as sound:
         return sound.samplerate
 
 
-def _is_cut_short(sound: soundfile.SoundFile, frames: int) -> bool:
+def _is_cut_short(sound: _Sound, frames: int) -> bool:
     """The library reads what is there, and notes in its log what the file's header had promised."""
     sizes = re.findall(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", sound.extra_info)
     lacks_end = "lacks an end-of-stream bit" in sound.extra_info or "ended unexpectedly" in sound.extra_info
-    # An MP3 file's length may be an estimate.
-    is_short = frames < (0.9 if sound.format == "MP3" else 1) * sound.frames
-    return lacks_end or is_short or any(int(found) < int(said) < _UNKNOWN_SIZE for said, found in sizes)
+    # Encoders differ in whether an MP3 file's length counts their padding.
+    is_short = sound.states_length and frames < (0.9 if sound.format == "MP3" else 1) * sound.frames
+    return lacks_end or is_short or any(int(found) < int(said) < UNKNOWN_SIZE for said, found in sizes)
+
+
+def _blocks(sound: _Sound) -> Iterator[np.ndarray]:
+    """Yield the mean of the channels. One that opposes the loudest, as on a balanced line, is first inverted."""
+    products, left = np.zeros((sound.channels, sound.channels)), sound.frames
+    while left and len(block := sound.read(min(_BLOCK_SECONDS * sound.samplerate, left), "float32", True)):
+        products, left = products + block.T @ block, left - len(block)
+        energies = np.diag(products)
+        is_opposed = products[energies.argmax()] < _OPPOSED * np.sqrt(energies * energies.max())
+        yield np.where(is_opposed, -block, block).mean(axis=1)
+
+
+def within_full_scale(samples: np.ndarray) -> np.ndarray:
+    """Scale floats that go beyond 1, which a chip's 16-bit samples cannot."""
+    peak = float(np.abs(samples).max(initial=0))
+    return samples if peak <= 1 else samples / np.float32(max(peak, 2**15) if peak > _LOUDEST else peak)
 
 
 def _converted(samples: np.ndarray, own: int, rate: int) -> np.ndarray:
@@ -56,19 +85,15 @@ def _converted(samples: np.ndarray, own: int, rate: int) -> np.ndarray:
     return signals.resampled(whole[None, None, :, None].astype(np.float32), length)[0, 0]
 
 
-def read_sound(file: Path | Entry, rate: int, may_be_silent: bool = False) -> np.ndarray:
+def read_sound(file: Entry, rate: int, may_be_silent: bool = False) -> np.ndarray:
     """(steps, 1) from -1 to 1, at the rate that is kept of sound that was recorded at `rate`."""
     kept, blocks, frames = round(rate * signals.kept_share(rate)), [], 0
     with _opened(file) as sound:
-        own, before = sound.samplerate, np.zeros(0, np.float32)
-
-        def read() -> np.ndarray:
-            return sound.read(min(_BLOCK_SECONDS * own, sound.frames + 1), "float32", always_2d=True).mean(axis=1)
-
+        own, before, following = sound.samplerate, np.zeros(0, np.float32), _blocks(sound)
         # With a second on either side, the filters find no edge between two blocks.
-        block = read()
+        block, is_float = next(following, before), sound.subtype in ("FLOAT", "DOUBLE")
         while len(block):
-            after, frames = read(), frames + len(block)
+            after, frames = next(following, block[:0]), frames + len(block)
             converted = _converted(np.concatenate([before, block, after[:own]]), own, rate)
             blocks.append(converted[kept * bool(len(before)) :][: math.ceil(len(block) * kept / own)].copy())
             limits.check("bytes of decoded images", 4 * frames * kept // own, file)
@@ -81,4 +106,4 @@ def read_sound(file: Path | Entry, rate: int, may_be_silent: bool = False) -> np
         raise UnreadableError(f"{file} (it holds NaN or infinity)")
     if not may_be_silent and not any(each.any() for each in blocks):
         raise UnreadableError(f"{file} (it is silent)")
-    return np.concatenate(blocks)
+    return within_full_scale(np.concatenate(blocks)) if is_float else np.concatenate(blocks)

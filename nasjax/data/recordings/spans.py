@@ -1,176 +1,270 @@
-"""Labels for stretches of time, from a file with a start, an end and a label in each row."""
+"""Labels for stretches of time, from a table with a start, an end and a label in each row."""
 
+import collections
+import dataclasses
 import itertools
 import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from nasjax.data import columns
-from nasjax.data.entries import Entry, as_text
-from nasjax.data.files import read_text
-from nasjax.data.label_files import FileFinder
+from nasjax.data import columns, groups, label_files
+from nasjax.data.entries import Entry
+from nasjax.data.file_finder import FILE_NAMES, Table
+from nasjax.data.label_files import Labels
+from nasjax.data.manifest import Row, is_manifest
 from nasjax.data.numbers import are_numbers
-from nasjax.data.recordings.clocks import UNITS, Clock, of_dates
-from nasjax.data.recordings.recording import Span
-from nasjax.data.sheets import Sheet, read_sheet
-from nasjax.errors import InputError, listed
+from nasjax.data.reading import Finding, Reading
+from nasjax.data.recordings.clocks import name_of_unit, of_dates, unit_in
+from nasjax.data.recordings.pieces import Recorded
+from nasjax.data.sheets import Sheet
+from nasjax.errors import InputError, listed, warn
 
-_STARTS, _ENDS = (
-    {"start", "begin", "onset", "from", "tmin", "starttime"},
-    {"end", "stop", "offset", "to", "tmax", "endtime"},
-)
-_STEPS = {"sample", "samples", "index", "idx", "row", "step"}
+STARTS = {"start", "begin", "onset", "from", "tmin", "starttime"}
+ENDS = {"end", "stop", "offset", "to", "tmax", "endtime"}
+DURATIONS = {"duration", "length"}
+_STEP_WORDS = {"sample", "samples", "index", "idx", "row", "step"}
+#: In a column's name, these say that its times count from the file's start, or are those of its clock.
+_FROM_START, _OF_CLOCK = {"elapsed", "relative"}, {"clock", "timestamp", "absolute"}
 _TIME = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:[.,]\d*)?)")
-#: Audacity's, which may be a single line.
-_LINE = re.compile(r"([\d.,]+)\t([\d.,]+)\t(.*)")
 #: A span may end so many seconds after its recording does.
 _OVERHANG = 1.0
+#: As a unit, it stands for the rows of a log or the samples of a sound.
+_STEPS = 0.0
+#: The class of spans that have no labels.
+_EVENT = "event"
 
 
-class Marked(NamedTuple):
-    """A row. `unit` is in seconds, and 0 for steps, or None where the file does not say."""
+class Spans(NamedTuple):
+    """A table's rows, with their times as written.
 
-    file: Entry
-    start: float
-    end: float
-    unit: float | None
-    label: str
-    where: str
+    Attributes:
+        units: Of the start and of the end, in seconds or `_STEPS`. None where the table does not say.
+        from_start: Whether times count from a file's first sample, or are those of its clock. None if it does not say.
+    """
 
+    table: Table
+    labels: Labels
+    lines: list[int]
+    units: tuple[float | None, float | None]
+    has_durations: bool
+    from_start: bool | None
 
-def _column(sheet: Sheet, words: set[str] | frozenset[str]) -> int | None:
-    return next((at for at, name in enumerate(sheet.names) if columns.words_of(name) & words), None)
+    def where(self, row: int) -> str:
+        return f"{self.table.file}, line {self.lines[row]}"
 
 
 def _are_times(cells: Sequence[str]) -> bool:
-    return all(cells) and (are_numbers(list(cells)) or all(map(_TIME.fullmatch, cells)))
-
-
-def sheet_of_spans(file: Path | Entry) -> Sheet | None:
-    """With a header. None if the file is of another kind."""
-    lines = [(at, line) for at, line in enumerate(read_text(file, "bytes in a table").split("\n"), 1) if line.strip()]
-    rows = [(at, _LINE.fullmatch(line)) for at, line in lines if not line.startswith("\\")]
-    if rows and all(found and "\t" not in found[3].strip() for _, found in rows):
-        sheet = Sheet(
-            str(file),
-            ["start", "end", "label"],
-            [list(own.groups()) for _, own in rows if own],
-            [at for at, _ in rows],
-            "\t",
-        )
-        return sheet if (sheet.numbers(0) <= sheet.numbers(1)).all() else None
-    try:
-        sheet = read_sheet(file)
-    except InputError:
-        return None
-    if _column(sheet, _STARTS) is not None and _column(sheet, _ENDS | {"duration", "length"}) is not None:
-        return sheet
-    bare = sheet.without_header()
-    times = [at for at in range(len(bare.names)) if _are_times(bare.cells(at))]
-    if len(times) != 2 or times[1] != times[0] + 1 or not 3 <= len(bare.names) <= 4:
-        return None
-    names = (
-        [*["file"] * times[0], "start", "end", "label"]
-        if times[0] < len(bare.names) - 2
-        else [*["file", "label"][-times[0] :], "start", "end"]
+    filled = list(filter(None, cells))
+    return bool(filled) and (
+        are_numbers(filled) or all(map(_TIME.fullmatch, filled)) or of_dates(np.array(filled)) is not None
     )
-    if len(names) != len(bare.names) or names.count("file") > 1:
-        return None
-    named = sheet.without_header(names)
-    return named if (_times(named, times[0])[0] < _times(named, times[1])[0]).all() else None
+
+
+def _with_names(table: Table) -> Table:
+    """Name the columns of a table without a header. Audacity's has a start, an end and any label."""
+    sheet = table.sheet
+    if sheet.has_header:
+        return table
+    times = [at for at in range(len(sheet.names)) if _are_times(sheet.cells(at))]
+    if times[:2] == [0, 1] and sheet.delimiter == "\t" and len(sheet.names) <= 3:
+        times, table = times[:2], table._replace(column=None)
+    if len(times) != 2 or times[1] != times[0] + 1 or len(sheet.names) > 4:
+        return table
+    names = ["file" if at == table.column else "label" for at in range(len(sheet.names))]
+    names[times[0] : times[1] + 1] = (
+        "start_s" if sheet.delimiter == "\t" else "start",
+        "end_s" if sheet.delimiter == "\t" else "end",
+    )
+    named = sheet.named(names)
+    is_ordered = (_times(named, times[0])[0] <= _times(named, times[1])[0]).all()
+    return table._replace(sheet=named) if is_ordered and names.count("label") < 2 else table
 
 
 def _times(sheet: Sheet, column: int) -> tuple[np.ndarray, float | None]:
-    cells, words = sheet.cells(column), columns.words_of(sheet.names[column])
+    cells, name = sheet.cells(column), sheet.names[column]
     if all(found := [_TIME.fullmatch(cell) for cell in cells]):
         parts = [[float((part or "0").replace(",", ".")) for part in each.groups()] for each in found if each]
         return np.array(parts) @ [3600, 60, 1], 1.0
     if (dates := of_dates(np.array(cells))) is not None:
         return dates, 1.0
-    unit = 0.0 if words & _STEPS else next((UNITS[word] for word in sorted(words & UNITS.keys())), None)
-    return sheet.numbers(column), unit
+    return sheet.numbers(column), _STEPS if columns.words_of(name) & _STEP_WORDS else unit_in(name)
 
 
-def marked_in(sheet: Sheet, files: Sequence[Entry], label_columns: Sequence[str]) -> list[Marked]:
-    start, end = _column(sheet, _STARTS) or 0, _column(sheet, _ENDS)
-    (starts, unit), (ends, end_unit) = (
-        _times(sheet, at) for at in (start, _column(sheet, {"duration", "length"}) or 0 if end is None else end)
+def _time_columns(sheet: Sheet, words: set[str]) -> list[int]:
+    return [
+        at
+        for at in sheet.columns_with(words)
+        if not columns.words_of(sheet.names[at]) & {"file", "freq", "frequency", "hz"} and _are_times(sheet.cells(at))
+    ]
+
+
+def spans_in(table: Table, reading: Reading, finding: Finding, missing: list[str]) -> Spans | None:
+    """Read a table of spans. None if it is of another kind."""
+    table = _with_names(table)
+    sheet, recordings = table.sheet, table.finder.examples
+    starts, ends, durations = (_time_columns(sheet, words) for words in (STARTS, ENDS, DURATIONS))
+    if not starts or not (ends or durations):
+        return None
+    # A lone recording needs no column, and a label or a time may happen to be its name.
+    if len(recordings) == 1 or table.column in (*starts, *ends, *durations):
+        table = table._replace(column=sheet.column(FILE_NAMES))
+    if table.column is None and len(recordings) > 1:
+        raise InputError(f"No column of {table.file} names the recordings' files, which are {listed(recordings)}.")
+    (first, unit), (last, end_unit) = (_times(sheet, at) for at in (starts[0], (ends or durations)[0]))
+    # Where Raven's table covers several files, its times run on through all of them.
+    if table.column is not None and (offsets := sheet.column(["file offset (s)"])) is not None and ends:
+        first, last = sheet.numbers(offsets), sheet.numbers(offsets) + last - first
+    times = {*starts, *ends, *durations}
+    chosen = label_files.label_columns(sheet, {table.column, *times, *_ravens_columns(sheet)}, finding)
+    labels, places = label_files.read_rows(table, chosen, times, reading, missing)
+    rows = [
+        row._replace(start=first[at], end=last[at], label=row.label if chosen else _EVENT)
+        for row, at in zip(labels.rows, places, strict=True)
+    ]
+    words = columns.words_of(sheet.names[starts[0]])
+    from_start = True if labels.is_manifest or words & _FROM_START else False if words & _OF_CLOCK else None
+    lines = [sheet.lines[at] for at in places]
+    return Spans(
+        table, labels._replace(rows=_with_notes_of_files(rows, finding)), lines, (unit, end_unit), not ends, from_start
     )
-    ends = ends * (end_unit / unit if unit and end_unit else 1) + (starts if end is None else 0)
-    finder = FileFinder(files)
-    others = [
+
+
+def _ravens_columns(sheet: Sheet) -> list[int]:
+    """What Raven measures of a selection, beside its times."""
+    if sheet.column(["selection"]) is None:
+        return []
+    return [
         at
         for at, name in enumerate(sheet.names)
-        if not columns.words_of(name) & (_STARTS | _ENDS | {"duration", "length"})
+        if re.search(r"(?i)^(selection|view|channel|begin .*|end .*)$|\)$", name)
     ]
-    counts = {at: sum(bool(finder.candidates(cell)) for cell in set(sheet.cells(at))) for at in others}
-    named = _column(sheet, {"file", "filename", "path", "recording"})
-    of_files = named if named is not None or len(files) == 1 else max(counts, key=counts.__getitem__, default=None)
-    if len(files) > 1 and (of_files is None or not counts.get(of_files)):
-        raise InputError(f"No column of {sheet.source} names the recordings' files, which are {listed(files)}.")
-    others = [at for at in others if at != of_files]
-    wanted = [at for at in others if columns.key_of(sheet.names[at]) in map(columns.key_of, label_columns)]
-    labels = (
-        wanted or [at for at in others if columns.words_of(sheet.names[at]) & (columns.LABELS | {"event"})] or others
-    )
-    if len(labels) != 1:
-        raise InputError(f"{sheet.source} needs one column of labels. Name it with --set input.label_columns=NAME.")
-    marked = []
-    for row, line, first, last in zip(sheet.rows, sheet.lines, starts, ends, strict=True):
-        where, found = (
-            f"{sheet.source}, line {line}",
-            list(files) if of_files is None else finder.candidates(row[of_files]),
+
+
+def _with_notes_of_files(rows: list[Row], finding: Finding) -> list[Row]:
+    """What changes from span to span, such as a pitch or a score, is no group unless it is named as one."""
+    values = collections.defaultdict(set)
+    for row in rows:
+        for name, note in row.notes.items():
+            values[name].add((row.file, note))
+    count = len({row.file for row in rows})
+    wanted = columns.key_of(finding.groups or "")
+    kept = [
+        n
+        for n, own in values.items()
+        if len(own) == count or groups.is_named_for_people(n) or columns.key_of(n) == wanted
+    ]
+    return [row._replace(notes={name: row.notes[name] for name in kept}) for row in rows]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reading:
+    """One way to read a table's times: (rows, 2) seconds from each file's first sample, and how far each is out."""
+
+    units: tuple[float, float]
+    from_start: bool
+    times: np.ndarray
+    outside: np.ndarray
+
+    @property
+    def fits(self) -> bool:
+        return not (self.outside > 0).any()
+
+
+def _read_as(spans: Spans, units: tuple[float, float], from_start: bool, files: Mapping[Entry, Recorded]) -> _Reading:
+    rows = spans.labels.rows
+    times, outside = np.array([(row.start, row.end) for row in rows]), np.zeros(len(rows))
+    by_file = collections.defaultdict(list)
+    for at, row in enumerate(rows):
+        by_file[row.file].append(at)
+    for file, own in by_file.items():
+        recorded, (first, last) = files[file], times[own].T
+        zero = 0.0 if from_start or recorded.clock is None else recorded.clock.seconds[0]
+        start = recorded.time_of_rows(first) if units[0] == _STEPS else first * units[0] - zero
+        if units[1] == _STEPS and (units[0] == _STEPS or not spans.has_durations):
+            end = recorded.time_of_rows(last + first * spans.has_durations)
+        else:
+            end = last * (units[1] or 1 / (recorded.rate or 1)) + (start if spans.has_durations else -zero)
+        times[own], step = np.transpose([start, end]), 1 / (recorded.rate or 1)
+        outside[own] = np.maximum.reduce(
+            [-start - 2 * step, end - recorded.duration - max(_OVERHANG, step), start - end]
         )
-        if len(found) != 1:
-            raise InputError(f"{where} names {row[of_files or 0]!r}, which is {listed(found) or 'no recording'}.")
-        if not 0 <= first <= last:
-            raise InputError(f"{where} must have a start, and an end that comes after it.")
-        marked.append(Marked(found[0], first, last, unit, as_text(row[labels[0]].strip()), where))
-    return marked
+    return _Reading(units, from_start, times, outside)
 
 
-def spans_of(marked: Sequence[Marked], steps: int, rate: float | None, clock: Clock | None) -> tuple[Span, ...]:
-    """Of one file. Times count from its start, or are those of its clock."""
-    if not marked:
-        return ()
-    times, own = np.array([(each.start, each.end) for each in marked]), marked[0].unit
-    if own != 0 and rate is None:
-        raise InputError(f"{marked[0].where} gives times, and {marked[0].file} has no clock. Give its --rate.")
-    if own == 0 or rate is None:
-        places = times
+def _possible_units(spans: Spans, files: Mapping[Entry, Recorded]) -> list[tuple[float, float]]:
+    """The likeliest first. A column without a unit is in seconds, or else in the other column's, or in the clock's."""
+    if bare := [file for file, own in files.items() if own.rate is None]:
+        are_whole = not np.nansum(np.mod([(row.start, row.end) for row in spans.labels.rows], 1))
+        if any(spans.units) or not are_whole:
+            raise InputError(f"{spans.where(0)} gives times, and {bare[0]} has no clock. Give its --rate.")
+        return [(_STEPS, _STEPS)]
+    if spans.labels.is_manifest and spans.units == (None, None):
+        return [(1.0, 1.0)]
+    clocks = sorted({own.clock.unit for own in files.values() if own.clock})
+    guesses = dict.fromkeys([1.0, *(unit for unit in spans.units if unit is not None), *clocks])
+    start, end = spans.units
+    return list(dict.fromkeys((guess if start is None else start, guess if end is None else end) for guess in guesses))
+
+
+def _are_clips(spans: Spans, readings: Sequence[_Reading], files: Mapping[Entry, Recorded]) -> bool:
+    """Whether each file is already its row's stretch of a longer recording."""
+    rows = spans.labels.rows
+    durations = np.array([files[row.file].duration for row in rows])
+    as_long = (np.isclose(np.diff(own.times)[:, 0], durations, 0.05, 0.05).mean() > 0.5 for own in readings)
+    return len({row.file for row in rows}) == len(rows) and not spans.labels.is_manifest and any(as_long)
+
+
+def in_seconds(spans: Spans, files: Mapping[Entry, Recorded]) -> list[tuple[Row, str]]:
+    """Give each row of these files its times from its file's first sample, and its place in the table.
+
+    One unit for each column and one zero hold for the whole table.
+    """
+    kept = [at for at, row in enumerate(spans.labels.rows) if row.file in files]
+    rows = [spans.labels.rows[at] for at in kept]
+    spans = spans._replace(labels=spans.labels._replace(rows=rows), lines=[spans.lines[at] for at in kept])
+    for at, row in enumerate(rows):
+        if np.isnan(row.start) != np.isnan(row.end):
+            raise InputError(f"{spans.where(at)} must have a start, and an end that comes after it.")
+    if not rows:
+        return []
+    files = {row.file: files[row.file] for row in rows}
+    zeros = (False, True) if spans.from_start is None else (spans.from_start,)
+    readings = [_read_as(spans, *each, files) for each in itertools.product(_possible_units(spans, files), zeros)]
+    if _are_clips(spans, readings, files):
+        times = np.full((len(rows), 2), np.nan)
     else:
-        seconds = np.arange(steps) / rate if clock is None else np.maximum.accumulate(clock.seconds)
-        readings = [
-            (scale, start)
-            for scale in ([own] if own else [1.0, clock.unit if clock else 1.0])
-            for start in (0.0, seconds[0])
-        ]
-        overhangs = [
-            np.maximum(times * scale + start - seconds[-1] - 1 / rate, seconds[0] - times * scale - start).max(axis=1)
-            for scale, start in readings
-        ]
-        if (fitting := next((at for at, each in enumerate(overhangs) if each.max() <= _OVERHANG), None)) is None:
-            raise InputError(
-                f"{marked[int(overhangs[1].argmax())].where} lies beyond the {seconds[-1] - seconds[0]:.5g} seconds"
-                f" of {marked[0].file}."
-                " Write times in seconds, or name their unit as in start_ms or start_sample."
-            )
-        places = np.searchsorted(seconds, times * readings[fitting][0] + readings[fitting][1] - 0.5 / rate)
-    if own == 0 and times.max() > steps + 1:
+        times = _fitting(spans, readings, files).times
+    return [
+        (row._replace(start=start, end=end), spans.where(at))
+        for at, (row, (start, end)) in enumerate(zip(rows, times, strict=True))
+    ]
+
+
+def _fitting(spans: Spans, readings: Sequence[_Reading], files: Mapping[Entry, Recorded]) -> _Reading:
+    if not (fitting := [own for own in readings if own.fits]):
+        nearest = min(readings, key=lambda own: np.sum(own.outside > 0))
+        at = int(np.argmax(nearest.outside > 0))
+        if nearest.times[at, 0] > nearest.times[at, 1]:
+            raise InputError(f"{spans.where(at)} must have a start, and an end that comes after it.")
+        recorded = files[file := spans.labels.rows[at].file]
         raise InputError(
-            f"{marked[int(times[:, 1].argmax())].where} lies beyond the {steps:,} steps of {marked[0].file}."
+            f"{spans.where(at)} lies beyond the {recorded.duration:.6g} {'seconds' if recorded.rate else 'steps'} of"
+            f" {file}. Write times in seconds, or name their unit as in start_ms or start_sample."
         )
-    # Each sensor's file of a take may have a row for the same span.
-    rows = {
-        Span(int(a), min(int(b), steps), each.label): each.where
-        for (a, b), each in zip(places, marked, strict=True)
-        if a < b and each.label
+    first, *others = (own for own in fitting if own.units == fitting[0].units)
+    period = 1 / min(own.rate or 1 for own in files.values())
+    if others and (apart := np.nanmax(np.abs(first.times - others[0].times))) > 2 * period:
+        raise InputError(
+            f"The times in {spans.table.file} may count from each file's first sample, or be those of its clock, which"
+            f" differ by up to {apart:.4g} seconds. Name the first column start_elapsed or start_clock."
+        )
+    guessed = {
+        "samples" if unit == _STEPS else name_of_unit(unit)
+        for unit, own in zip(first.units, spans.units, strict=True)
+        if own is None
     }
-    found = tuple(sorted(rows))
-    for one, other in itertools.pairwise(found):
-        if one.label != other.label and 4 * (one.stop - other.start) > other.stop - other.start + 4:
-            raise InputError(f"{rows[one]} and {rows[other]} give one time two classes. Give each time one.")
-    return found
+    if guessed and not is_manifest(spans.table.sheet.names):
+        warn(f"Times without a unit are taken to be in {listed(guessed)}. For another, name it as in start_ms.")
+    return first

@@ -1,4 +1,6 @@
-"""The migrations of `model.npz` and `vae.npz`. Their content is the header, with the arrays by name under `arrays`."""
+"""The migrations of the `.npz` files. Their content is the header, with the arrays by name under `arrays`."""
+
+import numpy as np
 
 from nasjax.data.images import SignalSource
 from nasjax.families import network_from
@@ -42,4 +44,13 @@ def _2_to_3(header: Content) -> Content:
     return migrated
 
 
-ARCHIVES: Migrations = {1: _1_to_2, 2: _2_to_3}
+def _3_to_4(header: Content) -> Content:
+    """A record of examples gains empty marks of time and echoes, and does not know what gave its groups."""
+    if header["kind"] != "seen":
+        return header
+    count = len(header["arrays"]["homes"])
+    added = {"marks": np.zeros((count, 16), np.uint64), "signatures/echoes": np.zeros((count, 0), np.int8)}
+    return header | {"arrays": header["arrays"] | added, "grouping": []}
+
+
+ARCHIVES: Migrations = {1: _1_to_2, 2: _2_to_3, 3: _3_to_4}

@@ -1,4 +1,4 @@
-"""The examples that format 2 kept beside a model, and what formats 1 and 2 tell of what a model has seen."""
+"""The examples that format 2 kept beside a model, and what formats 1 to 3 tell of what a model has seen."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,8 +7,9 @@ import numpy as np
 
 from nasjax.data import signatures
 from nasjax.data.examples import Examples
-from nasjax.data.images import Images, Split
+from nasjax.data.images import Images, Split, concatenated, regrouped, taken
 from nasjax.data.seen import Home, Seen, joined
+from nasjax.data.splits import SPLIT_NAMES
 from nasjax.storage.archives import load_tree
 
 
@@ -33,18 +34,38 @@ def kept_beside(model_file: Path) -> Kept:
     return Kept(examples, tree.get("trained_on", Kept().trained_on), header["test_count"])
 
 
-def trained_digests(kept: Kept, data: Images | None) -> np.ndarray:
-    return kept.trained_on if len(kept.trained_on) or data is None else signatures.contents(data.train.images)
+def split_again(seen: Seen, data: Images) -> Images | None:
+    """Put each example in the split that a record gives it. None if one of them is new."""
+    every, order = concatenated(*filter(None, (data.train, data.validation, data.test))), np.argsort(seen.homes)
+    if (rows := signatures.places_in(seen.signatures.digests[order], signatures.contents(every.images))) is None:
+        return None
+    homes = seen.homes[order[rows]]
+    splits = {name: taken(every, homes == Home[name.upper()]) for name in SPLIT_NAMES if Home[name.upper()] in homes}
+    return regrouped(data, **{"test": None, "validation_groups": None} | splits)
+
+
+def with_marks(seen: Seen, data: Images | None) -> Seen:
+    """Format 3 did not mark a signal's stretches of time, which the run's data still shows."""
+    if data is None or data.signal is None:
+        return seen
+    own = Seen.of(data, data.classes)
+    is_known = np.isin(seen.signatures.digests, own.signatures.digests)
+    marks = seen.marks.copy()
+    marks[is_known] = own.marks[signatures.places_in(own.signatures.digests, seen.signatures.digests[is_known])]
+    return seen._replace(marks=marks)
 
 
 def seen_from(kept: Kept, data: Images | None, classes: tuple[str, ...]) -> Seen | None:
     """From the run's data if that is unchanged, and else from what the folder kept of it."""
     if (examples := data or kept.examples) is None:
         return None
-    own, trained = Seen.of(examples, classes), trained_digests(kept, data)
+    own = Seen.of(examples, classes)
+    trained = kept.trained_on if len(kept.trained_on) or data is None else signatures.contents(data.train.images)
     lacking = signatures.only_digests(np.setdiff1d(trained, own.signatures.digests))
-    blank = np.zeros(len(lacking.digests), np.uint64)
-    own = joined(own, Seen(lacking, blank, blank, blank.astype(np.int8)))
+    count = len(lacking.digests)
+    own = joined(
+        own, Seen.marked(lacking, np.zeros((count, 0)), ())._replace(homes=np.full(count, Home.TRAIN, np.int8))
+    )
     is_trained = (own.homes == Home.TRAIN) | np.isin(own.signatures.digests, trained)
     # Its splits may hold copies of what it trained on.
     is_trained[~is_trained] = own.at(is_trained).homes_of(own.at(~is_trained)) == Home.TRAIN

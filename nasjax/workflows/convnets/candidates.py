@@ -56,7 +56,7 @@ def network(config: Config, plan: Plan, data: Images) -> ConvNetwork:
     signal = data.signal is not None
     if config.arch:
         space = FAMILIES["convnet"].notation.space_of([config.arch])
-    elif signal and plan.conventions.has_front_ends:
+    elif signal and config.auto.front_ends:
         space = ConvNet(front_ends=signal_guide.front_ends_for(config, data), dilations=DILATIONS)
     else:
         own_side = max(data.shape[:2])

@@ -37,9 +37,9 @@ _FEWEST_EXAMPLES, _FEWEST_GROUPS = 64, 3
 _FOLDS, _MOST_CANDIDATES, _SHORTER, _FEWEST_STEPS = 3, 6, 3, 30
 
 
-def suits(config: Config, plan: Plan, data: Any) -> bool:
+def suits(config: Config, data: Any) -> bool:
     is_guided = candidates.is_guided(config)
-    if not (is_guided and data.signal and plan.conventions.has_front_ends and config.auto.train_on_validation):
+    if not (is_guided and data.signal and config.auto.front_ends and config.auto.train_on_validation):
         return False
     groups, count = data.validation_groups, len(data.validation.labels)
     is_few = count < _FEWEST_EXAMPLES or (groups is not None and len(np.unique(groups)) < _FEWEST_GROUPS)

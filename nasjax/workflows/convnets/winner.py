@@ -128,7 +128,7 @@ def augmented_by(
     if decided := _without_a_probe(run):
         return decided
     programs, names = programs_for(plain_trainer(run, run.config.search), arch[None]), list(run.config.auto.choose)
-    if run.data.signal and run.plan.conventions.has_front_ends:
+    if run.data.signal and run.config.auto.front_ends:
         # A few examples cannot show that time may run backwards.
         names = [name for name in (*names, *augmentation.OF_SENSORS) if not fold or name != "flip"]
     kept = dict.fromkeys(names, augmentation.KEPT_OF_FEW) if fold else kept

@@ -1,0 +1,97 @@
+"""The tables and lists that lie among a source's files and name them."""
+
+import collections
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+
+from nasjax.data.columns import LABEL_NAMES, key_of, words_of
+from nasjax.data.entries import Entry
+from nasjax.data.file_finder import FILE_NAMES, FileFinder, Table, read_table
+from nasjax.data.numbers import are_numbers
+from nasjax.errors import InputError
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".list")
+#: A model's answers name the files too, but are no labels.
+_ANSWERS = {"submission", "submissions", "prediction", "predictions"}
+_HEAD_BYTES, _FEW_MENTIONS = 2**16, 5
+#: Bare numbers name files by chance, as a column of epochs does. They must then name nearly all of them.
+_NEARLY_ALL = 0.8
+
+
+def head_of(file: Entry, count: int = _HEAD_BYTES) -> str:
+    """Its first bytes, roughly as text. One that cannot be opened is left for its reader to name."""
+    with contextlib.suppress(*Entry.ERRORS), file.open() as stream:
+        return stream.read(count).replace(b"\0", b"").decode(errors="replace")
+    return ""
+
+
+def heading_of(file: Entry) -> str:
+    """The words of its first line, which the logs of one kind share."""
+    return " ".join(re.findall(r"[^\W\d_]{2,}|\b[^\W\d_]\b", head_of(file, 512).partition("\n")[0].lower()))
+
+
+def unlike_the_others(files: Sequence[Entry]) -> list[Entry]:
+    """Among logs, those that may be tables about them."""
+    headings = {file: heading_of(file) for file in files if file.suffix in SUFFIXES}
+    counts = collections.Counter(headings.values())
+    return [file for file, heading in headings.items() if counts[heading] <= max(3, len(files) // 10)]
+
+
+def _may_name_files(file: Entry, finder: FileFinder) -> bool:
+    """Judge by its first lines, so that no long log is parsed in vain."""
+    words = set(re.findall(r"[^\s,;\"|]+", head_of(file))) - {file.name, file.stem}
+    if {key_of(word) for word in heading_of(file).split()} & {*FILE_NAMES, "id"}:
+        return True
+    named = (word for word in words if re.search(r"[^\W\d_]", word) and not are_numbers([word]))
+    return any(finder.has_suffix(word) or finder.candidates(word) for word in named)
+
+
+def _names_files(table: Table) -> bool:
+    sheet, finder = table.sheet, table.finder
+    if table.column is None or words_of(table.file.name) & _ANSWERS or sheet.names[1:3] == ["class", "probability"]:
+        return False
+    cells = sheet.cells(table.column)
+    found = [own for cell in cells if (own := finder.candidates(cell)) and own != [table.file]]
+    count = len({file for own in found for file in own})
+    if not are_numbers(cells):
+        is_plain = count > 1 or key_of(sheet.names[table.column]) in FILE_NAMES or finder.has_suffix(cells[0])
+        return is_plain and (2 * len(found) > len(cells) or 2 * count > len(finder.examples))
+    folders = {own[0].parts[:-1] for own in found}
+    nearby = sum(example.parts[:-1] in folders for example in finder.examples)
+    is_headed = any(key_of(name) in (*FILE_NAMES, *LABEL_NAMES, "id") for name in sheet.names)
+    return is_headed and len(found) >= _NEARLY_ALL * len(cells) and count >= _NEARLY_ALL * nearby
+
+
+def _finders(files: Sequence[Entry], examples: Sequence[Entry]) -> Iterator[tuple[Entry, FileFinder]]:
+    """A table in a folder of examples names that folder's, and any other table names all."""
+    finders, folders = (
+        dict[tuple[str, ...], FileFinder](),
+        {each.parts[:at] for each in examples for at in range(len(each.parts))} if files else set(),
+    )
+    for file in files:
+        folder = file.parts[:-1] if file.parts[:-1] in folders else ()
+        if folder not in finders:
+            finders[folder] = FileFinder([each for each in examples if each.parts[: len(folder)] == folder])
+        yield file, finders[folder]
+
+
+def read_tables(files: Sequence[Entry], examples: Sequence[Entry]) -> list[Table]:
+    return [read_table(file, finder) for file, finder in _finders(files, examples)]
+
+
+def tables_among(others: Sequence[Entry], examples: Sequence[Entry]) -> list[Table]:
+    """Read those of the other files that name examples."""
+    stems, tables = {example.stem for example in set(examples) - set(others)}, []
+    # A file for each example, such as its boxes or its transcript, names no other.
+    files = [file for file in others if file.suffix in SUFFIXES and file.stem not in stems]
+    for file, finder in _finders(files, examples):
+        try:
+            if _may_name_files(file, finder) and _names_files(table := read_table(file, finder)):
+                tables.append(table)
+        except InputError:
+            # A table that is damaged must not pass for a note.
+            words = re.findall(r"[^\s,;\"|]+", head_of(file))
+            if sum(finder.has_suffix(word) and bool(finder.candidates(word)) for word in words) > _FEW_MENTIONS:
+                raise
+    return tables

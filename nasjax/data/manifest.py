@@ -1,0 +1,81 @@
+"""The one table that every source becomes: a row for each example."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nasjax.data.entries import Entry
+
+
+class Row(NamedTuple):
+    """What is known of a file, or of a stretch of it, before it is read.
+
+    Attributes:
+        label: A class's name or number, or an array of numbers to predict. None if it is not known yet.
+        notes: What else a table or the file says of it, by column. Any of that may name its group.
+    """
+
+    file: Entry
+    label: Any = None
+    split: str = "train"
+    group: str = ""
+    notes: Mapping[str, str] = {}
+    start: float = math.nan
+    end: float = math.nan
+
+
+class Manifest(NamedTuple):
+    """(count,) columns.
+
+    Attributes:
+        file: The path below the source. In arrays, the split and the index, as in `train/12`.
+        start: In seconds from the file's first sample, or in steps if it has no rate. NaN for a whole file.
+        label: Classes, or (count, numbers) to predict.
+        group: Empty for an example that is in none.
+        split: Until the examples are divided, `train` stands for any. Afterwards it is empty for one that is left out.
+    """
+
+    file: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+    label: np.ndarray
+    group: np.ndarray
+    split: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> "Manifest":
+        start, end = np.reshape([(row.start, row.end) for row in rows], (-1, 2)).T
+        file, group, split = (
+            np.array(column, object)
+            for column in ([row.file.path for row in rows], [row.group for row in rows], [row.split for row in rows])
+        )
+        return cls(file, start, end, np.array([row.label for row in rows]), group, split)
+
+    @classmethod
+    def of_arrays(cls, split: str, indices: np.ndarray, labels: np.ndarray, groups: Any = None) -> "Manifest":
+        whole, blank = np.full(len(labels), np.nan), np.full(len(labels), "", object)
+        names = np.array([f"{split}/{index}" for index in indices.tolist()], object)
+        return cls(names, whole, whole, labels, blank if groups is None else groups.astype(object), blank + split)
+
+    def at(self, rows: Any) -> "Manifest":
+        return Manifest(*(column[rows] for column in self))
+
+    def as_table(self, outputs: Sequence[str]) -> Iterator[dict[str, Any]]:
+        """Yield the rows that are in a split, for a CSV file. Each of the `outputs` to predict gets its own column."""
+        names = [f"{name} value" if name in self._fields and name != "label" else name for name in outputs]
+        own = self.at(self.split != "")
+        for file, start, end, label, group, split in zip(*own, strict=True):
+            labels = dict(zip(names, map(str, label), strict=True)) if own.label.ndim > 1 else {"label": str(label)}
+            times = {"start": float(f"{start:.13g}"), "end": float(f"{end:.13g}")}
+            yield {"file": file, **times, **labels, "group": group, "split": split}
+
+
+def joined(parts: Iterable[Manifest]) -> Manifest:
+    return Manifest(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def is_manifest(names: Iterable[str]) -> bool:
+    """Whether a table has a manifest's columns. Its groups are then taken as they are, and each row is an example."""
+    return set(Manifest._fields) - {"label"} <= set(names)

@@ -1,0 +1,96 @@
+"""What a reader is asked for."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nasjax.data.images import SignalSource
+
+#: As the value of `--groups`.
+NONE = "none"
+#: As values of `--labels`: the classes are the outermost folders, or those inside them.
+FOLDERS, SUBFOLDERS = Path("folders"), Path("subfolders")
+
+
+class Form(NamedTuple):
+    """What a model's examples were like. `span` is the source's values that became 0 and 255."""
+
+    shape: tuple[int, int, int]
+    span: tuple[float, ...]
+    signal: SignalSource | None
+    classes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, runner: Any) -> "Form":
+        """Of a model or an exported file of which nothing else is known."""
+        (height, width, channels), signal = runner.shape, runner.signal
+        shape = height, round(width * signal.kept_share) if signal else width, channels
+        return cls(shape, runner.value_range, signal and signal._replace(stretch=None), runner.classes)
+
+
+class Reading(NamedTuple):
+    """How examples become arrays: the arguments of `load_images`, and then what the reader has found out.
+
+    Attributes:
+        like: The form that a model needs.
+        divides: Whether the reader may hold out stretches of time.
+        span: The source's values that became 0 and 255.
+        roles: Of the source's columns, by their names.
+        grouping: The columns or the patterns that gave the groups, each as `--groups` takes it.
+        guesses_groups: Whether further groups are looked for by content.
+        recordings: The long ones that the examples were cut from.
+    """
+
+    classes: Sequence[str] | None = None
+    size: tuple[int, int] | None = None
+    channels_first: bool | None = None
+    validation_share: float | None = None
+    regress: bool = False
+    signal: bool = False
+    longest_side: int | None = None
+    window: str | int | None = None
+    rate: float | None = None
+    near_copies: bool = True
+    exact_labels: bool = False
+    like: Form | None = None
+    divides: bool = True
+    span: tuple[float, float] = (0.0, 255.0)
+    source: SignalSource | None = None
+    roles: Mapping[str, str] = {}
+    grouping: tuple[str, ...] = ()
+    guesses_groups: bool = False
+    recordings: Any = ()
+
+    def as_for(self, form: Form) -> "Reading":
+        """Read for a model that learned from examples of this form."""
+        first = True if form.signal and form.signal.channels_first else None
+        changes: dict[str, Any] = {"signal": form.signal is not None, "longest_side": None, "window": None}
+        return self._replace(size=form.shape[:2], channels_first=first, like=form, **changes)
+
+
+class Finding(NamedTuple):
+    """How a source's examples, labels and groups are found: the arguments of `load_images`.
+
+    `earlier_grouping` is that of the run which the examples are for. It holds wherever it applies to them.
+    """
+
+    labels: Path | None = None
+    label_columns: Sequence[str] = ()
+    skip_damaged: bool = False
+    columns: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    groups: str | None = None
+    earlier_grouping: Sequence[str] = ()
+
+    @property
+    def table(self) -> Path | None:
+        """The user's file of labels."""
+        return None if self.labels in (FOLDERS, SUBFOLDERS) else self.labels
+
+
+class Asked(NamedTuple):
+    """What a reader is given. The `source` is a name or a path, or a `Part` for each split."""
+
+    source: Any
+    reading: Reading
+    finding: Finding = Finding()

@@ -1,0 +1,85 @@
+"""What a source of recordings holds: its takes, and the tables that label them or their spans."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nasjax.data import companions, file_labels, label_files, layouts
+from nasjax.data.entries import Entry, warn_of_skipped
+from nasjax.data.file_finder import FileFinder, Table, read_table
+from nasjax.data.reading import Finding, Reading
+from nasjax.data.recordings import files, spans
+from nasjax.data.recordings.files import Take
+from nasjax.data.recordings.spans import Spans
+from nasjax.errors import InputError
+
+#: If none of so many files beside the sounds holds spans, the others are transcripts or notes too.
+_PROBED = 20
+
+
+class Contents(NamedTuple):
+    """`tables` label whole files, and begin with the user's own. They are empty where there are `spans`."""
+
+    takes: list[Take]
+    tables: list[Table]
+    spans: list[Spans]
+
+
+def _beside_sounds(others: Sequence[Entry], sounds: Sequence[Entry], reading: Reading, finding: Finding) -> list[Spans]:
+    """Read the spans in files that have a sound's name, as Audacity's and Raven's do."""
+    by_name, found = {(*sound.parts[:-1], sound.stem): sound for sound in sounds}, list[Spans]()
+    pairs = [
+        (file, by_name[key])
+        for file in others
+        for at in (at for at, letter in enumerate(file.name) if letter == "." and file.suffix in companions.SUFFIXES)
+        if (key := (*file.parts[:-1], file.name[:at])) in by_name
+    ]
+    for number, (file, sound) in enumerate(pairs):
+        if number == _PROBED and not found:
+            break
+        try:
+            table = read_table(file, FileFinder([sound]))
+        except InputError:
+            if _has_times(file):
+                raise
+        else:
+            found += filter(None, [spans.spans_in(table, reading, finding, [])])
+    return found
+
+
+def _has_times(file: Entry) -> bool:
+    words = set(companions.heading_of(file).split())
+    return bool(words & spans.STARTS and words & (spans.ENDS | spans.DURATIONS))
+
+
+def _found_tables(entries: Sequence[Entry]) -> list[Entry]:
+    """A table about logs may look like one more log."""
+    every = files.recordings_among(entries)
+    doubtful = [] if files.is_sound(every) else companions.unlike_the_others(every)
+    others = sorted(set(entries) - set(every) | set(doubtful), key=str)
+    # Beside one recording, a table of spans need not name it.
+    timed = [file for file in others if file.suffix in companions.SUFFIXES and _has_times(file)]
+    if len(files.takes_of(rest := files.recordings_among(sorted(set(entries) - set(timed), key=str)))) == 1 and rest:
+        return timed
+    return [table.file for table in companions.tables_among(others, every) if isinstance(table.file, Entry)]
+
+
+def contents_of(entries: Sequence[Entry], reading: Reading, finding: Finding, missing: list[str]) -> Contents:
+    """The files that a table of spans names in vain join `missing`."""
+    entries, marked = file_labels.without_table(entries, finding), list[Spans]()
+    if files.is_sound(entries) and not finding.labels:
+        marked = _beside_sounds(entries, files.recordings_among(entries), reading, finding)
+    used = {each.table.file for each in marked}
+    used |= set(found := _found_tables([entry for entry in entries if entry not in used]))
+    recordings = files.recordings_among(rest := [entry for entry in entries if entry not in used])
+    warn_of_skipped(rest, recordings, "signals")
+    if not (takes := files.takes_of(recordings)):
+        return Contents([], [], [])
+    given = file_labels.given_table(finding, recordings)
+    tables = [*filter(None, [given]), *companions.read_tables(found, recordings)]
+    first = {file: files.file_of(take) for take in takes for file in take.values()}
+    for table in tables[:1] if given else () if finding.labels or marked else tables:
+        # Times without labels, beside folders of classes, are notes.
+        if given or label_files.named_label_columns(table.sheet, ()) or not layouts.has_class_folders(recordings):
+            of_takes = table._replace(finder=table.finder.standing_for(first))
+            marked += filter(None, [spans.spans_in(of_takes, reading, finding, missing)])
+    return Contents(takes, [] if marked else tables, marked)
