@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Bad input. The message names the cause and, where there is one, the remedy."""
 
 
+class LimitError(InputError):
+    """No network, or not the one that was given, is within a limit."""
+
+
 class DataWarning(UserWarning):
     """Something in the data is left out or in doubt."""
 

@@ -15,7 +15,7 @@ from nasjax.cli.commands import BEGAN
 from nasjax.cli.flags import overrides, require_no_code
 from nasjax.cli.starting import start_jax
 from nasjax.cli.summary import summary_lines
-from nasjax.errors import InputError
+from nasjax.errors import InputError, LimitError
 from nasjax.runs.compilation import use_persistent_cache
 from nasjax.settings.config import OF_THE_SOURCE, Config
 from nasjax.settings.overrides import as_stored, flatten, updated
@@ -44,6 +44,17 @@ def _resumable(out: Path) -> Iterator[None]:
         raise
 
 
+@contextlib.contextmanager
+def _advising_a_window(config: Config) -> Iterator[None]:
+    """The samples of a long take may by themselves be over a limit, whatever the network."""
+    try:
+        yield
+    except LimitError as error:
+        if not config.input.signal or " param" in str(error).partition(" of ")[0]:
+            raise
+        raise LimitError(f"{error} Shorter examples cost less too: cut the recordings with --window.") from None
+
+
 def _new_folder(command: str) -> Path:
     if jax.process_count() > 1:
         raise InputError("On several processes, name the folder with --out.")
@@ -51,7 +62,7 @@ def _new_folder(command: str) -> Path:
 
 
 def _execute(request: Request, out: Path) -> None:
-    with _resumable(out):
+    with _resumable(out), _advising_a_window(request.config):
         if request.config.command == "table build":
             lines = [f"{len(table_building.build(request, out, True))} cells in {out / 'table.csv'}"]
         else:

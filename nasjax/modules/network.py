@@ -3,6 +3,7 @@
 import collections
 import functools
 import math
+import operator
 import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -20,8 +21,13 @@ from nasjax.identity import Record, identify, record
 from nasjax.modules.arithmetic import macs_by_branch
 from nasjax.modules.deciding import STATISTICS, Condition, Path, Survey, deciding
 from nasjax.modules.linen import LinenSource
+from nasjax.modules.sharing import Axes, taken
+from nasjax.modules.state import require_no_other_state
 from nasjax.networks.network import Costs, Parameters
 from nasjax.spaces import Choices, When
+
+#: Something is used if all the conditions hold in any one of these sets.
+Conditions = tuple[tuple[Condition, ...], ...]
 
 
 def _source_of(module: Any, streams: tuple[str, ...]) -> Any:
@@ -38,7 +44,7 @@ class Network:
 
     Args:
         module: A Linen module, or a function that makes an NNX module from the keyword `rngs`, such as its class. If
-            its `__call__` has an argument `train`, `training` or `deterministic`, nasjax sets that.
+            it has an argument or a field `train`, `training` or `deterministic`, nasjax sets that.
         example: Its other arguments, for a batch of any size.
         streams: The names of a Linen module's random streams.
     """
@@ -51,7 +57,48 @@ class Network:
             raise InputError("The module has no choice point. Put a OneOf, Width, Repeat or Input in it.")
         self._names, self._shapes = list(self._survey.options), flatten_dict(self._forms.get("params", {}))
         self._space = Choices({name: self._options(name) for name in self._names})
+        self._aliases = self._module.aliases()
         self._sources = {path: self._source(path) for path in self._shapes}
+        self._require_no_copied_layer()
+        require_no_other_state(self._forms, lambda variables: self._through_every_branch(Survey(), variables, True)[1])
+
+    def _require_no_copied_layer(self) -> None:
+        """A Linen option gets weights of its own, which is not what a layer that also runs elsewhere asks for."""
+        for layer in self._survey.options_at:
+            if any(path[: len(layer)] == layer for path in self._shapes):
+                raise InputError(
+                    f"{'/'.join(layer)} is an option of a choice point, and also runs elsewhere. To share its weights,"
+                    " give the option as a function: lambda x: layer(x)."
+                )
+
+    def _through_every_branch(self, survey: Survey, variables: dict[str, Any], train: bool) -> tuple[Any, Any]:
+        with deciding(survey):
+            return self._module.apply(variables, jax.random.key(0), train, self._example, {})
+
+    @functools.cached_property
+    def _trace(self) -> tuple[Any, Survey]:
+        survey = Survey()
+        return jax.make_jaxpr(lambda variables: self._through_every_branch(survey, variables, False)[0])(
+            self._forms
+        ), survey
+
+    @functools.cached_property
+    def _places(self) -> dict[Path, list[np.ndarray]]:
+        """For each array that is a part of a larger one, its indices along that one's axes."""
+        if not (
+            parts := {
+                path: own for path, own in self._sources.items() if self._shapes[own].shape != self._shapes[path].shape
+            }
+        ):
+            return {}
+        inputs = [tuple(part.key for part in path) for path, _ in jax.tree.leaves_with_path(self._forms)]
+        axes, number = Axes(self._trace[0]), {path[1:]: at for at, path in enumerate(inputs) if path[0] == "params"}
+        return {
+            path: axes.shared(
+                number[path], number[own], list(zip(self._shapes[path].shape, self._shapes[own].shape, strict=True))
+            )
+            for path, own in parts.items()
+        }
 
     @property
     def space(self) -> Choices:
@@ -85,28 +132,29 @@ class Network:
                 source = wider
         return source
 
-    def _conditions(self, path: Path) -> tuple[Condition, ...]:
-        return tuple(branch.condition for _, branch in self._survey.along(path))
+    def _conditions(self, path: Path) -> Conditions:
+        """An NNX module may hold one layer in several places, each under its own conditions."""
+        return tuple(
+            tuple(branch.condition for _, branch in self._survey.along(own))
+            for own in self._aliases.get(path) or [path]
+        )
 
-    def _holds(self, conditions: Iterable[Condition], arch: Any) -> Any:
-        holds: Any = np.True_
-        for name, indices in conditions:
-            holds = holds & (arch[self._names.index(name)] == np.array(indices)).any()
-        return holds
+    def _holds(self, conditions: Conditions, arch: Any) -> Any:
+        def hold(own: Iterable[Condition]) -> Any:
+            each = ((arch[self._names.index(name)] == np.array(indices)).any() for name, indices in own)
+            return functools.reduce(operator.and_, each, np.True_)
+
+        return functools.reduce(operator.or_, map(hold, conditions))
 
     @functools.cached_property
-    def _counts(self) -> dict[tuple[Condition, ...], np.ndarray]:
+    def _counts(self) -> dict[Conditions, np.ndarray]:
         """The parameters and the multiply-adds that there are under each set of conditions."""
-        counts: dict[tuple[Condition, ...], np.ndarray] = collections.defaultdict(lambda: np.zeros(2, np.int64))
+        counts: dict[Conditions, np.ndarray] = collections.defaultdict(lambda: np.zeros(2, np.int64))
         for path, form in self._shapes.items():
             counts[self._conditions(path)][0] += math.prod(form.shape)
-        survey, examples = Survey(), len(jax.tree.leaves(self._example)[0])
-        with deciding(survey):
-            trace = jax.make_jaxpr(
-                lambda variables: self._module.apply(variables, jax.random.key(0), False, self._example, {})
-            )(self._forms)
+        (trace, survey), examples = self._trace, len(jax.tree.leaves(self._example)[0])
         for number, macs in macs_by_branch(trace).items():
-            counts[() if number is None else self._conditions(list(survey.branches)[number])][1] += macs // examples
+            counts[self._conditions(() if number is None else list(survey.branches)[number])][1] += macs // examples
         return counts
 
     def costs(self, arch: Any) -> Costs:
@@ -165,8 +213,8 @@ class Network:
         Returns:
             As `init` gives them.
         """
-        parts = {path: tuple(map(slice, form.shape)) for path, form in self._shapes.items()}
-        return _by_layer({path: _read(supernet, source)[parts[path]] for path, source in self._sources.items()})
+        arrays = {path: taken(_read(supernet, own), self._places.get(path, ())) for path, own in self._sources.items()}
+        return _by_layer(arrays)
 
     def used(self, arch: Array) -> Parameters:
         """Which of the supernet's weights an architecture reads.
@@ -179,12 +227,10 @@ class Network:
         """
         masks: dict[Path, Any] = {}
         for path, source in self._sources.items():
-            room, inside = self._shapes[source].shape, np.ones(self._shapes[path].shape, bool)
-            part = (
-                np.pad(inside, [(0, more) for more in np.subtract(room, inside.shape)])
-                if room != inside.shape
-                else np.True_
-            )
+            part: Any = np.True_
+            if path in self._places:
+                part = np.zeros(self._shapes[source].shape, bool)
+                part[np.ix_(*self._places[path])] = True
             masks[source] = masks.get(source, False) | jnp.asarray(self._holds(self._conditions(path), arch)) & part
         return _by_layer(masks)
 
@@ -208,7 +254,8 @@ class Network:
     ) -> Any:
         """The output, and in training the batch norms' new statistics."""
         with deciding(dict(zip(self._names, jnp.asarray(arch), strict=True))):
-            return self._module.apply(self._all_variables(weights, statistics), key, train, inputs, options)
+            output, left = self._module.apply(self._all_variables(weights, statistics), key, train, inputs, options)
+        return output, left.get(STATISTICS)
 
     def apply(self, weights: Parameters, arch: Array, *inputs: Any, statistics: Any = None) -> Any:
         """Run the module for inference, with the architecture as data.

@@ -1,5 +1,6 @@
 """Choice points for Flax NNX modules, and how a `Network` runs such a module."""
 
+import collections
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from jax import Array
 
 from nasjax.errors import InputError
 from nasjax.modules.branching import OPTION, WIDTH, Point, Run, names_of
-from nasjax.modules.deciding import STATISTICS, Path, decider, mode_of
+from nasjax.modules.deciding import STATISTICS, Path, decider, flags_for, mode_of
 
 __all__ = ["Input", "OneOf", "Repeat", "Width"]
 
@@ -109,9 +110,38 @@ def _parts(module: nnx.Module, kind: type) -> list[tuple[Path, Any]]:
 def _variables(module: nnx.Module) -> Iterator[tuple[Path, Any]]:
     """Each under its collection, as in Linen."""
     for path, own in _parts(module, nnx.Variable):
-        if not isinstance(own, nnx.RngState):
+        if not isinstance(own, nnx.RngState | nnx.Intermediate):
             kinds = {"params": nnx.Param, STATISTICS: nnx.BatchStat, "others": nnx.Variable}
             yield (next(name for name, kind in kinds.items() if isinstance(own, kind)), *path), own
+
+
+def _every_path(node: Any, path: Path = (), above: frozenset[int] = frozenset()) -> Iterator[tuple[Path, Any]]:
+    """Yield each variable under every path that leads to it. Flax's own walk gives only the first."""
+    if isinstance(node, nnx.Variable):
+        yield path, node
+    elif id(node) not in above and isinstance(node, nnx.Pytree | dict | list | tuple):
+        children = (
+            enumerate(node)
+            if isinstance(node, list | tuple)
+            else (node if isinstance(node, dict) else vars(node)).items()
+        )
+        for name, child in children:
+            yield from _every_path(child, (*path, str(name)), above | {id(node)})
+
+
+def _draw_keys(module: nnx.Module, key: Array) -> None:
+    for number, (_, own) in enumerate(_parts(module, nnx.RngKey)):
+        own[...] = jax.random.fold_in(key, number)
+
+
+def _set_mode(module: nnx.Module, train: bool) -> None:
+    """Any submodule may also hold a training flag of its own."""
+    module.train() if train else module.eval()
+    for _, part in _parts(module, nnx.Module):
+        for name, value in flags_for(
+            [name for name, own in vars(part).items() if isinstance(own, bool)], train
+        ).items():
+            setattr(part, name, value)
 
 
 def _values(module: nnx.Module) -> dict[str, Any]:
@@ -152,11 +182,23 @@ class NnxSource:
         self, variables: dict[str, Any], key: Array, train: bool, inputs: Sequence[Any], options: Mapping[str, Any]
     ) -> tuple[Any, Any]:
         module = self._made(jax.random.key(0), variables)
-        for number, (_, own) in enumerate(_parts(module, nnx.RngKey)):
-            own[...] = jax.random.fold_in(key, number)
-        module.train() if train else module.eval()
+        _draw_keys(module, key)
+        _set_mode(module, train)
         output = module(*inputs, **mode_of(module, train), **options)
-        return output, _values(module).get(STATISTICS) if train else None
+        return output, _values(module)
+
+    def call(self, winner: nnx.Module, variables: dict[str, Any], *inputs: Any, **options: Any) -> Any:
+        """On a copy, which may be traced."""
+        own = nnx.clone(winner)
+        _draw_keys(own, jax.random.key(0))
+        return own(*inputs, **mode_of(own, False), **options)
+
+    def aliases(self) -> dict[Path, list[Path]]:
+        """For each variable, all the paths under which the module holds it."""
+        module, paths = nnx.eval_shape(lambda: self._made(jax.random.key(0))), collections.defaultdict(list)
+        for path, own in _every_path(module):
+            paths[id(own)].append(path)
+        return {path[1:]: paths[id(own)] for path, own in _variables(module)}
 
     def chosen(self, indices: Mapping[str, int], variables: dict[str, Any], unused: Sequence[Path]) -> nnx.Module:
         """Ready for inference, and without the branches at the `unused` paths."""
@@ -165,5 +207,5 @@ class NnxSource:
             point._chosen = tuple(indices.items())
             for name in (name for name in point._names if (*path, name) in unused):
                 delattr(point, name)
-        module.eval()
+        _set_mode(module, False)
         return module

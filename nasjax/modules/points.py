@@ -7,7 +7,7 @@ from typing import Any
 import flax.linen as nn
 
 from nasjax.modules.branching import Point, names_of
-from nasjax.modules.deciding import decider
+from nasjax.modules.deciding import Survey, decider
 
 
 class _Function(nn.Module):
@@ -24,6 +24,8 @@ def _submodule(option: Any, parent: nn.Module, name: str) -> Callable[..., Any]:
     if option is None:
         return lambda x, *arguments, **options: x
     if isinstance(option, nn.Module):
+        if option.scope is not None and isinstance(survey := decider(), Survey):
+            survey.options_at.add(option.path)
         return option.copy(parent=parent, name=name)
     return _Function(option, parent=parent, name=name)
 

@@ -1,6 +1,7 @@
 """Training a user's module with their own loss, on any pytree of arrays."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
@@ -22,6 +23,10 @@ from nasjax.training.task import Measured
 
 #: Beside it, the variance of raw data is lost in the rounding, and not the other way round.
 _HUGE = 2.0**56
+#: Of the outputs that a score sees at once.
+_MOST_BYTES = 2**32
+#: Two programs for one network, even in bfloat16, give scores that are so near.
+_ROUNDING = 0.02
 
 
 class Splits(NamedTuple):
@@ -77,6 +82,33 @@ def _taken(split: Any, rows: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], split)
 
 
+def _in_batches(model: Callable[..., Any], count: int, size: int, sizes: list[int]) -> Callable[..., Any]:
+    """Make a model for `count` examples that runs a batch at a time. The bytes of its outputs join `sizes`."""
+
+    def batched(*inputs: Any, **options: Any) -> Any:
+        leaves, structure = jax.tree.flatten((inputs, options))
+        places = [at for at, leaf in enumerate(leaves) if np.shape(leaf)[:1] == (count,)]
+        if count <= size or not places:
+            return model(*inputs, **options)
+
+        def run(rows: Array) -> Any:
+            own = jax.tree.unflatten(
+                structure, [leaf[rows] if at in places else leaf for at, leaf in enumerate(leaves)]
+            )
+            return model(*own[0], **own[1])
+
+        def joined(stacked: Array) -> Array:
+            """What has no row for each example, such as a sown loss, is averaged."""
+            return stacked.reshape(-1, *stacked.shape[2:])[:count] if stacked.shape[1:2] == (size,) else stacked.mean(0)
+
+        leaves = [jnp.asarray(leaf) if at in places else leaf for at, leaf in enumerate(leaves)]
+        outputs = jax.tree.map(joined, lax.map(run, np.resize(np.arange(count), (-(-count // size), size))))
+        sizes.append(sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(outputs)))
+        return outputs
+
+    return batched
+
+
 @dataclasses.dataclass(frozen=True)
 class Task:
     """Train a `Network` on `Splits`. Several devices divide the architectures, but not a batch.
@@ -84,7 +116,7 @@ class Task:
     Attributes:
         network: The module's.
         objective: `objective(model, batch)` is the mean loss over a batch, where `model(*inputs)` runs the module.
-        score: Likewise, such as the accuracy. None scores by the loss.
+        score: Likewise, such as the accuracy. It is called on a whole split. None scores by the loss.
         batch_size: The examples in one update.
         lower_is_better: Of the score.
     """
@@ -181,21 +213,20 @@ class Task:
         examples, (key,) = batch
         return self._apply(self.objective, examples, weights, arch, None, key, True)[0], carry
 
-    def validation_batches(self, data: Splits) -> tuple[Any, list[Any]]:
+    def validation_batches(self, data: Splits) -> tuple[Any, Any]:
         """The examples that `validate` needs.
 
         Args:
             data: The splits.
 
         Returns:
-            Training batches to measure statistics on, and the validation split as whole batches and a last short one.
+            Training batches to measure statistics on, and the whole validation split.
         """
         (train, validation, _), size = splits_of(data), self.batch_size
         order = np.random.default_rng(0).permutation(_count(train, "train"))
         calibration = np.resize(order, (math.ceil(CALIBRATION_IMAGES / size), size))
-        whole, rest = np.split(np.arange(count := _count(validation, "validation")), [count // size * size])
-        parts = [rows for rows in (whole.reshape(-1, size), rest[None]) if rows.size]
-        return _taken(train, calibration), [_taken(validation, rows) for rows in parts]
+        _count(validation, "validation")
+        return _taken(train, calibration), jax.tree.map(jnp.asarray, validation)
 
     def _statistics(self, weights: Parameters, arch: Array, batches: Any) -> Any:
         """A batch norm keeps m * old + (1 - m) * new. Old values of 0 and of a huge number give the batch's own."""
@@ -226,14 +257,42 @@ class Task:
         Returns:
             The score (NaN if the loss is not finite), the loss, and the statistics.
         """
-        calibration, parts = batches
-        statistics = self._statistics(weights, arch, calibration)
-
-        def measures(examples: Any) -> Array:
-            how = weights, arch, statistics, jax.random.key(0), False
-            return jnp.stack([self._apply(each, examples, *how)[0] for each in (self.score, self.objective) if each])
-
-        sizes = [math.prod(jax.tree.leaves(part)[0].shape[:2]) for part in parts]
-        means = sum(size * lax.map(measures, part).mean(axis=0) for size, part in zip(sizes, parts, strict=True))
-        score, loss = jnp.asarray(means)[np.array([0, -1])] / sum(sizes)
+        statistics = self._statistics(weights, arch, batches[0])
+        how = weights, arch, statistics, jax.random.key(0), False
+        score, loss = self._measures(
+            lambda *inputs, **options: self.network._run(*how, *inputs, **options)[0], batches[1]
+        )
         return Measured(jnp.where(jnp.isfinite(loss), score, jnp.nan), loss, statistics)
+
+    def _measures(self, model: Callable[..., Any], split: Any) -> Array:
+        """The score and the loss of a whole split. No mean over batches gives an F1, or a loss over padded tokens."""
+        count, sizes = _count(split, "validation"), list[int]()
+
+        def of(examples: Any) -> Array:
+            batched = _in_batches(model, _count(examples, "validation"), self.batch_size, sizes)
+            own = [
+                jnp.mean(each(batched, examples), dtype=jnp.float32) for each in (self.score, self.objective) if each
+            ]
+            return jnp.stack([own[0], own[-1]])
+
+        measures = of(split)
+        if max(sizes, default=0) > _MOST_BYTES:
+            raise InputError(
+                f"The module's outputs for the {count:,} examples of a split take {max(sizes) / 2**30:.1f} GiB, and a"
+                " score sees them all at once. Give fewer examples, or let the module return each example's loss."
+            )
+        return measures
+
+    def _require_reproduced(self, trained: Trained, split: Any) -> None:
+        """Score the module that is handed over, as its user would call it."""
+        module, variables = trained.module, trained.variables
+        model = functools.partial(self.network._module.call, module, variables)
+        score = float(jax.jit(lambda own: self._measures(model, own)[0])(split))
+        # Rounding may turn one example's answer.
+        most = _ROUNDING * max(abs(score), 1) + 1 / _count(split, "validation")
+        if math.isfinite(trained.validation_score) and not abs(score - trained.validation_score) <= most:
+            raise InputError(
+                f"{trained.arch} scored {trained.validation_score:.4g} as it trained, but {score:.4g} as a module of"
+                " its own. Something in it depends on the options that were not chosen, or on state that nasjax does"
+                " not see."
+            )

@@ -1,8 +1,7 @@
 """Finding a published checkpoint, and reading it into a graph. Nothing is unpickled."""
 
 import dataclasses
-import hashlib
-import logging
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from nasjax.errors import InputError, unknown
 from nasjax.graph.folding import Folded, folded
 from nasjax.graph.front_end import INPUT, of_images
 from nasjax.graph.graph import Graph, Shape, joined, kernel_shape
+from nasjax.pretrained import hub
 from nasjax.pretrained.network import graph_of
 from nasjax.spaces.blueprints import BLUEPRINTS
 from nasjax.spaces.subnetworks import SubNetworks
@@ -25,18 +25,15 @@ _TERMS = "Apache-2.0; trained on ImageNet, whose non-commercial terms may apply"
 _IMAGENET = {"mean": 255 * np.array([0.485, 0.456, 0.406]), "std": 255 * np.array([0.229, 0.224, 0.225])}
 
 
-class UnavailableError(InputError):
-    """The weights cannot be had now."""
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """`source` names its blueprint, and `digest` is the SHA-256 of its file."""
+    """`source` names its blueprint, and `digest` is the SHA-256 of its file. `pixels` standardise its input."""
 
     source: str
     digest: str
     weights: dict[str, Any]
     statistics: dict[str, Any]
+    pixels: dict[str, np.ndarray]
 
     @property
     def origin(self) -> str:
@@ -54,7 +51,7 @@ class Checkpoint:
     def folded(self, shape: Shape) -> Folded:
         """The whole network, from colour images of this shape to its own classes."""
         graph = published(self.source, shape, len(self.weights["head"]["offset"]))
-        return folded(joined(of_images(shape), graph), self.weights | {INPUT: _IMAGENET}, self.statistics)
+        return folded(joined(of_images(shape), graph), self.weights | {INPUT: self.pixels}, self.statistics)
 
 
 def published(source: str, shape: Shape, classes: int) -> Graph:
@@ -102,35 +99,32 @@ def weights_of(source: str, arrays: dict[str, np.ndarray]) -> tuple[dict[str, An
     return weights, statistics
 
 
-def read(file: Path) -> Checkpoint:
+def _described(file: Path) -> tuple[str | None, dict[str, np.ndarray]]:
+    """Read the architecture's name, and the statistics of its pixels, from timm's `config.json` if there is one."""
+    if not file.is_file():
+        return None, _IMAGENET
     try:
-        arrays = load_file(file)
-        with file.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        config = json.loads(file.read_bytes())
+        own = config.get("pretrained_cfg", config)
+        pixels = {name: 255 * np.array(own[name], float).reshape(3) for name in _IMAGENET if name in own}
+        return config.get("architecture"), _IMAGENET | pixels
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot read {file} as timm's description of a network: {error}") from None
+
+
+def read(file: Path) -> Checkpoint:
+    name, pixels = _described(file.with_name("config.json"))
+    try:
+        arrays, digest = load_file(file), hub.digest_of(file)
     except (OSError, SafetensorError, TypeError) as error:
         raise InputError(f"Cannot read {file} as safetensors: {error}") from None
-    for source in BLUEPRINTS:
+    if name not in (None, *BLUEPRINTS):
+        # A variant may have the same arrays, and pad or normalise in another way.
+        raise InputError(f"{file.with_name('config.json')} is of {name}, which is none of {', '.join(BLUEPRINTS)}.")
+    for source in [name] if name else BLUEPRINTS:
         if found := weights_of(source, arrays):
-            return Checkpoint(source, digest, *found)
-    raise InputError(f"{file} holds none of {', '.join(BLUEPRINTS)}, as timm saves them.")
-
-
-def _downloaded(source: str) -> Checkpoint:
-    # It takes a while to import.
-    from huggingface_hub import hf_hub_download
-
-    own = BLUEPRINTS[source]
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    try:
-        file = Path(hf_hub_download(own.repository, _FILE, revision=own.revision))
-    # Its errors, and those of the library under it, have no narrower base in common.
-    except Exception as error:
-        raise UnavailableError(
-            f"Cannot download {own.repository} ({type(error).__name__}). Give --pretrained a folder with its {_FILE}."
-        ) from None
-    if (checkpoint := read(file)).digest != own.digest:
-        raise UnavailableError(f"{file} is not the published file. Delete it, and it is downloaded again.")
-    return checkpoint
+            return Checkpoint(source, digest, *found, pixels)
+    raise InputError(f"{file} holds none of {name or ', '.join(BLUEPRINTS)}, as timm saves them.")
 
 
 def is_local(name: str) -> bool:
@@ -147,5 +141,5 @@ def load(name: str) -> Checkpoint:
     source = re.sub(r"^timm/", "", name.strip().lower())
     for known, own in BLUEPRINTS.items():
         if source in (known, own.repository.removeprefix("timm/")):
-            return _downloaded(known)
+            return read(hub.fetched(own.repository, _FILE, own.revision, own.digest))
     raise unknown("pretrained network, or folder", name, [*BLUEPRINTS, "auto", "none"])

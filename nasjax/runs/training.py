@@ -160,6 +160,7 @@ def _train_module(session: Session, trainer: Trainer, job: Job, data: modules.Sp
     network: Any = trainer.task.network
     module, variables = network.chosen(ended.weights, job.archs[0], ended.validated.statistics)
     trained = modules.Trained(module, variables, ended.score, test, network.space.format(job.archs[0]))
+    trainer.task._require_reproduced(trained, data.validation)  # type: ignore[attr-defined]
     session.write(module_file.FILE, module_file.save_module, trained)
     return trained
 

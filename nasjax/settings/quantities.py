@@ -15,6 +15,8 @@ UNITS = {
     "clock": ({"": 1, "hz": 1, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}, "80MHz or 32768Hz"),
     "time_limit": (_TIMES, "300, 90s, 5m or 2h"),
 }
+#: A bare number below this has lost that unit.
+_FORGOTTEN = {"max_flash": (513, "kB"), "max_ram": (129, "kB"), "clock": (1001, "MHz")}
 
 
 def read_amount(name: str, text: str) -> float:
@@ -23,6 +25,9 @@ def read_amount(name: str, text: str) -> float:
     match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(\w*)", text.strip().casefold())
     if not match or match[2] not in units:
         raise InputError(f"--{name.rpartition('.')[2].replace('_', '-')} reads {examples}, not {text!r}.")
+    least, unit = _FORGOTTEN.get(name, (0, ""))
+    if not match[2] and 0 < float(match[1]) < least:
+        raise InputError(f"--{name.replace('_', '-')} {text} has no unit, and is too small. Did you mean {text}{unit}?")
     return float(f"{float(match[1]) * units[match[2]]:.12g}")
 
 

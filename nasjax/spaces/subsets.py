@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from nasjax.errors import InputError
+from nasjax.errors import LimitError
 from nasjax.identity import Record, as_line, identify, record, response
 from nasjax.spaces import host_costs
 from nasjax.spaces.host_costs import Cost as Cost
@@ -126,8 +126,8 @@ class Limit(NamedTuple):
         return cost <= self.most * (1 - 2e-6 * (self.most > 2**24))
 
 
-def none_within(kind: str, name: str, most: float, smallest: float, remedy: str = "") -> InputError:
-    return InputError(
+def none_within(kind: str, name: str, most: float, smallest: float, remedy: str = "") -> LimitError:
+    return LimitError(
         f"No {kind} has {name} of at most {most:.10g}: the smallest found is {smallest:.10g}. Raise the limit{remedy}."
     )
 

@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from nasjax.spaces.space import Graph
 from nasjax.surrogates.encoders import Encoder
 from nasjax.surrogates.products import matmul
-from nasjax.surrogates.regression import require_accuracies
+from nasjax.surrogates.regression import checked_accuracies
 
 _BATCH = 128
 _EMBEDDING_BATCH = 500
@@ -48,7 +48,7 @@ def fit_encoder(
     Returns:
         The encoder's variables, for `embed`.
     """
-    require_accuracies(accuracies, mask)
+    accuracies = checked_accuracies(accuracies, mask)
     mask = jnp.ones(len(accuracies), bool) if mask is None else mask
     return fitted_encoder(encoder, key, graphs, accuracies, mask, epochs)
 
@@ -56,7 +56,7 @@ def fit_encoder(
 def fitted_encoder(
     encoder: Encoder, key: Array, graphs: Graph, accuracies: Array, mask: Array, epochs: int
 ) -> VariableDict:
-    """Without the check, whose call to the host would keep a searcher out of the compilation cache."""
+    """As `fit_encoder`, for scores that may lie outside [0, 1]."""
     _check_graphs(graphs)
     chex.assert_shape([accuracies, mask], (len(graphs.mask),))
     accuracies = jnp.where(mask, accuracies, 0)

@@ -69,19 +69,15 @@ def fit_regression(features: Array, targets: Array, mask: Array | None = None) -
     return Posterior(mean, right.T * jnp.sqrt(variances)[None], a, b)
 
 
-def require_accuracies(accuracies: Array, mask: Array | None) -> None:
-    """Percentages would all be clipped to 1. Under `jit` the error is raised when the values are known."""
-
-    def check(values: Any, counted: Any) -> None:
-        if (wrong := np.asarray(counted) & ~(np.abs(np.asarray(values) - 0.5) <= 0.5 + _EDGE)).any():
-            first = np.asarray(values)[wrong][0]
-            raise InputError(f"Accuracies must lie in [0, 1], but one is {first:g}. Divide percentages by 100.")
-
-    counted = True if mask is None else mask
+def checked_accuracies(accuracies: Array, mask: Array | None) -> Array:
+    """Refuse percentages, which would all be clipped to 1. Traced ones cannot be refused, and become NaN."""
+    counted: Any = True if mask is None else mask
     if any(isinstance(each, jax.core.Tracer) for each in (accuracies, counted)):
-        jax.debug.callback(check, accuracies, counted)
-    else:
-        check(accuracies, counted)
+        return jnp.where(jnp.abs(accuracies - 0.5) <= 0.5 + _EDGE, accuracies, jnp.where(counted, jnp.nan, 0.5))
+    values = np.asarray(accuracies)
+    if (wrong := np.asarray(counted) & ~(np.abs(values - 0.5) <= 0.5 + _EDGE)).any():
+        raise InputError(f"Accuracies must lie in [0, 1], but one is {values[wrong][0]:g}. Divide percentages by 100.")
+    return accuracies
 
 
 def logits_of(accuracies: Array) -> Array:
@@ -100,10 +96,9 @@ def fit_sigmoid_regression(features: Array, accuracies: Array, mask: Array | Non
         The posterior, for `predict_regression`.
 
     Raises:
-        InputError: If an accuracy lies outside [0, 1], as a percentage does.
+        InputError: If an accuracy lies outside [0, 1], as a percentage does. If it is traced, the posterior is NaN.
     """
-    require_accuracies(accuracies, mask)
-    return fit_regression(features, logits_of(accuracies), mask)
+    return fit_regression(features, logits_of(checked_accuracies(accuracies, mask)), mask)
 
 
 def predict_regression(posterior: Posterior, features: Array) -> tuple[Array, Array]:

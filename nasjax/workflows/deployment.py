@@ -19,7 +19,7 @@ from nasjax.costs.convnet_table import convnet_table
 from nasjax.costs.counting import count
 from nasjax.costs.table import Table, table_for
 from nasjax.data.images import Images
-from nasjax.errors import InputError, unknown
+from nasjax.errors import InputError, LimitError, unknown
 from nasjax.export import metadata, timing
 from nasjax.graph.folding import fold
 from nasjax.graph.front_end import front_end, whole_graph
@@ -50,7 +50,7 @@ def limits_of(settings: Mapping[str, Any]) -> dict[str, float]:
 def require_within(limits: Mapping[str, float], costs: Mapping[str, float]) -> None:
     for name, most in limits.items():
         if costs.get(name, 0) > most:
-            raise InputError(
+            raise LimitError(
                 f"The network has {name} of {shown(name, costs[name])}, over the limit of {shown(name, most)}. Make it"
                 f" smaller, or raise --max-{name}, or drop that with --set max_{name}=none."
             )

@@ -128,7 +128,8 @@ def test_going_on_with_an_added_class_scores_nothing_that_was_trained_on(run, ph
     before, after = (Earlier(folder) for folder in (run, tmp_path / "run"))
     then, now = (each.seen.signatures.digests[each.seen.homes == Home.TRAIN] for each in (before, after))
     assert np.isin(then, now).all()
-    assert not any(np.isin(contents(split.images), now).any() for split in after.examples[1:3])
+    held = after.seen.signatures.digests[after.seen.homes == Home.VALIDATION]
+    assert len(held) and not np.isin([*held, *contents(after.examples.test.images)], now).any()
     result, old, new = result_of(tmp_path / "run"), nasjax.load_model(run), nasjax.load_model(tmp_path / "run")
     assert new.classes == ("<->", *old.classes) and result["test_accuracy"] > 0.9 and result["flash"] <= 12_000
     kernels = [model.weights["stem"]["kernel"].ravel() for model in (old, new)]

@@ -110,13 +110,14 @@ def test_steps_past_the_budget_give_no_score():
     np.testing.assert_array_equal(np.isfinite(info.scores.score).ravel(), np.arange(20) < 12)
 
 
-def test_percentages_are_refused_also_under_jit():
+def test_percentages_are_refused_and_under_jit_give_nan():
     features, percentages = jax.random.normal(jax.random.key(0), (20, 4)), np.linspace(80, 90, 20)
     with pytest.raises(InputError, match=r"one is 80\. Divide percentages by 100"):
         surrogates.fit_sigmoid_regression(features, percentages)
-    with pytest.raises(Exception, match="Divide percentages"):
-        jax.block_until_ready(jax.jit(surrogates.fit_sigmoid_regression)(features, percentages))
-        jax.effects_barrier()
+    fit = jax.jit(surrogates.fit_sigmoid_regression)
+    assert (
+        np.isnan(fit(features, percentages).mean).all() and "callback" not in fit.lower(features, percentages).as_text()
+    )
     masked = surrogates.fit_sigmoid_regression(features, np.where(percentages < 85, 0.5, np.nan), percentages < 85)
     assert np.isfinite(masked.mean).all()
 

@@ -220,7 +220,8 @@ def _candidates(asked: Asked) -> Iterator[Images]:
     attempts: list[Callable[[], Iterable[Images]]] = [lambda: [loading.loaded(asked)]]
     attempts += [functools.partial(_as_format_3, asked._replace(finding=each)) for each in findings]
     attempts += [functools.partial(_as_format_2, asked._replace(finding=each)) for each in findings[::2]]
-    for attempt in (*attempts, functools.partial(_folders_as_format_2, asked), lambda: [_as_format_1(asked)]):
+    attempts += [functools.partial(_folders_as_format_2, asked), lambda: [_as_format_1(asked)]]
+    for attempt in attempts:
         with contextlib.suppress(InputError, OSError):
             yield from attempt()
 

@@ -10,7 +10,7 @@ import numpy as np
 from nasjax.data.images import Images, Split
 from nasjax.errors import InputError, warn
 from nasjax.families import notation_of
-from nasjax.pretrained import checkpoints
+from nasjax.pretrained import checkpoints, hub
 from nasjax.runs.jobs import Job, train_each
 from nasjax.runs.session import Session, agreed
 from nasjax.settings.config import Config
@@ -67,7 +67,7 @@ def planned(config: Config, plan: Plan, data: Any) -> Plan:
         return plan
     try:
         return _with(plan, checkpoints.load(_USUAL))
-    except checkpoints.UnavailableError as error:
+    except hub.UnavailableError as error:
         warn(f"{error} The search goes on from scratch.")
         return plan
 

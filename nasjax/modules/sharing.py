@@ -1,0 +1,179 @@
+"""Which of the widest option's weights a narrower one shares, from how a trace of the module uses each axis.
+
+An axis that is split, as a fused projection is into queries, keys and values, shares the first of each part. One that
+is reshaped shares the first of each factor, and a kernel's window shares its centre.
+"""
+
+import collections
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+#: An axis of a value in the trace.
+Axis = tuple[Hashable, int]
+_REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min", "reduce_prod", "argmax", "argmin")
+
+
+class _Layout(NamedTuple):
+    """An axis is made of `parts` end to end, or of `factors`, or is a `window`. Each has its size and its own axis."""
+
+    kind: str
+    pieces: Sequence[tuple[int, Axis | None]] = ()
+
+
+class Axes:
+    """The axes of a trace's values. Those that index the same units are joined, and share a layout."""
+
+    def __init__(self, trace: Any) -> None:
+        self._parents, self._found = dict[Axis, Axis](), list[tuple[Axis, _Layout]]()
+        self._cuts, self._calls = collections.defaultdict[Axis, set[int]](set), itertools.count(1)
+        self._inputs = [(0, id(own)) for own in trace.jaxpr.invars]
+        self._follow(trace.jaxpr, 0)
+        cuts = collections.defaultdict[Axis, set[int]](set)
+        for axis, own in self._cuts.items():
+            cuts[self._root(axis)] |= own
+        sliced = [
+            (axis, _Layout("parts", [(size, None) for size in np.diff(sorted(own))])) for axis, own in cuts.items()
+        ]
+        # A reshape that only adds axes of one says least.
+        found = sorted([*self._found, *sliced], key=lambda pair: sum(size > 1 for size, _ in pair[1].pieces) == 1)
+        self._layouts = {self._root(axis): layout for axis, layout in reversed(found)}
+
+    def _root(self, axis: Axis) -> Axis:
+        while (parent := self._parents.get(axis, axis)) != axis:
+            above = self._parents[axis] = self._parents.get(parent, parent)
+            axis = above
+        return axis
+
+    def _follow(self, jaxpr: Any, call: int) -> None:
+        def axis(value: Any, number: int) -> Axis:
+            return (call, id(value)), number
+
+        for equation in jaxpr.eqns:
+            inner = [getattr(own, "jaxpr", own) for own in equation.params.values() if hasattr(own, "eqns")]
+            for body in (own for own in inner if len(own.invars) == len(equation.invars)):
+                self._follow(body, below := next(self._calls))
+                for outer, own in zip(
+                    (*equation.invars, *equation.outvars), (*body.invars, *body.outvars), strict=False
+                ):
+                    for number in range(outer.aval.ndim) if outer.aval.shape == own.aval.shape else ():
+                        self._join(axis(outer, number), ((below, id(own)), number))
+            if not inner:
+                for (one, at), (other, there) in _same_axes(equation):
+                    if one.aval.shape[at] == other.aval.shape[there]:
+                        self._join(axis(one, at), axis(other, there))
+                self._note_layouts(equation, axis)
+
+    def _join(self, one: Axis, other: Axis) -> None:
+        self._parents[self._root(one)] = self._root(other)
+
+    def _note_layouts(self, equation: Any, axis: Any) -> None:
+        name, given = equation.primitive.name, equation.params
+        if name in ("split", "concatenate"):
+            whole, parts = (
+                (equation.invars, equation.outvars) if name == "split" else (equation.outvars, equation.invars)
+            )
+            at = given["axis" if name == "split" else "dimension"]
+            self._found.append(
+                (axis(whole[0], at), _Layout("parts", [(own.aval.shape[at], axis(own, at)) for own in parts]))
+            )
+        elif name == "slice":
+            (whole,), bounds = equation.invars, zip(given["start_indices"], given["limit_indices"], strict=True)
+            for at, (start, stop) in enumerate(bounds):
+                if stop - start < whole.aval.shape[at]:
+                    self._cuts[axis(whole, at)] |= {0, start, stop, whole.aval.shape[at]}
+        elif name == "conv_general_dilated":
+            self._found += [
+                (axis(equation.invars[1], at), _Layout("window")) for at in given["dimension_numbers"].rhs_spec[2:]
+            ]
+        elif name == "reshape":
+            short, long = sorted((equation.invars[0], equation.outvars[0]), key=lambda own: own.aval.ndim)
+            first, last = _unchanged_ends(short.aval.shape, long.aval.shape)
+            if short.aval.ndim - first - last == 1:
+                factors = [(long.aval.shape[at], axis(long, at)) for at in range(first, long.aval.ndim - last)]
+                if len(large := [own for size, own in factors if size > 1]) == 1:
+                    self._join(axis(short, first), large[0])
+                    factors = [(size, None) for size, _ in factors]
+                self._found.append((axis(short, first), _Layout("factors", factors)))
+
+    def shared(self, narrow: int, wide: int, sizes: Sequence[tuple[int, int]]) -> list[np.ndarray]:
+        """For each axis of one of the trace's inputs, the indices that it takes of a wider one, given both sizes."""
+        return [
+            self._indices((own, (self._inputs[narrow], at)), (room, (self._inputs[wide], at)))
+            for at, (own, room) in enumerate(sizes)
+        ]
+
+    def _indices(self, narrow: tuple[int, Axis | None], wide: tuple[int, Axis | None]) -> np.ndarray:
+        first = np.arange(narrow[0])
+        own, other = (None if axis is None else self._layouts.get(self._root(axis)) for _, axis in (narrow, wide))
+        if narrow[0] == wide[0] or other is None:
+            return first
+        if other.kind == "window":
+            return first + (wide[0] - 1) // 2 - (narrow[0] - 1) // 2
+        if own is None or own.kind != other.kind or len(own.pieces) != len(other.pieces):
+            return first
+        pairs, sizes = list(zip(own.pieces, other.pieces, strict=True)), [size for size, _ in other.pieces]
+        if any(piece[0] > room[0] or (room[0] == wide[0] and room[1]) for piece, room in pairs):
+            return first
+        pieces = list(itertools.starmap(self._indices, pairs))
+        if other.kind == "factors":
+            return np.ravel_multi_index(np.ix_(*pieces), sizes).ravel()
+        return np.concatenate([piece + sum(sizes[:at]) for at, piece in enumerate(pieces)])
+
+
+def _unchanged_ends(short: Sequence[int], long: Sequence[int]) -> tuple[int, int]:
+    """How many axes a reshape keeps at the start and at the end, leaving at least one between."""
+    first = last = 0
+    while first < len(short) - 1 and short[first] == long[first]:
+        first += 1
+    while first + last < len(short) - 1 and short[-1 - last] == long[-1 - last]:
+        last += 1
+    return first, last
+
+
+def _same_axes(equation: Any) -> Iterator[tuple[tuple[Any, int], tuple[Any, int]]]:
+    """Yield the pairs of a value and an axis that this operation ties together, if they have one size."""
+    name, given, inputs, output = equation.primitive.name, equation.params, equation.invars, equation.outvars[0]
+    sources: list[tuple[Any, int]] = []
+    if name == "dot_general":
+        (summed, batched), (left, right) = given["dimension_numbers"], inputs
+        for one, other in (*zip(*summed, strict=True), *zip(*batched, strict=True)):
+            yield (left, one), (right, other)
+        sources = [(left, at) for at in batched[0]]
+        for side, own in enumerate(inputs):
+            sources += [(own, at) for at in range(own.aval.ndim) if at not in (*summed[side], *batched[side])]
+    elif name == "conv_general_dilated":
+        (image, kernel), (of_image, of_kernel, of_output) = inputs, given["dimension_numbers"]
+        yield (image, of_image[1]), (kernel, of_kernel[1 if given["feature_group_count"] == 1 else 0])
+        yield (output, of_output[1]), (kernel, of_kernel[0])
+    elif name == "broadcast_in_dim":
+        yield from (((inputs[0], at), (output, to)) for at, to in enumerate(given["broadcast_dimensions"]))
+    elif name == "transpose":
+        sources = [(inputs[0], at) for at in given["permutation"]]
+    elif name in (*_REDUCTIONS, "squeeze"):
+        sources = [
+            (inputs[0], at) for at in range(inputs[0].aval.ndim) if at not in given.get("axes", given.get("dimensions"))
+        ]
+    elif name == "reshape":
+        first, last = _unchanged_ends(*sorted((inputs[0].aval.shape, output.aval.shape), key=len))
+        yield from (((inputs[0], at), (output, at)) for at in range(first))
+        yield from (
+            ((inputs[0], inputs[0].aval.ndim - at), (output, output.aval.ndim - at)) for at in range(1, last + 1)
+        )
+    else:
+        for own, result in itertools.product(inputs, equation.outvars):
+            if own.aval.ndim == result.aval.ndim:
+                yield from (((own, at), (result, at)) for at in range(own.aval.ndim))
+    yield from ((source, (output, at)) for at, source in enumerate(sources))
+
+
+def taken(array: Any, indices: Sequence[np.ndarray]) -> Any:
+    """Take these indices of each axis as slices, so that the gradient needs no scatter."""
+    for axis, own in enumerate(indices):
+        runs = np.split(own, np.flatnonzero(np.diff(own) != 1) + 1)
+        parts = [array[(slice(None),) * axis + (slice(run[0], run[-1] + 1),)] for run in runs]
+        array = parts[0] if len(parts) == 1 else jnp.concatenate(parts, axis)
+    return array
