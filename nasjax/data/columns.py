@@ -30,7 +30,10 @@ PEOPLE = _words(
 LABELS = _words("label labels class classes category target activity gesture annotation truth species")
 #: Whole names of a column of labels, the plainest first.
 LABEL_NAMES = ("label", "labels", "class", "class_name", "category", "target", "y", "choice")
-CLOCKS = _words("time timestamp date datetime epoch elapsed clock counter count tick ticks sample frame sequence seq")
+CLOCKS = _words(
+    "time timestamp date datetime epoch elapsed clock counter count tick ticks sample frame sequence seq seconds secs"
+    " ms millis milliseconds micros minutes hours"
+)
 #: Of sensors that may not change within a recording.
 SLOW_SENSORS = _words("t temp temperature humidity rh pressure light lux co2 altitude voltage")
 #: Of what many people or objects share, and of who labelled them.

@@ -18,6 +18,8 @@ from nasjax.errors import listed, warn
 
 #: A group explains at least this share of the variance within the classes, and would do so by chance this seldom.
 _LEAST_SHARE, _CHANCE = 0.15, 1e-5
+#: Less evidence shows that a group which is known already is the same in two splits.
+_CHANCE_ACROSS_SPLITS = 0.003
 _MOST_PARTS, _CELLS, _BANDS, _MOST_CHANNELS, _BLOCK = 8, 4, 12, 32, 256
 #: Pictures that differ by fewer levels look the same.
 _GREY_LEVELS = 8
@@ -154,12 +156,12 @@ def _apart_by_split(pool: Pool, names: list[str], codes: np.ndarray, judge: _Jud
     """Each given split may number its own groups from one. Equal names then have nothing in common."""
     splits = pool.manifest.split
     is_shared = np.isin(codes[splits != "train"], codes[splits == "train"])
-    if not is_shared.size or is_shared.mean() < 0.5:
+    if not is_shared.size or is_shared.mean() < 0.5 or not re.search(r"\d", "".join(names)):
         return names
     are_serial = (
         all(re.fullmatch(rf"(.*/)?\d+{_EXTENSION}", file) for file in pool.manifest.file) and "".join(names).isdecimal()
     )
-    if not are_serial and judge.likeness(codes, _codes(codes, splits)).share >= _LEAST_SHARE:
+    if not are_serial and judge.likeness(codes, _codes(codes, splits)).chance < _CHANCE_ACROSS_SPLITS:
         return names
     return [
         f"{name} in {split}" if name and split != "train" else name for name, split in zip(names, splits, strict=True)

@@ -89,7 +89,7 @@ def _duplicates(pool: Pool, of_copies: np.ndarray) -> str:
     for unit, group, file in zip(of_copies.tolist(), pool.manifest.group, pool.manifest.file, strict=True):
         if group:
             members[unit].setdefault(group, file)
-    pairs = {tuple(sorted(own)[:2]): own for own in members.values() if len(own) > 1}
+    pairs = {tuple(sorted(own)[:2]): own for own in reversed(members.values()) if len(own) > 1}
     named = [f"{one} and {other} ({own[one]} and {own[other]})" for (one, other), own in sorted(pairs.items())]
     return f" Copies make one group of {listed(named, 3)}." if named else ""
 

@@ -132,3 +132,61 @@ def test_a_long_recording_is_read_in_blocks_without_seams(tmp_path):
     tracemalloc.stop()
     assert len(samples) == 300 * 16000 and peak < 2 * samples.nbytes + 40e6
     np.testing.assert_allclose(samples[160:-160], np.tile(samples[160:320], 29_998), atol=1e-6)
+
+
+def without_length(path):
+    """As a recorder or a pipe leaves the file."""
+    content = bytearray(path.read_bytes())
+    if path.suffix == ".mp3":
+        del content[: content.index(content[:2], content.index(b"LAME") + 36)]
+    elif path.suffix == ".flac":
+        content[21:26] = bytes([content[21] & 0xF0, 0, 0, 0, 0])
+    else:
+        at = content.index(b"data" if path.suffix == ".wav" else b"SSND") + 4
+        content[at : at + 4] = bytes(4) if path.suffix == ".wav" else b"\x7f\0\0\x08"
+    return content
+
+
+def cover_art(size=200_000):
+    return (
+        b"ID3\3\0\0"
+        + bytes(size >> 7 * place & 127 for place in (3, 2, 1, 0))
+        + b"APIC"
+        + (size - 10).to_bytes(4)
+        + bytes(size - 8)
+    )
+
+
+@pytest.mark.parametrize(
+    ("suffix", "art"),
+    [("wav", b""), ("flac", b""), ("aiff", b""), ("mp3", b""), ("mp3", cover_art())],
+    ids=["wav", "flac", "aiff", "mp3", "mp3 with art"],
+)
+def test_a_file_that_states_no_length_is_read_whole(suffix, art, tmp_path):
+    samples = np.r_[np.random.default_rng(0).uniform(-0.5, 0.5, 4000), np.zeros(20_000), tone(500, 0.25, 16_000)]
+    options = {"bitrate_mode": "VARIABLE", "compression_level": 0.3} if suffix == "mp3" else {}
+    save(path := tmp_path / f"a.{suffix}", samples, 16_000, **options)
+    path.write_bytes(art + without_length(path))
+    found = read_sound(Entry.of(path), 16_000)
+    assert 0 <= len(found) - len(samples) <= 1800 * (suffix == "mp3") and found[-3500:-1800].std() > 0.15
+
+
+@pytest.mark.parametrize("peak", [3, 20_000])
+def test_floats_beyond_full_scale_fit_a_chips_samples_undistorted(peak, tmp_path):
+    save(tmp_path / "a.wav", peak / 0.3 * tone(300), subtype="FLOAT")
+    found = read_sound(Entry.of(tmp_path / "a.wav"), 8000)[:, 0]
+    assert 0.5 < np.abs(found).max() <= 1 and np.corrcoef(found, tone(300))[0, 1] > 0.99999
+
+
+def test_opposed_channels_do_not_cancel(tmp_path):
+    save(tmp_path / "a.wav", np.transpose([tone(300), -tone(300)]))
+    np.testing.assert_allclose(read_sound(Entry.of(tmp_path / "a.wav"), 8000)[:, 0], tone(300), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [({"window": 2}, "--window 2s"), ({"rate": 16}, "--rate 16kHz"), ({"rate": 16e6}, "--rate .* Lower it")],
+)
+def test_a_forgotten_unit_or_an_absurd_rate_is_named(options, remedy, tmp_path):
+    with pytest.raises(InputError, match=remedy):
+        load_images(tones(tmp_path), **options)

@@ -39,7 +39,9 @@ def _ticks(seconds: np.ndarray) -> np.ndarray:
     rising = steps[steps > 0]
     least = 4 * np.median(rising)
     waits = rising[rising > least]
-    are_packets = len(waits) > max(3, len(steps) / _PACKET_ROWS) and 2 * waits.sum() > rising.sum()
+    are_packets = (
+        len(waits) > max(3, len(steps) / _PACKET_ROWS) and len(waits) * np.median(waits) > rising[rising <= least].sum()
+    )
     ticks = np.flatnonzero(steps > (least if are_packets and np.median(waits) < _PACKET_SECONDS else 0)) + 1
     # The first stamp of a coarse clock may have begun before the file did.
     return np.r_[0, ticks] if ticks[0] == 1 or len(ticks) == 1 else ticks

@@ -35,7 +35,7 @@ def _shared_names(logs: Sequence[Log]) -> list[str]:
     ]
 
 
-def _named(logs: Sequence[Log], wanted: str) -> str | None:
+def column_named(logs: Sequence[Log], wanted: str) -> str | None:
     return next((name for name in _shared_names(logs) if columns.key_of(name) == columns.key_of(wanted)), None)
 
 
@@ -56,7 +56,7 @@ def _is_steady(logs: Sequence[Log], name: str) -> bool:
 
 def people_column(logs: Sequence[Log], wanted: str | None) -> str | None:
     if wanted is not None:
-        return _named(logs, wanted)
+        return column_named(logs, wanted)
     return next((name for name in _shared_names(logs) if groups.is_named_for_people(name)), None)
 
 
@@ -95,7 +95,7 @@ def label_column(
 ) -> str | None:
     """Where the logs lie in several `folders`, only a column that is named for labels counts."""
     if wanted:
-        if (found := _named(logs, wanted[0])) is None or len(wanted) > 1:
+        if (found := column_named(logs, wanted[0])) is None or len(wanted) > 1:
             raise unknown("one column of labels", ",".join(wanted), _shared_names(logs))
         return found
     names = [name for name in _shared_names(logs) if name != people]

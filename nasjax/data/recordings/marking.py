@@ -40,9 +40,12 @@ def spans_by_piece(pieces: Sequence[Recording], rows: Sequence[Row]) -> list[lis
     for row in rows:
         times = np.array([-np.inf, np.inf] if np.isnan(row.start) else [row.start, row.end])
         for at in range(max(bisect.bisect_right(begins, times[0]) - 1, 0), bisect.bisect_left(begins, times[1])):
+            piece = pieces[at]
+            # The step that a row ends with is the one that begins a period earlier.
+            first, last = times.clip(begins[at], piece.time_at(len(piece.values))) - [0, 1 / (piece.rate or 1)]
             start, stop = (
-                pieces[at].step_at(times.clip(begins[at], pieces[at].time_at(len(pieces[at].values)))).tolist()
-            )
+                piece.step_at(np.array([first, last])) + np.array([0, last > first - 0.5 / (piece.rate or 1)])
+            ).tolist()
             label = row.label if isinstance(row.label, np.ndarray) else str(row.label)
             found[at] += [(Span(start, stop, label), row)] * (stop > start)
     return [sorted(own, key=lambda pair: pair[0][:2]) for own in found]

@@ -56,13 +56,17 @@ def _labels(
     return file_labels.labelled_files(source, entries, takes, tables, reading, finding, missing)
 
 
-def _own_columns(found: dict[Entry, Log], is_told: bool, finding: Finding) -> tuple[str | None, str | None]:
+def _own_columns(found: dict[Entry, Log], contents: Contents, finding: Finding) -> tuple[str | None, str | None]:
     """Find the logs' columns of labels and of people. Even where a table gives the labels, they are no inputs."""
     folders = [labelling.class_folders(file) for file in found] if layouts.has_class_folders(found) else None
     own, label = list(found.values()), None
     people = labelling.people_column(own, finding.groups)
+    is_told, wanted = _is_told(contents, finding), finding.label_columns
+    if is_told:
+        told = [name for each in contents.spans for name, role in each.labels.roles.items() if role == Role.LABEL]
+        wanted = [name for name in (*wanted, *told) if labelling.column_named(own, name)][:1]
     with contextlib.suppress(*[InputError] * is_told):
-        label = labelling.label_column(own, () if is_told else finding.label_columns, people, folders)
+        label = labelling.label_column(own, wanted, people, folders)
     return label, people or (labelling.wearer_column(own, label) if label and finding.groups is None else None)
 
 
@@ -228,7 +232,7 @@ def read_recordings(source: Path, entries: Sequence[Entry], reading: Reading, fi
     how = Columns(like or SignalSource(0, sound=is_sound), 1, rate=rate, skips=finding.skip_damaged)
     if not is_sound:
         found = dict(zip(found, logs.with_names(list(found.values())), strict=True))
-        label, people = _own_columns(found, is_told, finding)
+        label, people = _own_columns(found, contents, finding)
         how = how._replace(label=label, people=people if label or contents.spans else None, regress=reading.regress)
     labels = _labels(source, entries, contents, how, reading, finding, damaged)
     # A file that no table labels may be damaged without harm.

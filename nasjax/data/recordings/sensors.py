@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nasjax.data.columns import Role
+from nasjax.data.columns import CLOCKS, LABELS, Role, words_of
 from nasjax.data.companions import heading_of
 from nasjax.data.entries import Entry
 from nasjax.data.recordings.channels import Log, roles_of
@@ -124,13 +124,25 @@ def joined(logs: dict[str, Log]) -> Log:
         table = {"sample": rows.astype(float)}
     if len(rows) < 2:
         raise InputError("its sensors' clocks have no time in common")
-    faults = dict[int, str]()
+    faults, texts, main = dict[int, str](), dict[int, np.ndarray](), quickest if clocks else next(iter(logs))
     for sensor, log in logs.items():
         for at, name in enumerate(log.names):
-            if roles[sensor][name] == Role.INPUT:
+            role, is_clock = roles[sensor][name], sensor in clocks and name == clocks[sensor].name
+            # In one short take, a sensor may well rise like a clock.
+            if role == Role.INPUT or (
+                role == Role.CLOCK and log.named and not is_clock and not _is_named_as_a_clock(name)
+            ):
                 faults |= {len(table): log.faults[at]} if at in log.faults else {}
-                is_own = not clocks or sensor == quickest
+                is_own = not clocks or sensor == main
                 table[f"{sensor} {name}"] = (
                     log.values[rows, at] if is_own else _at(times[rows], clocks[sensor], log.values[:, at])
                 )
-    return Log(tuple(table), True, np.stack(list(table.values()), axis=1), {}, faults)
+            elif sensor == main and words_of(name) & LABELS:
+                texts |= {len(table): log.texts[at][rows]} if at in log.texts else {}
+                table[name] = log.values[rows, at]
+    return Log(tuple(table), True, np.stack(list(table.values()), axis=1), texts, faults)
+
+
+def _is_named_as_a_clock(name: str) -> bool:
+    words = words_of(name)
+    return not words - {"t", "dt", "s", "index", "unnamed"} or bool(words & CLOCKS)

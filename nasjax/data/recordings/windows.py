@@ -147,7 +147,8 @@ def pool_of(windows: Sequence[Window], length: int, whole: Sequence[Recording], 
         if (original := own.as_recorded(start, length)) is not None:
             recorded[row] = original
         if counts[own.name] > 1 or sizes[own.name] > min(length, len(own.values)):
-            times[row] = own.time_at(np.clip([start, start + length], 0, len(own.values)))
+            times[row] = own.time_at(np.clip([start, start + length - 1], 0, len(own.values) - 1))
+            times[row, 1] += 1 / (own.rate or 1)
     recordings, _, labels, splits, groups, keys = zip(*windows, strict=True)
     names, groups, splits = map(pools.as_objects, ([each.name for each in recordings], groups, splits))
     manifest = Manifest(names, times[:, 0], times[:, 1], np.array(labels), groups, splits)
