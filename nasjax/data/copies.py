@@ -20,8 +20,8 @@ Links = np.ndarray
 _NEIGHBOURS = 64
 #: Squared distances between unit vectors: the most between copies, and what rounding to int8 adds.
 _FARTHEST_EDGES, _FARTHEST_OUTLINES, _ROUNDING = 0.3, 0.01, 3e-4
-#: Likewise between the echoes of copies. Those of other sounds lie at about 2.
-_FARTHEST_ECHOES = 0.7
+#: Likewise between the echoes of copies. Among 1,800 spoken words, the nearest two that are none lie at 0.9.
+_FARTHEST_ECHOES = 0.8
 #: The neighbour that shows how near other pictures come, if the copies are few.
 _STRANGER = 6
 #: Where over this share of the examples are plainly copies, a doubtful pair is one too, and may be so much farther.
@@ -66,7 +66,17 @@ def _reach_of_outlines(distances: np.ndarray, leniency: Any) -> np.ndarray:
 
 
 def _reach_of_echoes(distances: np.ndarray, leniency: Any) -> np.ndarray:
-    return _before_a_gap(distances, np.minimum(0.6 * distances, _FARTHEST_ECHOES))
+    return np.minimum(0.6 * distances[:, _NEIGHBOURS // 2], _FARTHEST_ECHOES)
+
+
+def nearest_echoes(known: np.ndarray, asked: np.ndarray) -> Links:
+    """Pair each asked sound with the known ones that it mostly overlaps. Unlike `near_copies`, it follows no chain."""
+    points, queries = (_points(each[:, None], np.ones(len(each), bool)) for each in (known, asked))
+    if not len(points.owners) or not len(queries.owners):
+        return np.zeros((2, 0), int)
+    found, distances = nearest(points, queries._replace(owners=queries.owners + len(known)), _NEIGHBOURS + 1)
+    rows, ranks = np.nonzero(distances <= _reach_of_echoes(distances, 1)[:, None])
+    return np.stack([found[rows, ranks], queries.owners[rows]])
 
 
 def _near(

@@ -111,6 +111,9 @@ class Seen(NamedTuple):
             order = np.argsort(self.homes, kind="stable")
             own, theirs = stretches.shared(self.marks[order], others.recorded)
             np.minimum.at(homes, theirs, self.homes[order[own]])
+        # A sound that was cut elsewhere and then resampled has other values.
+        own, theirs = copies.nearest_echoes(self.signatures.echoes, others.signatures.echoes)
+        np.minimum.at(homes, theirs, self.homes[own])
         return homes
 
 

@@ -171,9 +171,11 @@ def _echoes(signals: np.ndarray) -> np.ndarray:
     Weak frequencies count for little, since added noise covers them. A tone has too few strong ones, and gets zeros.
     """
     sizes = np.abs(fft.rfft(signals - signals.mean(axis=1, keepdims=True), axis=1))[:, :_MOST_BINS]
-    envelope = uniform_filter1d(sizes, _ENVELOPE_BINS, axis=1) + 1e-12
-    powers = np.square(envelope)
-    speckle = (np.minimum(sizes / envelope, 2.5) - 1) * powers / (powers + _WEAK * powers.mean(axis=1, keepdims=True))
+    # A geometric mean is not raised by a hum's lines, which other recordings share.
+    envelope = np.exp(uniform_filter1d(np.log(sizes + 1e-12), _ENVELOPE_BINS, axis=1))
+    speckle, powers = np.minimum(sizes / envelope, 3), np.square(envelope)
+    speckle -= uniform_filter1d(speckle, _ENVELOPE_BINS, axis=1)
+    speckle *= powers / (powers + _WEAK * powers.mean(axis=1, keepdims=True))
     energies = np.square(speckle)
     is_rich = np.square(energies.sum(axis=1)) > _FEWEST_BINS * np.square(energies).sum(axis=1)
     return _as_unit(speckle * is_rich[:, None], _EDGE_NUMBERS)

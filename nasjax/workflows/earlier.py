@@ -20,9 +20,9 @@ from nasjax.models.model import Model, read_model
 from nasjax.models.past import Record, record_beside
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import as_stored
+from nasjax.storage import manifests
 from nasjax.storage.configuration import holds_run, read_unedited
-from nasjax.storage.manifests import as_begun
-from nasjax.storage.older.examples import Kept, kept_beside, seen_from, split_again, with_marks
+from nasjax.storage.older.examples import Kept, kept_beside, seen_from, split_again, with_todays_reading
 from nasjax.storage.result import read_summary
 from nasjax.workflows.domains import asked_by
 from nasjax.workflows.opening import absolute
@@ -101,7 +101,7 @@ class Earlier:
         asked = asked_by(self.config, self.form if self.config.start_from else None)
         read = functools.cache(lambda: loading.loaded(asked))
         with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore", category=DataWarning):
-            found = as_begun(self.file.parent, read, asked, may_have_grown=True)
+            found = manifests.as_begun(self.file.parent, read, asked, may_have_grown=True)
             return found or (self.record and split_again(self.record.seen, read()))
         return None
 
@@ -111,10 +111,11 @@ class Earlier:
 
     @functools.cached_property
     def seen(self) -> Seen | None:
-        if self.record is None:
-            return seen_from(self.kept, self.unchanged_data, self.model.classes)
-        lacks_marks = self.model.signal is not None and not self.record.seen.marks.any()
-        return with_marks(self.record.seen, self.unchanged_data) if lacks_marks else self.record.seen
+        seen = self.record.seen if self.record else seen_from(self.kept, self.unchanged_data, self.model.classes)
+        if seen is not None and "data" in self.settings and not self.file.with_name(manifests.FILE).exists():
+            with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore", category=DataWarning):
+                return with_todays_reading(seen, self.asked_for(self.config.data), self.file, self.model.classes)
+        return seen
 
     @property
     def grouping(self) -> tuple[str, ...]:

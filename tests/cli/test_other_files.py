@@ -14,7 +14,7 @@ from tests.data.sources import CLASSES, by_split, labels_every, listed, noise, r
 from tests.data.test_groups import NAMES, speak
 from tests.helpers import cli, rows, said, snapshot, write_lines
 
-TRAINING = ["--arch", "32 steps | stem 4 | 1x plain3 4", "--signal", "--set", "final.steps=5", "--set", "auto.choose="]
+TRAINING = ["--arch", "32 steps | stem 4 | 1x plain5 4", "--signal", "--set", "final.steps=5", "--set", "auto.choose="]
 VALUES = noise((9000, 2)) * (1 + np.arange(9000)[:, None] // 500 % 2)
 
 
@@ -191,8 +191,5 @@ def test_a_run_replaces_no_file_that_it_did_not_write(name, tmp_path):
 def test_long_takes_that_break_a_limit_are_told_of_the_window(tmp_path):
     for n in range(24):
         save_sound(tmp_path / CLASSES[n % 2] / f"{n}.wav", 0.1 * noise(32_000, n))
-    assert (
-        "--window"
-        in cli("search", "--data", tmp_path, "--deploy", "c", "--max-ram", "8kB", "--out", tmp_path / "run", code=2).err
-    )
+    assert "--window" in cli("search", "--data", tmp_path, "--max-ram", "8kB", "--out", tmp_path / "run", code=2).err
     assert "Did you mean 32kB" in cli("search", "--data", tmp_path, "--max-ram", "32", code=2).err

@@ -64,7 +64,7 @@ def test_a_damaged_compiled_program_is_written_again(tmp_path, table_file):
 @pytest.fixture
 def local_hub(tmp_path, monkeypatch):
     """Give the event that lets a hub on this machine answer."""
-    import huggingface_hub
+    import huggingface_hub.constants
 
     is_awake = threading.Event()
 

@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nasjax.data import signatures
+from nasjax.data import loading, signatures
+from nasjax.data.dividing import origin_from
 from nasjax.data.examples import Examples
 from nasjax.data.images import Images, Split, concatenated, regrouped, taken
+from nasjax.data.labels import as_classes_of
+from nasjax.data.reading import Asked
 from nasjax.data.seen import Home, Seen, joined
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.storage.archives import load_tree
+from nasjax.storage.older.runs import files_before
 
 
 class Kept(NamedTuple):
@@ -44,15 +48,23 @@ def split_again(seen: Seen, data: Images) -> Images | None:
     return regrouped(data, **{"test": None, "validation_groups": None} | splits)
 
 
-def with_marks(seen: Seen, data: Images | None) -> Seen:
-    """Format 3 did not mark a signal's stretches of time, which the run's data still shows."""
-    if data is None or data.signal is None:
-        return seen
-    own = Seen.of(data, data.classes)
-    is_known = np.isin(seen.signatures.digests, own.signatures.digests)
-    marks = seen.marks.copy()
-    marks[is_known] = own.marks[signatures.places_in(own.signatures.digests, seen.signatures.digests[is_known])]
-    return seen._replace(marks=marks)
+def with_todays_reading(seen: Seen, asked: Asked, model_file: Path, classes: tuple[str, ...]) -> Seen:
+    """Add the run's source as today's reader gives it, with marks of time and groups that the record lacks.
+
+    Its bytes or its windows may differ. What is not known again counts as trained, unless it is newer than the model.
+    """
+    pool, reading = loading.read_pool(asked)
+    labels = pool.manifest.label
+    if not reading.regress:
+        labels = as_classes_of(labels, reading.classes, classes)
+    rows = np.arange(len(labels))
+    today = Seen.read(origin_from(pool, reading), rows, labels, classes)
+    # Formats 1 and 2 are known by their examples as kept, and not as they were before shrinking.
+    homes = seen.homes_of(today._replace(signatures=signatures.signatures_of(pool.images)))
+    older = files_before(model_file, asked)
+    homes[(homes == Home.NEW) & np.array([file in older for file in pool.manifest.file])] = Home.TRAIN
+    is_replaced = np.isin(seen.signatures.digests, pool.digests)
+    return joined(seen.at(~is_replaced), today._replace(homes=homes).at(homes < Home.NEW))
 
 
 def seen_from(kept: Kept, data: Images | None, classes: tuple[str, ...]) -> Seen | None:

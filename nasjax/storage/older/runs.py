@@ -1,4 +1,4 @@
-"""Going on with a run of formats 1 to 3 whose splits cannot be recovered."""
+"""A run of formats 1 to 3 whose examples today's reader does not give again."""
 
 import shutil
 from pathlib import Path
@@ -16,12 +16,23 @@ def may_have_read(directory: Path, asked: Asked | None) -> bool:
     """
     if asked is None or not loading.is_of_files(asked):
         return False
-    if not (model := directory / "model.npz").exists():
-        return True
-    source = Path(asked.source).expanduser()
+    return not (model := directory / "model.npz").exists() or all(_are_older(model, asked).values())
+
+
+def _are_older(model: Path, asked: Asked) -> dict[str, bool]:
+    source, written = Path(asked.source).expanduser(), model.stat().st_mtime
     with loading.entries_of(source, asked.reading) as entries:
-        files = [Path(entry.place) if isinstance(entry.place, str) else source for entry in entries]
-    return all(file.stat().st_mtime <= model.stat().st_mtime for file in files)
+        files = {entry.path: Path(entry.place) if isinstance(entry.place, str) else source for entry in entries}
+    return {name: file.stat().st_mtime <= written for name, file in files.items()}
+
+
+def files_before(model: Path, asked: Asked) -> set[str]:
+    """Name the source's files that were there when the model was written."""
+    return (
+        {name for name, is_older in _are_older(model, asked).items() if is_older}
+        if loading.is_of_files(asked)
+        else set()
+    )
 
 
 def set_winner_aside(directory: Path) -> Path:

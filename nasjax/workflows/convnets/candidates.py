@@ -127,7 +127,9 @@ def feasible(run: Run) -> Filled | ListedWithin:
 def filled(run: Run, archs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each as wide as the limits allow, and whether it is within them."""
     if not run.deployment.counts_on_the_host:
-        return map_now(lambda arch: (own := run.feasible.fill(arch), run.feasible.allows(own)), archs)
+        # It is made outside the trace, since making it counts networks.
+        space = run.feasible
+        return map_now(lambda arch: (own := space.fill(arch), space.allows(own)), archs)
     found = [filled_on_the_host(run.space, _limits(run), arch) for arch in archs]
     own = np.array([arch if each is None else each for arch, each in zip(archs, found, strict=True)])
     return own, np.array([each is not None for each in found]) & map_now(run.space.allows, own)
