@@ -53,7 +53,9 @@ def _progress_column(names: list[str], rows: Rows, trial: Sequence[str]) -> int 
 
 
 def _last_of_each(names: list[str], rows: Rows, columns: Sequence[str], progress: int) -> Rows:
-    return sorted(max(own, key=lambda row: float(row[1][progress])) for own in _by_values(names, rows, columns))
+    return sorted(
+        max(own, key=lambda row: number_in(row[1][progress]) or 0) for own in _by_values(names, rows, columns)
+    )
 
 
 def last_epochs(names: list[str], rows: Rows, choices: list[str], source: str) -> Rows:

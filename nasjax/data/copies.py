@@ -21,7 +21,7 @@ _NEIGHBOURS = 64
 #: Squared distances between unit vectors: the most between copies, and what rounding to int8 adds.
 _FARTHEST_EDGES, _FARTHEST_OUTLINES, _ROUNDING = 0.3, 0.01, 3e-4
 #: Likewise between the echoes of copies. Among 1,800 spoken words, the nearest two that are none lie at 0.9.
-_FARTHEST_ECHOES = 0.8
+_FARTHEST_ECHOES, _FARTHEST_OVERLAP = 0.7, 0.9
 #: The neighbour that shows how near other pictures come, if the copies are few.
 _STRANGER = 6
 #: Where over this share of the examples are plainly copies, a doubtful pair is one too, and may be so much farther.
@@ -65,8 +65,8 @@ def _reach_of_outlines(distances: np.ndarray, leniency: Any) -> np.ndarray:
     )
 
 
-def _reach_of_echoes(distances: np.ndarray, leniency: Any) -> np.ndarray:
-    return np.minimum(0.6 * distances[:, _NEIGHBOURS // 2], _FARTHEST_ECHOES)
+def _reach_of_echoes(distances: np.ndarray, leniency: Any, farthest: float = _FARTHEST_ECHOES) -> np.ndarray:
+    return np.minimum(0.6 * distances[:, _NEIGHBOURS // 2], farthest)
 
 
 def nearest_echoes(known: np.ndarray, asked: np.ndarray) -> Links:
@@ -75,7 +75,7 @@ def nearest_echoes(known: np.ndarray, asked: np.ndarray) -> Links:
     if not len(points.owners) or not len(queries.owners):
         return np.zeros((2, 0), int)
     found, distances = nearest(points, queries._replace(owners=queries.owners + len(known)), _NEIGHBOURS + 1)
-    rows, ranks = np.nonzero(distances <= _reach_of_echoes(distances, 1)[:, None])
+    rows, ranks = np.nonzero(distances <= _reach_of_echoes(distances, 1, _FARTHEST_OVERLAP)[:, None])
     return np.stack([found[rows, ranks], queries.owners[rows]])
 
 

@@ -174,7 +174,8 @@ def with_groups(
     if finding.groups == NONE:
         return list(rows), ()
     if is_manifest and finding.groups is None:
-        return [row._replace(group=row.notes["group"]) for row in rows], ("group",)
+        name = next(name for name in known if columns.key_of(name) == "group")
+        return [row._replace(group=row.notes.get(name, "")) for row in rows], (name,)
     rules, names = _found(rows, known, finding)
     return [row._replace(group=name) for row, name in zip(rows, names or [""] * len(rows), strict=True)], tuple(rules)
 

@@ -53,7 +53,11 @@ class _Body:
         return len(row) >= self.least and has_value and not self.is_heading(row)
 
     def is_units(self, row: list[str]) -> bool:
-        return len(self.typed) > 1 and self.is_heading(row) and all(_UNIT.fullmatch(cell.strip()) for cell in row)
+        """Whether it has a unit or a dash over each column of values, and no name of a record beside them."""
+        typed = [cell.strip() for at, cell in enumerate(row) if at in self.typed]
+        is_bare = not any(cell.strip(" -") for at, cell in enumerate(row) if at not in self.typed)
+        are_units = bool(typed) and all(_UNIT.fullmatch(cell) and not self._is_value(cell) for cell in typed)
+        return are_units and (is_bare or (self.is_heading(row) and len(typed) > 1))
 
     def is_numbered_heading(self, row: list[str], below: list[str]) -> bool:
         """Channels may be numbered, or named by their frequencies after a clock."""

@@ -144,8 +144,8 @@ def _labels(sheet: Sheet, columns: list[int], regress: bool) -> tuple[list[Any],
         f"{sheet.source} needs one column of labels, or one-hot columns, but has {listed(names) or 'none'}. Name one"
         " with --set input.label_columns=NAME, or add --regress to predict several numbers."
     )
-    if not columns:
-        raise choose
+    if not any(any(sheet.cells(column)) for column in columns):
+        raise InputError(f"The column {listed(names)} of {sheet.source} is empty. Fill in the labels.")
     # A manifest's `01` is a class's name, as its folder had it.
     is_text = is_manifest(sheet.names) and any(re.match(r"0\d|\+", cell) for cell in sheet.cells(columns[0]))
     if not regress and (

@@ -3,6 +3,7 @@
 import collections
 import difflib
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -37,7 +38,8 @@ def missing_among(names: Iterable[str]) -> set[str]:
 
 def plain(name: str) -> str:
     """Equal for two spellings of a class. `A` and `a` are two letters, and `A-` is a grade."""
-    name = re.sub(r"(?<=[^\W\d])[\s_-]+(?=[^\W\d])", " ", name.strip())
+    name = re.sub(r"(?<=[^\W\d])[\s_-]+(?=[^\W\d])", " ", unicodedata.normalize("NFKC", name).strip())
+    name = re.sub(r"(?<=[^\W\d]{2})\.$", "", name)
     return name if len(name) == 1 else name.casefold()
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nasjax.data.columns import key_of
 from nasjax.data.entries import Entry
 
 
@@ -78,4 +79,4 @@ def joined(parts: Iterable[Manifest]) -> Manifest:
 
 def is_manifest(names: Iterable[str]) -> bool:
     """Whether a table has a manifest's columns. Its groups are then taken as they are, and each row is an example."""
-    return set(Manifest._fields) - {"label"} <= set(names)
+    return set(Manifest._fields) - {"label"} <= set(map(key_of, names))

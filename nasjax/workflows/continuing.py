@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from nasjax.data.images import Images, concatenated, origin_of, regrouped, taken
+from nasjax.data.images import Images, Split, concatenated, origin_of, regrouped, taken
 from nasjax.data.reading import Asked
 from nasjax.data.seen import Home, Seen, are_faint
 from nasjax.errors import InputError, warn
@@ -44,23 +44,28 @@ def data_after(earlier: Earlier, data: Images) -> Images:
 
     It joins the training split, unless it is a window, which overlaps its neighbours.
     """
+    seen = seen_by(earlier)
+
+    def homes_of(split: Split) -> np.ndarray:
+        return seen.homes_of(Seen.new(split, data.classes, data), are_faint(split.images))
+
     changes: dict[str, Any] = {}
-    joining = [data.train]
+    train, joining = data.train, []
     for name, split in (("validation", data.validation), ("test", data.test)):
-        if split is None:
+        if split is None or not (is_trained := homes_of(split) == Home.TRAIN).any():
             continue
-        seen = seen_by(earlier).homes_of(Seen.new(split, data.classes, data), are_faint(split.images)) == Home.TRAIN
-        if not seen.any():
-            continue
-        if seen.all():
-            raise InputError(f"{earlier.source} was trained on the whole {name} split. Give new examples for that.")
-        if name == "test":
-            warn(f"{seen.sum():,} test examples are not scored, because {earlier.source} was trained on them.")
-        elif data.validation_groups is not None:
-            changes["validation_groups"] = data.validation_groups[~seen]
-        joining += [] if data.signal and data.signal.windows else [taken(split, seen)]
-        changes[name] = taken(split, ~seen)
-    return regrouped(data, train=concatenated(*joining), **changes)
+        joining += [] if data.signal and data.signal.windows else [taken(split, is_trained)]
+        changes[name], groups = taken(split, ~is_trained), data.validation_groups
+        if is_trained.all():
+            # The earlier run held out other groups, which may be here too.
+            if not (was_held := homes_of(train) == Home[name.upper()]).any():
+                raise InputError(f"{earlier.source} was trained on the whole {name} split. Give new examples for that.")
+            changes[name], train, groups = taken(train, was_held), taken(train, ~was_held), None
+        elif name == "test":
+            warn(f"{is_trained.sum():,} test examples are not scored, because {earlier.source} was trained on them.")
+        if name == "validation":
+            changes["validation_groups"] = None if groups is None else groups[~is_trained]
+    return regrouped(data, train=concatenated(train, *joining), **changes)
 
 
 def narrowed(deployment: Deployment, arch: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Time is the clock's: its unit, its zero, and whatever a log lacks."""
 
+from datetime import datetime, timedelta
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -53,6 +55,18 @@ def test_an_empty_stamp_keeps_the_clock(tmp_path):
         ramp(tmp_path / "a.csv", clock=lambda steps: np.where(np.isin(steps, (0, 77)), np.nan, steps / 50)), window="1s"
     )
     assert data.shape[1] == 50
+    assert_unbroken_and_real(data)
+
+
+@pytest.mark.parametrize(
+    "form", ["%d.%m.%Y %H:%M:%S.%f", "%m/%d/%y %I:%M:%S.%f %p", "%H:%M:%S:%f", "%Y-%m-%dT%H:%M:%S.%fZ", "%M:%S.%f"]
+)
+def test_a_clock_may_be_written_as_text_and_pass_midnight(form, tmp_path):
+    def clock(steps):
+        return [(datetime(2024, 5, 31, 23, 59) + timedelta(seconds=step / 50)).strftime(form) for step in steps]
+
+    data = read(ramp(tmp_path / "a.csv", np.setdiff1d(STEPS, range(1210, 1900)), "when,x,y,label", clock), window="1s")
+    assert data.shape == (1, 50, 2)
     assert_unbroken_and_real(data)
 
 

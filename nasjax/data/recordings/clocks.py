@@ -2,7 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ _NAMES = {
 UNITS = {name: unit for unit, names in _NAMES.items() for name in names}
 #: In periods. A step back by more is no jitter.
 _JITTER = 3
+_TIME_OF_DAY = re.compile(r"(?i)(.*[ T_]|)(?:(\d\d?):)?(\d\d?):(\d\d?(?:[.,:]\d+)?) ?([ap]m)?(?:Z|[+-][\d:]+)?")
 _TIME_WORDS = {"t", "time", "timestamp", "date", "datetime", "epoch", "elapsed", "clock"}
 
 
@@ -111,16 +113,33 @@ def _mended(stamps: np.ndarray) -> np.ndarray:
     return values if len(known) == len(rows) else rows * period + np.interp(rows, known, values - known * period)
 
 
+def _of_other_stamps(cells: Sequence[str]) -> list[float]:
+    """Read a time of day after a date in any form, or a number with its unit. Another date counts as the next day."""
+    seconds, days = [], dict[str, int]()
+    for cell in cells:
+        if found := _TIME_OF_DAY.fullmatch(cell):
+            date, hours, minutes, rest, half = found.groups()
+            hour = int(hours or 0) % 12 + 12 * (half.lower() == "pm") if half else int(hours or 0)
+            hour += 24 * days.setdefault(date, len(days))
+            seconds.append(3600 * hour + 60 * int(minutes) + float(re.sub("[,:]", ".", rest)))
+        elif (found := re.fullmatch(r"([\d.,]+) ?([^\W\d]+)", cell)) and found[2] in UNITS:
+            seconds.append(float(found[1].replace(",", ".")) * UNITS[found[2]])
+        else:
+            raise ValueError(cell)
+    return seconds
+
+
+def _of_iso(cells: Sequence[str]) -> list[float]:
+    stamps = (datetime.fromisoformat(cell if ":" in cell else "") for cell in cells)
+    return [stamp.replace(tzinfo=stamp.tzinfo or UTC).timestamp() for stamp in stamps]
+
+
 def of_dates(cells: np.ndarray) -> np.ndarray | None:
-    """Read ISO dates with a time of day, or times of day alone. An empty cell gives NaN."""
-    filled = cells != ""
-    for prefix in ("", "1970-01-01T") if filled.any() and ":" in cells[filled][0] else ():
+    """Read stamps that are written as text, in seconds. An empty cell gives NaN."""
+    filled, seconds = cells != "", np.full(len(cells), np.nan)
+    for read in (_of_iso, _of_other_stamps) if filled.any() else ():
         with contextlib.suppress(ValueError):
-            stamps, seconds = (
-                (datetime.fromisoformat(prefix + cell) for cell in cells[filled]),
-                np.full(len(cells), np.nan),
-            )
-            seconds[filled] = [stamp.replace(tzinfo=stamp.tzinfo or UTC).timestamp() for stamp in stamps]
+            seconds[filled] = read(cells[filled].tolist())
             return seconds
     return None
 
@@ -135,7 +154,8 @@ def clock_of(log: Log, roles: Mapping[str, Role]) -> Clock | None:
         if 2 * len(known) <= len(values) or not np.ptp(known):
             continue
         if dates is not None:
-            found.append(Clock(name, _mended(dates)))
+            # A text that holds a duration may be a reading, or a setting.
+            found += [Clock(name, _mended(dates))] * (":" in "".join(log.texts[at][:9]) or bool(words & _TIME_WORDS))
         elif roles.get(name) != Role.CLOCK or "dt" in words:
             continue
         elif (unit := _unit(name, known)) and (words & (_TIME_WORDS | UNITS.keys()) or not log.named or not unit[1]):

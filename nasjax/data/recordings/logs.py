@@ -13,7 +13,7 @@ import numpy as np
 
 from nasjax.data import columns, signals
 from nasjax.data.columns import Role
-from nasjax.data.entries import Entry
+from nasjax.data.entries import Entry, as_text
 from nasjax.data.files import read_bytes, read_text
 from nasjax.data.image_files import UnreadableError
 from nasjax.data.images import SignalSource
@@ -73,6 +73,11 @@ def _of_json(text: str) -> Log:
     return Log(_distinct(["timestamp (ms)", *names]), True, np.column_stack([clock, values]), {}, {})
 
 
+def _composed(cells: Sequence[str]) -> np.ndarray:
+    distinct, index = np.unique(cells, return_inverse=True)
+    return np.array(list(map(as_text, distinct)))[index]
+
+
 def _of_sheet(sheet: Sheet, given: Sequence[str]) -> Log:
     named = sheet.has_header
     if not named and (decimals := _with_decimal_commas(sheet)) is not None:
@@ -88,7 +93,7 @@ def _of_sheet(sheet: Sheet, given: Sequence[str]) -> Log:
         if len(gaps := np.flatnonzero(np.isnan(values[:, at]))):
             first_gaps[at] = f"line {sheet.lines[gaps[0]]} has a gap, NaN or infinity in {name!r}"
             if 2 * sum(map(is_number, (cells := sheet.cells(at))[:_PROBED_ROWS])) < len(cells[:_PROBED_ROWS]) > 0:
-                texts |= {} if np.isfinite(values[:, at]).any() else {at: np.array(cells)}
+                texts |= {} if np.isfinite(values[:, at]).any() else {at: _composed(cells)}
     names = (name.lstrip("#% ").lower() for name in sheet.names)
     breaks = (np.flatnonzero(np.diff(sheet.lines) > 1) + 1).tolist()
     return Log(_distinct(list(names)), named or bool(given), values, texts, faults, breaks, first_gaps)

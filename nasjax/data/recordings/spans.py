@@ -12,9 +12,10 @@ import numpy as np
 from nasjax.data import columns, groups, label_files
 from nasjax.data.entries import Entry
 from nasjax.data.file_finder import FILE_NAMES, Table
+from nasjax.data.headers import PROBED_LINES
 from nasjax.data.label_files import Labels
 from nasjax.data.manifest import Row, is_manifest
-from nasjax.data.numbers import are_numbers
+from nasjax.data.numbers import is_number
 from nasjax.data.reading import Finding, Reading
 from nasjax.data.recordings.clocks import name_of_unit, of_dates, unit_in
 from nasjax.data.recordings.pieces import Recorded
@@ -56,10 +57,10 @@ class Spans(NamedTuple):
 
 
 def _are_times(cells: Sequence[str]) -> bool:
-    filled = list(filter(None, cells))
-    return bool(filled) and (
-        are_numbers(filled) or all(map(_TIME.fullmatch, filled)) or of_dates(np.array(filled)) is not None
-    )
+    """A few cells may be damaged, which reading them will name."""
+    probed = list(filter(None, cells))[:PROBED_LINES]
+    count = sum(is_number(cell) or bool(_TIME.fullmatch(cell)) for cell in probed)
+    return bool(probed) and (2 * count > len(probed) or of_dates(np.array(probed)) is not None)
 
 
 def _with_names(table: Table) -> Table:
