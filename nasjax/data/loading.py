@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nasjax.data import array_files, cifar, damage, file_labels, folders, groups, idx, image_files, likeness
+from nasjax.data import array_files, cifar, damage, file_labels, folders, groups, idx, image_files, unnamed_groups
 from nasjax.data.arrays import pool_of_arrays
 from nasjax.data.dividing import as_asked, divided
 from nasjax.data.downloads import locate
@@ -132,7 +132,7 @@ def read_pool(asked: Asked) -> tuple[Pool, Reading]:
             return _of_arrays(path, found, reading, finding)
         pool, reading = (read_recordings if reading.signal else folders.read_folder)(path, entries, reading, finding)
     if reading.guesses_groups and finding.groups is None:
-        pool, rules = likeness.with_alike_groups(pool)
+        pool, rules = unnamed_groups.with_unnamed_groups(pool)
         reading = reading._replace(grouping=rules or reading.grouping)
     return groups.keyed_by_content(pool), reading
 

@@ -114,7 +114,9 @@ class Earlier:
         seen = self.record.seen if self.record else seen_from(self.kept, self.unchanged_data, self.model.classes)
         if seen is not None and "data" in self.settings and not self.file.with_name(manifests.FILE).exists():
             with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore", category=DataWarning):
-                return with_todays_reading(seen, self.asked_for(self.config.data), self.file, self.model.classes)
+                return with_todays_reading(
+                    seen, self.unchanged_data, self.asked_for(self.config.data), self.file, self.model.classes
+                )
         return seen
 
     @property

@@ -1,6 +1,8 @@
 """Groups are found by structure and content, under any name, and none is made up."""
 
+import shlex
 import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -109,6 +111,19 @@ def test_a_videos_frames_stay_in_one_split(name, tmp_path):
     assert "" not in listed(data, "split").values()
 
 
+@pytest.mark.parametrize("name", ["p{person}_slice{kind}.png", "p{person}_{word}_x.png", "{word}_p{person}_x.png"])
+def test_people_win_over_what_cuts_across_them_unless_that_is_in_doubt(name, tmp_path):
+    people, (looks, kinds) = {}, np.split(np.array(scenes(22), float), [16])
+    for person, kind in np.ndindex(16, 6):
+        people[path := f"{CLASSES[person % 2]}/{name.format(person=person, kind=kind, word=NAMES[kind])}"] = person
+        save_picture(tmp_path / path, (0.4 * looks[person] + 0.6 * kinds[kind]).astype(np.uint8))
+    if name.startswith("p"):
+        return assert_whole(read(tmp_path, near_copies=False), people)
+    with pytest.raises(InputError, match="Say which is the person") as refusal:
+        load_images(tmp_path)
+    assert_whole(read(tmp_path, groups=shlex.split(str(refusal.value))[-7].rstrip(","), near_copies=False), people)
+
+
 def test_a_date_in_a_table_is_a_group_only_if_its_examples_are_alike(tmp_path):
     people = speak(tmp_path, "{label}/{take}{number}{take}9.wav")
     renamed = {
@@ -206,8 +221,6 @@ def test_renaming_and_adding_files_that_bear_on_nothing_change_nothing(name, num
 
 @pytest.mark.slow
 def test_real_speakers_are_found_without_their_name_and_real_photographs_have_no_group(tmp_path):
-    import zipfile
-
     with zipfile.ZipFile(real("keywords.zip")) as archive:
         for name in (name for name in archive.namelist() if name.startswith("train/")):
             (path := tmp_path / name.replace("speaker", "q")).parent.mkdir(parents=True, exist_ok=True)

@@ -141,6 +141,11 @@ def test_one_recording_is_split_by_time_with_a_gap(tmp_path):
     assert all(len(set(split.labels)) == 2 for split in splits(data))
 
 
+def test_a_long_validation_time_is_held_out_in_blocks(tmp_path):
+    long_log(tmp_path / "log.csv", 1, 6000)
+    assert len(np.unique(load_images(tmp_path / "log.csv", window=40).validation_groups)) == 4
+
+
 def test_a_span_may_be_given_for_each_sensor_of_a_take(tmp_path):
     values, sensors = np.random.default_rng(0).normal(size=(8, 80, 2)).round(4), ("accelerometer", "gyroscope")
     for take, at in np.ndindex(8, 2):

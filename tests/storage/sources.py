@@ -1,4 +1,4 @@
-"""Sources that format 2 read by other rules. Run at that release, this prints the fingerprints that it gave them."""
+"""Sources that formats 2 and 3 read by other rules. Run at such a release, this prints the fingerprints that it gave them."""
 
 import tempfile
 import warnings
@@ -46,6 +46,22 @@ def sources(folder):
     return plain | labelled | {"logs": {"source": folder / "logs", "signal": True}}
 
 
+def sources_of_format_3(folder):
+    """Those whose groups that release ordered by their names, and a log that it split by time."""
+    rng = np.random.RandomState(1)
+    for person in range(12):
+        _pictures(folder / "people" / "ab"[person % 2] / f"patient{person:02}", 4, 4 * person)
+    for name, count in (("short.csv", 3000), ("long.csv", 12_000)):
+        lines = (f"{step / 50},{rng.randint(9999)},{'ab'[step // 250 % 2]}" for step in range(count))
+        (folder / name).write_text("\n".join(["time,x,label", *lines]))
+    return {"people": {"source": folder / "people"}} | {
+        name: {"source": folder / name, "window": 32} for name in ("short.csv", "long.csv")
+    }
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary, warnings.catch_warnings(action="ignore"):
         print({name: fingerprint(load_images(**own))[:12] for name, own in sources(Path(temporary)).items()})
+        print(
+            {name: fingerprint(load_images(**own))[:12] for name, own in sources_of_format_3(Path(temporary)).items()}
+        )

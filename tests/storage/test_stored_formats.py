@@ -25,7 +25,7 @@ from nasjax.training.programs import Programs
 from nasjax.workflows.domains import asked_by
 from tests import stored_runs
 from tests.helpers import ROOT, cli, patterns, rows, said
-from tests.storage.sources import sources
+from tests.storage.sources import sources, sources_of_format_3
 
 FOLDERS = sorted((ROOT / "tests" / "fixtures").glob("format-*"))
 
@@ -158,6 +158,12 @@ def test_runs_of_format_2_get_the_examples_and_splits_that_they_had(tmp_path):
         settings = {f"input.{key}": str(value) for key, value in given.items() if key != "source"}
         config = updated(Config(data=str(given["source"])), settings)
         assert with_fingerprint(asked_by(config), wanted[name]), name
+
+
+def test_runs_of_format_3_get_the_splits_that_they_had(tmp_path):
+    wanted = {"people": "2b48eaebb3cb", "short.csv": "f5d19f5c1432", "long.csv": "6b7839673c65"}
+    for name, given in sources_of_format_3(tmp_path).items():
+        assert with_fingerprint(origin_of(said(nasjax.data.load_images, **given)[0]).asked, wanted[name]), name
 
 
 def test_long_signals_of_format_2_keep_the_bytes_of_the_dense_matrix():

@@ -8,6 +8,7 @@ import numpy as np
 
 from nasjax.data.recordings.recording import Recording
 from nasjax.data.recordings.window_lengths import FEWEST_UNITS, class_of, far_longer_classes
+from nasjax.data.signatures import shape_keys
 from nasjax.data.splits import SHARE, SPLIT_NAMES
 from nasjax.errors import warn
 
@@ -100,5 +101,8 @@ def split_by_time_if_few(windows: list[Window], length: int, validation_share: f
         "There are too few people or recordings to hold any out, so each class's last stretches of time are the"
         f" {' and the '.join(reversed(wanted))} split. Scores on a new recording may be lower."
     )
-    given = [each._replace(group="") for each in windows if each.split != "train"]
-    return _by_time(trained, length, wanted, validation_share or SHARE) + given
+    # A recording's windows no longer stay together, so each gets a key of its own.
+    keys = shape_keys(each.recording.values[max(each.start, 0) : each.start + length] for each in windows)
+    apart = [each._replace(group="", key=key) for each, key in zip(windows, keys, strict=True)]
+    held = _by_time([each for each in apart if each.split == "train"], length, wanted, validation_share or SHARE)
+    return held + [each for each in apart if each.split != "train"]

@@ -8,7 +8,7 @@ import numpy as np
 from nasjax.data import loading, signatures
 from nasjax.data.dividing import origin_from
 from nasjax.data.examples import Examples
-from nasjax.data.images import Images, Split, concatenated, regrouped, taken
+from nasjax.data.images import Images, Split, concatenated, origin_of, regrouped, taken
 from nasjax.data.labels import as_classes_of
 from nasjax.data.reading import Asked
 from nasjax.data.seen import Home, Seen, joined
@@ -48,10 +48,22 @@ def split_again(seen: Seen, data: Images) -> Images | None:
     return regrouped(data, **{"test": None, "validation_groups": None} | splits)
 
 
-def with_todays_reading(seen: Seen, asked: Asked, model_file: Path, classes: tuple[str, ...]) -> Seen:
+def _homes_by_file(seen: Seen, begun: Images | None) -> dict[str, int]:
+    """The lowest home among each file's examples, where the run's own data was recovered."""
+    origin, homes = origin_of(begun), dict[str, int]()
+    by_digest = dict(sorted(zip(seen.signatures.digests.tolist(), seen.homes.tolist(), strict=True), reverse=True))
+    for file, digest in zip(origin.manifest.file, origin.signatures.digests.tolist(), strict=True):
+        homes[file] = min(homes.get(file, Home.NEW), by_digest.get(digest, Home.TRAIN))
+    return homes
+
+
+def with_todays_reading(
+    seen: Seen, begun: Images | None, asked: Asked, model_file: Path, classes: tuple[str, ...]
+) -> Seen:
     """Add the run's source as today's reader gives it, with marks of time and groups that the record lacks.
 
-    Its bytes or its windows may differ. What is not known again counts as trained, unless it is newer than the model.
+    Its bytes or its windows may differ. What is not known again has its file's home in the data that the run
+    has `begun` with. Failing that, it counts as trained, unless it is newer than the model.
     """
     pool, reading = loading.read_pool(asked)
     labels = pool.manifest.label
@@ -61,8 +73,10 @@ def with_todays_reading(seen: Seen, asked: Asked, model_file: Path, classes: tup
     today = Seen.read(origin_from(pool, reading), rows, labels, classes)
     # Formats 1 and 2 are known by their examples as kept, and not as they were before shrinking.
     homes = seen.homes_of(today._replace(signatures=signatures.signatures_of(pool.images)))
-    older = files_before(model_file, asked)
-    homes[(homes == Home.NEW) & np.array([file in older for file in pool.manifest.file])] = Home.TRAIN
+    by_file = dict.fromkeys(files_before(model_file, asked), int(Home.TRAIN)) | _homes_by_file(seen, begun)
+    homes = np.where(homes < Home.NEW, homes, [by_file.get(file, Home.NEW) for file in pool.manifest.file]).astype(
+        np.int8
+    )
     is_replaced = np.isin(seen.signatures.digests, pool.digests)
     return joined(seen.at(~is_replaced), today._replace(homes=homes).at(homes < Home.NEW))
 

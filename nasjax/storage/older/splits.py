@@ -163,7 +163,7 @@ def _files_as_format_2(files: Sequence[Entry], manifest: Manifest, reading: Read
     if reading.signal:
         examples, keys, source = decoding.signals(files, is_trained, bool(reading.channels_first))
         images = decoding.resized(examples, reading.size or pixels.fitted(examples.shape[1:3], reading.longest_side))
-        reading = reading._replace(source=source)
+        reading = reading._replace(source=source._replace(rate=reading.rate))
     else:
         shape, deep = decoding.form_of(list(itertools.compress(files, is_trained)), reading.size, reading.longest_side)
         examples, keys = images, _ = decoding.pictures(files, shape, deep, whole=False)
@@ -200,7 +200,11 @@ def _as_format_2(asked: Asked) -> Iterator[Images]:
         # It knew a column of splits only by its name.
         for given in dict.fromkeys([tuple(pool.manifest.split), tuple(map(layouts.split_of, files))]):
             manifest = pool.manifest._replace(group=np.array(named, object), split=np.array(given, object))
-            yield _files_as_format_2(files, manifest, plain._replace(classes=found.classes, regress=found.regress))
+            yield _files_as_format_2(
+                files,
+                manifest,
+                plain._replace(classes=found.classes, regress=found.regress, rate=found.source and found.source.rate),
+            )
 
 
 def _as_format_3(asked: Asked) -> Iterator[Images]:
