@@ -44,7 +44,8 @@ def _by_values(names: list[str], rows: Rows, columns: Sequence[str]) -> list[Row
 def _progress_column(names: list[str], rows: Rows, trial: Sequence[str]) -> int | None:
     """The column that counts epochs, if a trial has several rows. The columns `trial` tell the trials apart."""
     repeated = [own for own in _by_values(names, rows, trial) if len(own) > 1] if trial else []
-    for place, name in enumerate(names):
+    # `epoch` comes before `epoch_time`.
+    for place, name in sorted(enumerate(names), key=lambda pair: len(words_of(pair[1]) - _PROGRESS)):
         if repeated and name not in trial and words_of(name) & _PROGRESS:
             counts = [[number_in(cell) for cell in _column(own, place)] for own in repeated]
             if all(None not in own and len(set(own)) == len(own) for own in counts):

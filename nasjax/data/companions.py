@@ -52,8 +52,8 @@ def _names_files(table: Table) -> bool:
     if table.column is None or words_of(table.file.name) & _ANSWERS or sheet.names[1:3] == ["class", "probability"]:
         return False
     cells = sheet.cells(table.column)
-    found = [own for cell in cells if (own := finder.candidates(cell)) and own != [table.file]]
-    count = len({file for own in found for file in own})
+    named = {cell: own for cell in set(cells) if (own := finder.candidates(cell)) and own != [table.file]}
+    found, count = [named[cell] for cell in cells if cell in named], len(set().union(*named.values()))
     if not are_numbers(cells):
         is_plain = count > 1 or key_of(sheet.names[table.column]) in FILE_NAMES or finder.has_suffix(cells[0])
         return is_plain and (2 * len(found) > len(cells) or 2 * count > len(finder.examples))

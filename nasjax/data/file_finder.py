@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import functools
 import posixpath
 import re
 import urllib.parse
@@ -82,7 +83,8 @@ class Table(NamedTuple):
 def _file_column(sheet: Sheet, finder: FileFinder) -> int | None:
     """The column that names most files. A table of a whole data set may lie beside a part of it."""
     rows = sheet.rows[:: len(sheet.rows) // (5 * PROBED_LINES) + 1]
-    named = [[finder.candidates(row[column])[:1] for row in rows] for column in range(len(sheet.names))]
+    candidates = functools.cache(finder.candidates)
+    named = [[candidates(row[column])[:1] for row in rows] for column in range(len(sheet.names))]
     counts = [len({file for found in own for file in found}) for own in named]
     if not any(counts):
         return None

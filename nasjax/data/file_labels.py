@@ -16,7 +16,7 @@ from nasjax.data.entries import Entry
 from nasjax.data.file_finder import FileFinder, Table, read_table
 from nasjax.data.files import require_known_table
 from nasjax.data.label_files import Labels, read_rows
-from nasjax.data.manifest import Row
+from nasjax.data.manifest import Row, is_manifest
 from nasjax.data.name_labels import labels_in_names
 from nasjax.data.reading import FOLDERS, SUBFOLDERS, Finding, Reading
 from nasjax.data.splits import SPLIT_NAMES
@@ -114,8 +114,11 @@ def _by_paths(source: Path, examples: Sequence[Entry], reading: Reading, finding
     by_folders = _by_folders(source, examples, finding) if is_known or layouts.has_class_folders(examples) else {}
     if by_folders and layouts.series_word({row.label for row in by_folders.values()}) is None:
         return by_folders
-    files = list(by_folders) or examples
-    labels = labels_in_names(files) or []
+    # A competition's test files have only numbers for names.
+    files = list(by_folders) or [
+        file for file in examples if layouts.split_of(file) == "train" or not file.stem.isdecimal()
+    ]
+    labels = (files and labels_in_names(files)) or []
     classes, places = (
         len(set(labels)),
         len({(file.parts[:-1], label) for file, label in zip(files, labels, strict=False)}),
@@ -123,7 +126,8 @@ def _by_paths(source: Path, examples: Sequence[Entry], reading: Reading, finding
     # One log may hold all the takes of its class.
     if not labels or (places < 2 * classes if by_folders else not reading.signal and 3 * classes > len(labels)):
         return by_folders
-    warn(f"The files' names give the classes: {listed(sorted(set(labels)), 10)}.")
+    left_out = "" if by_folders or len(files) == len(examples) else " Those that are only numbered are left out."
+    warn(f"The files' names give the classes: {listed(sorted(set(labels)), 10)}.{left_out}")
     return {file: Row(file, label, layouts.split_of(file)) for file, label in zip(files, labels, strict=True)}
 
 
@@ -138,7 +142,9 @@ def _require_no_rival(table: Table, by_paths: dict[Entry, Row], finding: Finding
     ):
         return
     for name, cells in notes.items():
-        is_note = columns.words_of(name) & (columns.PEOPLE | columns.ATTRIBUTES | {"id"}) or name == finding.groups
+        is_note = (
+            columns.words_of(name) & (columns.PEOPLE | columns.ATTRIBUTES | {"id", "source"}) or name == finding.groups
+        )
         distinct = set(cells)
         crosses = len(set(zip(cells, classes, strict=True))) >= 2 * len(distinct) > 2
         if (
@@ -164,12 +170,37 @@ def _with_tables(by_paths: dict[Entry, Row], told: dict[Entry, Row]) -> list[Row
     """Add the tables' splits and notes. None if their labels make other classes than the paths."""
     labelled = {file: row.label for file, row in told.items() if row.label is not None}
     both = [file for file in labelled if file in by_paths]
-    if labelled and not (both and say_the_same((by_paths[file].label for file in both), map(labelled.get, both))):
-        return None
-    # A table that has the folders' own names may mend a few of their labels.
-    mended = labelled if set(labelled.values()) <= {row.label for row in by_paths.values()} else {}
-    said = ((row, told.get(file, row)) for file, row in by_paths.items())
+    # A table that has the folders' own names may mend some of their labels, and label files that lie outside them.
+    mended = {file: str(label) for file, label in labelled.items()}
+    if not set(mended.values()) <= {row.label for row in by_paths.values()}:
+        if not (both and say_the_same((by_paths[file].label for file in both), map(labelled.get, both))):
+            return None
+        mended = {}
+    known = by_paths | {file: told[file] for file in mended if file not in by_paths}
+    said = ((row, told.get(file, row)) for file, row in known.items())
     return [own._replace(label=mended.get(row.file, row.label), split=own.split or row.split) for row, own in said]
+
+
+def _require_most_labelled(by_paths: dict[Entry, Row], rows: Sequence[Row], tables: Sequence[Table]) -> None:
+    if 2 * len(rows) < len(by_paths) and layouts.series_word({row.label for row in by_paths.values()}) is None:
+        raise InputError(
+            f"{listed(table.file for table in tables)} labels only {len(rows):,} of {len(by_paths):,} files, and by"
+            " other classes than their folders. To take only those files, give the table with --labels."
+        )
+
+
+def current(tables: Sequence[Table], examples: Sequence[Entry]) -> list[Table]:
+    """Leave out a found manifest, which the folders may have outgrown, and a list that is the sum of two others."""
+    stems = {table.file.stem.lower() for table in tables}
+    kept = [table for table in tables if table.file.stem.lower() != "trainval" or not {"train", "val"} <= stems]
+    if (manifests := [own.file for own in kept if is_manifest(own.sheet.names)]) and layouts.has_class_folders(
+        examples
+    ):
+        warn(
+            f"The manifest {listed(manifests)} is left aside. To read it in place of the folders, give it as --labels."
+        )
+        return [table for table in kept if table.file not in manifests]
+    return kept
 
 
 def _from_source(
@@ -198,10 +229,12 @@ def _from_source(
     told, found = _from_tables(tables, chosen, reading, lost)
     if any(chosen) and (found.outputs or found.is_manifest or _with_tables(by_paths, told) is None):
         missing += lost
-        return found._replace(rows=[row for row in told.values() if row.label is not None])
-    if layouts.series_word(classes := {row.label for row in by_paths.values()}) == "fold":
+        _require_most_labelled(by_paths, rows := [row for row in told.values() if row.label is not None], tables)
+        return found._replace(rows=rows)
+    classes = {row.label for row in by_paths.values()}
+    if (word := layouts.series_word(classes)) in ("fold", "actor"):
         raise InputError(
-            f"{listed(sorted(classes))} look like folds. Give the labels with --labels FILE.csv. {_KEEP_FOLDERS}"
+            f"{listed(sorted(classes))} look like {word}s. Give the labels with --labels FILE.csv. {_KEEP_FOLDERS}"
         )
     return found._replace(rows=_with_tables(by_paths, told) or []) if by_paths else None
 

@@ -19,8 +19,12 @@ from nasjax.errors import InputError, listed, warn
 
 #: With fewer values, a column that is not named for people is an attribute, such as the camera.
 FEWEST, FEWEST_IN_A_CLASS, REPEATED = 5, 3, 0.1
+#: These may as well name an arm of a study.
+_VAGUE = frozenset({"group", "groups"})
 _DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}|\d:\d\d")
-_PERSON = rf"(?i)(?<![a-z])((?:{'|'.join(sorted(columns.PEOPLE - {'group', 'groups'}))})[-_ ]?\d+|\w+(?=_nohash_))"
+_PERSON = (
+    rf"(?i)(?<![a-z])((?:{'|'.join(sorted(columns.PEOPLE - _VAGUE | {'sub', 'actor'}))})[-_ ]?\d+|\w+(?=_nohash_))"
+)
 #: What Roboflow, Augmentor and people's own scripts add to the name of the original.
 _ORIGINAL = re.compile(
     r"(.+)_(?:jpe?g|png|bmp|webp|tiff?)\.rf\.[0-9a-f]+|.+?_original_(.+)_[0-9a-f-]{36}"
@@ -73,6 +77,9 @@ def _looks_like_names(name: str, cells: Sequence[str], classes: Sequence[Any] | 
     counts = collections.Counter(filter(None, cells))
     if columns.words_of(name) & columns.ATTRIBUTES or any(is_decimal(cell) or _DATE.search(cell) for cell in counts):
         return False
+    # Whole numbers without a header may be the corners of boxes. Their examples' likeness decides.
+    if re.fullmatch(r"column \d+", name) and all(map(str.isdecimal, counts)):
+        return False
     in_classes = collections.Counter(label for label, _ in set(zip(classes or (), cells, strict=False)))
     repeated = sum(count for count in counts.values() if count > 1)
     return repeated >= REPEATED * len(cells) and min(in_classes.values(), default=FEWEST) >= FEWEST_IN_A_CLASS
@@ -92,8 +99,16 @@ def _of_columns(
         return chosen, cleaned[chosen[0]] if chosen else None
     labels = spelled(list(map(str, classes or ())))
     chosen = []
-    for name in sorted(others, key=lambda name: (not is_named_for_people(name), "id" not in columns.words_of(name))):
-        is_first_of_people = is_named_for_people(name) and not chosen
+
+    def rank(name: str) -> tuple[bool, ...]:
+        return not is_named_for_people(name), bool((words := columns.words_of(name)) & _VAGUE), "id" not in words
+
+    for name in sorted((name for name in others if any(cleaned[name])), key=rank):
+        # `user_verified` and `blood_group` have few values.
+        is_plain = columns.words_of(name) - {columns.key_of(name)} <= {*columns.PEOPLE, "id", "no", "nr", "num", "name"}
+        is_first_of_people = (
+            is_named_for_people(name) and not chosen and (is_plain or len(set(cleaned[name])) >= FEWEST)
+        )
         if cleaned[name] == labels or not (is_first_of_people or _looks_like_names(name, cleaned[name], classes)):
             continue
         sizes = np.bincount(_units([cleaned[each] for each in (*chosen, name)]))
@@ -115,7 +130,11 @@ def by_pattern(paths: Iterable[str], pattern: str) -> list[str]:
     """Read the first group of a regular expression from each path. It is empty where that does not match."""
     expression = re.compile(pattern)
     names = [found[1] or "" if (found := expression.search(path)) else "" for path in paths]
-    return spelled([re.sub("[-_ ]", "", name) for name in names]) if pattern == _PERSON else names
+    return (
+        spelled([re.sub("[-_ ]", "", name) for name in names])
+        if pattern == _PERSON
+        else [name.casefold() if expression.flags & re.IGNORECASE else name for name in names]
+    )
 
 
 def _by_users_pattern(paths: Sequence[str], pattern: str, others: Sequence[str]) -> list[str]:
@@ -147,24 +166,41 @@ def _as_earlier(paths: Sequence[str], notes: Mapping[str, Sequence[str]], rule: 
     return names if names and any(names) else None
 
 
+def _known_names(paths: Sequence[str], labels: Sequence[Any], known: frozenset[int]) -> list[str]:
+    """Find a run's people in paths that are built otherwise than its own were. A bare number is too common."""
+    words = [
+        set(re.findall(r"[^\W_]+", path.casefold())) - {str(label).casefold()}
+        for path, label in zip(paths, labels, strict=True)
+    ]
+    every = [word for word in set().union(*words) if len(word) > 1 and not word.isdecimal()]
+    found = {word for word, key in zip(every, name_keys(every).tolist(), strict=True) if key in known}
+    return [min(own & found, default="") for own in words]
+
+
 def _found(rows: Sequence[Row], known: Sequence[str], finding: Finding) -> tuple[list[str], list[str] | None]:
     paths, labels = [row.file.path for row in rows], [row.label for row in rows]
     notes = {
         name: [row.notes.get(name, "") for row in rows] for name in dict.fromkeys(n for row in rows for n in row.notes)
     }
     for rule in finding.earlier_grouping if finding.groups is None else ():
-        if names := _as_earlier(paths, notes, rule):
+        names = _as_earlier(paths, notes, rule) or [""] * len(rows)
+        if _of_columns(notes, None, rule)[1] is None:
+            names = [
+                own or name
+                for own, name in zip(_known_names(paths, labels, finding.earlier_groups), names, strict=True)
+            ]
+        if any(names):
             return [rule], names
     classes = None if any(label is None or isinstance(label, np.ndarray) for label in labels) else labels
-    named, names = _of_columns(notes, classes, finding.groups)
+    named, found = _of_columns(notes, classes, finding.groups)
     if named and (finding.groups or is_named_for_people(named[0])):
         for row in (row for row in rows if not row.notes.get(named[0])):
             raise InputError(f"{row.file} has no {named[0]}. Give every example one.")
-    if names:
-        return named, names
+    if found:
+        return named, found
     if finding.groups is not None:
         return [finding.groups], _by_users_pattern(paths, finding.groups, known)
-    return ([_PERSON], names) if (names := _people_in(paths, labels)) else ([], None)
+    return ([_PERSON], found) if (found := _people_in(paths, labels)) else ([], None)
 
 
 def with_groups(
@@ -175,7 +211,9 @@ def with_groups(
         return list(rows), ()
     if is_manifest and finding.groups is None:
         name = next(name for name in known if columns.key_of(name) == "group")
-        return [row._replace(group=row.notes.get(name, "")) for row in rows], (name,)
+        # A column that was added to a manifest without groups may name them.
+        if any(row.notes.get(name) or len(row.notes) < 2 for row in rows):
+            return [row._replace(group=row.notes.get(name, "")) for row in rows], (name,)
     rules, names = _found(rows, known, finding)
     return [row._replace(group=name) for row, name in zip(rows, names or [""] * len(rows), strict=True)], tuple(rules)
 

@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Callable, Collection, Sequence
 
-from nasjax.data.columns import key_of
+from nasjax.data.columns import CLOCKS, LABEL_NAMES, key_of, words_of
 from nasjax.data.numbers import are_numbers, is_decimal, is_number
 
 #: A row with its line in the file.
@@ -13,6 +13,7 @@ PROBED_LINES = 200
 #: Audacity writes a label's frequencies on a line that begins with a backslash.
 COMMENT = re.compile(r"\s*(#(?!\w+[/.].*|\w+[!?]$|$)|//|% |\\(\t|$))")
 _UNIT = re.compile(r"|[(\[].*[)\]]|.*[/°%²].*|[mnµu]?[sgvat]|sec|deg|rad|dps|h?pa|hz|[mc]?m|c|-", re.IGNORECASE)
+_UNIT_OF_TIME = re.compile(r"[(\[]?([mnµu]?s|sec)[)\]]?")
 _MOMENT = re.compile(r"(\d[\d./-]+[ T])?\d+(:\d\d)+([.,]\d*)?(Z|[+-][\d:]+)?")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 
@@ -80,6 +81,9 @@ def _is_title(row: list[str], body: _Body) -> bool:
 
 def _place_of_header(rows: Sequence[list[str]], body: _Body, expected: Collection[str]) -> tuple[int, bool]:
     """Where the table begins, and whether that is with a header."""
+    # The steps of a series may be named by their times.
+    if len(rows[0]) > 16 and any(key_of(cell) in LABEL_NAMES[:3] for cell in (rows[0][0], rows[0][-1])):
+        return 0, True
     first = next((at for at in range(len(rows)) if all(map(body.is_record, rows[at : at + 3]))), len(rows))
     above = [(at, row) for at, row in enumerate(rows[:first]) if not _is_title(row, body)]
     if named := [at for at, row in above if any(key_of(cell) in expected for cell in row)]:
@@ -112,8 +116,8 @@ def header_and_rows(
     body = _Body(plain[len(plain) // 2 :], is_name)
 
     def is_note(row: list[str]) -> bool:
-        if not COMMENT.match(row[0]):
-            return False
+        if not COMMENT.match(row[0]) or row[0] == "\\":
+            return row[0] == "\\"
         is_wordy = body.is_heading(row) or any(key_of(cell) in expected for cell in row)
         return not (body.fits(row) and is_wordy and not re.search("[:=]", "".join(row)))
 
@@ -122,7 +126,13 @@ def header_and_rows(
     if not is_named:
         return None, lines[start:]
     header, rows = lines[start], lines[start + 1 :]
-    if rows and body.is_units(rows[0][1]):
-        del rows[0]
+    units = rows.pop(0)[1] if rows and body.is_units(rows[0][1]) else []
+    names = [*map(_with_unit, header[1], units), *header[1][len(units) :]]
     # Files that were joined repeat it.
-    return header, [line for line in rows if line[1] != header[1]]
+    return (header[0], names), [line for line in rows if line[1] not in (header[1], units)]
+
+
+def _with_unit(name: str, unit: str) -> str:
+    """A column of times keeps the unit that stands under its name."""
+    found = _UNIT_OF_TIME.fullmatch(unit.strip())
+    return f"{name} ({found[1]})" if found and words_of(name) & {*CLOCKS, "t", "start", "end", "duration"} else name

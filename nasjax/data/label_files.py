@@ -1,6 +1,8 @@
 """Labels, splits and notes from a table with a row for each example's file, or for each span of time."""
 
+import collections
 import dataclasses
+import functools
 import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +18,7 @@ from nasjax.data.label_spelling import missing_among
 from nasjax.data.labels import are_fractional, is_one_hot
 from nasjax.data.layouts import split_name, split_of_path
 from nasjax.data.manifest import Row, is_manifest
-from nasjax.data.numbers import are_numbers, is_decimal
+from nasjax.data.numbers import are_numbers, is_decimal, is_number
 from nasjax.data.reading import Finding, Reading
 from nasjax.data.sheets import Sheet, unguarded
 from nasjax.errors import InputError, listed, unknown
@@ -24,6 +26,9 @@ from nasjax.errors import InputError, listed, unknown
 _SPLIT = ("split", "set", "subset", "partition", "usage")
 _NO_LABEL = ("", "id", "index", "unnamed:_0", "fold", SKIP)
 _YES, _NO = ("1", "true", "yes"), ("0", "false", "no")
+#: A list with such a word in its name is about some of a split's files, and does not make the split.
+_SELECTIONS = {"bad", "exclude", "excluded", "ignore", "wrong", "misclassified", "errors", "corrupt", "removed"}
+_PREDICTED = {"pred", "predicted", "prediction"}
 #: Begins the name of a split's own table, as in `trainlist01.txt`.
 _LISTED = re.compile(r"(?i)(train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?)[-_ ]?(?:val|list)")
 
@@ -53,6 +58,9 @@ class Labels(NamedTuple):
 def _splits_by_value(name: str, cells: Sequence[str]) -> dict[str, str | None] | None:
     """The split that each value of a column stands for, if it is a column of splits. `is_valid` may be one too."""
     values = set(cells)
+    # As in CelebA's list.
+    if key_of(name) == "partition" and values == {"0", "1", "2"}:
+        return {"0": "train", "1": "validation", "2": "test"}
     if {value.lower() for value in values} <= {*_YES, *_NO} and (flag := split_name(name)) and flag.split != "other":
         other = "test" if flag.split == "train" else "train"
         is_flag = flag.rest <= {"is", "in", "for"} and (flag.rest or name.lower() != "valid")
@@ -77,7 +85,7 @@ def split_column(sheet: Sheet, taken: Collection[int | None]) -> tuple[int | Non
 def split_in_name(table: Table) -> str | None:
     """That of a table such as `test.csv` or `validation_list.txt`."""
     found = split_name(_LISTED.sub(r"\1 ", table.file.name.partition(".")[0]))
-    return found.split if found and found.split != "other" else None
+    return found.split if found and found.split != "other" and not found.rest & _SELECTIONS else None
 
 
 def named_label_columns(sheet: Sheet, wanted: Sequence[str]) -> list[int]:
@@ -90,6 +98,7 @@ def named_label_columns(sheet: Sheet, wanted: Sequence[str]) -> list[int]:
     if named or (at := sheet.column(usual)) is not None:
         return named or [at]  # type: ignore[list-item]
     worded = [at for at in sheet.columns_with(LABELS) if not any(map(is_decimal, sheet.cells(at)))]
+    worded = [at for at in worded if at not in sheet.columns_with(_PREDICTED)]
     # Of a number and its name, the name.
     worded = [at for at in worded if not sheet.is_numeric(at)] or worded
     return worded if len(worded) == 1 else []
@@ -137,6 +146,15 @@ def _is_meant_for_numbers(sheet: Sheet, column: int, among_others: bool) -> bool
     return is_likely or sheet.is_numeric(column)
 
 
+def _are_names(cells: Sequence[str]) -> bool:
+    """A manifest's `01`, `None` or much repeated `0.5` is a class's name, as its folder had it."""
+    distinct = set(cells) - {""}
+    is_repeated = 5 * len(distinct) <= len(cells)
+    return any(
+        re.match(r"0\d|\+", cell) or not is_number(cell) or (is_repeated and is_decimal(cell)) for cell in distinct
+    )
+
+
 def _labels(sheet: Sheet, columns: list[int], regress: bool) -> tuple[list[Any], list[str] | None]:
     """Each row's label, or None, and the names of the numbers to predict, if that is what they are."""
     names = [sheet.names[column] for column in columns]
@@ -146,8 +164,7 @@ def _labels(sheet: Sheet, columns: list[int], regress: bool) -> tuple[list[Any],
     )
     if not any(any(sheet.cells(column)) for column in columns):
         raise InputError(f"The column {listed(names)} of {sheet.source} is empty. Fill in the labels.")
-    # A manifest's `01` is a class's name, as its folder had it.
-    is_text = is_manifest(sheet.names) and any(re.match(r"0\d|\+", cell) for cell in sheet.cells(columns[0]))
+    is_text = is_manifest(sheet.names) and names == ["label"] and _are_names(sheet.cells(columns[0]))
     if not regress and (
         is_text or not all(_is_meant_for_numbers(sheet, column, len(columns) > 1) for column in columns)
     ):
@@ -175,15 +192,24 @@ def _files(table: Table, splits: Sequence[str | None], missing: list[str]) -> li
     if table.column is None:
         return [table.finder.examples[0]] * len(sheet.rows)
     names = sheet.cells(table.column)
-    candidates = list(map(table.finder.candidates, names))
+    candidates = {name: table.finder.candidates(name) for name in set(names)}
     # Where the splits number their files alike, a file that is gone must not be taken from another split.
-    names_repeat = any(len({split_of_path(each.parts[:-1]) for each in found}) > 1 for found in candidates)
-    for name, found, split, row, line in zip(names, candidates, splits, sheet.rows, sheet.lines, strict=True):
+    names_repeat = any(len({split_of_path(each.parts[:-1]) for each in own}) > 1 for own in candidates.values())
+
+    @functools.cache
+    def by_folders(name: str, split: str | None) -> dict[str, list[Entry]]:
+        found, folders = candidates[name], collections.defaultdict(list)
         if names_repeat and not split_of_path(re.split(r"[\\/]", name)[:-1]):
             own = [each for each in found if split_of_path(each.parts[:-1]) == (split or "train")]
             found = own if own or split is None else found
+        for each in found:
+            folders["".join(each.parts[-2:-1])].append(each)
+        return folders
+
+    for name, split, row, line in zip(names, splits, sheet.rows, sheet.lines, strict=True):
         # Another column may name the folder.
-        found = [each for each in found if len(found) > 1 and set(each.parts[-2:-1]) & set(row)] or found
+        folders = by_folders(name, split)
+        found = [each for key in {cell for cell in row if cell and cell in folders} or folders for each in folders[key]]
         if len(found) > 1:
             raise InputError(
                 f"{sheet.source}, line {line}: {name!r} may be {listed(found)}. Write its folder and extension too."

@@ -17,6 +17,19 @@ _WORDS |= dict.fromkeys(
     ("pred", "predict", "prediction", "predictions", "unlabeled", "unlabelled", "inference"), "other"
 )
 _ALSO_CLASSES = ("valid", "dev")
+#: A series of folders that are named so is one of classes.
+_NUMBERED_CLASSES = LABELS | {
+    "grade",
+    "stage",
+    "level",
+    "severity",
+    "type",
+    "score",
+    "rating",
+    "digit",
+    "sign",
+    "fault",
+}
 #: With so many folders that all have the same subfolders, they may as well be people as classes.
 _MANY_FOLDERS = 5
 _JOINED = re.compile(rf"({'|'.join(_WORDS)})({'|'.join(_FILLERS)})")
@@ -86,7 +99,9 @@ def series_word(names: Collection[str]) -> str | None:
         return "date"
     words = {re.sub(r"[\W\d_]", "", name).lower() if re.search(r"\d", name) else "" for name in names}
     return (
-        word if len(names) > 1 and len(words) == 1 and (word := words.pop()) and not words_of(word) & LABELS else None
+        word
+        if len(names) > 1 and len(words) == 1 and (word := words.pop()) and not words_of(word) & _NUMBERED_CLASSES
+        else None
     )
 
 

@@ -65,7 +65,7 @@ class Manifest(NamedTuple):
 
     def as_table(self, outputs: Sequence[str]) -> Iterator[dict[str, Any]]:
         """Yield the rows that are in a split, for a CSV file. Each of the `outputs` to predict gets its own column."""
-        names = [f"{name} value" if name in self._fields and name != "label" else name for name in outputs]
+        names = [f"{name} value" if name in self._fields else name for name in outputs]
         own = self.at(self.split != "")
         for file, start, end, label, group, split in zip(*own, strict=True):
             labels = dict(zip(names, map(str, label), strict=True)) if own.label.ndim > 1 else {"label": str(label)}

@@ -15,7 +15,7 @@ from nasjax.data.layouts import split_of_path
 from nasjax.errors import listed, warn
 
 #: A folder beside the classes might be a class of drawings, unless its name has one of these.
-_HINTS = re.compile(r"mask|seg|gt|truth|label|annot|trimap|target", re.IGNORECASE)
+_HINTS = re.compile(r"mask|seg|gt|truth|label|annot|trimap|target|manual", re.IGNORECASE)
 _PROBED_PAIRS, _MOST_NAMESAKES, _SIDE, _MOST_COLOURS, _FLAT = 5, 4, 256, 32, 0.85
 
 
@@ -76,6 +76,19 @@ def _pairs_by_kind(files: Sequence[Entry]) -> dict[tuple[str, ...], dict[Entry, 
     return kinds
 
 
+def _hinted_pairs(files: Sequence[Entry]) -> list[dict[Entry, Entry]]:
+    """Pair a file whose path hints at a mask with a picture of the same number, wherever that lies."""
+    numbered = [
+        (file, int(found[0]), _HINTS.findall(file.path)) for file in files if (found := re.search(r"\d+", file.stem))
+    ]
+    pictures = {number: file for file, number, hints in numbered if not hints}
+    kinds = collections.defaultdict[tuple[str, ...], dict](dict)
+    for file, number, hints in numbered:
+        if hints and number in pictures:
+            kinds[file.suffix, *hints][file] = pictures[number]
+    return list(kinds.values())
+
+
 def _without(folders: tuple[str, ...], at: int) -> tuple[str, ...]:
     return folders[:at] + folders[at + 1 :]
 
@@ -83,7 +96,7 @@ def _without(folders: tuple[str, ...], at: int) -> tuple[str, ...]:
 def without_masks(files: Sequence[Entry]) -> list[Entry]:
     """Leave out each kind of second picture that turns out to be a mask of the first."""
     masks = set[Entry]()
-    for pairs in _pairs_by_kind(files).values():
+    for pairs in (*_pairs_by_kind(files).values(), *_hinted_pairs(files)):
         probed = [] if pairs.keys() <= masks else list(pairs.items())[:: len(pairs) // _PROBED_PAIRS + 1]
         if 2 * sum(itertools.starmap(_is_its_mask, probed)) > len(probed):
             masks |= pairs.keys()

@@ -8,6 +8,8 @@ from nasjax.errors import InputError, listed
 
 #: Parts of a name vary apart from each other if they make so many times the names that the richest alone would.
 _CROSSING = 1.5
+#: What cameras and phones call their files.
+_OF_CAMERAS = re.compile(r"(?i)_?(img|dsc[fn]?|pxl|vid|mov|gopr|dji|image|photo|screenshot)")
 
 
 def _without_number(file: Entry) -> str:
@@ -23,6 +25,8 @@ def labels_in_names(files: Sequence[Entry]) -> list[str] | None:
     """`wave` from `wave.csv`, `wave_07.csv`, `sub-03_wave_2.csv` and Edge Impulse's `wave.2f9c.csv`."""
     names = list(map(_without_number, files))
     if len(set(names)) < 2 or not all(any(map(str.isalpha, name)) for name in names):
+        return None
+    if all(_OF_CAMERAS.fullmatch(re.sub(r"[-_ \d]+$", "", name)) for name in names):
         return None
     parts = [re.split(r"[-_ ]+", name) for name in names]
     # A number at the very start may be the class, as it is for spoken digits.

@@ -72,6 +72,7 @@ class Finding(NamedTuple):
     """How a source's examples, labels and groups are found: the arguments of `load_images`.
 
     `earlier_grouping` is that of the run which the examples are for. It holds wherever it applies to them.
+    `earlier_groups` are the digests of that run's groups.
     """
 
     labels: Path | None = None
@@ -81,6 +82,11 @@ class Finding(NamedTuple):
     inputs: Sequence[str] = ()
     groups: str | None = None
     earlier_grouping: Sequence[str] = ()
+    earlier_groups: frozenset[int] = frozenset()
+
+    def after(self, grouping: Sequence[str], groups: Any) -> "Finding":
+        """For a model whose run had these."""
+        return self._replace(earlier_grouping=grouping, earlier_groups=frozenset(map(int, groups)))
 
     @property
     def table(self) -> Path | None:

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nasjax.data import copies, stretches
+from nasjax.data.manifest import Manifest
 from nasjax.data.pools import Pool
 from nasjax.data.reading import Reading
 from nasjax.data.signatures import name_keys
@@ -24,6 +25,8 @@ SPLIT_NAMES = {
 SHARE, MOST_HELD_OUT = 0.15, 10_000
 #: Copies within the training examples are mentioned if they are this share of them.
 _TOLD = 0.05
+#: Two rows of a manifest that share less of their time only touch.
+_JITTER = 0.05
 
 
 def _how_many(sizes: np.ndarray, wanted: float) -> int:
@@ -116,12 +119,27 @@ def _too_few(pool: Pool, split: str, of_copies: np.ndarray, units_of: Mapping[st
     )
 
 
+def _overlapping(manifest: Manifest) -> np.ndarray:
+    """(2, count) pairs of rows that share time, unless one split that is held out has both."""
+    timed, pairs = np.flatnonzero(np.isfinite(manifest.start)), []
+    furthest = dict[str, int]()
+    for row in timed[np.argsort(manifest.start[timed])].tolist():
+        other = furthest.setdefault(manifest.file[row], row)
+        shared, length = manifest.end[other] - manifest.start[row], manifest.end[row] - manifest.start[row]
+        if shared > _JITTER * length and not manifest.split[row] == manifest.split[other] != "train":
+            pairs.append((other, row))
+        furthest[manifest.file[row]] = max(other, row, key=manifest.end.__getitem__)
+    return np.array(pairs, int).reshape(-1, 2).T
+
+
 def _units(pool: Pool, classes: np.ndarray, reading: Reading) -> tuple[np.ndarray, np.ndarray]:
     """Number the sets of copies, and the units."""
     links, count = [copies.equal(pool.signatures.digests)], len(classes)
     if reading.near_copies:
         links += [copies.near_copies(pool.signatures, classes), copies.equal(pool.originals)]
     together = [copies.equal(name_keys(pool.manifest.group))]
+    if not reading.guesses_groups:
+        together.append(_overlapping(pool.manifest))
     # One log may be an excerpt of another. Sounds are matched by their echoes.
     are_logs = reading.source and reading.roles and not reading.source.sound
     if reading.near_copies and are_logs and len(set(pool.manifest.file)) > 1:
@@ -152,7 +170,14 @@ def divided(
     # Neighbouring windows share most of their echo.
     if altered >= _TOLD * len(train) and not (reading.source and reading.source.windows):
         warn(f"{altered:,} of {len(train):,} examples are altered copies of others, and stay in one split with them.")
-    # A unit is known by its lowest key, which no other unit changes.
-    keys = np.full(len(units), np.iinfo(np.uint64).max)
-    np.minimum.at(keys, units, pool.keys)
-    return {name: train[homes == name] for name in ("train", *shares)} | given, keys[units]
+    return {name: train[homes == name] for name in ("train", *shares)} | given, _known_by(units, pool.keys)
+
+
+def _known_by(units: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """A unit is known by its lowest key, which no other unit changes. Those that share one count on from it."""
+    units = np.unique(units, return_inverse=True)[1]
+    lowest = np.full(units.max() + 1, np.iinfo(np.uint64).max)
+    np.minimum.at(lowest, units, keys)
+    ranked = lowest[order := np.argsort(lowest, kind="stable")]
+    lowest[order] += ((np.arange(len(order)) - np.searchsorted(ranked, ranked)) * (ranked > 0)).astype(np.uint64)
+    return lowest[units]

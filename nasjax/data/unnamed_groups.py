@@ -16,6 +16,8 @@ from nasjax.errors import InputError, listed, warn
 #: Less evidence than a group needs shows that one which is known already is the same in two splits.
 _CHANCE_ACROSS_SPLITS = 0.003
 _MOST_PARTS = 8
+#: Of so many groups, two are left to train on.
+_FEWEST = 4
 #: A name's parts, and what lies between them: either fields, or runs of letters and of digits.
 _PARTS = ((r"[^-_ ./]++", r"[-_ .]++"), (r"(?:\d++|[^\W\d_]++)", r"[-_ .()]*+"))
 _EXTENSION = r"\.[^./]+$"
@@ -64,7 +66,7 @@ def _values(pool: Pool) -> Iterator[tuple[str, list[str], int]]:
         if not words_of(name) & (ATTRIBUTES - _OCCASIONS):
             yield name, groups.spelled([notes.get(name, "") for notes in pool.notes]), -1
     paths = list(dict.fromkeys(pool.manifest.file))
-    for pattern in _patterns(paths):
+    for pattern in map("(?i){}".format, _patterns(paths)):
         by_path = dict(zip(paths, groups.by_pattern(paths, pattern), strict=True))
         if found := next(filter(None, (re.search(pattern, path) for path in paths)), None):
             yield pattern, [by_path[path] for path in pool.manifest.file], found.start(1)
@@ -74,7 +76,7 @@ def _can_be_held_out(codes: np.ndarray, classes: np.ndarray, is_train: np.ndarra
     sizes, in_classes = np.bincount(codes), np.bincount(np.unique(np.stack([classes, codes])[:, is_train], axis=1)[0])
     repeats = sizes[sizes > 1].sum() >= groups.REPEATED * len(codes)
     # A class of a few long recordings, such as the background, does not speak against the others' groups.
-    are_enough = len(sizes) >= groups.FEWEST and np.median(in_classes) >= groups.FEWEST_IN_A_CLASS
+    are_enough = len(sizes) >= _FEWEST and np.median(in_classes) >= groups.FEWEST_IN_A_CLASS
     return bool(repeats and are_enough and 2 * sizes.max() <= len(codes))
 
 

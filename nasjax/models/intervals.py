@@ -24,14 +24,17 @@ class Dependence(NamedTuple):
     groups: np.ndarray | None = None
 
     def error_of_mean(self, influences: np.ndarray) -> tuple[float, int] | None:
-        """The standard error of their mean when groups are drawn whole, and their count. None without two groups."""
+        """The standard error of their mean when groups are drawn whole, and their count. None without groups.
+
+        One group shows no spread, and is given the doubt of two that agree.
+        """
         if self.groups is None or not self.groups.any():
             return None
         alone = np.where(self.groups, 0, np.arange(1, len(self.groups) + 1, dtype=np.uint64))
         members = np.unique(np.stack([self.groups, alone]), axis=1, return_inverse=True)[1]
         sums = np.bincount(members.ravel(), influences - influences.mean())
         count = len(sums)
-        return (math.sqrt(sums @ sums * count / (count - 1)) / len(influences), count) if count > 1 else None
+        return (math.sqrt(sums @ sums * count / (count - 1)) / len(influences), count) if count > 1 else (0.0, 2)
 
 
 def of_share(hits: np.ndarray, dependence: Dependence, weights: np.ndarray | None = None) -> Interval:

@@ -32,7 +32,9 @@ def _require_an_answer(repository: str, name: str, revision: str) -> None:
     def ask() -> None:
         try:
             url = huggingface_hub.hf_hub_url(repository, name, revision=revision)
-            answer.set_result(huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS))
+            place = huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS).location
+            # A firewall may let the hub through, and not the server that holds its files.
+            answer.set_result(huggingface_hub.get_session().head(place, timeout=_PATIENCE_SECONDS))
         except Exception as error:
             answer.set_exception(error)
 

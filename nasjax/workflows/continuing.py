@@ -36,7 +36,7 @@ def seen_by(earlier: Earlier) -> Seen:
 def asked_after(earlier: Earlier, config: Config) -> Asked:
     """Read for the earlier network, and find groups as its run did."""
     asked = asked_by(config, earlier.form)
-    return asked._replace(finding=asked.finding._replace(earlier_grouping=earlier.grouping))
+    return asked._replace(finding=asked.finding.after(earlier.grouping, seen_by(earlier).groups))
 
 
 def data_after(earlier: Earlier, data: Images) -> Images:

@@ -153,8 +153,7 @@ class Earlier:
                 labels=None if finding.table else finding.labels,
                 groups=None,
                 columns=(),
-                earlier_grouping=self.grouping,
-            )
+            ).after(self.grouping, self.seen.groups if self.seen else ())
         return Asked(source, reading._replace(regress=self.model.regresses), finding)
 
 

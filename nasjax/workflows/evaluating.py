@@ -176,7 +176,7 @@ def _of_images(runner: Runner, data: Images, name: str) -> dict[str, Offered]:
 
 def _asked(runner: Runner, past: Past | None, earlier: Earlier | None, source: Any, given: Any) -> Asked:
     if earlier is None:
-        finding = Finding(earlier_grouping=past.grouping if past else ())
+        finding = Finding().after(past.grouping, past.seen.groups) if past and past.seen else Finding()
         asked = Asked(source, Reading(regress=runner.regresses).as_for(Form.of(runner)), finding)
     else:
         asked = earlier.asked_for(earlier.config.data if source is None else source)

@@ -44,7 +44,10 @@ def export(source: Path, out: Path | None, int8: bool, data: str | None) -> Row:
     """Facts about the file. It is scored on the run's own test split, if that is at hand."""
     earlier = Earlier(source)
     model, deploy = earlier.model, _format(earlier, out, int8)
-    out = out or (source if source.is_dir() else source.parent) / f"model{files.suffix_of(deploy)}"
+    if out is None:
+        out = (source if source.is_dir() else source.parent) / f"model{files.suffix_of(deploy)}"
+        if out.exists() and b"nasjax" not in out.read_bytes():
+            raise InputError(f"{out} exists, and nasjax did not write it. Name another file with --out.")
     if out.suffix.lower() not in (".onnx", ".tflite", ".c"):
         raise InputError(
             f"nasjax writes ONNX, TFLite and C, so --out must end in .onnx or .tflite, or in .c, not {out.name!r}."

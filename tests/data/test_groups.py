@@ -121,7 +121,7 @@ def test_people_win_over_what_cuts_across_them_unless_that_is_in_doubt(name, tmp
         return assert_whole(read(tmp_path, near_copies=False), people)
     with pytest.raises(InputError, match="Say which is the person") as refusal:
         load_images(tmp_path)
-    assert_whole(read(tmp_path, groups=shlex.split(str(refusal.value))[-7].rstrip(","), near_copies=False), people)
+    assert_whole(read(tmp_path, groups=shlex.split(str(refusal.value))[-4].rstrip(","), near_copies=False), people)
 
 
 def test_a_date_in_a_table_is_a_group_only_if_its_examples_are_alike(tmp_path):

@@ -1,4 +1,4 @@
-"""Sources that formats 2 and 3 read by other rules. Run at such a release, this prints the fingerprints that it gave them."""
+"""Sources that formats 2 and 3 read by other rules. Run at such a release, this prints their fingerprints."""
 
 import tempfile
 import warnings

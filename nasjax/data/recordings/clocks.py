@@ -1,9 +1,10 @@
 """Which of a log's columns is its clock, and in which unit."""
 
+import calendar
 import contextlib
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -29,6 +30,10 @@ UNITS = {name: unit for unit, names in _NAMES.items() for name in names}
 #: In periods. A step back by more is no jitter.
 _JITTER = 3
 _TIME_OF_DAY = re.compile(r"(?i)(.*[ T_]|)(?:(\d\d?):)?(\d\d?):(\d\d?(?:[.,:]\d+)?) ?([ap]m)?(?:Z|[+-][\d:]+)?")
+_MONTHS = {name.lower(): str(number) for number, name in enumerate(calendar.month_abbr) if name}
+#: The unit in `m/s` is none of time, unlike that in `t/s`.
+_RATIO = re.compile(r"(?i)(?<![a-z])(?!t/)[a-z°]{1,3}/\w+")
+_COUNTERS = {"packet", "counter", "seq", "sequence"}
 _TIME_WORDS = {"t", "time", "timestamp", "date", "datetime", "epoch", "elapsed", "clock"}
 
 
@@ -36,9 +41,14 @@ def name_of_unit(unit: float) -> str:
     return _NAMES[unit][0]
 
 
+def _words(name: str) -> set[str]:
+    """ELAN's `ss.msec` are seconds with a fraction."""
+    return columns.words_of(_RATIO.sub("", name).replace("ss.msec", "s"))
+
+
 def unit_in(name: str) -> float | None:
     """That which a column's name gives. In `h:min:s`, several give none."""
-    named = {UNITS[word] for word in columns.words_of(name) & UNITS.keys()}
+    named = {UNITS[word] for word in _words(name) & UNITS.keys()}
     return named.pop() if len(named) == 1 else None
 
 
@@ -83,8 +93,10 @@ def _unit(name: str, values: np.ndarray) -> tuple[float, bool] | None:
         return named, False
     steps, size = np.abs(np.diff(values)), float(np.median(values))
     step = float(np.median(steps[steps > 0]))
-    # Since 1970.
-    if 1e9 < size / (per_second := 1000.0 ** round(math.log10(max(size, 1) / 1.7e9) / 3)) < 4e9 and per_second >= 1:
+    per_second = 1000.0 ** round(math.log10(max(size, 1) / 1.7e9) / 3)
+    # A timer that began at a boot may pass for one since 1970, but its period is then an odd number of minutes.
+    is_usual = (period := step / per_second) <= 600 or abs(math.remainder(period, 300)) < 15
+    if 1e9 < size / per_second < 4e9 and per_second >= 1 and is_usual:
         return 1 / per_second, False
     if step < 1:
         return 1.0, True
@@ -113,15 +125,28 @@ def _mended(stamps: np.ndarray) -> np.ndarray:
     return values if len(known) == len(rows) else rows * period + np.interp(rows, known, values - known * period)
 
 
+def _midnights(dates: Collection[str]) -> dict[str, float]:
+    """Read the day or the month first, whichever puts the dates closer. One of an unknown form is the next day."""
+    parts = [[_MONTHS.get(word[:3], word) for word in re.findall(r"\d+|[a-z]{3,}", date.lower())] for date in dates]
+    readings = []
+    for form in ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"):
+        with contextlib.suppress(ValueError):
+            numbers = (" ".join(filter(str.isdecimal, own)) for own in parts)
+            readings.append([datetime.strptime(own, form).replace(tzinfo=UTC).timestamp() for own in numbers])
+    return dict(zip(dates, min(readings, key=np.ptp, default=86400.0 * np.arange(len(dates))), strict=True))
+
+
 def _of_other_stamps(cells: Sequence[str]) -> list[float]:
-    """Read a time of day after a date in any form, or a number with its unit. Another date counts as the next day."""
-    seconds, days = [], dict[str, int]()
-    for cell in cells:
-        if found := _TIME_OF_DAY.fullmatch(cell):
+    """Read a time of day after a date in any form, or a number with its unit."""
+    seconds, stamps = [], list(map(_TIME_OF_DAY.fullmatch, cells))
+    midnights = _midnights(dict.fromkeys(found[1] for found in stamps if found))
+    for cell, found in zip(cells, stamps, strict=True):
+        if found:
             date, hours, minutes, rest, half = found.groups()
+            if hours is None and (date or half) and rest.isdecimal():
+                hours, minutes, rest = minutes, rest, "0"
             hour = int(hours or 0) % 12 + 12 * (half.lower() == "pm") if half else int(hours or 0)
-            hour += 24 * days.setdefault(date, len(days))
-            seconds.append(3600 * hour + 60 * int(minutes) + float(re.sub("[,:]", ".", rest)))
+            seconds.append(midnights[date] + 3600 * hour + 60 * int(minutes) + float(re.sub("[,:]", ".", rest)))
         elif (found := re.fullmatch(r"([\d.,]+) ?([^\W\d]+)", cell)) and found[2] in UNITS:
             seconds.append(float(found[1].replace(",", ".")) * UNITS[found[2]])
         else:
@@ -144,18 +169,42 @@ def of_dates(cells: np.ndarray) -> np.ndarray | None:
     return None
 
 
+def _of_digits(values: np.ndarray) -> np.ndarray | None:
+    """Read stamps such as 20240301101500, in seconds."""
+    if not ((values > 1.97e13) & (values < 2.1e13)).all():
+        return None
+    with contextlib.suppress(ValueError):
+        return np.array(_of_iso([f"{value // 1e6:.0f}T{value % 1e6:06.0f}+00:00" for value in values]))
+    return None
+
+
+def counter_of(log: Log, roles: Mapping[str, Role], rate: float | None) -> Clock | None:
+    """Make a clock of a packet counter that shows losses."""
+    for at, name in enumerate(log.names) if rate else ():
+        if roles.get(name) == Role.CLOCK and _words(name) & _COUNTERS and np.isfinite(log.values[:, at]).all():
+            steps = np.diff(counts := _unwrapped(log.values[:, at]))
+            if len(steps) and steps.min() == np.median(steps) == 1 < steps.max():
+                return Clock(name, (counts - counts[0]) / (rate or 1))
+    return None
+
+
 def clock_of(log: Log, roles: Mapping[str, Role]) -> Clock | None:
     """Of several, the finest whose unit is known."""
     found = []
     for at, name in enumerate(log.names):
-        words, dates = columns.words_of(name), of_dates(log.texts[at]) if at in log.texts else None
+        words, dates = _words(name), of_dates(log.texts[at]) if at in log.texts else _of_digits(log.values[:, at])
         values = log.values[:, at] if dates is None else dates
         known = values[np.isfinite(values)]
         if 2 * len(known) <= len(values) or not np.ptp(known):
             continue
         if dates is not None:
+            first = log.texts[at][:9].tolist() if at in log.texts else []
+            # `10:15` may be minutes and seconds, or hours and minutes.
+            clock = Clock(
+                name, _mended(dates), is_guessed=bool(re.fullmatch(r"(\d\d?:\d\d )+", " ".join([*first, ""])))
+            )
             # A text that holds a duration may be a reading, or a setting.
-            found += [Clock(name, _mended(dates))] * (":" in "".join(log.texts[at][:9]) or bool(words & _TIME_WORDS))
+            found += [clock] * (not first or ":" in "".join(first) or bool(words & _TIME_WORDS))
         elif roles.get(name) != Role.CLOCK or "dt" in words:
             continue
         elif (unit := _unit(name, known)) and (words & (_TIME_WORDS | UNITS.keys()) or not log.named or not unit[1]):

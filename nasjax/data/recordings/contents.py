@@ -1,5 +1,7 @@
 """What a source of recordings holds: its takes, and the tables that label them or their spans."""
 
+import collections
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,19 +29,23 @@ class Contents(NamedTuple):
 def _beside_sounds(others: Sequence[Entry], sounds: Sequence[Entry], reading: Reading, finding: Finding) -> list[Spans]:
     """Read the spans in files that have a sound's name, as Audacity's and Raven's do."""
     by_name, found = {(*sound.parts[:-1], sound.stem): sound for sound in sounds}, list[Spans]()
-    pairs = [
-        (file, by_name[key])
-        for file in others
-        for at in (at for at, letter in enumerate(file.name) if letter == "." and file.suffix in companions.SUFFIXES)
-        if (key := (*file.parts[:-1], file.name[:at])) in by_name
-    ]
+    counts = collections.Counter(sound.stem for sound in sounds)
+    by_stem = {sound.stem: sound for sound in sounds if counts[sound.stem] == 1}
+
+    def sound_of(file: Entry) -> Entry | None:
+        """Its name may add words, and it may lie in another folder."""
+        stems = [file.name[: cut.start()] for cut in re.finditer(r"\.|[-_ ](?=[^\W\d])", file.name)][::-1]
+        return next(filter(None, (by_name.get((*file.parts[:-1], own)) or by_stem.get(own) for own in stems)), None)
+
+    pairs = [(file, sound) for file in others if file.suffix in companions.SUFFIXES and (sound := sound_of(file))]
     for number, (file, sound) in enumerate(pairs):
         if number == _PROBED and not found:
             break
         try:
             table = read_table(file, FileFinder([sound]))
         except InputError:
-            if _has_times(file):
+            # A header alone says that nothing was heard.
+            if _has_times(file) and "\n" in companions.head_of(file).strip():
                 raise
         else:
             found += filter(None, [spans.spans_in(table, reading, finding, [])])
@@ -75,7 +81,8 @@ def contents_of(entries: Sequence[Entry], reading: Reading, finding: Finding, mi
     if not (takes := files.takes_of(recordings)):
         return Contents([], [], [])
     given = file_labels.given_table(finding, recordings)
-    tables = [*filter(None, [given]), *companions.read_tables(found, recordings)]
+    tables = companions.read_tables(found, recordings)
+    tables = [given, *tables] if given else file_labels.current(tables, recordings)
     first = {file: files.file_of(take) for take in takes for file in take.values()}
     for table in tables[:1] if given else () if finding.labels or marked else tables:
         # Times without labels, beside folders of classes, are notes.

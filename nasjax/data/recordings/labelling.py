@@ -15,6 +15,7 @@ from nasjax.data.recordings.channels import Log
 from nasjax.errors import InputError, listed, unknown
 
 _MOST_LABELS = 256
+_NAMES = columns.LABELS | {"exercise"}
 #: A column of labels changes in at most this share of its rows.
 _CHANGES = 0.05
 
@@ -87,7 +88,7 @@ def _beats_the_folders(logs: Sequence[Log], name: str, folders: Sequence[tuple[s
         return True
     depths = range(max(map(len, folders)))
     is_same = any(say_the_same(found, (own[depth : depth + 1] for own in folders)) for depth in depths)
-    return bool(columns.words_of(name) & columns.LABELS) and not is_same
+    return bool(columns.words_of(name) & _NAMES) and not is_same
 
 
 def label_column(
@@ -99,7 +100,7 @@ def label_column(
             raise unknown("one column of labels", ",".join(wanted), _shared_names(logs))
         return found
     names = [name for name in _shared_names(logs) if name != people]
-    named = [name for name in names if columns.words_of(name) & (columns.LABELS | {"state", "action"})]
+    named = [name for name in names if columns.words_of(name) & (_NAMES | {"state", "action"})]
     steady = [name for name in named or ([] if folders else names) if _is_steady(logs, name)]
     if not named:
         steady = [name for name in steady if not columns.words_of(name) & (columns.CLOCKS | columns.SLOW_SENSORS)]

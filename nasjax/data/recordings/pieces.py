@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nasjax.data.columns import Role
+from nasjax.data.columns import Role, words_of
 from nasjax.data.entries import Entry
 from nasjax.data.image_files import UnreadableError
 from nasjax.data.images import SignalSource
 from nasjax.data.recordings import grid, labelling, logs
 from nasjax.data.recordings.channels import Log, roles_of
-from nasjax.data.recordings.clocks import Clock, clock_of
+from nasjax.data.recordings.clocks import Clock, clock_of, counter_of
 from nasjax.data.recordings.recording import Recording, runs_of
 from nasjax.errors import warn
 
@@ -76,6 +76,8 @@ def _changes(log: Log, column: str | None) -> list[int]:
 def _cuts(log: Log, file: Entry, clock: Clock | None, how: Columns) -> set[int]:
     """The rows at which another take begins."""
     cuts = {*_between_takes(log, how), *_changes(log, how.people)}
+    for name in (name for name in log.names if words_of(name) - {"id"} in ({"series"}, {"segment"})):
+        cuts |= set(changes if _FEWEST_ROWS * len(changes := _changes(log, name)) < len(log.values) else ())
     if clock is None or not ((setbacks := clock.setbacks.tolist()) or clock.is_reversed):
         return cuts
     marks = [name for name, role in (how.roles or {}).items() if role in (Role.LABEL, Role.TEXT, Role.CONSTANT)]
@@ -127,7 +129,8 @@ def recorded_in(log: Log, file: Entry, how: Columns) -> Recorded:
     """Read a log's channels at their own rate."""
     values, gap = logs.channels_of(log, file, how.source, how.channels)
     how = how._replace(roles=how.roles or roles_of([log], [None]))
-    clock = (own := clock_of(log, how.roles or {})) and own.for_rate(how.rate)
+    own = clock_of(log, how.roles or {})
+    clock = own.for_rate(how.rate) if own else counter_of(log, how.roles or {}, how.rate)
     cuts = np.array(sorted(_cuts(log, file, clock, how)), int)
     series = log.values[:, [log.names.index(how.label)]] if how.label and how.regress else None
     whole = Recording(file.path, values, how.rate, series=series, times=None if clock is None else clock.onward)

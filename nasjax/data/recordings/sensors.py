@@ -19,6 +19,8 @@ _SENSOR = re.compile(
     r"(?:acc(?:el(?:erometer|eration)?)?|gyr(?:o(?:scope)?)?|mag(?:n(?:etometer|etic ?field)?)?|gravity|orientation"
     r"|rotation|attitude|compass|baro(?:meter)?|pressure|light|proximity)(?:[-_ ]?uncalibrated)?(?![a-z])"
 )
+#: As a folder's name, any other may be a class's.
+_INERTIAL = re.compile(r"acc(el(erometer)?)?|gyr(o(scope)?)?|mag(netometer)?")
 #: What such apps write beside the sensors. A place or a battery's charge would tell takes apart, and not classes.
 _NOTES = re.compile(
     r"(study)?meta(data)?|annotations?|tags|readme|notes?|licen[sc]e|device|location(gps|network)?|gps|battery"
@@ -33,12 +35,14 @@ def is_note(file: Entry) -> bool:
 
 
 def _by_names(files: Sequence[Entry]) -> list[dict[str, Entry]]:
-    """Join the files whose names differ only in a sensor's."""
+    """Join the files whose names, or whose folders, differ only in a sensor's."""
     takes = collections.defaultdict[tuple[str, ...], dict[str, Entry]](dict)
     for file in files:
         found = _SENSOR.search(name := file.name.lower())
         rest = name if found is None else _RATE.sub("", name.replace(found[0], "*", 1))
-        own, sensor = takes[*file.parts[:-1], rest], "" if found is None else found[0]
+        folders = ["*" if found is None and _INERTIAL.fullmatch(each.lower()) else each for each in file.parts[:-1]]
+        own = takes[*folders, rest]
+        sensor = found[0] if found else file.parts[folders.index("*")].lower() if "*" in folders else ""
         (takes[file.parts] if sensor in own else own)[sensor] = file
     return list(takes.values())
 
@@ -95,9 +99,18 @@ def _at(times: np.ndarray, clock: Clock, values: np.ndarray) -> np.ndarray:
     )
 
 
+def _require_one_sensor(log: Log) -> None:
+    for at, cells in log.texts.items():
+        names = set(np.unique(cells[:200]).tolist())
+        take_turns = np.mean(cells[1:200] != cells[:-1][:199]) > 0.2 if len(names) > 1 else False
+        if take_turns and sum(bool(_SENSOR.search(name.lower())) for name in names) > 1:
+            raise InputError(f"its rows are of the sensors in {log.names[at]!r} by turns. Give each its own file")
+
+
 def joined(logs: dict[str, Log]) -> Log:
     """At the rows of the quickest sensor, over the time that all of them cover."""
     if list(logs) == [""]:
+        _require_one_sensor(logs[""])
         return logs[""]
     roles = {sensor: roles_of([log], [None]) for sensor, log in logs.items()}
     clocks = {sensor: clock for sensor, log in logs.items() if (clock := clock_of(log, roles[sensor]))}

@@ -1,22 +1,24 @@
 """Tables with a row for each series, and its class in one column. A log has a row for each step instead."""
 
+import collections
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from nasjax.data import columns, companions
+from nasjax.data import columns, companions, groups
 from nasjax.data.entries import Entry
 from nasjax.data.image_files import UnreadableError
 from nasjax.data.images import Part
-from nasjax.data.layouts import split_name, split_of
+from nasjax.data.layouts import split_name, split_of, split_of_path
+from nasjax.data.manifest import Row
 from nasjax.data.reading import Finding, Reading
 from nasjax.data.recordings import labelling, logs, sensors
 from nasjax.data.recordings.channels import Log
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.errors import InputError, warn
 
-_MOST_FILES, _FEWEST_STEPS, _MOST_CLASSES, _PROBED_ROWS = 16, 16, 256, 2000
+_PROBED_FILES, _FEWEST_STEPS, _MOST_CLASSES, _PROBED_ROWS = 16, 16, 256, 2000
 #: So many columns, whose rows do not follow from each other, are steps even if their neighbours are unrelated too.
 _MANY_STEPS, _UNRELATED = 48, 0.3
 
@@ -28,12 +30,15 @@ def _is_wide(file: Entry) -> bool:
     )
 
 
-def _steps(log: Log, label: int) -> list[int]:
-    """The columns of a series. In a header they are numbered, as `t0`, `t1` and so on, or are numbers."""
-    numeric = [at for at in range(len(log.names)) if at != label and at not in log.texts]
-    stems = [re.sub(r"[\d.]+", "0", log.names[at]) for at in numeric]
-    usual = max(set(stems), key=stems.count, default="")
-    return [at for at, stem in zip(numeric, stems, strict=True) if stem == usual and "0" in usual]
+def _steps(log: Log, label: int) -> np.ndarray:
+    """(steps, channels) the columns of a series. In a header they are numbered, as `t0` or `ax_0`, or are numbers."""
+    by_stem = collections.defaultdict(list)
+    counts_rows = len(log.values) > 2 and (np.diff(log.values[:, 0]) == 1).all()
+    for at in range(int(counts_rows), len(log.names)):
+        if at != label and at not in log.texts and "0" in (stem := re.sub(r"^-?[\d.]+|[\d.]+", "0", log.names[at])):
+            by_stem[stem].append(at)
+    most = max(map(len, by_stem.values()), default=0)
+    return np.array([own for own in by_stem.values() if len(own) == most] or [[]], int).T
 
 
 def _label_column(found: Sequence[Log], finding: Finding, regress: bool) -> int | None:
@@ -72,12 +77,9 @@ def _runs_along_rows(values: np.ndarray, labels: np.ndarray) -> bool:
     return along > down + _UNRELATED or (down < _UNRELATED and values.shape[1] >= _MANY_STEPS)
 
 
-def series_in_rows(entries: Sequence[Entry], reading: Reading, finding: Finding) -> dict[str, Part] | None:
-    """Read each split's series, if the tables are of this kind. `--window` or `--inputs` says that they are logs."""
-    files = [each for each in entries if each.suffix in (".csv", ".tsv", ".txt") and not sensors.is_note(each)]
-    like = reading.like
-    takes_logs = like is not None and like.signal is not None and (like.signal.windows or like.shape[2] > 1)
-    if reading.window or finding.inputs or len(files) > _MOST_FILES or takes_logs:
+def _series_logs(files: Sequence[Entry], reading: Reading, finding: Finding) -> tuple[dict[Entry, Log], int] | None:
+    """Read the tables and find their column of labels, if they are of this kind. The first few show that."""
+    if len(files) > _PROBED_FILES and _series_logs(files[:_PROBED_FILES], reading, finding) is None:
         return None
     try:
         found = {file: logs.read_log(file, False, finding.columns) for file in files if _is_wide(file)}
@@ -96,25 +98,57 @@ def series_in_rows(entries: Sequence[Entry], reading: Reading, finding: Finding)
         for place, name in enumerate(names)
         if place not in steps
     )
-    values, every = np.vstack([log.values[:, steps] for log in found.values()]), np.concatenate([*labels.values()])
+    values, every = (
+        np.vstack([log.values[:, steps[:, 0]] for log in found.values()]),
+        np.concatenate([*labels.values()]),
+    )
     if (
         len(steps) < _FEWEST_STEPS
         or has_clock
         or not _runs_along_rows(values, np.zeros(len(every)) if reading.regress else every)
     ):
         return None
-    for fault in (log.faults[place] for log in found.values() for place in steps if place in log.faults):
+    return found, at
+
+
+def _rows_of(file: Entry, log: Log, label: int, steps: np.ndarray) -> list[Row]:
+    """A column that is neither the label nor a step may hold the splits, or name the people."""
+    others = {
+        name: labelling.cells_of(log, name).tolist()
+        for at, name in enumerate(log.names)
+        if at != label and at not in steps
+    }
+    named = split_name(file.stem)
+    splits = [named.split if named and named.split != "other" else split_of(file)] * len(log.values)
+    for name, cells in list(others.items()):
+        if all(split_of_path([cell]) for cell in set(cells)):
+            splits = [str(split_of_path([cell])) for cell in others.pop(name)]
+    labels = (log.texts[label] if label in log.texts else log.values[:, label]).tolist()
+    notes = ({name: cells[at] for name, cells in others.items()} for at in range(len(labels)))
+    return [Row(file, own, split, notes=said) for own, split, said in zip(labels, splits, notes, strict=True)]
+
+
+def series_in_rows(entries: Sequence[Entry], reading: Reading, finding: Finding) -> dict[str, Part] | None:
+    """Read each split's series, if the tables are of this kind. `--window` or `--inputs` says that they are logs."""
+    files = [each for each in entries if each.suffix in (".csv", ".tsv", ".txt") and not sensors.is_note(each)]
+    like = reading.like
+    takes_logs = like is not None and like.signal is not None and like.signal.windows
+    if reading.window or finding.inputs or takes_logs or (read := _series_logs(files, reading, finding)) is None:
+        return None
+    found, at = read
+    steps, names = _steps(first := next(iter(found.values())), at), first.names
+    if like is not None and like.shape[2] != steps.shape[1]:
+        return None
+    for fault in (log.faults[place] for log in found.values() for place in steps.flat if place in log.faults):
         raise InputError(f"{fault}.")
     warn(f"Each row is read as a series of {len(steps):,} steps, labelled by {names[at]}. For a log, give --window.")
-    people, parts = labelling.people_column([*found.values()], finding.groups), {}
-    for split in SPLIT_NAMES:
-        if own := [file for file in found if _split_of(file) == split]:
-            groups = np.concatenate([labelling.cells_of(found[file], people) for file in own]) if people else None
-            examples = np.vstack([found[file].values[:, steps] for file in own])[..., None]
-            parts[split] = Part(examples, np.concatenate([labels[file] for file in own]), groups)
-    return parts if "train" in parts else {"train": next(iter(parts.values()))}
-
-
-def _split_of(file: Entry) -> str:
-    named = split_name(file.stem)
-    return named.split if named and named.split != "other" else split_of(file)
+    rows = [row for file, log in found.items() for row in _rows_of(file, log, at, steps)]
+    rows = groups.with_groups(rows, [name for place, name in enumerate(names) if place not in steps], finding, False)[0]
+    labels, splits, people = map(np.array, zip(*((row.label, row.split, row.group) for row in rows), strict=True))
+    splits = splits if "train" in splits else np.full(len(rows), "train")
+    examples = np.vstack([log.values[:, steps] for log in found.values()])
+    return {
+        split: Part(examples[own], labels[own], people[own] if any(people) else None)
+        for split in SPLIT_NAMES
+        if (own := splits == split).any()
+    }

@@ -19,6 +19,7 @@ from nasjax.data.numbers import is_number
 from nasjax.data.reading import Finding, Reading
 from nasjax.data.recordings.clocks import name_of_unit, of_dates, unit_in
 from nasjax.data.recordings.pieces import Recorded
+from nasjax.data.recordings.window_lengths import FEWEST_STEPS
 from nasjax.data.sheets import Sheet
 from nasjax.errors import InputError, listed, warn
 
@@ -106,6 +107,8 @@ def spans_in(table: Table, reading: Reading, finding: Finding, missing: list[str
     table = _with_names(table)
     sheet, recordings = table.sheet, table.finder.examples
     starts, ends, durations = (_time_columns(sheet, words) for words in (STARTS, ENDS, DURATIONS))
+    if not starts and durations:
+        starts, ends = _time_columns(sheet, {"offset"}), []
     if not starts or not (ends or durations):
         return None
     # A lone recording needs no column, and a label or a time may happen to be its name.
@@ -198,7 +201,12 @@ def _possible_units(spans: Spans, files: Mapping[Entry, Recorded]) -> list[tuple
     """The likeliest first. A column without a unit is in seconds, or else in the other column's, or in the clock's."""
     if bare := [file for file, own in files.items() if own.rate is None]:
         are_whole = not np.nansum(np.mod([(row.start, row.end) for row in spans.labels.rows], 1))
-        if any(spans.units) or not are_whole:
+        # A manifest that was written with a rate holds seconds, which are too few to be steps.
+        are_few = (
+            spans.labels.is_manifest
+            and np.median([row.end - row.start for row in spans.labels.rows]) <= 2 * FEWEST_STEPS
+        )
+        if any(spans.units) or not are_whole or are_few:
             raise InputError(f"{spans.where(0)} gives times, and {bare[0]} has no clock. Give its --rate.")
         return [(_STEPS, _STEPS)]
     if spans.labels.is_manifest and spans.units == (None, None):
@@ -212,9 +220,11 @@ def _possible_units(spans: Spans, files: Mapping[Entry, Recorded]) -> list[tuple
 def _are_clips(spans: Spans, readings: Sequence[_Reading], files: Mapping[Entry, Recorded]) -> bool:
     """Whether each file is already its row's stretch of a longer recording."""
     rows = spans.labels.rows
+    if len(files) < len(rows) or spans.labels.is_manifest:
+        return False
     durations = np.array([files[row.file].duration for row in rows])
     as_long = (np.isclose(np.diff(own.times)[:, 0], durations, 0.05, 0.05).mean() > 0.5 for own in readings)
-    return len({row.file for row in rows}) == len(rows) and not spans.labels.is_manifest and any(as_long)
+    return any(as_long)
 
 
 def in_seconds(spans: Spans, files: Mapping[Entry, Recorded]) -> list[tuple[Row, str]]:

@@ -44,6 +44,11 @@ def window_at(values: np.ndarray, start: int, length: int) -> np.ndarray:
     return window
 
 
+def _name_of(recording: Recording, key: np.uint64) -> str:
+    """Where channels lie at different levels, all recordings have one key. Each channel's course tells them apart."""
+    return f"{name_by_content(key)} of {shape_keys([recording.values[:4096].T])[0]}"
+
+
 def _cut(recording: Recording, length: int, hop: int) -> list[Window]:
     """A window stays inside its recording, unless that is shorter."""
     steps, least = len(recording.values), 0 if recording.spans is None else min(FEWEST_STEPS, length)
@@ -64,7 +69,7 @@ def _cut(recording: Recording, length: int, hop: int) -> list[Window]:
         (key,) = shape_keys([recording.values[:: steps // 4096 + 1]])
     else:
         (key,) = shape_keys([recording.values[max(found[0][0], 0) :][:length] if found else recording.values])
-    group = recording.group or name_by_content(key) * (len(found) > 1)
+    group = recording.group or (_name_of(recording, key) if len(found) > 1 else "")
     return [Window(recording, start, label, recording.split, group, key) for start, label in found]
 
 
@@ -97,10 +102,11 @@ def _without_flawed(windows: list[Window], cutting: Cutting) -> list[Window]:
 
 def _with_takes_whole(windows: list[Window]) -> list[Window]:
     """The parts of a take that paused stay in one split."""
-    first = {each.recording.name: each.key for each in reversed(windows) if each.recording.is_broken}
+    first = {each.recording.name: each for each in reversed(windows) if each.recording.is_broken}
+    names = {name: _name_of(each.recording, each.key) for name, each in first.items()}
     return [
-        each._replace(group=each.recording.group or name_by_content(key), key=key)
-        if (key := first.get(each.recording.name))
+        each._replace(group=each.recording.group or names[name], key=first[name].key)
+        if (name := each.recording.name) in first
         else each
         for each in windows
     ]

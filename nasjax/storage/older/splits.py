@@ -210,7 +210,9 @@ def _as_format_2(asked: Asked) -> Iterator[Images]:
 def _as_format_3(asked: Asked) -> Iterator[Images]:
     """The names of groups decided their splits, and neither shifted sounds nor excerpts of logs were known."""
     pool, reading = loading.read_pool(asked)
-    names = np.array([re.sub(r"^(validation time \d+) of \d+$", r"\1", name) for name in pool.manifest.group], object)
+    names = np.array(
+        [re.sub(r"^((?:validation time|recording) \d+) of \d+$", r"\1", name) for name in pool.manifest.group], object
+    )
     pool = pool._replace(signatures=pool.signatures._replace(echoes=pool.signatures.echoes[:, :0]))
     yield dividing.divided(groups.keyed_by_names(pool.listing(group=names)), reading._replace(roles={}))
 
