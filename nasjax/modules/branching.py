@@ -1,6 +1,7 @@
 """What a choice point does, in Linen and in NNX: run every branch for a survey, or one that may be traced."""
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 
 from nasjax.errors import InputError
 from nasjax.modules.deciding import CHOSEN, Branch, Path, Survey
+from nasjax.modules.failures import require_nothing_sown
 from nasjax.spaces.decisions import text_of
 
 #: Begins the name of a width's submodule. A decision inside it is the same for every width.
@@ -42,6 +44,7 @@ class Point(NamedTuple):
     Attributes:
         known: The survey, or each decision's index by its name.
         switch: The library's `lax.switch`, with the module as its one operand.
+        variables: Gives the paths of a module's variables.
     """
 
     module: Any
@@ -49,6 +52,7 @@ class Point(NamedTuple):
     label: str | None
     known: Survey | Mapping[str, Any]
     switch: Callable[..., Any]
+    variables: Callable[[Any], Collection[Path]]
 
     @property
     def name(self) -> str:
@@ -60,6 +64,11 @@ class Point(NamedTuple):
     def _decide(self, options: Sequence[Any]) -> Any:
         """The decision's index, or the survey."""
         if not isinstance(self.known, Survey):
+            if self.name not in self.known:
+                raise InputError(
+                    f"The choice point {self.name} is not in the space. Let the module's __call__ reach it, also for"
+                    " inference."
+                )
             return self.known[self.name]
         self.known.add_decision(self.name, tuple(options), self.path)
         return self.known
@@ -69,12 +78,20 @@ class Point(NamedTuple):
         with jax.named_scope(f"{SCOPE}{list(survey.branches).index((*self.path, name))}"):
             return run(self.module)
 
+    def _switched(self, index: Any, runs: Sequence[Run]) -> Any:
+        def checked(run: Run, module: Any) -> Any:
+            before, output = self.variables(module), run(module)
+            require_nothing_sown(self.name, before, self.variables(module))
+            return output
+
+        return self.switch(index, [functools.partial(checked, run) for run in runs], self.module)
+
     def one_of(self, options: Sequence[Any], runs: Mapping[str, Run], widest: str | None = None) -> Any:
         """`runs` are by the names of the branches."""
         if isinstance(index := self._decide(options), int):
             return list(runs.values())[index](self.module)
         if not isinstance(index, Survey):
-            return self.switch(index, list(runs.values()), self.module)
+            return self._switched(index, list(runs.values()))
         shared = None if widest is None else (*self.path, widest)
         outputs = [
             self._surveyed(index, name, Branch((self.name, (place,)), shared), run)
@@ -103,5 +120,5 @@ class Point(NamedTuple):
             elif isinstance(index, int) or is_reached.all():
                 x = run(self.module) if is_reached.all() or is_reached[index] else x
             else:
-                x = self.switch(jnp.asarray(is_reached, jnp.int32)[index], [lambda _, x=x: x, run], self.module)
+                x = self._switched(jnp.asarray(is_reached, jnp.int32)[index], [lambda _, x=x: x, run])  # type: ignore[misc]
         return x

@@ -3,8 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
-import inspect
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from nasjax.errors import InputError
@@ -15,8 +14,6 @@ Condition = tuple[str, tuple[int, ...]]
 #: It stays in the paths of the submodules that a chosen module holds as fields.
 CHOSEN = "chosen=module"
 STATISTICS = "batch_stats"
-#: With their values in training.
-_TRAINING_FLAGS = {"train": True, "training": True, "is_training": True, "deterministic": False}
 
 
 class Branch(NamedTuple):
@@ -34,14 +31,13 @@ class Survey:
         options: Of each decision, by its name.
         conditions: Under which each decision is made.
         branches: By their paths.
-        options_at: The paths of the options that their own module holds as layers.
+        copies: For each Linen layer in an option, the paths of its copies, each with its choice point's.
     """
 
     options: dict[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
     conditions: dict[str, set[Condition]] = dataclasses.field(default_factory=dict)
     branches: dict[Path, Branch] = dataclasses.field(default_factory=dict)
-
-    options_at: set[Path] = dataclasses.field(default_factory=set)
+    copies: dict[Path, dict[Path, Path]] = dataclasses.field(default_factory=dict)
 
     def along(self, path: Path) -> list[tuple[Path, Branch]]:
         """The branches that this path lies in, outermost first."""
@@ -72,13 +68,3 @@ def decider() -> Survey | Mapping[str, Any]:
         return _DECIDER.get()
     except LookupError:
         raise InputError("This module has choice points. Use nasjax.modules.Network(module, example).") from None
-
-
-def flags_for(names: Collection[str], train: bool) -> dict[str, Any]:
-    """Set those of these arguments or fields that tell a module whether it trains."""
-    return {name: value == train for name, value in _TRAINING_FLAGS.items() if name in names}
-
-
-def mode_of(module: Any, train: bool) -> dict[str, Any]:
-    """The arguments by which this module is told whether it trains."""
-    return flags_for(inspect.signature(module.__call__).parameters, train)

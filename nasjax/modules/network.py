@@ -64,11 +64,13 @@ class Network:
 
     def _require_no_copied_layer(self) -> None:
         """A Linen option gets weights of its own, which is not what a layer that also runs elsewhere asks for."""
-        for layer in self._survey.options_at:
-            if any(path[: len(layer)] == layer for path in self._shapes):
+        weighted = {path[:end] for path in self._shapes for end in range(len(path))}
+        for layer, copies in self._survey.copies.items():
+            if layer in weighted or len({point for copy, point in copies.items() if copy in weighted}) > 1:
                 raise InputError(
-                    f"{'/'.join(layer)} is an option of a choice point, and also runs elsewhere. To share its weights,"
-                    " give the option as a function: lambda x: layer(x)."
+                    f"{'/'.join(layer)} is an option of a choice point or a part of one, and also runs elsewhere. To"
+                    " share its weights, give the option as a function: lambda x: layer(x). To give each place its"
+                    " own, make a layer for each."
                 )
 
     def _through_every_branch(self, survey: Survey, variables: dict[str, Any], train: bool) -> tuple[Any, Any]:
@@ -250,7 +252,15 @@ class Network:
         return self._others | {"params": params} | ({STATISTICS: statistics} if statistics else {})
 
     def _run(
-        self, weights: Parameters, arch: Array, statistics: Any, key: Array, train: bool, *inputs: Any, **options: Any
+        self,
+        weights: Parameters,
+        arch: Array,
+        statistics: Any,
+        key: Array,
+        train: bool,
+        /,
+        *inputs: Any,
+        **options: Any,
     ) -> Any:
         """The output, and in training the batch norms' new statistics."""
         with deciding(dict(zip(self._names, jnp.asarray(arch), strict=True))):

@@ -2,17 +2,22 @@
 
 import collections
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
-from nasjax.errors import InputError
+from nasjax.errors import InputError, listed
 from nasjax.modules.branching import OPTION, WIDTH, Point, Run, names_of
-from nasjax.modules.deciding import STATISTICS, Path, decider, flags_for, mode_of
+from nasjax.modules.deciding import STATISTICS, Path, decider
+from nasjax.modules.failures import explained
+from nasjax.modules.modes import Call, defaults_of
+from nasjax.modules.nnx_modes import forbid_training, set_mode
 
 __all__ = ["Input", "OneOf", "Repeat", "Width"]
 
@@ -28,7 +33,7 @@ class _Point(nnx.Module):
             setattr(self, name, branch)
 
     def _point(self) -> Point:
-        return Point(self, self._path, self._label, dict(self._chosen) or decider(), nnx.switch)
+        return Point(self, self._path, self._label, dict(self._chosen) or decider(), nnx.switch, _variable_paths)
 
 
 def _runner(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> Run:
@@ -107,6 +112,10 @@ def _parts(module: nnx.Module, kind: type) -> list[tuple[Path, Any]]:
     return [(tuple(map(str, path)), part) for path, part in nnx.iter_graph(module) if isinstance(part, kind)]
 
 
+def _variable_paths(module: nnx.Module) -> set[Path]:
+    return {path for path, _ in _parts(module, nnx.Variable)}
+
+
 def _variables(module: nnx.Module) -> Iterator[tuple[Path, Any]]:
     """Each under its collection, as in Linen."""
     for path, own in _parts(module, nnx.Variable):
@@ -116,10 +125,9 @@ def _variables(module: nnx.Module) -> Iterator[tuple[Path, Any]]:
 
 
 def _every_path(node: Any, path: Path = (), above: frozenset[int] = frozenset()) -> Iterator[tuple[Path, Any]]:
-    """Yield each variable under every path that leads to it. Flax's own walk gives only the first."""
-    if isinstance(node, nnx.Variable):
-        yield path, node
-    elif id(node) not in above and isinstance(node, nnx.Pytree | dict | list | tuple):
+    """Yield each part under every path that leads to it. Flax's own walk gives only the first."""
+    yield path, node
+    if id(node) not in above and isinstance(node, nnx.Pytree | dict | list | tuple):
         children = (
             enumerate(node)
             if isinstance(node, list | tuple)
@@ -129,23 +137,64 @@ def _every_path(node: Any, path: Path = (), above: frozenset[int] = frozenset())
             yield from _every_path(child, (*path, str(name)), above | {id(node)})
 
 
+def _require_one_place(module: nnx.Module, paths: Mapping[int, list[Path]]) -> None:
+    """A point has one path, by which its weights are counted and the conditions of its decision are found."""
+    points = dict(_parts(module, _Point))
+    for path, point in points.items():
+        is_nested = any(path[:end] in points for end in range(len(path)))
+        if len(places := paths.get(id(point), ())) > 1 and (is_nested or any(_variables(point))):
+            raise InputError(
+                f"One choice point is held in several places: {listed('/'.join(own) for own in places)}. Hold it in"
+                " one and call it there each time, or make one for each place and give them one label."
+            )
+
+
+def _arrays(module: nnx.Module) -> dict[Path, Any]:
+    """The attributes that are arrays, and no variables."""
+    return {
+        path: own
+        for path, own in _every_path(module)
+        if not isinstance(own, nnx.Variable) and isinstance(own, jax.Array | np.ndarray)
+    }
+
+
 def _draw_keys(module: nnx.Module, key: Array) -> None:
     for number, (_, own) in enumerate(_parts(module, nnx.RngKey)):
         own[...] = jax.random.fold_in(key, number)
 
 
-def _set_mode(module: nnx.Module, train: bool) -> None:
-    """Any submodule may also hold a training flag of its own."""
-    module.train() if train else module.eval()
-    for _, part in _parts(module, nnx.Module):
-        for name, value in flags_for(
-            [name for name, own in vars(part).items() if isinstance(own, bool)], train
-        ).items():
-            setattr(part, name, value)
-
-
 def _values(module: nnx.Module) -> dict[str, Any]:
-    return unflatten_dict({path: own[...] for path, own in _variables(module)})
+    variables = dict(_variables(module))
+    if others := [path[1:] for path, own in variables.items() if not hasattr(own, "shape")]:
+        raise InputError(
+            f"{listed('/'.join(path) for path in others)} must hold one array. Give each array a variable of its own,"
+            " and hold anything else as a plain attribute."
+        )
+    return unflatten_dict({path: own[...] for path, own in variables.items()})
+
+
+def _run(module: Any, call: Call) -> Any:
+    try:
+        inspect.signature(call.function).bind(*call.arguments, **call.options)
+    except TypeError as error:
+        raise InputError(
+            f"{type(module).__name__} cannot be called so: {error}. The model is an NNX module's __call__, so let that"
+            " return all that the objective needs."
+        ) from None
+    with explained("The module"):
+        return module(*call.arguments, **call.options)
+
+
+def _require_constant_arrays(module: Any, inputs: Sequence[Any]) -> None:
+    """Each pass makes the module anew, so what it writes to a plain attribute is lost."""
+    set_mode(module, True)
+    before = _arrays(module)
+    _run(module, Call(module.__call__, inputs, {}).in_mode(True))
+    if changed := [path for path, own in _arrays(module).items() if before.get(path, own) is not own]:
+        raise InputError(
+            f"The module changes the array {listed('/'.join(path) for path in changed)} as it trains, and nasjax keeps"
+            " only variables. Hold a running average in an nnx.BatchStat, and a constant in an nnx.Variable."
+        )
 
 
 class NnxSource:
@@ -174,30 +223,40 @@ class NnxSource:
         return module
 
     def init(self, key: Array, inputs: Sequence[Any]) -> dict[str, Any]:
-        values = _values(self._made(key))
-        self.apply(values, key, False, inputs, {})
+        values = _values(module := self._made(key))
+        if _arrays(module):
+            jax.eval_shape(lambda: _require_constant_arrays(self._made(jax.random.key(0)), inputs))
+        set_mode(module, False)
+        forbid_training(module)
+        _run(module, Call(module.__call__, inputs, {}).in_mode(False))
         return values
 
     def apply(
         self, variables: dict[str, Any], key: Array, train: bool, inputs: Sequence[Any], options: Mapping[str, Any]
     ) -> tuple[Any, Any]:
+        """The output, and the variables as the module leaves them, without any that it sows."""
         module = self._made(jax.random.key(0), variables)
+        call, held = Call(module.__call__, inputs, options), dict(_variables(module))
         _draw_keys(module, key)
-        _set_mode(module, train)
-        output = module(*inputs, **mode_of(module, train), **options)
-        return output, _values(module)
+        set_mode(module, train := call.may_train(train))
+        output = _run(module, call.in_mode(train))
+        return output, unflatten_dict({path: own[...] for path, own in _variables(module) if path in held})
 
-    def call(self, winner: nnx.Module, variables: dict[str, Any], *inputs: Any, **options: Any) -> Any:
-        """On a copy, which may be traced."""
+    def call(self, winner: Any, variables: dict[str, Any], /, *inputs: Any, **options: Any) -> Any:
+        """On a copy, which may be traced. A flag that the caller need not give is left to the winner's default."""
         own = nnx.clone(winner)
         _draw_keys(own, jax.random.key(0))
-        return own(*inputs, **mode_of(own, False), **options)
+        call, defaults = Call(own.__call__, inputs, options), defaults_of(own.__call__)
+        left = {name for name, value in defaults.items() if value is not inspect.Parameter.empty} - set(call.given)
+        call = call.in_mode(False)
+        return own(*call.arguments, **{name: value for name, value in call.options.items() if name not in left})
 
     def aliases(self) -> dict[Path, list[Path]]:
         """For each variable, all the paths under which the module holds it."""
         module, paths = nnx.eval_shape(lambda: self._made(jax.random.key(0))), collections.defaultdict(list)
         for path, own in _every_path(module):
             paths[id(own)].append(path)
+        _require_one_place(module, paths)
         return {path[1:]: paths[id(own)] for path, own in _variables(module)}
 
     def chosen(self, indices: Mapping[str, int], variables: dict[str, Any], unused: Sequence[Path]) -> nnx.Module:
@@ -207,5 +266,5 @@ class NnxSource:
             point._chosen = tuple(indices.items())
             for name in (name for name in point._names if (*path, name) in unused):
                 delattr(point, name)
-        _set_mode(module, False)
+        set_mode(module, False)
         return module

@@ -1,13 +1,16 @@
 """Choice points, for use inside any Linen module."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
+import jax
+from flax.traverse_util import flatten_dict
 
-from nasjax.modules.branching import Point, names_of
-from nasjax.modules.deciding import Survey, decider
+from nasjax.modules.branching import WIDTH, Point, names_of
+from nasjax.modules.deciding import Path, Survey, decider
 
 
 class _Function(nn.Module):
@@ -20,13 +23,35 @@ class _Function(nn.Module):
         return self.function(*arguments, **options)
 
 
+def _layers(module: nn.Module) -> Iterator[nn.Module]:
+    """Yield it, and the modules in its fields at any depth."""
+    yield module
+    held = [getattr(module, own.name) for own in dataclasses.fields(module) if own.init and own.name != "parent"]
+    for leaf in jax.tree.leaves(held):
+        if isinstance(leaf, nn.Module):
+            yield from _layers(leaf)
+
+
+def _note_copies(survey: Survey, option: nn.Module, copy: nn.Module) -> None:
+    # A point that each width has for itself is one point in any architecture.
+    point = tuple(part for part in copy.path[:-1] if not part.startswith(WIDTH))
+    for layer, own in zip(_layers(option), _layers(copy), strict=True):
+        if layer.scope is not None and own.scope is not None:
+            survey.copies.setdefault(layer.path, {})[own.path] = point
+
+
+def _variables(module: nn.Module) -> set[Path]:
+    return set(flatten_dict(dict(module.variables)))
+
+
 def _submodule(option: Any, parent: nn.Module, name: str) -> Callable[..., Any]:
     if option is None:
         return lambda x, *arguments, **options: x
     if isinstance(option, nn.Module):
-        if option.scope is not None and isinstance(survey := decider(), Survey):
-            survey.options_at.add(option.path)
-        return option.copy(parent=parent, name=name)
+        copy = option.copy(parent=parent, name=name)
+        if isinstance(survey := decider(), Survey):
+            _note_copies(survey, option, copy)
+        return copy
     return _Function(option, parent=parent, name=name)
 
 
@@ -35,7 +60,7 @@ class _Point(nn.Module):
 
     @nn.nowrap
     def _point(self) -> Point:
-        return Point(self, self.path, self.label, decider(), nn.switch)
+        return Point(self, self.path, self.label, decider(), nn.switch, _variables)
 
 
 def _runner(option: Any, name: str, arguments: Any, options: Any) -> Callable[[nn.Module], Any]:

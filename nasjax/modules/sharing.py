@@ -1,7 +1,7 @@
 """Which of the widest option's weights a narrower one shares, from how a trace of the module uses each axis.
 
 An axis that is split, as a fused projection is into queries, keys and values, shares the first of each part. One that
-is reshaped shares the first of each factor, and a kernel's window shares its centre.
+is reshaped or grouped shares the first of each factor, and a kernel's window shares its centre.
 """
 
 import collections
@@ -23,6 +23,17 @@ class _Layout(NamedTuple):
     kind: str
     pieces: Sequence[tuple[int, Axis | None]] = ()
 
+    @property
+    def vagueness(self) -> int:
+        """A reshape that only adds axes of one says little, and least if they lead, as a bias's do."""
+        large = [size > 1 for size, _ in self.pieces]
+        return 0 if sum(large) != 1 else 1 + large[-1]
+
+    def fits(self, wide: "_Layout") -> bool:
+        if self.kind != wide.kind or len(self.pieces) != len(wide.pieces):
+            return False
+        return all(piece[0] <= room[0] for piece, room in zip(self.pieces, wide.pieces, strict=True))
+
 
 class Axes:
     """The axes of a trace's values. Those that index the same units are joined, and share a layout."""
@@ -38,9 +49,9 @@ class Axes:
         sliced = [
             (axis, _Layout("parts", [(size, None) for size in np.diff(sorted(own))])) for axis, own in cuts.items()
         ]
-        # A reshape that only adds axes of one says least.
-        found = sorted([*self._found, *sliced], key=lambda pair: sum(size > 1 for size, _ in pair[1].pieces) == 1)
-        self._layouts = {self._root(axis): layout for axis, layout in reversed(found)}
+        self._layouts = collections.defaultdict[Axis, list[_Layout]](list)
+        for axis, layout in sorted([*self._found, *sliced], key=lambda pair: pair[1].vagueness):
+            self._layouts[self._root(axis)].append(layout)
 
     def _root(self, axis: Axis) -> Axis:
         while (parent := self._parents.get(axis, axis)) != axis:
@@ -59,8 +70,10 @@ class Axes:
                 for outer, own in zip(
                     (*equation.invars, *equation.outvars), (*body.invars, *body.outvars), strict=False
                 ):
-                    for number in range(outer.aval.ndim) if outer.aval.shape == own.aval.shape else ():
-                        self._join(axis(outer, number), ((below, id(own)), number))
+                    # A scan's body sees one step of what is stacked.
+                    steps = int(equation.primitive.name == "scan" and outer.aval.ndim > own.aval.ndim)
+                    for number in range(own.aval.ndim) if outer.aval.shape[steps:] == own.aval.shape else ():
+                        self._join(axis(outer, steps + number), ((below, id(own)), number))
             if not inner:
                 for (one, at), (other, there) in _same_axes(equation):
                     if one.aval.shape[at] == other.aval.shape[there]:
@@ -69,6 +82,16 @@ class Axes:
 
     def _join(self, one: Axis, other: Axis) -> None:
         self._parents[self._root(one)] = self._root(other)
+
+    def _note_factors(self, whole: Axis, factors: Sequence[tuple[int, Axis]]) -> None:
+        pieces: Sequence[tuple[int, Axis | None]] = factors
+        if len(factors) == 1:
+            self._join(whole, factors[0][1])
+            return
+        if len(large := [own for size, own in factors if size > 1]) == 1:
+            self._join(whole, large[0])
+            pieces = [(size, None) for size, _ in factors]
+        self._found.append((whole, _Layout("factors", pieces)))
 
     def _note_layouts(self, equation: Any, axis: Any) -> None:
         name, given = equation.primitive.name, equation.params
@@ -86,18 +109,19 @@ class Axes:
                 if stop - start < whole.aval.shape[at]:
                     self._cuts[axis(whole, at)] |= {0, start, stop, whole.aval.shape[at]}
         elif name == "conv_general_dilated":
-            self._found += [
-                (axis(equation.invars[1], at), _Layout("window")) for at in given["dimension_numbers"].rhs_spec[2:]
-            ]
+            (image, kernel), (of_image, of_kernel, _) = equation.invars, given["dimension_numbers"]
+            self._found += [(axis(kernel, at), _Layout("window")) for at in of_kernel[2:]]
+            if (count := given["feature_group_count"]) > 1:
+                groups, (outputs, inputs) = (count, axis(equation, 0)), (kernel.aval.shape[at] for at in of_kernel[:2])
+                self._note_factors(axis(image, of_image[1]), [groups, (inputs, axis(kernel, of_kernel[1]))])
+                self._note_factors(axis(kernel, of_kernel[0]), [groups, (outputs // count, axis(equation, 1))])
         elif name == "reshape":
-            short, long = sorted((equation.invars[0], equation.outvars[0]), key=lambda own: own.aval.ndim)
-            first, last = _unchanged_ends(short.aval.shape, long.aval.shape)
-            if short.aval.ndim - first - last == 1:
-                factors = [(long.aval.shape[at], axis(long, at)) for at in range(first, long.aval.ndim - last)]
-                if len(large := [own for size, own in factors if size > 1]) == 1:
-                    self._join(axis(short, first), large[0])
-                    factors = [(size, None) for size, _ in factors]
-                self._found.append((axis(short, first), _Layout("factors", factors)))
+            values = equation.invars[0], equation.outvars[0]
+            factors = _common_factors(*(own.aval.shape for own in values))
+            for side, value in enumerate(values):
+                for at in sorted({places[side] for _, places in factors}):
+                    own = [(size, axis(equation, n)) for n, (size, places) in enumerate(factors) if places[side] == at]
+                    self._note_factors(axis(value, at), own)
 
     def shared(self, narrow: int, wide: int, sizes: Sequence[tuple[int, int]]) -> list[np.ndarray]:
         """For each axis of one of the trace's inputs, the indices that it takes of a wider one, given both sizes."""
@@ -108,20 +132,38 @@ class Axes:
 
     def _indices(self, narrow: tuple[int, Axis | None], wide: tuple[int, Axis | None]) -> np.ndarray:
         first = np.arange(narrow[0])
-        own, other = (None if axis is None else self._layouts.get(self._root(axis)) for _, axis in (narrow, wide))
-        if narrow[0] == wide[0] or other is None:
+        own, others = ([] if axis is None else self._layouts[self._root(axis)] for _, axis in (narrow, wide))
+        if narrow[0] == wide[0] or not others:
             return first
-        if other.kind == "window":
+        if (other := others[0]).kind == "window":
             return first + (wide[0] - 1) // 2 - (narrow[0] - 1) // 2
-        if own is None or own.kind != other.kind or len(own.pieces) != len(other.pieces):
+        # At a width of one an axis is joined to its other factor, whose layouts it then has too.
+        fitting = next((layout for layout in own if layout.fits(other)), None)
+        if fitting is None or any(size == wide[0] and axis for size, axis in other.pieces):
             return first
-        pairs, sizes = list(zip(own.pieces, other.pieces, strict=True)), [size for size, _ in other.pieces]
-        if any(piece[0] > room[0] or (room[0] == wide[0] and room[1]) for piece, room in pairs):
-            return first
+        pairs, sizes = zip(fitting.pieces, other.pieces, strict=True), [size for size, _ in other.pieces]
         pieces = list(itertools.starmap(self._indices, pairs))
         if other.kind == "factors":
             return np.ravel_multi_index(np.ix_(*pieces), sizes).ravel()
         return np.concatenate([piece + sum(sizes[:at]) for at, piece in enumerate(pieces)])
+
+
+def _common_factors(*shapes: Sequence[int]) -> list[tuple[int, list[int]]]:
+    """The sizes that a reshape regroups, each with its axis before and after. Empty if the two shapes have none.
+
+    An axis of one belongs to what follows it, as a single head does to its features.
+    """
+    if not all(shape and min(shape) for shape in shapes):
+        return []
+    rests, factors = [list(shape) for shape in shapes], []
+    while any(rests):
+        small, large = sorted(rest[0] if rest else 1 for rest in rests)
+        if large % small:
+            return []
+        factors.append((small, [len(shape) - max(len(rest), 1) for shape, rest in zip(shapes, rests, strict=True)]))
+        for rest in filter(None, rests):
+            rest[:1] = [] if rest[0] == small else [rest[0] // small]
+    return factors
 
 
 def _unchanged_ends(short: Sequence[int], long: Sequence[int]) -> tuple[int, int]:
@@ -147,10 +189,16 @@ def _same_axes(equation: Any) -> Iterator[tuple[tuple[Any, int], tuple[Any, int]
             sources += [(own, at) for at in range(own.aval.ndim) if at not in (*summed[side], *batched[side])]
     elif name == "conv_general_dilated":
         (image, kernel), (of_image, of_kernel, of_output) = inputs, given["dimension_numbers"]
-        yield (image, of_image[1]), (kernel, of_kernel[1 if given["feature_group_count"] == 1 else 0])
+        if given["feature_group_count"] == 1:
+            yield (image, of_image[1]), (kernel, of_kernel[1])
         yield (output, of_output[1]), (kernel, of_kernel[0])
     elif name == "broadcast_in_dim":
         yield from (((inputs[0], at), (output, to)) for at, to in enumerate(given["broadcast_dimensions"]))
+    elif name == "gather":
+        numbers = given["dimension_numbers"]
+        indexed = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
+        kept = [at for at in range(inputs[0].aval.ndim) if at not in indexed]
+        yield from (((inputs[0], at), (output, to)) for at, to in zip(kept, numbers.offset_dims, strict=True))
     elif name == "transpose":
         sources = [(inputs[0], at) for at in given["permutation"]]
     elif name in (*_REDUCTIONS, "squeeze"):

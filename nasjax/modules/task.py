@@ -14,7 +14,9 @@ from jax import Array, lax
 from nasjax.errors import InputError, require_positive
 from nasjax.identity import Record, identify, record
 from nasjax.kernels.lowering import Context
+from nasjax.modules.batching import are_alike, in_batches
 from nasjax.modules.deciding import STATISTICS
+from nasjax.modules.failures import explained
 from nasjax.modules.network import Network
 from nasjax.networks.network import Parameters
 from nasjax.training.classification import CALIBRATION_IMAGES
@@ -23,8 +25,6 @@ from nasjax.training.task import Measured
 
 #: Beside it, the variance of raw data is lost in the rounding, and not the other way round.
 _HUGE = 2.0**56
-#: Of the outputs that a score sees at once.
-_MOST_BYTES = 2**32
 #: Two programs for one network, even in bfloat16, give scores that are so near.
 _ROUNDING = 0.02
 
@@ -70,43 +70,26 @@ def _count(split: Any, name: str) -> int:
     return sizes.pop()[0]
 
 
+def _require_numbers(splits: Splits) -> None:
+    for path, leaf in jax.tree.leaves_with_path(splits):
+        if isinstance(leaf, str | bytes) or (isinstance(leaf, np.ndarray) and leaf.dtype.kind in "USOMm"):
+            raise InputError(
+                f"data{jax.tree_util.keystr(path)} holds {np.asarray(leaf).dtype} values, and a device takes only"
+                " numbers. Leave it out, or number its values with np.unique(..., return_inverse=True)."
+            )
+
+
 def splits_of(data: Any) -> Splits:
     if isinstance(data, Mapping) and {"train", "validation"} <= set(data) <= set(Splits._fields):
-        return Splits(**data)
+        data = Splits(**data)
     if not isinstance(data, Splits):
         raise InputError("The data of a module's task is nasjax.modules.Splits(train, validation).")
+    _require_numbers(data)
     return data
 
 
 def _taken(split: Any, rows: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], split)
-
-
-def _in_batches(model: Callable[..., Any], count: int, size: int, sizes: list[int]) -> Callable[..., Any]:
-    """Make a model for `count` examples that runs a batch at a time. The bytes of its outputs join `sizes`."""
-
-    def batched(*inputs: Any, **options: Any) -> Any:
-        leaves, structure = jax.tree.flatten((inputs, options))
-        places = [at for at, leaf in enumerate(leaves) if np.shape(leaf)[:1] == (count,)]
-        if count <= size or not places:
-            return model(*inputs, **options)
-
-        def run(rows: Array) -> Any:
-            own = jax.tree.unflatten(
-                structure, [leaf[rows] if at in places else leaf for at, leaf in enumerate(leaves)]
-            )
-            return model(*own[0], **own[1])
-
-        def joined(stacked: Array) -> Array:
-            """What has no row for each example, such as a sown loss, is averaged."""
-            return stacked.reshape(-1, *stacked.shape[2:])[:count] if stacked.shape[1:2] == (size,) else stacked.mean(0)
-
-        leaves = [jnp.asarray(leaf) if at in places else leaf for at, leaf in enumerate(leaves)]
-        outputs = jax.tree.map(joined, lax.map(run, np.resize(np.arange(count), (-(-count // size), size))))
-        sizes.append(sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(outputs)))
-        return outputs
-
-    return batched
 
 
 @dataclasses.dataclass(frozen=True)
@@ -185,15 +168,20 @@ class Task:
         positions = jnp.asarray(step, jnp.uint32) * self.batch_size + jnp.arange(self.batch_size, dtype=jnp.uint32)
         return _taken(train, shuffled(key, positions, _count(train, "train"))), jax.random.fold_in(key, step)[None]
 
-    def _apply(self, function: Any, examples: Any, *how: Any) -> tuple[Array, Any]:
-        """The function's value, and the statistics that its last call of the model left."""
-        changed = [None]
+    def _value(self, function: Any, model: Callable[..., Any], examples: Any) -> Array:
+        with explained("The objective" if function is self.objective else "The score"):
+            return jnp.mean(function(model, examples), dtype=jnp.float32)
+
+    def _apply(self, function: Any, examples: Any, *how: Any) -> tuple[Array, list[Any]]:
+        """The function's value, and the statistics that each of its calls of the model left, if it trained."""
+        left = []
 
         def model(*inputs: Any, **options: Any) -> Any:
-            output, changed[0] = self.network._run(*how, *inputs, **options)
+            output, statistics = self.network._run(*how, *inputs, **options)
+            left.append(statistics)
             return output
 
-        return jnp.mean(function(model, examples), dtype=jnp.float32), changed[0]
+        return self._value(function, model, examples), [own for own in left if own]
 
     def loss(
         self, weights: Parameters, arch: Array, carry: tuple[()], batch: Any, context: Context
@@ -228,22 +216,41 @@ class Task:
         _count(validation, "validation")
         return _taken(train, calibration), jax.tree.map(jnp.asarray, validation)
 
-    def _statistics(self, weights: Parameters, arch: Array, batches: Any) -> Any:
-        """A batch norm keeps m * old + (1 - m) * new. Old values of 0 and of a huge number give the batch's own."""
-        if (initial := self.network._others.get(STATISTICS)) is None:
-            return None
+    def _measured(self, function: Any, start: Any, weights: Parameters, arch: Array, batches: Any) -> tuple[Any, int]:
+        """The mean statistics over a function's calls of the model, or `start` where none trains, and their number.
+
+        A batch norm keeps m * old + (1 - m) * new. Old values of 0 and of a huge number give the batch's own.
+        """
+        calls = []
 
         def after(fill: Array, examples: Any) -> Any:
-            old = jax.tree.map(lambda leaf: jnp.full_like(leaf, fill), initial)
-            return self._apply(self.objective, examples, weights, arch, old, jax.random.key(0), True)[1]
+            old = jax.tree.map(lambda leaf: jnp.full_like(leaf, fill), start)
+            left = self._apply(function, examples, weights, arch, old, jax.random.key(0), True)[1]
+            calls.append(len(left))
+            return jax.tree.map(lambda *each: jnp.stack(each), *(left or [old]))
 
         def solved(start: Array, new: Array) -> Array:
-            share = 1 - (new[-1] - new[0]) / _HUGE
-            return jnp.where(share > 1e-6, new[:-1].mean(axis=0) / share, start)
+            share = (1 - (new[-1] - new[0]) / _HUGE).sum(axis=0)
+            return jnp.where(share > 1e-6, new[:-1].mean(axis=0).sum(axis=0) / share, start)
 
         count = len(jax.tree.leaves(batches)[0])
         turns = _HUGE * jnp.eye(count + 1)[-1], _taken(batches, np.arange(count + 1) % count)
-        return jax.tree.map(solved, initial, lax.map(lambda turn: after(*turn), turns))
+        try:
+            return jax.tree.map(solved, start, lax.map(lambda turn: after(*turn), turns)), calls[0]
+        except jax.errors.UnexpectedTracerError as error:
+            raise InputError(
+                "The model is called inside a transformation such as jax.vmap or jax.grad, where its batch norms'"
+                " statistics cannot be measured. Call it on the batch itself, or use a layer norm."
+            ) from error
+
+    def _statistics(self, weights: Parameters, arch: Array, batches: Any, validation: Any) -> Any:
+        if (initial := self.network._others.get(STATISTICS)) is None:
+            return None
+        statistics, calls = self._measured(self.objective, initial, weights, arch, batches)
+        # Of several views of a batch, such as a clean and a noisy one, the score tells which the winner will see.
+        if calls > 1 and self.score and are_alike(batches, validation):
+            return self._measured(self.score, statistics, weights, arch, batches)[0]
+        return statistics
 
     def validate(self, weights: Parameters, arch: Array, batches: Any, context: Context) -> Measured:
         """Measure this architecture's own batch-norm statistics, then score it with them fixed.
@@ -257,7 +264,7 @@ class Task:
         Returns:
             The score (NaN if the loss is not finite), the loss, and the statistics.
         """
-        statistics = self._statistics(weights, arch, batches[0])
+        statistics = self._statistics(weights, arch, *batches)
         how = weights, arch, statistics, jax.random.key(0), False
         score, loss = self._measures(
             lambda *inputs, **options: self.network._run(*how, *inputs, **options)[0], batches[1]
@@ -266,22 +273,9 @@ class Task:
 
     def _measures(self, model: Callable[..., Any], split: Any) -> Array:
         """The score and the loss of a whole split. No mean over batches gives an F1, or a loss over padded tokens."""
-        count, sizes = _count(split, "validation"), list[int]()
-
-        def of(examples: Any) -> Array:
-            batched = _in_batches(model, _count(examples, "validation"), self.batch_size, sizes)
-            own = [
-                jnp.mean(each(batched, examples), dtype=jnp.float32) for each in (self.score, self.objective) if each
-            ]
-            return jnp.stack([own[0], own[-1]])
-
-        measures = of(split)
-        if max(sizes, default=0) > _MOST_BYTES:
-            raise InputError(
-                f"The module's outputs for the {count:,} examples of a split take {max(sizes) / 2**30:.1f} GiB, and a"
-                " score sees them all at once. Give fewer examples, or let the module return each example's loss."
-            )
-        return measures
+        batched = in_batches(model, _count(split, "validation"), self.batch_size)
+        own = [self._value(each, batched, split) for each in (self.score, self.objective) if each]
+        return jnp.stack([own[0], own[-1]])
 
     def _require_reproduced(self, trained: Trained, split: Any) -> None:
         """Score the module that is handed over, as its user would call it."""
