@@ -170,14 +170,15 @@ def divided(
     # Neighbouring windows share most of their echo.
     if altered >= _TOLD * len(train) and not (reading.source and reading.source.windows):
         warn(f"{altered:,} of {len(train):,} examples are altered copies of others, and stay in one split with them.")
-    return {name: train[homes == name] for name in ("train", *shares)} | given, _known_by(units, pool.keys)
+    return {name: train[homes == name] for name in ("train", *shares)} | given, _known_by(units, pool)
 
 
-def _known_by(units: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """A unit is known by its lowest key, which no other unit changes. Those that share one count on from it."""
+def _known_by(units: np.ndarray, pool: Pool) -> np.ndarray:
+    """A unit is known by its lowest key, which no other unit changes. Groups that share one count on from it."""
     units = np.unique(units, return_inverse=True)[1]
     lowest = np.full(units.max() + 1, np.iinfo(np.uint64).max)
-    np.minimum.at(lowest, units, keys)
-    ranked = lowest[order := np.argsort(lowest, kind="stable")]
-    lowest[order] += ((np.arange(len(order)) - np.searchsorted(ranked, ranked)) * (ranked > 0)).astype(np.uint64)
+    np.minimum.at(lowest, units, pool.keys)
+    grouped = np.unique(units[pool.manifest.group != ""])
+    ranked = lowest[order := grouped[np.argsort(lowest[grouped], kind="stable")]]
+    lowest[order] += (np.arange(len(order)) - np.searchsorted(ranked, ranked)).astype(np.uint64)
     return lowest[units]

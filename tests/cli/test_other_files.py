@@ -1,6 +1,7 @@
 """A run's groups, stretches of time and manifest hold for later commands, on its own files and on others."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from nasjax.models.evaluation import Predictions
 from nasjax.storage.configuration import read_unedited, write_settings
 from nasjax.workflows.earlier import Earlier
 from tests.data.sources import CLASSES, by_split, labels_every, listed, noise, read, save_log, save_sound
-from tests.data.test_groups import NAMES, speak
+from tests.data.test_groups import NAMES, speak, voice
 from tests.helpers import cli, rows, said, snapshot, write_lines
 
 TRAINING = ["--arch", "32 steps | stem 4 | 1x plain5 4", "--signal", "--set", "final.steps=5", "--set", "auto.choose="]
@@ -193,3 +194,27 @@ def test_long_takes_that_break_a_limit_are_told_of_the_window(tmp_path):
         save_sound(tmp_path / CLASSES[n % 2] / f"{n}.wav", 0.1 * noise(32_000, n))
     assert "--window" in cli("search", "--data", tmp_path, "--max-ram", "8kB", "--out", tmp_path / "run", code=2).err
     assert "Did you mean 32kB" in cli("search", "--data", tmp_path, "--max-ram", "32", code=2).err
+
+
+def test_trained_people_are_known_under_names_that_are_built_otherwise(tmp_path):
+    speak(tmp_path / "old", "{label}/{name}_{take}.wav")
+    cli("train", *TRAINING, "--data", tmp_path / "old", "--out", tmp_path / "run")
+    homes = listed(Earlier(tmp_path / "run").unchanged_data, "split")
+    for seed, (label, name) in enumerate((label, name) for label in CLASSES for name in NAMES):
+        save_sound(tmp_path / f"new/{label}/day{seed}-{name.title()}.wav", voice(NAMES.index(name), 900 + seed))
+    tested = sum(homes[f"lift/{name}_0.wav"] == "test" for name in NAMES)
+    assert said(nasjax.evaluate, tmp_path / "run", tmp_path / "new")[0].examples == 2 * tested > 0
+
+
+def test_one_person_is_no_surer_than_two():
+    def width(people):
+        true, wrong = np.arange(400 * people) % 2, np.arange(400 * people) % 10 == 0
+        found = Predictions.of(np.eye(2)[true ^ wrong], true, np.arange(1, people + 1, dtype=np.uint64).repeat(400))
+        return np.ptp(found.scores(CLASSES).interval)
+
+    assert width(1) > width(2) > width(8)
+
+
+def test_an_export_keeps_a_file_of_the_users_in_the_runs_folder(logged, tmp_path):
+    (own := shutil.copytree(logged, tmp_path / "run") / "model.onnx").write_bytes(b"mine")
+    assert "did not write it" in cli("export", tmp_path / "run", code=2).err and own.read_bytes() == b"mine"

@@ -12,7 +12,7 @@ from nasjax.data.entries import Entry
 from nasjax.data.recordings.channels import Log, roles_of
 from nasjax.data.recordings.clocks import Clock, clock_of
 from nasjax.data.recordings.grid import HARMLESS_STEPS, grid_of
-from nasjax.errors import InputError
+from nasjax.errors import InputError, listed
 
 _SENSOR = re.compile(
     r"(?<![a-z])(?:(?:total|linear|user|raw|watch|wrist)[-_ ]?)?"
@@ -80,6 +80,12 @@ def takes_among(files: Sequence[Entry]) -> list[dict[str, Entry]]:
     takes, by_folders = _by_names(files), _by_folders(files)
     if 2 * sum(len(own) > 1 for own in takes) > len(takes) and not (by_folders and min(map(len, takes)) < 2):
         return takes
+    named = [sensor for own in takes for sensor in own]
+    if not by_folders and all(map(_INERTIAL.fullmatch, named)) and len({sensor[:3] for sensor in named}) > 1:
+        raise InputError(
+            f"The files are of several sensors, and their names do not show which were recorded together:"
+            f" {listed(files)}. Put each take's files in a folder."
+        )
     return by_folders or [{"": file} for file in files]
 
 
