@@ -7,7 +7,7 @@ import numpy as np
 
 from nasjax.data.images import Images, Split
 from nasjax.data.text import Text
-from nasjax.modules import Splits
+from nasjax.modules.task import Splits, splits_of
 from nasjax.training.devices import place
 
 #: Training images above this size are streamed, in windows of an eighth of it.
@@ -22,7 +22,7 @@ class Windows:
         if isinstance(data, Images | Text):
             data = dataclasses.replace(data, test=None)
         if isinstance(data, Splits):
-            data = data._replace(test=None)
+            data = splits_of(data)._replace(test=None)
         if isinstance(data, Images) and data.train.images.nbytes > RESIDENT_BYTES:
             self._streamed, data = data.train, dataclasses.replace(data, train=Split(None, None))
         self._resident = place(data)
