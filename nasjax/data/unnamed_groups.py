@@ -107,6 +107,12 @@ def _coarsest(candidates: Sequence[_Candidate], units: np.ndarray, judge: Judge)
     return _coarsest(candidates, best.codes, judge) or best
 
 
+def _cuts_across(codes: np.ndarray, others: np.ndarray) -> bool:
+    """Whether most examples are in a group that holds several of the others. One odd group makes no second kind."""
+    met = np.bincount(np.unique(np.stack([codes, others]), axis=1)[0])
+    return bool(np.mean(met[codes] > 1) > 0.5)
+
+
 def _chosen(candidates: Sequence[_Candidate], units: np.ndarray, judge: Judge) -> _Candidate | None:
     """Of two that cut across each other, as speakers and sentences do, the group comes first and has more values."""
     if (best := _coarsest(candidates, units, judge)) is None:
@@ -115,8 +121,8 @@ def _chosen(candidates: Sequence[_Candidate], units: np.ndarray, judge: Judge) -
         own
         for own in candidates
         if not own.is_serial
-        and not lie_within(own.codes, best.codes)
-        and not lie_within(best.codes, own.codes)
+        and _cuts_across(own.codes, best.codes)
+        and _cuts_across(best.codes, own.codes)
         and judge.likeness(own.codes, units, best.codes).holds
     ]
     if (rival := _coarsest(crossing, units, judge)) is None:

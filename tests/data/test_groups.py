@@ -227,3 +227,14 @@ def test_real_speakers_are_found_without_their_name_and_real_photographs_have_no
             path.write_bytes(archive.read(name))
     assert len(set(listed(read(tmp_path), "group").values())) == 24
     assert set(listed(read(real("flowers.zip")), "group").values()) == {""}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_copies_with_a_word_in_their_names_are_no_second_kind_of_group(tmp_path, seed):
+    for take, own in enumerate(np.arange(40)[:, None] / 50 + 0.03 * noise((40, 2000), seed)):
+        for copy, ending in enumerate(("", "_cut1", "_cut2")):
+            save_sound(tmp_path / CLASSES[take % 2] / f"take{take}{ending}.wav", own[3 * copy :], 8000)
+    homes = {
+        (path.removesuffix(".wav").partition("_")[0], home) for path, home in listed(read(tmp_path), "split").items()
+    }
+    assert len(homes) == 40
