@@ -189,18 +189,20 @@ def _require_most_labelled(by_paths: dict[Entry, Row], rows: Sequence[Row], tabl
         )
 
 
-def current(tables: Sequence[Table], examples: Sequence[Entry]) -> list[Table]:
-    """Leave out a found manifest, which the folders may have outgrown, and a list that is the sum of two others."""
-    stems = {table.file.stem.lower() for table in tables}
-    kept = [table for table in tables if table.file.stem.lower() != "trainval" or not {"train", "val"} <= stems]
-    if (manifests := [own.file for own in kept if is_manifest(own.sheet.names)]) and layouts.has_class_folders(
-        examples
-    ):
-        warn(
-            f"The manifest {listed(manifests)} is left aside. To read it in place of the folders, give it as --labels."
-        )
-        return [table for table in kept if table.file not in manifests]
-    return kept
+def tables_to_read(given: Table | None, found: Sequence[Table], examples: Sequence[Entry]) -> list[Table]:
+    """Put the user's table first.
+
+    Without one, leave out a manifest that the folders may have outgrown, and a list that is the sum of two others.
+    """
+    if given:
+        return [given, *found]
+    stems = {table.file.stem.lower() for table in found}
+    kept = [table for table in found if table.file.stem.lower() != "trainval" or not {"train", "val"} <= stems]
+    manifests = [table.file for table in kept if is_manifest(table.sheet.names)]
+    if not manifests or not layouts.has_class_folders(examples):
+        return kept
+    warn(f"The manifest {listed(manifests)} is left aside. To read it in place of the folders, give it as --labels.")
+    return [table for table in kept if table.file not in manifests]
 
 
 def _from_source(

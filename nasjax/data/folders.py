@@ -76,7 +76,7 @@ def read_folder(source: Path, entries: Sequence[Entry], reading: Reading, findin
     found = companions.tables_among(sorted(set(entries) - set(pictures), key=str), examples)
     warn_of_skipped(set(entries) - {table.file for table in found}, pictures, "images")
     given = file_labels.given_table(finding, examples, finding.columns) if examples else None
-    tables = [given, *found] if given else file_labels.current(found, examples)
+    tables = file_labels.tables_to_read(given, found, examples)
     labelled = file_labels.labelled_files(source, entries, examples, tables, reading, finding, damaged)
     opened = damage.each(image_files.inspect, [row.file for row in labelled.rows], damaged)
     rows = [labelled.rows[place] for place in opened]

@@ -158,14 +158,6 @@ def _people_in(paths: Sequence[str], labels: Sequence[Any]) -> list[str] | None:
     return names if 3 * sum(map(bool, names)) > len(names) and not is_label else None
 
 
-def _as_earlier(paths: Sequence[str], notes: Mapping[str, Sequence[str]], rule: str) -> list[str] | None:
-    """Apply a run's column or pattern to other files, of which some may lack it."""
-    if (names := _of_columns(notes, None, rule)[1]) is None:
-        with contextlib.suppress(re.error, IndexError):
-            names = by_pattern(paths, rule)
-    return names if names and any(names) else None
-
-
 def _known_names(paths: Sequence[str], labels: Sequence[Any], known: frozenset[int]) -> list[str]:
     """Find a run's people in paths that are built otherwise than its own were. A bare number is too common."""
     words = [
@@ -177,19 +169,25 @@ def _known_names(paths: Sequence[str], labels: Sequence[Any], known: frozenset[i
     return [min(own & found, default="") for own in words]
 
 
+def _as_earlier(
+    paths: Sequence[str], labels: Sequence[Any], notes: Mapping[str, Sequence[str]], rule: str, known: frozenset[int]
+) -> list[str]:
+    """Apply a run's column or pattern to other files. The name is empty for one that lacks it."""
+    if (of_column := _of_columns(notes, None, rule)[1]) is not None:
+        return of_column
+    matched = [""] * len(paths)
+    with contextlib.suppress(re.error, IndexError):
+        matched = by_pattern(paths, rule)
+    return [own or name for own, name in zip(_known_names(paths, labels, known), matched, strict=True)]
+
+
 def _found(rows: Sequence[Row], known: Sequence[str], finding: Finding) -> tuple[list[str], list[str] | None]:
     paths, labels = [row.file.path for row in rows], [row.label for row in rows]
     notes = {
         name: [row.notes.get(name, "") for row in rows] for name in dict.fromkeys(n for row in rows for n in row.notes)
     }
     for rule in finding.earlier_grouping if finding.groups is None else ():
-        names = _as_earlier(paths, notes, rule) or [""] * len(rows)
-        if _of_columns(notes, None, rule)[1] is None:
-            names = [
-                own or name
-                for own, name in zip(_known_names(paths, labels, finding.earlier_groups), names, strict=True)
-            ]
-        if any(names):
+        if any(names := _as_earlier(paths, labels, notes, rule, finding.earlier_groups)):
             return [rule], names
     classes = None if any(label is None or isinstance(label, np.ndarray) for label in labels) else labels
     named, found = _of_columns(notes, classes, finding.groups)

@@ -116,8 +116,10 @@ def header_and_rows(
     body = _Body(plain[len(plain) // 2 :], is_name)
 
     def is_note(row: list[str]) -> bool:
-        if not COMMENT.match(row[0]) or row[0] == "\\":
-            return row[0] == "\\"
+        if row[0] == "\\":
+            return True
+        if not COMMENT.match(row[0]):
+            return False
         is_wordy = body.is_heading(row) or any(key_of(cell) in expected for cell in row)
         return not (body.fits(row) and is_wordy and not re.search("[:=]", "".join(row)))
 

@@ -97,8 +97,10 @@ def named_label_columns(sheet: Sheet, wanted: Sequence[str]) -> list[int]:
     named = [at for name in wanted if (at := sheet.column([name])) is not None]
     if named or (at := sheet.column(usual)) is not None:
         return named or [at]  # type: ignore[list-item]
-    worded = [at for at in sheet.columns_with(LABELS) if not any(map(is_decimal, sheet.cells(at)))]
-    worded = [at for at in worded if at not in sheet.columns_with(_PREDICTED)]
+    predicted = sheet.columns_with(_PREDICTED)
+    worded = [
+        at for at in sheet.columns_with(LABELS) if at not in predicted and not any(map(is_decimal, sheet.cells(at)))
+    ]
     # Of a number and its name, the name.
     worded = [at for at in worded if not sheet.is_numeric(at)] or worded
     return worded if len(worded) == 1 else []

@@ -81,8 +81,7 @@ def contents_of(entries: Sequence[Entry], reading: Reading, finding: Finding, mi
     if not (takes := files.takes_of(recordings)):
         return Contents([], [], [])
     given = file_labels.given_table(finding, recordings)
-    tables = companions.read_tables(found, recordings)
-    tables = [given, *tables] if given else file_labels.current(tables, recordings)
+    tables = file_labels.tables_to_read(given, companions.read_tables(found, recordings), recordings)
     first = {file: files.file_of(take) for take in takes for file in take.values()}
     for table in tables[:1] if given else () if finding.labels or marked else tables:
         # Times without labels, beside folders of classes, are notes.
