@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import torch
 
-from benchmarks import convnets, cores, images, loading, masked, recurrent, scaling, surrogate, workers
+from benchmarks import convnets, cores, images, language, loading, masked, recurrent, scaling, surrogate, workers
 from benchmarks.setups import lowering
 from benchmarks.timing import PEER_DEVICE, Row, matrix_rate
 from nasjax.calling import ask_for_repeatable_sums, share_the_gpu
@@ -31,6 +31,7 @@ CASES: dict[str, Callable[[], Iterator[Row]]] = {
     "alone": images.alone,
     "recurrent": recurrent.step,
     "lstm-12k": recurrent.lstm_12k,
+    "language": language.scoring,
     "gcn": surrogate.gcn,
     "stalls": surrogate.stalls,
     "table-search": surrogate.table_search,

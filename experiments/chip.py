@@ -123,14 +123,14 @@ def noise_for(model: Model, count: int = 1) -> np.ndarray:
     return (3000 * values).astype(np.int16) if model.signal.sound else values.astype(np.float32)
 
 
-def on_a_board(model: Model, target: str, level: str = "-O2") -> boards.Measured:
+def on_a_board(model: Model, target: str, level: str = "-O2", clang: str = "") -> boards.Measured:
     """A sound's memory and stack are those of its stream."""
     with tempfile.TemporaryDirectory() as folder:
         files.write(model, "c", files.Built(files.unchecked(model, "c")), Path(folder, "model.c"))
-        run = boards.measured(Path(folder), target, noise_for(model), level=level)
+        run = boards.measured(Path(folder), target, noise_for(model), level=level, clang=clang)
         if model.signal is None:
             return run
-        pushed = boards.measured(Path(folder), target, noise_for(model), True, level)
+        pushed = boards.measured(Path(folder), target, noise_for(model), True, level, clang)
     arena = pushed.arena if model.signal.sound else max(run.arena, pushed.arena)
     return run._replace(arena=arena, stack=max(run.stack, pushed.stack), wrong=run.wrong + pushed.wrong)
 
@@ -147,12 +147,18 @@ def _fitted(counts: list[Any], truths: np.ndarray) -> tuple[dict[str, float], np
     return dict(zip(names, found.round(3).tolist(), strict=True)), truths * (1 - table @ found)
 
 
+def with_either_compiler(model: Model, target: str) -> boards.Measured:
+    """Take GCC's instructions, and the larger of both compilers' flash and stack."""
+    gcc, clang = on_a_board(model, target), on_a_board(model, target, clang=boards.CLANG)
+    return gcc._replace(flash=max(gcc.flash, clang.flash), stack=max(gcc.stack, clang.stack))
+
+
 def fit(count: int, out: Path) -> None:
     models, found = [model for model, _ in zip(random_models(0), range(count), strict=False)], {}
     programs = list(map(source.program_of, models))
     for target in sorted({each.code for each in prices.TARGETS.values()}):
         runs = [
-            boards.Measured._make(remembered(out, f"chip-{target}-{at}", on_a_board, model, target))
+            boards.Measured._make(remembered(out, f"chip-{target}-{at}", with_either_compiler, model, target))
             for at, model in enumerate(models)
         ]
         data = [prices.data_of(own) + source.text_bytes(model) for own, model in zip(programs, models, strict=True)]

@@ -16,6 +16,7 @@ import nasjax
 from nasjax.models.weight_files import save_vae
 from nasjax.training import Classification, Recipe
 from tests.helpers import BRIEF, TINY, cli, finish, patterns, start, table_text
+from tests.language import made_up
 
 TEXT = [
     *("--data", "book.txt", "--space", "recurrent", "--preset", "quick", "--set", "input.length=5"),
@@ -33,6 +34,14 @@ COMMANDS = {
     "e2nas": [
         *("search", "--data", "images.npz", *TINY, "--searcher", "e2nas", "--budget", 3, "--confirm", 0),
         *("--vae", "vae.npz", "--no-train", "--set", "e2nas.rate=2", "--set", "sharing.screened=0"),
+    ],
+    "signals": [
+        *("train", "--data", "signals.npz", "--signal", "--arch", "16 steps | stem 4 | 1x plain5 4"),
+        *("--set", "final.steps=60", "--set", "auto.choose=[]"),
+    ],
+    "decoder": [
+        *("search", "--pretrained", "gpt2", "--data", "words.txt", "--max-params", 6000, "--budget", 4, "--batch", 4),
+        *("--searcher", "random", "--set", "input.length=8", "--set", "final.steps=4"),
     ],
     "stopped": ["search", "--data", "images.npz", *TINY, "--set", "checkpoint_seconds=0", "--confirm", 0, "--no-train"],
 }
@@ -99,6 +108,12 @@ def write_missing():
         np.savez_compressed("images.npz", **dict(zip(("images", "labels"), patterns(), strict=True)))
         Path("table.csv").write_text(table_text())
     Path("book.txt").write_text("the cat sat on the mat\nand a dog ran\n" * 20)
+    if not Path("signals.npz").exists():
+        labels = np.arange(90) % 3
+        signals = np.random.default_rng(0).normal(size=(90, 16, 2)) * (1 + labels)[:, None, None]
+        np.savez_compressed("signals.npz", x=signals.astype(np.float16), y=np.array(["idle", "walk", "run"])[labels])
+        Path("words.txt").write_text(made_up.text())
+        made_up.checkpoint_in(Path("gpt2"), "gpt2")
     _write_small_vae()
     for name, words in COMMANDS.items():
         if name == "stopped":

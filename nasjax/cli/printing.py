@@ -12,7 +12,7 @@ from nasjax.cli.starting import start_jax, stay_on_the_cpu, use_persistent_cache
 from nasjax.commands.summary import aligned, file_costs
 from nasjax.errors import unknown
 from nasjax.importing import Late
-from nasjax.models.evaluation import Evaluation
+from nasjax.models.evaluation import EVENT_COUNTS, Evaluation
 from nasjax.models.intervals import wilson, written
 from nasjax.settings.config import Config
 from nasjax.settings.flags import assigned
@@ -41,6 +41,8 @@ def _about_the_threshold(scores: Evaluation) -> Iterator[str]:
                 f"  {title}:"
                 f" {written('accuracy', count / scores.examples, wilson(count / scores.examples, scores.examples))}"
             )
+    if scores.unfamiliar is not None:
+        yield f"Rejected as unlike the training data: {scores.unfamiliar:,} of {scores.examples:,} examples"
     if scores.false_alarms_interval is not None:
         within = "95% interval {:.3g} to {:.3g}".format(*scores.false_alarms_interval)
         yield (
@@ -69,6 +71,10 @@ def _lines(scores: Evaluation) -> list[str]:
         "",
         *aligned([["class", "examples", *figures], *rows]),
     ]
+    if scores.events:
+        counts = [[each["name"], *(f"{each[name]:,}" for name in EVENT_COUNTS)] for each in scores.events]
+        how = "with each example as one trial" if scores.false_alarms is None else "as a stream fires them"
+        lines += ["", f"Events, {how}:", *aligned([["class", "events", "missed", "false alarms"], *counts])]
     if scores.confusion is not None and len(rows) <= _MOST_SHOWN:
         numbers = [str(number) for number in range(1, len(rows) + 1)]
         counts = [
@@ -86,7 +92,7 @@ def _about_the_file(facts: Row) -> list[str]:
     if "header" in facts:
         lines.append(f"C header: {facts['header']}")
     if facts["fine_tuned"]:
-        lines.append("Calibration alone lost over a point, so the integers were fine-tuned.")
+        lines.append(f"Calibration alone {facts['why_tuned']}, so the integers were fine-tuned.")
     if "score" in facts:
         name, measure = "R^2" if facts["measure"] == "r2" else "accuracy", facts["measure"]
         lines.append(

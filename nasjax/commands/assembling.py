@@ -15,6 +15,7 @@ from nasjax.core.network import Parameters
 from nasjax.core.one_shot import OneShotSearch
 from nasjax.core.space import Space
 from nasjax.core.task import Task
+from nasjax.data.background import background_of
 from nasjax.data.dataset import Dataset
 from nasjax.differentiable import darts
 from nasjax.errors import InputError, require_fraction, unknown
@@ -114,7 +115,8 @@ def problem_of(config: Config, plan: Plan, data: Any) -> Problem:
     else:
         _require_settings_for_whole_networks(config)
         network = _subnetwork(config, plan, data) if plan.pretrained else _convnet(config, data)
-    problem = Problem(data, network, limits, target_of(config), config.pareto, plan.latency_prices)
+    background = background_of(data, config.input.background)
+    problem = Problem(data, network, limits, target_of(config), config.pareto, plan.latency_prices, background)
     if isinstance(network, ConvNetwork) and network.space.front_ends and not config.arch:
         return dataclasses.replace(problem, network=front_ends.with_room_for_layers(problem))
     return problem

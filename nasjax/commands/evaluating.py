@@ -1,6 +1,5 @@
 """What `evaluate` does: score a model or an exported file on labelled examples that it has not seen."""
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,17 +14,16 @@ from nasjax.data import loading
 from nasjax.data.dataset import Dataset, Origin, Split, concatenated, origin_of, taken
 from nasjax.data.dividing import origin_from
 from nasjax.data.reading import Asked, Finding, Form, Reading
-from nasjax.data.recordings.windows import scored_stretches
 from nasjax.data.seen import Home, Seen, are_faint, joined
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.errors import InputError, unknown, warn
 from nasjax.export.runtimes import Exported, open_file
-from nasjax.models import inputs, intervals
+from nasjax.models import inputs
 from nasjax.models.evaluation import Evaluation, scores_of
+from nasjax.models.events import with_listening
 from nasjax.models.language_model import LanguageModel, Perplexity
 from nasjax.models.model import Model
 from nasjax.models.past import Past, TrainedOn
-from nasjax.models.timeline import false_alarms
 
 Runner = Model | Exported
 _CANNOT_TELL = "which may include some that it was trained on"
@@ -82,7 +80,7 @@ def evaluated(model: Any, data: Any, split: str | None, **finding: Any) -> tuple
     (runner, earlier), finding = _opened(model), {name: value for name, value in finding.items() if value}
     past = earlier or (runner._past if isinstance(runner, Model) else None)
     is_runs_test = data is None and split in (None, "test") and "labels" not in finding
-    # False alarms are counted in the recordings themselves.
+    # Events are counted in the recordings themselves.
     needs_source = runner.signal and runner.signal.windows and earlier and earlier.unchanged_data
     if (
         is_runs_test
@@ -92,7 +90,7 @@ def evaluated(model: Any, data: Any, split: str | None, **finding: Any) -> tuple
         and isinstance(runner, Model)
         and not needs_source
     ):
-        return earlier.record.test.scores(runner.classes, runner.threshold, runner.signal), "the test split"
+        return earlier.record.test.scores_for(runner), "the test split"
     seen = past.seen if past else None
     if isinstance(data, tuple):
         offered = {"train": _of_pair(runner, _form(runner, earlier), *data)}
@@ -116,17 +114,7 @@ def evaluated(model: Any, data: Any, split: str | None, **finding: Any) -> tuple
     else:
         kept, description = _unseen(list(offered), split or "test", seen, marks, are_faint(every.images))
     scores = scores_of(runner, chosen := taken(every, kept), marks.groups[kept])
-    return _with_false_alarms(scores, runner, chosen, next(iter(offered.values())).origin), description
-
-
-def _with_false_alarms(scores: Evaluation, runner: Runner, chosen: Split, origin: Origin) -> Evaluation:
-    stretches = scored_stretches(origin, chosen) if runner.threshold is not None else []
-    if not stretches or not stretches[0].rate:
-        return scores
-    count = sum(false_alarms(runner, each) for each in stretches)
-    hours = sum(len(each.values) for each in stretches) / stretches[0].rate / 3600
-    rates: Any = {"false_alarms_an_hour": count / hours, "false_alarms_interval": intervals.of_rate(count, hours)}
-    return dataclasses.replace(scores, false_alarms=count, hours=hours, **rates)
+    return with_listening(scores, runner, chosen, next(iter(offered.values())).origin), description
 
 
 def _opened(model: Any) -> tuple[Runner, Earlier | None]:

@@ -76,7 +76,8 @@ def export(folder: PathLike, *, out: PathLike | None = None, int8: bool = False,
         costs = {"flash": len(built.content), "ram": int(footprint.ram(table_for(model.graph), deploy))}
     _hold_to_limits(earlier, deploy, costs)
     out.parent.mkdir(parents=True, exist_ok=True)
-    facts = files.write(model, deploy, built, out) | {"deploy": deploy, **costs, "fine_tuned": built.fine_tuned}
+    facts = files.write(model, deploy, built, out) | {"deploy": deploy, **costs, "fine_tuned": bool(built.why_tuned)}
+    facts |= {"why_tuned": built.why_tuned} if built.why_tuned else {}
     # These need nothing that could run them to be written.
     if (deploy == "onnx" and not importlib.util.find_spec("onnxruntime")) or (deploy == "c" and not compiler()):
         return facts

@@ -19,7 +19,7 @@ from nasjax.data.dataset import Dataset
 from nasjax.data.dividing import as_asked
 from nasjax.data.labels import counts_if_unbalanced
 from nasjax.data.loading import loaded
-from nasjax.errors import InputError
+from nasjax.errors import InputError, listed
 from nasjax.families import Domain
 from nasjax.pretrained.checkpoints import is_local
 from nasjax.runs.session import Session
@@ -86,6 +86,8 @@ def opened(setup: Setup, out: Path, progress: bool) -> Iterator[Session]:
     lines = handling_of(setup.config).overview(data)
     if setup.verdict or setup.plan.pretrained:
         lines.append(setup.verdict or f"From {setup.plan.origin}.")
+    if background := setup.problem.background:
+        lines.append(f"Background, which is no event: {listed(background)}. To name other classes: --background")
     if getattr(final.task, "class_counts", None) is not None:
         lines.append(
             "The goal is balanced accuracy, in which every class counts alike. For plain accuracy: --no-balance"

@@ -70,11 +70,13 @@ def _recordings(model: Model, path: Path) -> list[tuple[str, list[Recording]]]:
     return [(f"{path}[{index}]", parts) for index, parts in enumerate(found)]
 
 
-def _prediction(model: Model, outputs: np.ndarray) -> Row:
+def _prediction(model: Model, outputs: np.ndarray, distance: float = 0.0) -> Row:
     if model.regresses:
         return dict(zip(model.classes, map(shortest, outputs), strict=True))
     row: Row = {"class": model.classes[outputs.argmax()], "probability": round(float(softmax(outputs).max()), 4)}
-    return row if model.threshold is None else row | {"accepted": str(row["probability"] >= model.threshold).lower()}
+    if model.threshold is None:
+        return row
+    return row | {"accepted": str(row["probability"] >= model.threshold and distance <= 1).lower()}
 
 
 def _stretches(model: Model, recording: Recording) -> Iterator[Row]:
@@ -119,5 +121,8 @@ def predict(folder: PathLike | Model | LanguageModel, examples: PathLike | Seque
         len(parts) > 1 or len(parts[0].values) > _LONG * inputs.steps_of(parts[0], model.signal) for _, parts in named
     ):
         return [{first: name, **row} for name, parts in named for part in parts for row in _stretches(model, part)]
-    outputs = model.logits([parts[0] for _, parts in named])
-    return [{first: name, **_prediction(model, logits)} for (name, _), logits in zip(named, outputs, strict=True)]
+    takes = [parts[0] for _, parts in named]
+    return [
+        {first: name, **_prediction(model, logits, distance)}
+        for (name, _), logits, distance in zip(named, model.logits(takes), model.distance(takes), strict=True)
+    ]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from nasjax.commands.earlier import load_model
 from nasjax.costs.footprint import RUNTIME_FLASH, TITLES
+from nasjax.models.conditions import in_words
 from nasjax.models.intervals import as_range, written
 from nasjax.models.model import Model
 from nasjax.models.scoring import interval_of
@@ -132,6 +133,11 @@ def _trained(summary: Row) -> list[str]:
             )
         if "mae" in of_split:
             lines.append(f"  mean absolute error: {written('mae', of_split['mae'], of_split['mae_interval'])}")
+    if conditions := summary.get("conditions"):
+        scores = (f"{in_words(each)} {written(_measure(summary), each['score'], None)}" for each in conditions)
+        lines.append(f"On {conditions[0]['examples']:,} of those: {'; '.join(scores)}")
+    if summary.get("test_unfamiliar"):
+        lines.append(f"Rejected as unlike the training data: {summary['test_unfamiliar']:,} test examples")
     if (earlier := summary.get(f"earlier_test_{_measure(summary)}")) is not None:
         score = written(_measure(summary), earlier, summary["earlier_test_interval"])
         lines.append(f"The earlier model's, on the same examples: {score}")

@@ -14,6 +14,7 @@ from nasjax.commands.planning import opened, prepare
 from nasjax.commands.summary import RunResult
 from nasjax.data.dataset import Dataset
 from nasjax.errors import InputError
+from nasjax.models.finishing import Known
 from nasjax.models.scoring import scoring_of
 from nasjax.runs.jobs import Job
 from nasjax.runs.running import run_stage, run_stages
@@ -45,7 +46,8 @@ def deploy(
         assert isinstance(final.data, Dataset)
         job = job._replace(weights=continuing.starting_weights(earlier.model, final.data, final.trainer, arch, key))
         also_seen = continuing.seen_by(earlier)
-    model, measured = train_final(session, final.trainer, job, final.data, also_seen, final.held_out, final.taught)
+    known = Known(also_seen, final.held_out, problem.background)
+    model, measured = train_final(session, final.trainer, job, final.data, known, final.taught)
     facts = problem.counted(arch) | ({"deploy": problem.target.format} if isinstance(problem.data, Dataset) else {})
     if problem.has_latency:
         facts["latency"] = latency.remembered(session, setup, arch)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -126,6 +127,12 @@ class Evaluator(NamedTuple):
         """
         pieces = self.facts.pieces
         return pieces.shared + pieces.groups(size) * pieces.each
+
+
+def group_of(archs: Array, number: Array, lanes: int) -> tuple[Array, Array]:
+    """Give the rows of one group of lanes, and their architectures. A short last group repeats its last."""
+    rows = jnp.minimum(number * lanes + jnp.arange(lanes), len(archs) - 1)
+    return rows, archs[rows]
 
 
 def changed(evaluator: Evaluator, again: Callable[[Evaluator], Evaluator], **functions: Any) -> Evaluator:

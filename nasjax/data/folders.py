@@ -92,6 +92,8 @@ def read_folder(source: Path, entries: Sequence[Entry], reading: Reading, findin
     images, sketches, keys = _decode([row.file for row in rows], size, channels, deep, damaged)
     rows = [rows[place] for place in keys]
     damage.settle(damaged, finding.skip_damaged and any(row.split == "train" for row in rows), damage.SKIPPING)
+    if reading.finds_grey and not reading.like and pixels.are_grey(images):
+        images = images[..., :1].copy()
 
     reading = labelled.read_on(reading, grouping)._replace(size=size, span=deep or (0.0, 255.0))
     known = {

@@ -195,3 +195,8 @@ def deep_range(low: float, high: float) -> tuple[float, float]:
     if low < 0:
         return low, max(high, low + 1)
     return 0.0, 1.0 if high <= 1 else 2.0 ** max(8, math.ceil(math.log2(high)))
+
+
+def are_grey(images: np.ndarray) -> bool:
+    """Tell whether (count, height, width, channels) images have three channels that are equal."""
+    return images.shape[3] == 3 and all((image == image[..., :1]).all() for image in images)

@@ -46,6 +46,7 @@ class Reading(NamedTuple):
     """How examples become arrays: the arguments of `load_images`, and then what the reader has found out.
 
     Attributes:
+        finds_grey: Whether files of colour that are all grey give one channel.
         like: The form that a model needs.
         divides: Whether the reader may hold out stretches of time.
         span: The source's values that became 0 and 255.
@@ -66,6 +67,7 @@ class Reading(NamedTuple):
     rate: float | None = None
     near_copies: bool = True
     exact_labels: bool = False
+    finds_grey: bool = True
     like: Form | None = None
     divides: bool = True
     span: tuple[float, float] = (0.0, 255.0)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nasjax.core.evaluator import Evaluator, Pieces, Scores, with_description
+from nasjax.core.evaluator import Evaluator, Pieces, Scores, group_of, with_description
 from nasjax.core.network import Network, Parameters
 from nasjax.core.searcher import Batch
 from nasjax.core.space import fixed_archs
@@ -64,12 +64,6 @@ class SharedState(NamedTuple):
     references: Array
     anchors: Array
     measured: Array
-
-
-def _group(archs: Array, number: Array, lanes: int) -> tuple[Array, Array]:
-    """Give the rows of one group of cells, and the cells. A short last group repeats its last."""
-    rows = jnp.minimum(number * lanes + jnp.arange(lanes), len(archs) - 1)
-    return rows, archs[rows]
 
 
 def _measure(
@@ -152,7 +146,7 @@ def alone(
         return AloneState(key, trainer.start_alone(key, archs), jnp.zeros((3, size)))
 
     def step(state: AloneState, batch: Batch, index: Array, data: Any) -> AloneState:
-        rows, archs = _group(batch.archs, index // pieces, lanes)
+        rows, archs = group_of(batch.archs, index // pieces, lanes)
         wanted = batch.valid[rows].any()
         training = lax.cond(index % pieces == 0, lambda: trainer.start_alone(state.key, archs), lambda: state.training)
         training = trainer.advance_alone(training, archs, data, jnp.where(wanted, count, 0))
@@ -164,7 +158,7 @@ def alone(
         return AloneState(state.key, training, state.measured.at[:, rows].set(measured))
 
     def join(state: AloneState, other: AloneState, batch: Batch, group: int) -> AloneState:
-        rows, _ = _group(batch.archs, jnp.int32(group), lanes)
+        rows, _ = group_of(batch.archs, jnp.int32(group), lanes)
         return other._replace(measured=state.measured.at[:, rows].set(other.measured[:, rows]))
 
     settings = {"name": "alone", "lanes": lanes, "dispatch": dispatch}
@@ -250,7 +244,7 @@ def shared(
     def step_in_one_lane(state: SharedState, batch: Batch, index: Array, data: Any) -> SharedState:
         """A cell is fine-tuned by the supernet's own step, which is then compiled only once."""
         archs, sharing = cells_of(state, batch), index < pieces
-        rows, group = _group(archs, jnp.maximum(index - pieces, 0), 1)
+        rows, group = group_of(archs, jnp.maximum(index - pieces, 0), 1)
         training = lax.cond(sharing, lambda: state.training, lambda: trainer.again(state.training, tuning))
         cells = jnp.where(sharing, archs, group)
         length, share = jnp.where(sharing, count, tuning), jnp.where(sharing, 1.0, rate)
@@ -266,7 +260,7 @@ def shared(
     def step_in_groups(state: SharedState, batch: Batch, index: Array, data: Any) -> SharedState:
         """The cells are fine-tuned and scored side by side."""
         archs, place = cells_of(state, batch), jnp.maximum(index - pieces, 0)
-        rows, group = _group(archs, place * scored // lanes, lanes)
+        rows, group = group_of(archs, place * scored // lanes, lanes)
 
         def share() -> SharedState:
             training = trainer.advance_shared(

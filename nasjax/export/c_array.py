@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from nasjax.costs.footprint import RUNTIME_FLASH
 from nasjax.costs.steps import ALIGNMENT
-from nasjax.export.c.text import FIRST_WORDS, array, literal, name_of
+from nasjax.export.c.text import FIRST_WORDS, array, guard_of, literal, name_of
 from nasjax.export.metadata import stated
 from nasjax.export.runtimes import Tflite
 
@@ -56,8 +56,8 @@ def header(stem: str, content: bytes, arena: int, operations: Iterable[str]) -> 
     rows = (content[first : first + _BYTES_IN_A_LINE] for first in range(0, len(content), _BYTES_IN_A_LINE))
     lines = [
         f"{FIRST_LINE} {', '.join(operations)}. */",
-        f"#ifndef NASJAX_{name.upper()}_H",
-        f"#define NASJAX_{name.upper()}_H",
+        f"#ifndef {guard_of(stem)}_TFLITE",
+        f"#define {guard_of(stem)}_TFLITE",
         "",
         "#include <stdalign.h>",
         "",

@@ -13,10 +13,11 @@ from nasjax.errors import InputError, listed, warn
 from nasjax.export import c_array
 from nasjax.export.c import source
 from nasjax.export.c.text import FIRST_WORDS
-from nasjax.export.fine_tuning import fine_tuned
+from nasjax.export.fine_tuning import fine_tuned, with_true_means
 from nasjax.export.quantising import Quantised, Rounding, quantise
 from nasjax.export.runtimes import compiler, opened, required
 from nasjax.graph.front_end import first_in_integers, in_integers
+from nasjax.models.conditions import as_met
 from nasjax.models.evaluation import scores_of
 from nasjax.models.model import Model
 from nasjax.storage.writing import write_together
@@ -28,8 +29,10 @@ _MOST_ERROR = 0.015
 
 
 class Built(NamedTuple):
+    """A file's content. `why_tuned` says what calibration alone did, if the integers were fine-tuned."""
+
     content: bytes
-    fine_tuned: bool = False
+    why_tuned: str = ""
 
 
 class _Judged(NamedTuple):
@@ -64,6 +67,11 @@ def unchecked(model: Model, deploy: str) -> bytes:
     return writer.build(model, None if deploy == "onnx" else quantise(model, writer.ROUNDING))
 
 
+def _comparable(model: Model, outputs: np.ndarray) -> np.ndarray:
+    """Take the mean from each example's logits. It changes no probability, and C does not give it."""
+    return outputs if model.regresses else outputs - outputs.mean(axis=1, keepdims=True)
+
+
 def built(model: Model, deploy: str, data: Dataset | None = None) -> Built:
     """Build a file's content, and fine-tune its integers if they lose too much.
 
@@ -91,23 +99,27 @@ def built(model: Model, deploy: str, data: Dataset | None = None) -> Built:
         warn("There is no C compiler here, so the file is not built, and what the integers lose is not checked.")
         return Built(unchecked(model, deploy))
     # A small validation split alone would hide a loss in its noise. The test split decides nothing.
-    splits, outputs = (examples.validation, examples.train), model.logits(examples.validation.images)
+    splits = examples.validation, examples.train
+    checked, taught = (as_met(model, model.prepare(split.images)) for split in splits)
+    outputs = _comparable(model, model.logits(checked))
     wanted = np.array([scores_of(model, split).score for split in splits])
 
-    def judged(quantised: Quantised, is_tuned: bool) -> _Judged:
+    def judged(quantised: Quantised, why_tuned: str = "") -> _Judged:
         runtime = opened(content := writer.build(model, quantised))
-        error = np.square(runtime.logits(examples.validation.images) - outputs).sum()
+        error = np.square(_comparable(model, runtime.logits(checked)) - outputs).sum()
         lost = max(wanted - [scores_of(runtime, split).score for split in splits])
         return _Judged(
-            Built(content, is_tuned), lost, error / max(np.square(outputs - outputs.mean(axis=0)).sum(), 1e-12)
+            Built(content, why_tuned), lost, error / max(np.square(outputs - outputs.mean(axis=0)).sum(), 1e-12)
         )
 
     def best_with(rounding: Rounding) -> _Judged:
-        if (first := judged(quantised := quantise(model, rounding), False)).is_within(_MOST_ERROR):
+        if (first := judged(quantised := quantise(model, rounding))).is_within(_MOST_ERROR):
             return first
-        second = judged(fine_tuned(quantised, model.prepare(examples.train.images)), True)
-        is_better = second.lost < first.lost if first.lost > MOST_LOST else second.is_within(first.error)
-        return second if is_better else first
+        why = f"lost {100 * first.lost:.1f} points"
+        why = why if first.lost > MOST_LOST else f"missed the outputs by {first.error:.1%} of their variance"
+        second = judged(fine_tuned(with_true_means(quantised, taught), taught), why)
+        # The error in the outputs is the steadier measure, so it decides unless just one of them loses too much.
+        return min(first, second, key=lambda each: (each.lost > MOST_LOST, each.error))
 
     best = best_with(writer.ROUNDING)
     # Zero points of 0 leave a ReLU's outputs half of the integers.
@@ -150,5 +162,7 @@ def write(model: Model, deploy: str, built: Built, path: Path) -> dict[str, str]
             f"TFLite has no operations for this front end, so the file takes its features. {header} states it"
             " exactly. ONNX and C take the raw samples."
         )
+    if deploy.startswith("onnx") and (lacking := writer_of(deploy).lacking_in_tensorrt(model)):
+        warn(f"TensorRT lacks an operation of this file's front end: {listed(lacking)}. ONNX Runtime has all of them.")
     write_together(contents)
     return {"file": str(path)} | ({"header": str(header)} if header in contents else {})

@@ -1,4 +1,4 @@
-"""Fine-tuning a model's integers and their ranges, with the rounding in the loop."""
+"""Bringing a model's integers nearer to its floats: by their biases, and by training with the rounding in the loop."""
 
 import dataclasses
 import functools
@@ -14,18 +14,20 @@ from jax import Array
 from nasjax.compiling import quick_jit
 from nasjax.export.quantising import Quantised, with_scales
 from nasjax.graph.calibration import Quantisation, rounded, sharing_a_scale
-from nasjax.graph.folding import BATCH, Folded, in_batches
+from nasjax.graph.folding import BATCH, Folded, batches, in_batches
 from nasjax.graph.front_end import first_in_integers, front_end_length
 from nasjax.graph.graph import Graph
 
 #: The learning rate is in steps of the rounding.
-_STEPS, _LEARNING_RATE = 400, 0.03
+_STEPS, _LEARNING_RATE = 200, 0.03
 #: The logarithms of the ranges learn at this share of that rate.
 _RANGE_RATE = 0.3
 #: One dispatch takes this many steps, since XLA's temporary memory is paged in anew for each.
 _IN_A_DISPATCH = 20
 #: A step's time and memory follow the values of all its layers, so a large graph takes fewer examples in one.
 _MOST_VALUES, _SMALLEST_BATCH = 12_000_000, 8
+#: A layer's mean is measured on so many examples.
+_MEASURED = 2 * BATCH
 #: Tuning learns changes to the `weights` and to the `ranges`.
 _Changes = dict[str, Any]
 _Carried = tuple[_Changes, optax.OptState]
@@ -36,10 +38,58 @@ def _batch_size(graph: Graph) -> int:
     return int(np.clip(fitting - fitting % _SMALLEST_BATCH, _SMALLEST_BATCH, BATCH))
 
 
+def _bias_of(quantised: Quantised, position: int) -> np.ndarray:
+    """Give the floats that a layer's integer bias stands for."""
+    integers, (source,) = quantised.integers[position], quantised.folded.graph[position].inputs
+    return (integers.bias * integers.scales * quantised.values[source].scale).astype(np.float32)
+
+
+def _rounded_layers(graph: Graph) -> range:
+    return range(max(first_in_integers(graph), 1), len(graph) - 1)
+
+
+def with_true_means(quantised: Quantised, examples: np.ndarray) -> Quantised:
+    """Correct each layer's bias in turn, so that its channels' means on these prepared examples are the floats'.
+
+    A flat part of a picture is rounded the same way in every pixel, and so no average takes that error out.
+
+    Reference: Finkelstein et al., Fighting Quantization Bias With Bias, 2019.
+    """
+    folded, values, integers = quantised.folded, quantised.values, dict(quantised.integers)
+    quantised, in_integers = dataclasses.replace(quantised, integers=integers), _rounded_layers(folded.graph)
+
+    @jax.jit
+    def of_a_batch(weights: dict[int, Any], batch: Array, is_rounded: Array) -> dict[int, Array]:
+        means = {}
+
+        def visit(position: int, x: Array) -> Array:
+            means[position] = x.reshape(len(x), -1).mean(axis=1)
+            return jnp.where(is_rounded, values[position].rounded(x), x) if position in in_integers else x
+
+        folded._replace(weights=weights).run(batch, visit)
+        return {position: means[position] for position in integers}
+
+    def measured(weights: dict[int, Any], is_rounded: bool) -> dict[int, np.ndarray]:
+        means = [of_a_batch(weights, batch, is_rounded) for batch in batches(examples[:_MEASURED])]
+        return jax.tree.map(lambda *each: np.mean(each, axis=0), *means)
+
+    wanted = measured(folded.weights, False)
+    weights = folded.weights | {
+        at: {"kernel": each.kernel * each.scales[:, None, None, None], "bias": _bias_of(quantised, at)}
+        for at, each in integers.items()
+    }
+    for at, old in integers.items():
+        bias = weights[at]["bias"] + wanted[at] - measured(weights, True)[at]
+        before = values[folded.graph[at].inputs[0]]
+        integers[at] = with_scales(weights[at]["kernel"], bias, old.scales, before, old.most)
+        weights[at]["bias"] = _bias_of(quantised, at)
+    return quantised
+
+
 def fine_tuned(quantised: Quantised, examples: np.ndarray) -> Quantised:
     """Tune the integers, so that their outputs on these prepared examples come nearer to those of the floats."""
     folded, values, old = quantised.folded, quantised.values, quantised.integers
-    start = {position: folded.weights[position] for position in old}
+    start = {position: folded.weights[position] | {"bias": _bias_of(quantised, position)} for position in old}
     units = {
         position: {"kernel": integers.scales[:, None, None, None], "bias": np.float32(values[position].scale)}
         for position, integers in old.items()
@@ -61,7 +111,7 @@ def fine_tuned(quantised: Quantised, examples: np.ndarray) -> Quantised:
         for position, arrays in weights.items():
             most = old[position].most
             arrays["kernel"] = rounded(arrays["kernel"], units[position]["kernel"], -most, most)
-        in_integers = range(max(first_in_integers(folded.graph), 1), len(values) - 1)
+        in_integers = _rounded_layers(folded.graph)
         outputs = folded._replace(weights=folded.weights | weights).run(
             batch, lambda position, x: ranges[position].rounded(x) if position in in_integers else x
         )

@@ -27,6 +27,7 @@ def metadata_of(model: Model) -> dict[str, Any]:
         "model": model.digest,
         **({"pretrained": model.pretrained} if model.pretrained else {}),
         **({} if model.threshold is None else {"threshold": model.threshold}),
+        **{name: value for name in ("background", "familiar") if (value := getattr(model, name))},
     }
 
 
@@ -55,6 +56,11 @@ def most_bytes(classes: Sequence[str], signal: SignalSource | None = None, scale
     names = bytes_of({"": classes})
     described = bytes_of(signal.as_json()) + 2 * _NUMBER_BYTES if signal else 0
     return _OTHER_BYTES + names + described + 2 * _NUMBER_BYTES * scaled_channels
+
+
+def bytes_for_rejecting(background: Sequence[str], channels: int) -> int:
+    """Bound the further size of a trained model of signals: its background, and each channel's familiar bounds."""
+    return bytes_of({"background": background}) * bool(background) + _NUMBER_BYTES * (1 + 4 * channels)
 
 
 def stated(front_end: Graph, prefix: str = "") -> list[str]:

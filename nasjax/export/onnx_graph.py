@@ -21,6 +21,13 @@ _OPSET, _RESAMPLING_OPSET, _IR_VERSION = 17, 18, 8
 #: TensorRT takes only int8 activations whose zero points are 0, and biases in floats.
 ROUNDING = Rounding(most_dense=64, symmetric=True)
 
+_NOT_IN_TENSORRT = {Kind.RESAMPLE: "Resize with antialiasing", Kind.SPECTROGRAM: "STFT with a computed window"}
+
+
+def lacking_in_tensorrt(model: Model) -> list[str]:
+    """Name the operations of a model's file that TensorRT's parser does not list as supported."""
+    return [name for kind, name in _NOT_IN_TENSORRT.items() if any(layer.kind == kind for layer in model.graph)]
+
 
 class _Builder:
     """Builds the nodes of an ONNX graph. Its values are the names of (batch, channel, row, column) tensors."""

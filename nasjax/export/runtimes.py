@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import importlib
 import json
 import os
@@ -25,7 +26,7 @@ from nasjax.graph import building
 from nasjax.graph.features import run_front_end
 from nasjax.graph.folding import Folded
 from nasjax.graph.graph import Shape
-from nasjax.models import inputs
+from nasjax.models import familiar, inputs
 from nasjax.models.inputs import Inputs
 
 _BATCH = 64
@@ -71,6 +72,8 @@ class Exported:
         self.metadata, self.classes = metadata, tuple(metadata["classes"])
         self.signal, self.regresses = SignalSource.stored(metadata.get("signal")), metadata.get("regresses", False)
         self.value_range, self.threshold = tuple(metadata["value_range"]), metadata.get("threshold")
+        self.background = tuple(metadata.get("background") or ())
+        self.familiar = familiar.stored(metadata.get("familiar"))
 
     def logits(self, examples: Inputs) -> np.ndarray:
         return inputs.outputs_for(examples, self, self._outputs)
@@ -170,37 +173,60 @@ def compiler() -> list[str] | None:
     return next((words for words in named if words and shutil.which(words[0])), None)
 
 
-class _Hosted(Exported):
+def _library_of(path: Path, *flags: str) -> ctypes.CDLL:
+    if (command := compiler()) is None:
+        raise MissingPackageError(f"Running {path.name} needs a C compiler. Install gcc or clang, or name one in CC.")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        library = f"{folder}/model.so"
+        words = [*command, "-O2", "-shared", "-fPIC", *flags, str(path.absolute()), "-o", library]
+        if (built := subprocess.run(words, capture_output=True, text=True, errors="replace")).returncode:
+            raise InputError(f"{path} does not compile: {built.stderr.strip()[:400]}")
+        return ctypes.CDLL(library)
+
+
+class Hosted(Exported):
     """A model's C, compiled for this machine. Its logits are the logarithms of the file's probabilities."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(source.metadata_in(path.read_text(errors="replace")))
-        if (command := compiler()) is None:
-            raise MissingPackageError(
-                f"Running {path.name} needs a C compiler. Install gcc or clang, or name one in CC."
-            )
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            words = [*command, "-O2", "-shared", "-fPIC", str(path.absolute()), "-o", library := f"{folder}/model.so"]
-            if (built := subprocess.run(words, capture_output=True, text=True, errors="replace")).returncode:
-                raise InputError(f"{path} does not compile: {built.stderr.strip()[:400]}")
-            self._library = ctypes.CDLL(library)
-        name, self.shape = name_of(path.stem), tuple(self.metadata["shape"])
-        place, self._run = (getattr(self._library, f"{name}_{entry}") for entry in ("input", "run"))
+        self._path, self._name, self.shape = path, name_of(path.stem), tuple(self.metadata["shape"])
+        # An unfamiliar signal has logits too, as it has in Python.
+        self._library = _library_of(path, f"-D{self._name.upper()}_MOST_DISTANCE=(1e38f*9)")
+        place, self._run = (getattr(self._library, f"{self._name}_{entry}") for entry in ("input", "run"))
         place.restype, place.argtypes, self._run.argtypes = ctypes.c_void_p, [ctypes.c_void_p], [ctypes.c_void_p] * 2
         self._arena = np.zeros(self.metadata["arena"] // 4, np.int32)
         self._last = np.zeros(len(self.classes), np.float32)
         self._input = place(self._arena.ctypes.data)
         self._call = lambda: self._run(self._arena.ctypes.data, self._last.ctypes.data)
 
+    def _as_input(self, values: np.ndarray) -> np.ndarray:
+        if self.signal and self.signal.sound:
+            return np.clip(np.rint(values * 32768), -32768, 32767).astype(np.int16)
+        return np.ascontiguousarray(values, np.float32 if self.signal else np.uint8)
+
     def _outputs(self, prepared: np.ndarray) -> np.ndarray:
         outputs = []
-        for example in prepared:
-            if self.signal and self.signal.sound:
-                example = np.clip(np.rint(example * 32768), -32768, 32767).astype(np.int16)
+        for example in self._as_input(prepared):
             ctypes.memmove(self._input, example.tobytes(), example.nbytes)
             self._call()
             outputs.append(self._last.copy())
         return np.array(outputs) if self.regresses else np.log(np.maximum(outputs, 1e-30))
+
+    @functools.cached_property
+    def _as_in_firmware(self) -> ctypes.CDLL:
+        return _library_of(self._path)
+
+    def listen(self, values: np.ndarray) -> list[tuple[int, int]] | None:
+        """List the step and the class of each event that its stream fires. None if the file has no such call."""
+        if "stream" not in self.metadata:
+            return None
+        reset, event = (getattr(self._as_in_firmware, f"{self._name}_stream_{entry}") for entry in ("reset", "event"))
+        stream, samples = np.zeros(self.metadata["stream"] // 4, np.int32), self._as_input(values)
+        reset(stream.ctypes)
+        at, events = ctypes.c_int(0), []
+        while (best := event(stream.ctypes, samples.ctypes, len(samples), ctypes.byref(at), self._last.ctypes)) >= 0:
+            events.append((at.value, best))
+        return events
 
 
 def _in_a_runtime(content: bytes) -> Exported:
@@ -214,14 +240,14 @@ def opened(content: bytes) -> Exported:
     with tempfile.TemporaryDirectory() as folder:
         for path, text in source.apart(content, Path(folder, "model.c")).items():
             path.write_text(text)
-        return _Hosted(path)
+        return Hosted(path)
 
 
 def open_file(path: Path) -> Exported:
     if not path.is_file():
         raise InputError(f"{path} does not exist.")
     try:
-        return _Hosted(path) if path.suffix.lower() == ".c" else _in_a_runtime(path.read_bytes())
+        return Hosted(path) if path.suffix.lower() == ".c" else _in_a_runtime(path.read_bytes())
     except InputError:
         raise
     # The runtimes' errors have no narrower base in common.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nasjax.core.evaluator import Evaluator, Facts, Pieces, Scores
+from nasjax.core.evaluator import Evaluator, Facts, Pieces, Scores, group_of
 from nasjax.core.searcher import Batch, completed
 from nasjax.errors import require_positive
 from nasjax.identity import Record, identify
@@ -48,7 +48,7 @@ def masked_loss(model: Pruned, counts: Array, pieces: Array) -> Array:
     return _loss(design, model.weights[ENDS], model.chances, x, pieces)
 
 
-def _at_true_size(model: Pruned, size: int) -> Callable[[tuple[int, ...], int], float]:
+def at_true_size(model: Pruned, size: int) -> Callable[[tuple[int, ...], int], float]:
     """Give the loss of some counts on one chunk. Candidates that begin alike share the work of those sublayers."""
     sublayers, ends = 2 * model.design.layers, model.weights[ENDS]
     weights_of = functools.lru_cache(_KEPT_CUTS * sublayers)(model._sublayer)
@@ -86,15 +86,15 @@ def perplexity(space: Cuts, *, pieces: int = 6, chunks: Sequence[int] = (1, 2, 6
     def step_on_the_host(losses: Array, batch: Batch, index: Array, model: Pruned) -> np.ndarray:
         results, batch, row = np.array(losses), completed(jax.device_get(batch)), int(index)
         if pieces not in model._scorers:
-            model._scorers[pieces] = _at_true_size(model, pieces)
+            model._scorers[pieces] = at_true_size(model, pieces)
         if batch.valid[row]:
             counts, read = space.counts(batch.archs[row]), chunks[np.asarray(batch.fidelity)[row]]
             results[row] = np.mean([model._scorers[pieces](counts, chunk) for chunk in range(read)])
         return results
 
     def step_in_lanes(losses: Array, batch: Batch, index: Array, model: Pruned) -> Array:
-        rows, batch = jnp.minimum(index * lanes + jnp.arange(lanes), len(losses) - 1), completed(batch)
-        counts = jnp.asarray(table)[np.arange(len(table))[None], batch.archs[rows]]
+        (rows, archs), batch = group_of(batch.archs, index, lanes), completed(batch)
+        counts = jnp.asarray(table)[np.arange(len(table))[None], archs]
         read = jnp.array(chunks)[jnp.asarray(batch.fidelity)[rows]] * batch.valid[rows]
 
         def add(chunk: Array, totals: Array) -> Array:

@@ -11,13 +11,14 @@ from scipy.special import softmax
 from nasjax.data.dataset import SignalSource, Split
 from nasjax.display import html_table, in_lines
 from nasjax.models import intervals
-from nasjax.models.inputs import Runner
+from nasjax.models.inputs import Runner, distance_of
 from nasjax.training.regression import r_squared
 
 #: With more classes than this there is no confusion matrix, which would not fit in memory or on a page.
 _MOST_CONFUSED = 2000
 #: A table lists at most this many classes.
 _MOST_LISTED = 100
+EVENT_COUNTS = ("events", "missed", "false_alarms")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,9 +38,12 @@ class Evaluation:
         balanced_interval: The 95% interval of the balanced accuracy.
         mae_interval: The 95% interval of the mean absolute error.
         threshold: The probability below which an example is none of the classes.
-        missed: How many examples were classified rightly, but fell below it.
+        missed: How many examples were classified rightly, but fell below it or were unfamiliar.
         wrongly_accepted: How many were classified wrongly, and reached it.
-        false_alarms: In the timelines of long recordings, the accepted stretches of a class that was not there.
+        unfamiliar: How many lay too far from the training data, and so were rejected.
+        events: For each class that is no background, its `name`, its true `events`, those `missed`, and its
+            `false_alarms`. Long recordings are listened to as a stream, and otherwise each example is one trial.
+        false_alarms: In long recordings, the events of a class that was not there.
         hours: The length of those recordings.
         false_alarms_an_hour: The ratio of the two.
         false_alarms_interval: Its 95% interval.
@@ -58,6 +62,8 @@ class Evaluation:
     threshold: float | None = None
     missed: int | None = None
     wrongly_accepted: int | None = None
+    unfamiliar: int | None = None
+    events: list[dict[str, Any]] | None = None
     false_alarms: int | None = None
     hours: float | None = None
     false_alarms_an_hour: float | None = None
@@ -91,6 +97,8 @@ class Evaluation:
                 facts[name] = intervals.written(measure, score, interval)
         if self.threshold is not None:
             facts["threshold"] = f"{self.threshold:g} ({self.missed} missed, {self.wrongly_accepted} wrongly accepted)"
+        if self.unfamiliar:
+            facts["unfamiliar"] = f"{self.unfamiliar:,}"
         if self.false_alarms_an_hour is not None:
             facts["false alarms an hour"] = f"{self.false_alarms_an_hour:.3g}"
         return facts
@@ -119,13 +127,14 @@ class Predictions(NamedTuple):
 
     `true` and `predicted` are (count,) indices of classes, and `confidence` is the predicted one's probability. For
     numbers they are (count, numbers), and `confidence` is all ones. `groups` are equal within a group, and zero for an
-    example that is in none.
+    example that is in none. `is_far` tells the signals that are unfamiliar to the model.
     """
 
     true: np.ndarray
     predicted: np.ndarray
     confidence: np.ndarray
     groups: np.ndarray | None = None
+    is_far: np.ndarray | None = None
 
     @classmethod
     def of(cls, outputs: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None) -> "Predictions":
@@ -133,10 +142,21 @@ class Predictions(NamedTuple):
             return cls(labels, outputs.argmax(axis=1), softmax(outputs, axis=1).max(axis=1), groups)
         return cls(labels, outputs, np.ones(len(labels), np.float32), groups)
 
+    def _accepted_at(self, threshold: float) -> np.ndarray:
+        return (self.confidence >= threshold) & (True if self.is_far is None else ~self.is_far)
+
     def errors_at(self, threshold: float) -> tuple[int, int]:
-        """Count the examples that are right but below the threshold, and those that are wrong but reach it."""
-        is_right, is_accepted = self.predicted == self.true, self.confidence >= threshold
+        """Count the examples that are right but not accepted, and those that are wrong but accepted."""
+        is_right, is_accepted = self.predicted == self.true, self._accepted_at(threshold)
         return int(np.sum(is_right & ~is_accepted)), int(np.sum(~is_right & is_accepted))
+
+    def _events(self, names: Sequence[str], threshold: float) -> list[dict[str, Any]]:
+        is_right, is_accepted = self.predicted == self.true, self._accepted_at(threshold)
+        labels = self.true, self.true[~(is_right & is_accepted)], self.predicted[~is_right & is_accepted]
+        counts = np.transpose([np.bincount(each, minlength=len(names)) for each in labels]).tolist()
+        return [
+            {"name": name} | dict(zip(EVENT_COUNTS, row, strict=True)) for name, row in zip(names, counts, strict=True)
+        ]
 
     def scores(
         self, names: Sequence[str], threshold: float | None = None, signal: SignalSource | None = None
@@ -149,15 +169,24 @@ class Predictions(NamedTuple):
         missed, accepted = self.errors_at(threshold)
         return dataclasses.replace(evaluation, threshold=threshold, missed=missed, wrongly_accepted=accepted)
 
+    def scores_for(self, runner: Runner) -> Evaluation:
+        """Score them as the predictions of this model or file, with what it rejects and its events."""
+        scores = self.scores(runner.classes, runner.threshold, runner.signal)
+        rows = [] if runner.threshold is None else self._events(runner.classes, runner.threshold)
+        events = [row for row in rows if row["name"] not in runner.background] or None
+        unfamiliar = None if self.is_far is None else int(self.is_far.sum())
+        return dataclasses.replace(scores, events=events, unfamiliar=unfamiliar)
+
 
 def predictions_of(runner: Runner, split: Split, groups: np.ndarray | None = None) -> Predictions:
     """Run a model or an exported file on a split."""
-    return Predictions.of(runner.logits(split.images), np.asarray(split.labels), groups)
+    predictions = Predictions.of(runner.logits(split.images), np.asarray(split.labels), groups)
+    return predictions._replace(is_far=distance_of(split.images, runner) > 1) if runner.familiar else predictions
 
 
 def scores_of(runner: Runner, split: Split, groups: np.ndarray | None = None) -> Evaluation:
     """Score a model or an exported file on a split."""
-    return predictions_of(runner, split, groups).scores(runner.classes, runner.threshold, runner.signal)
+    return predictions_of(runner, split, groups).scores_for(runner)
 
 
 def _of_numbers(

@@ -16,6 +16,7 @@ from nasjax.data.recordings.recording import Recording
 from nasjax.data.recordings.windows import starts_in, window_at
 from nasjax.errors import InputError
 from nasjax.graph.graph import Shape
+from nasjax.models.familiar import Familiar, distances
 
 PIECE = 256
 #: A model takes arrays, files, or recordings that are already read.
@@ -42,6 +43,12 @@ class Runner(Protocol):
 
     @property
     def threshold(self) -> float | None: ...
+
+    @property
+    def background(self) -> tuple[str, ...]: ...
+
+    @property
+    def familiar(self) -> Familiar: ...
 
     def logits(self, examples: Inputs, /) -> np.ndarray: ...
 
@@ -79,6 +86,7 @@ def as_images(images: Any, shape: Shape, span: tuple[float, float]) -> np.ndarra
         images = np.asarray(images)[None]
     first = np.ndim(images) == 4 and np.shape(images)[3] != channels == np.shape(images)[1]
     images = pixels.channels_last(images, "the images", first)
+    images = images[..., :1] if channels == 1 and pixels.are_grey(images) else images
     if images.shape[3] != channels:
         raise InputError(f"This model takes images with {channels} channels, but these have shape {images.shape}.")
     if images.dtype == np.uint8:
@@ -177,6 +185,11 @@ def as_signals(examples: Inputs, shape: Shape, source: SignalSource) -> tuple[np
     """Bring examples to signals of this shape, and tell which example each signal is of."""
     rows, owners = map(np.concatenate, zip(*_pieces(examples, shape, source), strict=True))
     return rows, owners
+
+
+def distance_of(examples: Inputs, runner: Runner) -> np.ndarray:
+    """Give each signal's distance from the training data. A long one's is the mean over its windows."""
+    return outputs_for(examples, runner, lambda prepared: distances(runner.familiar, prepared)[:, None])[:, 0]
 
 
 def outputs_for(examples: Inputs, runner: Runner, run: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

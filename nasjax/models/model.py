@@ -26,7 +26,9 @@ from nasjax.graph.flax_operation import Make
 from nasjax.graph.folding import BATCH, Folded, in_batches
 from nasjax.graph.front_end import chosen_by, source_for, whole_graph
 from nasjax.graph.graph import Graph, Shape
-from nasjax.models import inputs, intervals
+from nasjax.models import familiar, inputs, intervals
+from nasjax.models.conditions import as_met
+from nasjax.models.familiar import Familiar
 from nasjax.models.inputs import Inputs
 from nasjax.models.past import Past, TrainedOn
 from nasjax.models.timeline import Stretch, timeline
@@ -36,7 +38,16 @@ from nasjax.storage.folder import fingerprint
 
 #: These count all the layers' outputs: the most in a small graph for one example, and the most that calibration reads.
 _FEW_VALUES, _MOST_CALIBRATED_VALUES = 2**19, 2**27
-_PLAIN_FIELDS = ("classes", "validation_score", "test_score", "regresses", "value_range", "arch", "threshold")
+_PLAIN_FIELDS = (
+    "classes",
+    "validation_score",
+    "test_score",
+    "regresses",
+    "value_range",
+    "arch",
+    "threshold",
+    "background",
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,6 +66,8 @@ class Model:
         value_range: The values of the source's images that became 0 and 255.
         calibration: The ranges of its values, which files of integers need.
         threshold: For classes of signals, the probability below which an example is none of them.
+        background: The classes that are no event, such as noise.
+        familiar: For signals, the bounds on each channel by which `distance` is measured.
         network: The network that it came from, if any, without an auxiliary head.
         arch: Its architecture there, in the space's notation.
     """
@@ -72,6 +85,8 @@ class Model:
     threshold: float | None = None
     network: Any = None
     arch: str = ""
+    background: tuple[str, ...] = ()
+    familiar: Familiar = ()
     _past: Past | None = None
     #: As its file states them, since a user's operations cannot be counted without their code.
     _costs: Costs | None = None
@@ -187,7 +202,7 @@ class Model:
             The model with its `calibration`.
         """
         prepared = self.prepare(examples)[: max(_MOST_CALIBRATED_VALUES // self._value_count, 2 * BATCH)]
-        return dataclasses.replace(self, calibration=calibrate(self.folded, prepared, self._every_value))
+        return dataclasses.replace(self, calibration=calibrate(self.folded, as_met(self, prepared), self._every_value))
 
     def prepare(self, images: Inputs) -> np.ndarray:
         """Bring images to the graph's size and scale, or signals to their recorded length.
@@ -216,6 +231,19 @@ class Model:
             than the model's, the mean over its windows.
         """
         return inputs.outputs_for(images, self, lambda prepared: in_batches(self._run, prepared))
+
+    def distance(self, signals: Inputs) -> np.ndarray:
+        """Measure how far signals lie from all that the model was trained on, by their channels' levels and swings.
+
+        Args:
+            signals: Anything that `prepare` takes.
+
+        Returns:
+            (signals,) distances. Beyond 1 a signal is unfamiliar, and none of the classes.
+        """
+        if self.signal is None:
+            raise InputError("A distance is of a model of signals or sound.")
+        return inputs.distance_of(signals, self)
 
     def timeline(self, recording: Inputs) -> list[Stretch]:
         """Follow a long recording from start to end.
@@ -264,6 +292,7 @@ class Model:
             "graph": building.as_json(self.graph),
         }
         header |= {"signal": self.signal and self.signal.as_json(), "network": stated(self.network)}
+        header["familiar"] = self.familiar
         if self.own_operations:
             header["costs"] = costs_of(self)
         if not self.graph and header["network"] is None:
@@ -322,6 +351,7 @@ def read_model(file: Path, operations: Mapping[str, Make] = {}) -> Model:
             tree["weights"],
             tree.get("statistics", {}),
             signal=SignalSource.stored(header["signal"]),
+            familiar=familiar.stored(header["familiar"]),
             calibration=Calibration(**tree["calibration"]) if "calibration" in tree else None,
             network=header["network"] and network_from(header["network"], operations),
             _costs=Costs(*header["costs"]) if "costs" in header else None,

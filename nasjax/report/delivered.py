@@ -13,24 +13,24 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from nasjax.commands.assembling import limits_of
+from nasjax.commands.assembling import limits_of, target_of
 from nasjax.commands.earlier import Earlier, model_file
+from nasjax.costs.chip.prices import USUAL_TARGET
 from nasjax.costs.footprint import TITLES
 from nasjax.data.dataset import Origin, Split, origin_of
 from nasjax.data.sheets import read_sheet
 from nasjax.export import standalone
-from nasjax.export.metadata import stated
-from nasjax.graph.front_end import front_end_length
 from nasjax.models.evaluation import Evaluation, Predictions, class_table, predictions_of
 from nasjax.models.intervals import certainty
 from nasjax.models.model import Model, costs_of, measure_of
 from nasjax.networks.whole import WholeNetwork
-from nasjax.report import model_plots
+from nasjax.report import model_plots, signals
 from nasjax.report.drawing import draw_cell
 from nasjax.report.language_model import language_model
 from nasjax.report.markup import block, card, image, picture
 from nasjax.settings.quantities import shown
 from nasjax.storage.result import read_summary
+from nasjax.strategies.problem import Target
 
 _MISTAKES, _PLOTTED, _THUMBNAIL = 16, 10, 124
 _FIRMWARE = {"main.c": "A main.c for model.c", "sketch.ino": "An Arduino sketch for model.c"}
@@ -52,19 +52,22 @@ def delivered(folder: Path) -> Iterator[str]:
         yield from language_model(earlier.language_model, file.parent)
         return
     model, test = earlier.model, earlier.test
-    scores = test and test.scores(model.classes, signal=model.signal)
+    scores = test and test.scores_for(model)
     is_whole = scores is not None and earlier.kept.is_whole_test(scores.examples)
     yield "<h2>The model</h2>" if file.parent == folder else "<h2>The model, as <code>nasjax train</code> left it</h2>"
     yield f"<p><code>{escape(model.arch)}</code></p>"
     if model.pretrained:
         yield f"<p>Its weights began from {escape(model.pretrained)}.</p>"
     yield block("facts", [*_scores(model, scores, is_whole, file.parent), *_costs(model, earlier, file.parent)])
+    for_c = earlier.settings.get("deploy") == "c" and not model.own_operations
+    if for_c:
+        yield from _in_c(folder, target_of(earlier.config))
     if model.network is not None and not isinstance(model.network, WholeNetwork):
         yield image(draw_cell(model.network.space, model.arch), "The network's cell")
     elif model.graph:
         yield image(model_plots.draw_layers(model.graph), "The network's layers")
     if model.signal is not None:
-        yield from _front_end(model)
+        yield from signals.in_use(earlier, scores, read_summary(file.parent))
     plots = _plots(model, test, scores) if test and scores else []
     if test and model.threshold is not None:
         plots.append(
@@ -90,9 +93,21 @@ def delivered(folder: Path) -> Iterator[str]:
     exports = model.graph and not model.own_operations
     if exports and model.signal is None and model.shape[2] in (1, 3):
         yield from ("<p>The ONNX file, without nasjax:</p>", f"<pre>{escape(_code_for_onnx())}</pre>")
-    for name, title in _FIRMWARE.items() if exports else ():
+    yield from _firmware() if exports and not for_c else ()
+
+
+def _firmware() -> Iterator[str]:
+    for name, title in _FIRMWARE.items():
         code = escape((files("nasjax.export.c") / name).read_text())
         yield f"<details><summary>{title}</summary><pre>{code}</pre></details>"
+
+
+def _in_c(folder: Path, target: Target) -> Iterator[str]:
+    """Say what the costs are of, and how to get the C."""
+    clock = f" at {target.clock / 1e6:g} MHz" if target.clock else ""
+    yield f"<p>The costs are of standalone C on a {escape(target.core or USUAL_TARGET)}{clock}. To write it:</p>"
+    yield f"<pre>nasjax export {escape(shlex.quote(folder.resolve().name))} --out model.c</pre>"
+    yield from _firmware()
 
 
 def _scores(model: Model, scores: Evaluation | None, is_whole: bool, home: Path) -> Iterator[str]:
@@ -127,13 +142,6 @@ def _costs(model: Model, earlier: Earlier, home: Path) -> Iterator[str]:
             yield card(shown(name, costs[name]), title)
 
 
-def _front_end(model: Model) -> Iterator[str]:
-    lines = stated(model.graph[: front_end_length(model.graph)])
-    rate = f", at {model.signal.rate:g} Hz" if model.signal and model.signal.rate else ""
-    yield f"<h2>The front end</h2><p><code>{escape(model.arch.partition(' |')[0])}</code>{rate}. Each layer gives:</p>"
-    yield '<ol start="0">' + "".join(f"<li>{escape(line)}</li>" for line in lines) + "</ol>"
-
-
 def _plots(model: Model, test: Predictions, scores: Evaluation) -> list[str]:
     if scores.confusion is not None:
         return [image(model_plots.plot_confusion(scores.confusion, model.classes), "Confusion matrix")]
@@ -160,7 +168,7 @@ def _where(model: Model, name: str, start: float) -> str:
 
 
 def _mistakes(model: Model, test: Split, origin: Origin) -> Iterator[str]:
-    _, outputs, confidence, _ = predictions_of(model, test)
+    _, outputs, confidence, *_ = predictions_of(model, test)
     if model.regresses:
         errors = np.abs(outputs - test.labels) / np.maximum(test.labels.std(axis=0), 1e-30)
         weight, worst = errors.max(axis=1), errors.argmax(axis=1)

@@ -14,20 +14,17 @@ from jax import Array
 from nasjax import modules
 from nasjax.core.network import Parameters
 from nasjax.core.task import Measured, Task
-from nasjax.data.dataset import Dataset, origin_of
-from nasjax.data.seen import Seen
+from nasjax.data.background import background_of
+from nasjax.data.dataset import Dataset
 from nasjax.data.text import Text
 from nasjax.evaluators.windows import Windows
 from nasjax.identity import digest_of, identify
 from nasjax.kernels.lowering import Lowering
 from nasjax.memory import release_memory
 from nasjax.models import intervals, weight_files
-from nasjax.models.confidence import HeldOut, sharpening, threshold_for
-from nasjax.models.evaluation import Predictions
+from nasjax.models.finishing import Known, finished
 from nasjax.models.model import Model
 from nasjax.models.past import FILE as PAST
-from nasjax.models.past import Record, TrainedOn
-from nasjax.models.scoring import scoring_of
 from nasjax.modules.task import splits_of
 from nasjax.networks.masked import MaskedNetwork
 from nasjax.networks.packed import PackedNetwork
@@ -82,16 +79,14 @@ def train_final(
     trainer: Trainer,
     job: Job,
     source: Dataset | Text,
-    seen_before: Seen | None = None,
-    held_out: HeldOut | None = None,
+    known: Known,
     taught: Dataset | None = None,
 ) -> tuple[Model, Row]:
     """Train one architecture, read the test split, and write the model. Also gives its steps and its scores' facts.
 
-    `seen_before` is what else the weights learn or learned from. `held_out` stands for a validation split that is
-    trained on. `taught` is the source with a teacher's examples among the training ones.
+    `taught` is the source with a teacher's examples among the training ones.
     """
-    (arch,), ended = job.archs, _to_the_end(session, trainer, job, taught or source, held_out is None)
+    (arch,), ended = job.archs, _to_the_end(session, trainer, job, taught or source, known.held_out is None)
     network, weights, statistics = ended.trainer.task.network, ended.weights, ended.validated.statistics
     if isinstance(network, PackedNetwork):
         network, weights, statistics = network.network, network.unpack(weights), network.unpack_statistics(statistics)
@@ -110,7 +105,8 @@ def train_final(
         # It holds the training images as the network reads them, which may be enlarged.
         del ended
         release_memory()
-        model, scores = _tested(session, model, trainer.task, TrainedOn(source, seen_before), held_out)
+        model, scores, record = finished(model, trainer.task, source, known)
+        session.write(PAST, lambda path: record.save(path, model.digest))
         facts |= scores
     session.write("model.npz", model.save)
     return model, facts
@@ -120,43 +116,6 @@ def _of_words(split: str, measured: Measured) -> Row:
     error, words = float(measured.statistics["error"]), int(measured.statistics["words"])
     interval = intervals.of_perplexity(float(measured.score), error) if error < _LARGEST_ERROR else None
     return {f"{split}_examples": words, f"{split}_interval": interval, "word_error": error * math.sqrt(words)}
-
-
-def _tested(session: Session, model: Model, task: Task, past: TrainedOn, held_out: HeldOut | None) -> tuple[Model, Row]:
-    """Score the stored graph as it will be deployed, and calibrate it."""
-    data, count = past.data, scoring_of(task, past.data)["scored_examples"]
-    is_balanced, has_threshold = bool(getattr(task, "class_counts", None)), data.signal and not model.regresses
-    outputs = {"validation": held_out} if held_out else {}
-    origin = origin_of(data)
-    groups = {name: origin.groups_of(split.images) for name in ("validation", "test") if (split := getattr(data, name))}
-    # The task's own score is then not the plain one, or does not tell all.
-    needs_outputs = model.regresses or is_balanced or has_threshold or np.any(groups["validation"])
-    for name in ("validation", "test") if needs_outputs and not held_out else ("test",):
-        if split := getattr(data, name):
-            outputs[name] = HeldOut(model.logits(split.images), np.asarray(split.labels))
-    model, factor = model.calibrated(past.examples.train.images), 1.0
-    if has_threshold:
-        model = model._sharpened(factor := sharpening(outputs["validation"], is_balanced))
-    predictions = {
-        name: Predictions.of(logits * factor, labels, None if held_out and name == "validation" else groups[name])
-        for name, (logits, labels) in outputs.items()
-    }
-    changes: dict[str, Any] = {"threshold": threshold_for(predictions["validation"])} if has_threshold else {}
-    facts = changes | {
-        "validation_examples": count,
-        "validation_interval": intervals.wilson(max(model.validation_score, 0), count),
-    }
-    others = ("mae", "mae_interval") if model.regresses else ("balanced_accuracy", "balanced_interval") * is_balanced
-    for name, scores in (
-        (name, predicted.scores(model.classes, signal=model.signal)) for name, predicted in predictions.items()
-    ):
-        changes[f"{name}_score"] = scores.score
-        facts |= {f"{name}_{other}": getattr(scores, other) for other in ("examples", "interval", *others)}
-    session.write(
-        PAST,
-        lambda path: Record(past.seen, data.shape, predictions.get("test"), past.grouping).save(path, model.digest),
-    )
-    return dataclasses.replace(model, _past=past, **changes), facts
 
 
 def _train_module(session: Session, trainer: Trainer, job: Job, data: modules.Splits) -> modules.Trained:
@@ -219,4 +178,4 @@ def train(
         job = Job(np.asarray(cell, np.int32)[None], typed(key), recipe.steps)
         if isinstance(task, modules.Task):
             return _train_module(session, trainer, job, splits_of(data))
-        return train_final(session, trainer, job, data)[0]  # type: ignore[arg-type]
+        return train_final(session, trainer, job, data, Known(background=background_of(data)))[0]  # type: ignore[arg-type]

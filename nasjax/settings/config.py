@@ -99,6 +99,10 @@ class Input:
             "COLUMN|PATTERN",
         ),
     ] = ""
+    background: Annotated[
+        tuple[str, ...],
+        Flag(_DELIVERING, "The classes that are no event, or none. By default they are recognised.", "CLASS,..."),
+    ] = ()
     near_copies: bool = True
     exact_labels: bool = False
     balance: Annotated[
@@ -109,7 +113,7 @@ class Input:
 #: The settings of `Input` that say what the data is, whatever is trained on it.
 OF_THE_SOURCE = (
     *("labels", "label_columns", "regress", "signal", "channels_first", "skip_damaged"),
-    *("columns", "inputs", "groups", "near_copies", "exact_labels", "window", "rate"),
+    *("columns", "inputs", "groups", "near_copies", "exact_labels", "window", "rate", "background"),
 )
 
 
@@ -292,7 +296,9 @@ class Config:
         Word | None,
         Flag(_PRICING, "The file that counts: onnx (the default), onnx-int8, tflite or c; for text, transformers."),
     ] = None
-    target: Annotated[Word | None, Flag(_PRICING, "The core that C runs on: cortex-m0, cortex-m4 or cortex-m7.")] = None
+    target: Annotated[
+        Word | None, Flag(_PRICING, "The core that C runs on: cortex-m0, cortex-m4, cortex-m7, cortex-m33 or rv32imc.")
+    ] = None
     clock: Annotated[PositiveFloat | None, Flag(_PRICING, "That core's clock, such as 80MHz.")] = None
     max_flash: Annotated[
         PositiveFloat | None,

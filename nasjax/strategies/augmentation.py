@@ -7,13 +7,17 @@ import jax
 import numpy as np
 
 from nasjax.core.network import Parameters
-from nasjax.data.dataset import Dataset, Split
+from nasjax.data.background import is_noise
+from nasjax.data.dataset import Dataset, Split, channel_statistics
 from nasjax.errors import unknown
+from nasjax.graph.front_end import chosen_by, front_end
+from nasjax.kernels.kinds import Kind
 from nasjax.spaces.front_ends import FrontEnd
 from nasjax.strategies.problem import Problem
 from nasjax.strategies.strategy import Methods
 from nasjax.training.devices import place
 from nasjax.training.programs import Programs, programs_for
+from nasjax.training.room import Room
 from nasjax.training.signal_changes import SignalChanges
 
 _PROBED = 1024
@@ -32,9 +36,9 @@ SHIFT = 1 / 12
 COLOUR = 0.4
 #: The side of a blanked square, as a share of the shorter side.
 CUTOUT = 0.3
-SENSOR = SignalChanges(stretch=0.15, gain=0.15, noise=0.1)
+SENSOR = SignalChanges(stretch=0.15, gain=0.15, noise=0.1, tilt=0.3, offset=0.5)
 #: For a spectrogram of sound. These keep nearly any class, and so are not tried first.
-SOUND = SignalChanges(stretch=0.15, level=0.5, floor=0.3, steps=0.15, channels=0.2, quiet=0.03)
+SOUND = SignalChanges(stretch=0.15, channels=0.15)
 
 
 def side_of(shape: tuple[int, ...]) -> int:
@@ -89,6 +93,26 @@ def _noisy(signals: np.ndarray) -> np.ndarray:
     return signals + SENSOR.noise / 2 * signals.std(axis=(0, 1, 2)) * noise
 
 
+def _worn(changes: SignalChanges) -> Callable[[np.ndarray], np.ndarray]:
+    """Make the probe of a tilt or an offset, which a training applies to the normalised signals."""
+
+    def probe(signals: np.ndarray) -> np.ndarray:
+        mean, spread = (row.reshape(1, 1, 1, -1) for row in channel_statistics(signals))
+        return mean + spread * np.asarray(jax.jit(changes.apply)(jax.random.key(0), (signals - mean) / spread))
+
+    return probe
+
+
+def _wearing(front_end: FrontEnd, channels: int) -> dict[str, SignalChanges]:
+    """Give the changes that a wearer brings, where the features of these raw channels can show them."""
+    tilted = channels * (2 if front_end.extra == "differences" else 1)
+    changes = {"tilt": SignalChanges(tilt=SENSOR.tilt, tilted=tilted)} if channels % 3 == 0 else {}
+    # On a single channel, an offset is seldom a matter of how the sensor sits.
+    if front_end.extra != "only differences" and channels > 1:
+        changes["offset"] = SignalChanges(offset=SENSOR.offset, shifted=channels)
+    return {} if front_end.frame else changes
+
+
 #: By the field of `SignalChanges` that each turns on.
 OF_SENSORS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"stretch": _stretched, "gain": _amplified, "noise": _noisy}
 #: By the setting under `input` that each turns on.
@@ -106,12 +130,23 @@ def check_names(names: Collection[str]) -> None:
         raise unknown("augmentation", name, TRANSFORMATIONS)
 
 
-def signal_changes(names: Collection[str], front_end: FrontEnd, data: Dataset) -> SignalChanges | None:
-    """Give the changes of these names, in the form that suits a front end."""
-    if "sound" in names and front_end.frame:
-        return SOUND._replace(quiet=SOUND.quiet * (data.label_scale is None))
+def _room(problem: Problem, arch: np.ndarray) -> Room:
+    layers, classes = front_end(problem.network, arch, problem.data.signal), problem.data.classes
+    window, bands = next((layer.window, layer.bands) for layer in layers if layer.bands)
+    background = tuple(map(classes.index, problem.background))
+    noises = tuple(label for label in background if is_noise(classes[label]))
+    return Room(window.width, window.stride, bands, any(layer.kind == Kind.LOG for layer in layers), background, noises)
+
+
+def signal_changes(names: Collection[str], problem: Problem, arch: np.ndarray) -> SignalChanges | None:
+    """Give the changes of these names, in the form that suits an architecture's front end."""
+    features = chosen_by(problem.network, arch)
+    if "sound" in names and features.frame:
+        return SOUND._replace(room=_room(problem, arch))
     changes = SignalChanges(**{name: getattr(SENSOR, name) for name in OF_SENSORS if name in names})
-    changes = changes._replace(gain=0.0, level=changes.gain) if front_end.frame else changes
+    for worn in (worn for name, worn in _wearing(features, problem.data.shape[2]).items() if name in names):
+        changes = changes._replace(**{field: size for field, size in worn._asdict().items() if size})
+    changes = changes._replace(gain=0.0, level=changes.gain) if features.frame else changes
     return changes if any(changes) else None
 
 
@@ -135,12 +170,14 @@ def chosen(
     """Choose the augmentations that do not mislead these weights, which have seen none. They may be a `fold`'s."""
     if (decided := untested(problem, methods)) is not None:
         return decided
-    names = list(methods.augmentations)
+    probes = {name: TRANSFORMATIONS[name] for name in methods.augmentations}
     if problem.data.signal:
+        worn = _wearing(chosen_by(problem.network, arch), problem.data.shape[2])
+        probes |= OF_SENSORS | {name: _worn(changes) for name, changes in worn.items()}
         # A few examples cannot show that time may run backwards.
-        names = [name for name in (*names, *OF_SENSORS) if not fold or name != "flip"]
-    kept = dict.fromkeys(names, KEPT_OF_FEW) if fold else kept
-    return harmless(programs_for(methods.trial, arch[None]), weights, arch, fold or problem.data, names, kept)
+        probes = {name: probe for name, probe in probes.items() if not fold or name != "flip"}
+    kept = dict.fromkeys(probes, KEPT_OF_FEW) if fold else kept
+    return harmless(programs_for(methods.trial, arch[None]), weights, arch, fold or problem.data, probes, kept)
 
 
 def in_words(names: Collection[str]) -> str:
@@ -152,7 +189,7 @@ def harmless(
     weights: Parameters,
     arch: np.ndarray,
     data: Dataset,
-    names: Collection[str],
+    probes: Mapping[str, Callable[[np.ndarray], np.ndarray]],
     kept: Mapping[str, float] | None = None,
 ) -> list[str]:
     """Give those of the named transformations that keep the labels, going by these weights on the validation split.
@@ -160,6 +197,7 @@ def harmless(
     For classes, `kept` overrules the share of the lead over chance that some must keep, and cutout comes with `crop`.
     For numbers it is tried apart, since it would spoil a count.
     """
+    names = list(probes)
     few = [Split(*(part[:_PROBED] for part in split)) for split in (data.train, data.validation)]
     sample = programs.trainer.features(dataclasses.replace(data, train=few[0], validation=few[1], test=None))
     images, labels = sample.validation
@@ -172,15 +210,15 @@ def harmless(
 
     before = lead(images)
     if not before > _LEAST_LEAD * (1 - chance):
-        return [name for name in names if name == "crop" or (name in OF_SENSORS and kept and data.label_scale is None)]
+        is_safe = kept and data.label_scale is None
+        return [name for name in names if name == "crop" or (is_safe and name not in TRANSFORMATIONS)]
     if data.label_scale is None:
         kept = dict.fromkeys(names, _KEPT) | dict(kept or {}) | {"crop": _KEPT_SHIFTED}
         bearable = -np.inf
     else:
         kept = dict.fromkeys(names, _KEPT) | {"flip": _KEPT_MIRRORED, "half_turn": _KEPT_MIRRORED}
         bearable = 1 - _MOST_ERROR * (1 - before)
-    changes = TRANSFORMATIONS | OF_SENSORS
-    allowed = [name for name in names if lead(changes[name](images)) >= max(kept[name] * before, bearable)]
+    allowed = [name for name in names if lead(probes[name](images)) >= max(kept[name] * before, bearable)]
     if data.label_scale is not None and "crop" in names and data.signal is None and lead(_cut_out(images)) >= bearable:
         allowed.append("cutout")
     # Quarter turns include the half.

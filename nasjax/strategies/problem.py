@@ -84,6 +84,7 @@ class Problem:
         limits: The most of each of `COSTS` that is limited.
         pareto: The cost against which a front is wanted.
         latency_prices: Of the model that predicts a measured latency.
+        background: The classes that are no event.
         is_quick_enough: Whether a measurement finds an architecture within the limit on latency.
     """
 
@@ -93,6 +94,7 @@ class Problem:
     target: Target = Target()
     pareto: str | None = None
     latency_prices: tuple[float, ...] | None = None
+    background: tuple[str, ...] = ()
     is_quick_enough: Callable[[np.ndarray], bool] = lambda arch: True
 
     def __post_init__(self) -> None:
@@ -123,8 +125,9 @@ class Problem:
     def _metadata_bytes(self) -> int:
         data, origin = self.data, getattr(self.network, "origin", "")
         scaled = data.shape[2] * (data.signal is not None) + len(data.classes) * (data.label_scale is not None)
-        of_origin = metadata.bytes_of({"pretrained": origin}) if origin else 0
-        return of_origin + metadata.most_bytes(data.classes, data.signal, 0 if self.target.format == "onnx" else scaled)
+        further = metadata.bytes_of({"pretrained": origin}) if origin else 0
+        further += metadata.bytes_for_rejecting(self.background, data.shape[2]) if data.signal else 0
+        return further + metadata.most_bytes(data.classes, data.signal, 0 if self.target.format == "onnx" else scaled)
 
     def file_costs(self, arch: np.ndarray) -> Row:
         """Count an architecture's file. It has a `latency` if that is counted, or can be predicted."""

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from nasjax.data.dataset import Dataset, Split, concatenated, regrouped
-from nasjax.graph.front_end import chosen_by
 from nasjax.strategies import augmentation
 from nasjax.strategies.problem import Problem
 from nasjax.strategies.strategy import Final, Methods
@@ -43,7 +42,7 @@ def shifting(
     """Add the chosen mirrors, turns and changes of a signal, and this share of the shift that suits the resolution."""
     trainer = mirroring(trainer, chosen)
     if problem.data.signal is not None:
-        changes = augmentation.signal_changes(chosen, chosen_by(problem.network, arch), problem.data)
+        changes = augmentation.signal_changes(chosen, problem, arch)
         trainer = with_task(trainer, signal_changes=changes)
     reach = round(augmentation.SHIFT * augmentation.side_of(problem.network.image_shape(arch)) * share)
     return with_task(trainer, crop=reach) if "crop" in chosen else trainer
@@ -106,5 +105,5 @@ def final(
     steps = steps if length.is_set else int(min(steps, most_steps))
     trainer = trainer_for(methods.final, chosen, problem, arch, steps, steps * batch / len(data.train.labels))
     used = {name: getattr(trainer.task, name) for name in _REPORTED}
-    used |= changes._asdict() if (changes := getattr(trainer.task, "signal_changes", None)) else {}
+    used |= changes.summary() if (changes := getattr(trainer.task, "signal_changes", None)) else {}
     return Final(trainer, data, steps, is_elastic, {"augmentation": used})

@@ -109,7 +109,7 @@ class Classification:
         mixup: Blend up to this share of another image into each, and of its label. A third of it on average.
         calm: The share of the steps at the end that have no cutout, colour or mixup.
         zoom: Cut up to this share off each side's length, at a random place, and enlarge the rest.
-        signal_changes: For signals: stretches, gains, noise and masks, as the preset `auto` chooses them.
+        signal_changes: For signals: stretches, gains, noise, masks and a room, as the preset `auto` chooses them.
     """
 
     network: Any
@@ -143,18 +143,8 @@ class Classification:
                 raise InputError(f"class_counts needs a positive count for each of {self.network.classes} classes.")
 
     def _identity(self) -> Record:
-        names = (
-            "turn",
-            "half_turn",
-            "label_smoothing",
-            "class_counts",
-            "colour",
-            "mixup",
-            "calm",
-            "signal_changes",
-            "zoom",
-        )
-        newer = {name: getattr(self, name) for name in names}
+        names = ("turn", "half_turn", "label_smoothing", "class_counts", "colour", "mixup", "calm", "signal_changes")
+        newer = {name: getattr(self, name) for name in (*names, "zoom")}
         return record(
             "Classification",
             network=identify(self.network),
@@ -225,7 +215,10 @@ class Classification:
             raise InputError(f"The data has {len(data.classes)} classes but the network {self.network.classes}.")
         positions = jnp.asarray(step, jnp.uint32) * self.batch_size + jnp.arange(self.batch_size, dtype=jnp.uint32)
         index = shuffled(key, positions, len(split.labels))
-        images = jnp.asarray(split.images)[index]
+        images, labels = jnp.asarray(split.images)[index], self._labels(data, jnp.asarray(split.labels)[index])
+        if room := self.signal_changes and self.signal_changes.room:
+            room_key = jax.random.fold_in(jax.random.fold_in(key, step), 3)
+            images, labels = room.apply(room_key, images, labels, split, self.network.classes)
         if self.zoom:
             draws = jax.random.uniform(jax.random.fold_in(jax.random.fold_in(key, step), 2), (self.batch_size, 3))
             images = jax.vmap(zoomed)(images, 1 - self.zoom * draws[:, 0], draws[:, 1:])
@@ -239,13 +232,11 @@ class Classification:
             gates = ((noise[:, 5:] >= chance) / (1 - chance)).reshape(-1, *self.network.gate_shape)
         is_strong = step < (1 - self.calm) * steps if self.calm else True
         images = jax.vmap(self._augment, (0, 0, None))(images, noise[:, :5], is_strong)
-        labels = self._labels(data, jnp.asarray(split.labels)[index])
         if self.colour or self.mixup:
             draws = jax.random.uniform(jax.random.fold_in(key, ~jnp.uint32(step)), (3, self.batch_size))
             images, labels = self._blended(images, labels, draws, is_strong)
         if self.signal_changes:
-            signal_key = jax.random.fold_in(jax.random.fold_in(key, step), 1)
-            images, labels = self.signal_changes.apply(signal_key, images, labels, self.network.classes)
+            images = self.signal_changes.apply(jax.random.fold_in(jax.random.fold_in(key, step), 1), images)
         return ImageBatch(images, labels, gates)
 
     def _blended(self, images: Array, labels: Array, draws: Array, is_strong: Array | bool) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from nasjax.commands.planning import prepare
 from nasjax.data import from_arrays
 from nasjax.settings.presets import resolve
 from nasjax.strategies import winner
-from nasjax.strategies.augmentation import harmless
+from nasjax.strategies.augmentation import TRANSFORMATIONS, harmless
 
 SIDE, NAMES = 24, ("crop", "flip", "turn", "half_turn")
 
@@ -44,7 +44,13 @@ def allowed_for(predict, noise):
         return SimpleNamespace(score=[r2_score(seen.validation.labels, predict(np.asarray(seen.validation.images)))])
 
     trainer = SimpleNamespace(features=lambda own: own)
-    return harmless(SimpleNamespace(trainer=trainer, validate=validate), {}, np.zeros(1), data, NAMES)
+    return harmless(
+        SimpleNamespace(trainer=trainer, validate=validate),
+        {},
+        np.zeros(1),
+        data,
+        {name: TRANSFORMATIONS[name] for name in NAMES},
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from nasjax.data import image_files, load_images
+from nasjax.data.folders import read_images
 from nasjax.export import standalone
 from tests.helpers import ROOT, said
 
@@ -91,3 +92,15 @@ def test_a_ppm_with_its_own_maximum_fills_the_range(tmp_path):
 def test_the_docs_give_that_program(page):
     text = (ROOT / "docs" / f"{page}.md").read_text()
     assert all(inspect.getsource(function) in text for function in (standalone.upright, standalone.prepared))
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+def test_pictures_that_are_grey_in_three_channels_have_one(suffix, tmp_path):
+    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (20, 12, 12), np.uint8)):
+        (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        Image.fromarray(pixels).convert("RGB").save(tmp_path / "ab"[number % 2] / f"{number}.{suffix}")
+    data = load_images(tmp_path)
+    as_predicted = read_images(sorted(tmp_path.glob("*/*")), (12, 12), 1, None)
+    assert data.shape == (12, 12, 1) and {*map(bytes, data.train.images)} <= {*map(bytes, as_predicted)}
+    Image.new("RGB", (12, 12), "red").save(tmp_path / f"a/red.{suffix}")
+    assert load_images(tmp_path).shape == (12, 12, 3)

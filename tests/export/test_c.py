@@ -44,6 +44,7 @@ int main(void) {
 """
 on_boards = pytest.mark.skipif(bool(boards.lacking()), reason=f"{' and '.join(boards.lacking())} must be installed")
 SOUND = "2000 steps frame 128 hop 40 mel 12 log | stem 6 | 1x separable5d2 9 pool"
+ODD = "9px | stem 40 | 1x residual3 6 | 1x inverted3 5"
 SENSORS = "48 steps differences | stem 6 | 1x residual5 7 pool"
 
 
@@ -172,7 +173,7 @@ def test_an_emulated_core_gives_the_same_bits_at_the_predicted_costs(target, num
     assert run.wrong == 0 and instructions == pytest.approx(run.instructions, rel=0.1)
     assert run.flash <= flash <= 1.1 * run.flash and run.arena + run.stack <= ram <= 1.1 * (run.arena + run.stack)
     here = softmax(runtimes.opened(files.unchecked(model, "c")).logits(scaled(model)[:1]), axis=1)
-    np.testing.assert_allclose(run.outputs, here, atol=1e-6 if model.signal is None else 0.01)
+    np.testing.assert_allclose(run.outputs, here, atol=1e-6)
 
 
 @on_boards
@@ -181,9 +182,24 @@ def test_an_emulated_core_gives_the_same_bits_at_the_predicted_costs(target, num
     "level", ["-O0", "-Os", "-O3", "-Og", "-O2 -fno-omit-frame-pointer", "-Os -fno-omit-frame-pointer"]
 )
 def test_other_optimisations_give_the_same_bits(level):
-    assert (
-        chip.on_a_board(
-            chip.untrained("9px | stem 40 | 1x residual3 6 | 1x inverted3 5", (9, 9, 3)), "cortex-m4", level
-        ).wrong
-        == 0
+    assert chip.on_a_board(chip.untrained(ODD, (9, 9, 3)), "cortex-m4", level).wrong == 0
+
+
+@on_boards
+@pytest.mark.parametrize("clang", ["", boards.CLANG])
+@pytest.mark.parametrize(
+    ("target", "level"),
+    [
+        ("cortex-m4", "-O2 -mno-unaligned-access"),
+        *(pytest.param(target, "-Os", marks=pytest.mark.slow) for target in boards.BOARDS),
+    ],
+)
+def test_either_compiler_gives_the_hosts_bits_and_traps_no_access(target, level, clang):
+    model = chip.untrained(
+        SOUND if level == "-Os" else ODD, *((1, 4000, 1), 4, 8000) if level == "-Os" else [(9, 9, 3)]
     )
+    model = model.calibrated(scaled(model))
+    run, (flash, ram, _) = chip.on_a_board(model, target, level, clang), chip.predicted_for(model, target)
+    here = softmax(runtimes.opened(files.unchecked(model, "c")).logits(scaled(model)[:1]), axis=1)
+    np.testing.assert_allclose(run.outputs, here, atol=1e-6)
+    assert run.wrong == 0 and run.arena + run.stack <= ram and (level != "-Os" or run.flash <= flash)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import math
+import re
 
 import jax
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 from scipy.special import log_softmax
 
 import nasjax
+from nasjax.commands.language_model_plan import Shares
 from tests.helpers import cli, rows, stop_once_in_each_stage
 from tests.language.made_up import checkpoint_in, plain_logits, text
 
@@ -90,6 +93,16 @@ def test_a_front_has_cuts_of_many_sizes(tmp_path):
     front = json.loads((tmp_path / "run/result.json").read_text())["front"]
     sizes = [int(row["params"]) for row in rows(tmp_path / "run/trials.csv")]
     assert min(sizes) < 6000 < 8500 < max(sizes) <= 9000 and front[0]["cost"] == min(sizes)
+
+
+@pytest.mark.slow
+def test_time_to_spare_lengthens_a_distillation_only_to_its_epochs(tmp_path, monkeypatch):
+    monkeypatch.setattr(Shares, "steps", 3)
+    _, *flags = words_for(tmp_path)[:5]
+    settings = "--set", "input.length=8", "--set", "final.batch_size=16", "--time-limit", "1h"
+    overview = cli("train", *flags, "--arch", "4/3 0/0 1/24", *settings, "--out", tmp_path / "run").err
+    tokens = int(re.search(r"Tokens: ([\d,]+) train", overview)[1].replace(",", ""))
+    assert json.loads((tmp_path / "run/result.json").read_text())["steps"] == math.ceil(2 * tokens / 8 / 16) > 3
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,9 @@ from nasjax.data.dataset import SignalSource
 from nasjax.data.recordings.recording import Recording, Span
 from nasjax.models.confidence import HeldOut, sharpening, threshold_for
 from nasjax.models.evaluation import Predictions
+from nasjax.models.events import tally
 from nasjax.models.intervals import of_rate
-from nasjax.models.timeline import false_alarms, timeline
+from nasjax.models.timeline import timeline
 
 
 @pytest.mark.parametrize("temperature", [0.5, 2.5])
@@ -31,6 +32,7 @@ def test_the_temperature_is_found_and_the_threshold_misses_a_twentieth(temperatu
 def test_a_timeline_finds_the_changes_and_counts_false_alarms():
     runner = types.SimpleNamespace(signal=SignalSource(16, rate=10), shape=(1, 16, 1), regresses=False, threshold=0.9)
     runner.classes, runner.logits = ("down", "up"), lambda rows: rows.mean(axis=(1, 2)) * [[-3, 3]]
+    runner.background, runner.familiar = (), ()
     recording = Recording("", np.repeat([1.0, 0, -1, 1], 100)[:, None], 10)
     found = timeline(runner, recording)
     assert (found[0].start, found[-1].end) == (0, 40)
@@ -38,7 +40,22 @@ def test_a_timeline_finds_the_changes_and_counts_false_alarms():
     accepted = [each for each in found if each.accepted]
     assert [each.label for each in accepted] == ["up", "down", "up"]
     np.testing.assert_allclose([each[:2] for each in accepted], [(0, 10), (20, 30), (30, 40)], atol=0.5)
-    assert false_alarms(runner, recording._replace(spans=(Span(0, 100, "up"), Span(100, 400, "down")))) == 1
+    marked = recording._replace(spans=(Span(0, 100, "up"), Span(100, 150, "down"), Span(200, 400, "down")))
+    counts = [(row["events"], row["missed"], row["false_alarms"]) for row in tally(runner, [marked])]
+    assert counts == [(2, 1, 0), (1, 0, 1)]
+    runner.background = ("up",)
+    assert tally(runner, [marked]) == [{"name": "down", "events": 2, "missed": 1, "false_alarms": 0}]
+
+
+def test_a_word_that_fires_twice_is_one_false_alarm():
+    runner = types.SimpleNamespace(
+        signal=SignalSource(16), shape=(1, 16, 1), regresses=False, threshold=0.6, familiar=()
+    )
+    runner.classes, runner.background = ("noise", "yes"), ("noise",)
+    runner.logits = lambda rows: (rows[:, 0, -4:].mean(axis=1) - 0.4) * [[-30, 30]]
+    values = np.repeat([0.0, 1, 0, 1, 0], [40, 8, 12, 8, 40])[:, None]
+    (row,) = tally(runner, [Recording("", values, spans=(Span(40, 68, "yes"),))])
+    assert (row["missed"], row["false_alarms"]) == (0, 1)
 
 
 def test_the_interval_of_a_rate_is_poissons():

@@ -56,6 +56,16 @@ def test_the_model_gives_its_logits(stored):
     )
 
 
+@pytest.mark.parametrize("stored", FOLDERS[3:], indirect=True, ids=lambda folder: folder.name)
+def test_a_model_of_signals_and_a_language_model_give_their_scores(stored):
+    model = nasjax.load_model("signals")
+    assert model.background == ("idle",) and model.distance(np.zeros((16, 2))) > 1 > model.distance(
+        np.eye(16, 2) * 4 - 2
+    )
+    wanted = json.loads((stored / "decoder/result.json").read_text())["test_perplexity"]
+    assert nasjax.evaluate("decoder").score == pytest.approx(wanted, rel=1e-4)
+
+
 @pytest.mark.parametrize(("name", "budget"), [("images", 6), ("table", 12), ("text", 4), ("e2nas", 3), ("auto", 3)])
 @pytest.mark.slow
 def test_a_search_goes_on_from_its_checkpoint(stored, name, budget):

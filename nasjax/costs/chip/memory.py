@@ -56,7 +56,8 @@ def _scratch_size(stages: Sequence[Stage], stage: Stage) -> int:
     if stage.kernel != Kernel.DENSE:
         return 16 * pairs_of(stage) * (stage.kernel == Kernel.DEPTHWISE)
     segments = segments_of(stage, stages[stage.sources[0]].shape)
-    return 32 * segments.chunk + 16 * stage.shape[2] * (segments.chunk < segments.total)
+    # Four words follow the columns, of which the first marks their end.
+    return 32 * segments.chunk + 16 + 16 * stage.shape[2] * (segments.chunk < segments.total)
 
 
 def _cuts(

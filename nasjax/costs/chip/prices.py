@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from nasjax.costs.chip.memory import in_words
 from nasjax.costs.chip.program import Program
 from nasjax.costs.chip.stages import FOUR, Kernel, pairs_of, segments_of
 from nasjax.data.dataset import SignalSource
@@ -35,6 +36,8 @@ TARGETS = {
     "cortex-m0": Target("cortex-m0", 2.0),
     "cortex-m4": Target("cortex-m4", 2.0),
     "cortex-m7": Target("cortex-m4", 1.5),
+    "cortex-m33": Target("cortex-m4", 2.0),
+    "rv32imc": Target("rv32imc", 2.0),
 }
 USUAL_TARGET = "cortex-m4"
 
@@ -95,6 +98,8 @@ def _of_front_end(program: Program) -> Counts:
     graph, work = program.front_end, Counts()
     asked = [0.0] * (len(graph) - 1) + [math.prod(graph[-1].shape)]
     work["rounded"] = round(asked[-1])
+    work["sound compared" if program.is_sound else "compared"] = math.prod(graph[0].shape)
+    work["bounded"] = graph[0].shape[2]
     for position in range(len(graph) - 1, 0, -1):
         layer, source = graph[position], graph[graph[position].inputs[0]].shape
         work[layer.kind.name.lower()] += round(asked[position])
@@ -121,6 +126,7 @@ def code_of(program: Program) -> Counts:
     """Count the functions that a program holds."""
     code = Counts({"core", *(stage.kernel.value for stage in program.layout.stages[1:])})
     code.update(pattern=len(program.patterns), pair=sum(math.ceil(len(offsets) / 2) for offsets in program.patterns))
+    code.update(["camera"] * program.takes_frames)
     if program.is_signal:
         code.update(["stream", *(layer.kind.name.lower() for layer in program.front_end[1:])])
     return code
@@ -139,6 +145,7 @@ def data_of(program: Program) -> int:
             size += math.ceil(channels / FOUR) * (32 + 8 * pairs_of(stage))
         else:
             size += 8 * channels if stage.kernel == Kernel.PIXELS else 12
+    size += (16 * program.graph[0].shape[2] + in_words(program.graph[-1].shape[2])) * program.is_signal
     for layer in program.front_end[1:]:
         size += 8 * layer.shape[2] * (layer.kind == Kind.SCALE)
         size += FOUR * (layer.window.width // 2 + layer.bands.count + 3) if layer.bands else 0

@@ -12,7 +12,9 @@ from nasjax.graph.graph import Graph, Layer
 
 #: A stream or a timeline decides `HOPS` times in an example's length, and averages `SMOOTHED` decisions.
 HOPS, SMOOTHED = 8, 3
-_COUNTERS = 3
+#: An event has ended once so many decisions in a row are not of it.
+RELEASED = 2
+_COUNTERS = 7
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,11 +59,20 @@ class Program:
         return FOUR * (layer.window.width + layer.shape[2]) if (layer := self.spectrogram) else 0
 
     @property
+    def takes_frames(self) -> bool:
+        """Whether its input is a picture that a camera can give."""
+        return not self.is_signal and self.graph[0].shape[2] in (1, 3)
+
+    @property
     def arena(self) -> int:
-        """The bytes of the arena. While the front end runs, it holds the features, the input and a frame."""
-        return max(
-            self.layout.size, self.is_signal * (self.features + self.raw(self.graph[0].shape[1]) + self.for_a_frame)
-        )
+        """The bytes of the arena.
+
+        While a front end runs, it holds the features, the input and a frame. While a camera's frame is resized, it
+        holds the input and two rows of sums.
+        """
+        _, width, channels = self.graph[0].shape
+        of_signals = self.features + self.raw(width) + self.for_a_frame
+        return max(self.layout.size, of_signals if self.is_signal else self.features + FOUR * width * channels)
 
     @property
     def span_and_hop(self) -> tuple[int, int]:
@@ -80,7 +91,9 @@ class Program:
     @property
     def stream(self) -> int:
         """The bytes of a stream's state, with its arena."""
-        held = self.raw(self.span_and_hop[0]) + self.features * bool(self.spectrogram)
+        held = self.raw(self.span_and_hop[0]) + (self.features + 2 * FOUR * HOPS * self.graph[0].shape[2]) * bool(
+            self.spectrogram
+        )
         return FOUR * (_COUNTERS + SMOOTHED * self.graph[-1].shape[2]) + held + self.stream_arena
 
     @property

@@ -1,17 +1,37 @@
 /// core
 #include <string.h>
 
-/* The Cortex-M4's and M7's dual multiply-add. The portable forms give the same bits. */
-#if defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_UNALIGNED) && defined(__thumb2__) && defined(__ARMEL__) && \
-    defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(NASJAX_PORTABLE)
+#ifdef __AVR__
+#error "An AVR would copy the weights into its RAM. Use a core of 32 bits."
+#endif
+
+/* A fused multiply-add would round a feature otherwise than a core without one does. */
+#if defined(__clang__)
+#pragma STDC FP_CONTRACT OFF
+/* Unrolled loops would add 3 kB to the flash that was predicted. */
+#pragma clang diagnostic ignored "-Wkeyword-macro"
+#define for _Pragma("nounroll") for
+#define while _Pragma("nounroll") while
+#elif defined(__GNUC__)
+#pragma GCC optimize("fp-contract=off")
+#endif
+
+/* The dual multiply-add of a Cortex-M4, M7 or M33. The portable forms give the same bits. */
+#if defined(__ARM_FEATURE_DSP) && defined(__thumb2__) && defined(__ARMEL__) && defined(__GNUC__) && \
+    defined(__OPTIMIZE__) && !defined(NASJAX_PORTABLE)
 #define NJ_DSP 1
 #else
 #define NJ_DSP 0
 #endif
+#if NJ_DSP && !@NAME@_UNALIGNED
+#pragma message "This build reads a byte at a time. For the speed that nasjax predicts, add -munaligned-access."
+#endif
 #if defined(__GNUC__)
+#define NJ_ALIGNED __attribute__((aligned(4)))
 #define NJ_INLINE static inline __attribute__((always_inline))
 #define NJ_APART static __attribute__((noinline))
 #else
+#define NJ_ALIGNED
 #define NJ_INLINE static inline
 #define NJ_APART static
 #endif
@@ -69,7 +89,7 @@ NJ_INLINE int8_t nj_scaled(int32_t sum, int32_t multiplier, int32_t zero) {
 
 /* `to` may overlap `from`, if it comes first. */
 NJ_APART void nj_move(int8_t *to, const int8_t *from, int32_t count) {
-#if NJ_DSP
+#if NJ_DSP && @NAME@_UNALIGNED
   for (; count >= 8; count -= 8) {
     uint32_t one, other;
     __asm__ volatile("ldr %0, [%2], #4\n ldr %1, [%2], #4\n str %0, [%3], #4\n str %1, [%3], #4"
@@ -82,7 +102,7 @@ NJ_APART void nj_move(int8_t *to, const int8_t *from, int32_t count) {
 }
 
 NJ_APART void nj_fill(int8_t *to, int8_t value, int32_t count) {
-#if NJ_DSP
+#if NJ_DSP && @NAME@_UNALIGNED
   for (; count >= 8; count -= 8) {
     __asm__ volatile("str %1, [%0], #4\n str %1, [%0], #4" : "+r"(to) : "r"((uint8_t)value * 0x01010101u) : "memory");
   }
@@ -256,10 +276,20 @@ static void nj_pool(const nj_turn *t) {
 
 /// widening
 #if NJ_DSP
+NJ_INLINE int32_t nj_word(const int8_t *from) {
+#if @NAME@_UNALIGNED
+  int32_t word;
+  __builtin_memcpy(&word, from, 4);
+  return word;
+#else
+  const uint8_t *const bytes = (const uint8_t *)from;
+  return (int32_t)(bytes[0] | bytes[1] << 8 | bytes[2] << 16 | (uint32_t)bytes[3] << 24);
+#endif
+}
+
 /* Bytes 0 and 2 of a word as two halves, and bytes 1 and 3. */
 NJ_INLINE void nj_halves(const int8_t *from, int32_t *even, int32_t *odd) {
-  int32_t word;
-  memcpy(&word, from, 4);
+  const int32_t word = nj_word(from);
   __asm__("sxtb16 %0, %2\n sxtb16 %1, %2, ror #8" : "=&r"(*even), "=r"(*odd) : "r"(word));
 }
 #endif
@@ -279,16 +309,19 @@ NJ_APART void nj_widen(const int8_t *const *from, int32_t offset, int32_t words,
 #endif
 }
 
-#define NJ_FOUR(weights)                                                                                   \
-  "ldmia %[x]!, {r8, r10, r11, r12}\n smlad %[a], r8, " weights ", %[a]\n smlad %[b], r10, " weights ", %[b]\n" \
-  "smlad %[c], r11, " weights ", %[c]\n smlad %[d], r12, " weights ", %[d]\n"
+/* No two widened inputs look like this word. It ends the columns, so that their loop needs no register for a count. */
+#define NJ_END 0x40000000
+#define NJ_LOAD "ldmia %[x]!, {r8, r10, r11, r12}\n"
+#define NJ_FOUR(weights)                                                        \
+  "smlad %[a], r8, " weights ", %[a]\n smlad %[b], r10, " weights ", %[b]\n" \
+  "smlad %[c], r11, " weights ", %[c]\n smlad %[d], r12, " weights ", %[d]\n" NJ_LOAD
 #define NJ_WORD \
   "ldr %[odd], [%[w]], #4\n sxtb16 %[even], %[odd]\n sxtb16 %[odd], %[odd], ror #8\n" NJ_FOUR("%[even]") NJ_FOUR("%[odd]")
 
 /* Adds `words` of each output channel's products to its bias, or to its `sums`. The last such call rounds them. */
 NJ_INLINE const int8_t *nj_channels(const nj_stage *s, const int8_t *w, const int32_t *columns, int32_t words,
                                     int32_t *sums, int8_t *const *to, int is_first, int is_last, int pooled) {
-  const int32_t *numbers = s->numbers, *const end = columns + 8 * words;
+  const int32_t *numbers = s->numbers;
   const int32_t channels = s->channels, zero = numbers[-1];
   int8_t *const y0 = to[0], *const y1 = to[1], *const y2 = to[2], *const y3 = to[3];
   int32_t channel;
@@ -297,20 +330,19 @@ NJ_INLINE const int8_t *nj_channels(const nj_stage *s, const int8_t *w, const in
     if (!is_first) a = sums[4 * channel], b = sums[4 * channel + 1], c = sums[4 * channel + 2], d = sums[4 * channel + 3];
 #if NJ_DSP
     {
-      /* With the count and the end in memory, it leaves a register for a frame pointer and one for the compiler. */
       const int32_t *x = columns;
-      int32_t even, odd;
-      __asm__ volatile("ldr r8, %[count]\n lsrs r8, r8, #1\n bcc 2f\n" NJ_WORD "2: beq 4f\n 3:\n" NJ_WORD NJ_WORD
-                       "ldr r8, %[end]\n cmp %[x], r8\n bne 3b\n 4:"
+      int32_t even, odd = words;
+      __asm__ volatile(NJ_LOAD "lsrs %[odd], %[odd], #1\n bcc 3f\n" NJ_WORD "beq 4f\n 3:\n" NJ_WORD NJ_WORD
+                       "cmp r8, #0x40000000\n bne 3b\n 4:"
                        : [a] "+r"(a), [b] "+r"(b), [c] "+r"(c), [d] "+r"(d), [x] "+r"(x), [w] "+r"(w),
-                         [even] "=&r"(even), [odd] "=&r"(odd)
-                       : [count] "m"(words), [end] "m"(end)
+                         [even] "=&r"(even), [odd] "+r"(odd)
+                       :
                        : "r8", "r10", "r11", "r12", "cc", "memory");
     }
 #else
     {
       const int8_t *x = (const int8_t *)columns;
-      for (; x != (const int8_t *)end; x += 8) {
+      for (; x != (const int8_t *)(columns + 8 * words); x += 8) {
         const int32_t weight = *w++;
         a += weight * x[0], b += weight * x[1], c += weight * x[2], d += weight * x[3];
       }
@@ -338,7 +370,7 @@ NJ_APART void nj_all_at_once(const nj_stage *s, const int32_t *columns, int8_t *
 
 NJ_APART const int8_t *nj_a_chunk(const nj_stage *s, const int8_t *w, int32_t *columns, int32_t words,
                                   int8_t *const *to, int is_last) {
-  return nj_channels(s, w, columns, words, columns + 8 * s->chunk, to, w == s->weights, is_last,
+  return nj_channels(s, w, columns, words, columns + 8 * s->chunk + 4, to, w == s->weights, is_last,
                      s->pooled_rows * s->pooled_columns);
 }
 
@@ -377,6 +409,7 @@ static void nj_dense(const nj_turn *t) {
         word = 0;
         if (++segment == s->across) segment = 0, ++line;
       }
+      columns[8 * words] = NJ_END;
       if (words == total && pooled == 1) {
         nj_all_at_once(s, columns, to);
       } else {
@@ -407,8 +440,7 @@ static void nj_dense(const nj_turn *t) {
 #if NJ_DSP
 #define NJ_PAIR(one, other)                                                                                     \
   {                                                                                                             \
-    int32_t p, q, r, s, t;                                                                                      \
-    memcpy(&p, x + (one), 4), memcpy(&q, x + (other), 4);                                                       \
+    int32_t p = nj_word(x + (one)), q = nj_word(x + (other)), r, s, t;                                          \
     __asm__ volatile("pkhbt %[r], %[p], %[q], lsl #16\n pkhtb %[q], %[q], %[p], asr #16\n"                      \
                      "ldrd %[s], %[t], [%[w]], #8\n sxtb16 %[p], %[r]\n smlad %[a], %[p], %[s], %[a]\n"         \
                      "sxtb16 %[p], %[r], ror #8\n smlad %[b], %[p], %[t], %[b]\n"                               \
@@ -448,177 +480,4 @@ static void nj_depthwise(const nj_turn *t) {
       s->taps(t->x + row * down + channel, t->y + row * s->stride + channel, run, filter, numbers);
     }
   }
-}
-
-/// exponential
-/* Two to a power of 100 at most, within a part in a million. */
-NJ_APART float nj_exp2(float x) {
-  const int32_t whole = (int32_t)((x < -100 ? (x = -100) : x) + 127.5f);
-  const uint32_t bits = (uint32_t)whole << 23;
-  const float f = (x - (float)(whole - 127)) * 0.69314718f;
-  float scale;
-  memcpy(&scale, &bits, 4);
-  return scale * (1 + f * (1 + f * (0.5f + f * (1.f / 6 + f * (1.f / 24 + f * (1.f / 120 + f * (1.f / 720)))))));
-}
-
-/// logarithm
-/* Of a number that is not negative, to the base two. */
-NJ_APART float nj_log2(float x) {
-  uint32_t bits;
-  int32_t whole;
-  float ratio, square;
-  memcpy(&bits, &x, 4);
-  /* What is left lies between the roots of a half and of two. */
-  whole = (int32_t)((bits + 0x004afb0du) >> 23) - 127;
-  bits -= (uint32_t)whole << 23;
-  memcpy(&x, &bits, 4);
-  ratio = (x - 1) / (x + 1), square = ratio * ratio;
-  return (float)whole + 2.88539008f * ratio * (1 + square * (1.f / 3 + square * (0.2f + square * (1.f / 7))));
-}
-
-/// spectrum
-/* In place, from NJ_FRAME samples in pairs, whose order is that of their reversed bits, to each bin's power times four.
-   Bin k's is at z[2 k], and the last bin's at z[1]. */
-NJ_APART void nj_powers(float *z) {
-  float *const end = z + NJ_FRAME, *a;
-  int32_t half = 1, k;
-  if (NJ_FRAME & 0x55555555) {
-    for (a = z; a < end; a += 4) {
-      const float re = a[2], im = a[3];
-      a[2] = a[0] - re, a[3] = a[1] - im, a[0] += re, a[1] += im;
-    }
-    half = 2;
-  }
-  /* Two stages of butterflies at a time. */
-  for (; 8 * half <= NJ_FRAME; half *= 4) {
-    const int32_t step = NJ_FRAME / 4 / half;
-    for (k = 0; k < half; ++k) {
-      const int32_t twice = 2 * k * step, quarter = NJ_FRAME / 4;
-      const float c1 = nj_cosines[twice], s1 = nj_cosines[twice < quarter ? quarter - twice : twice - quarter];
-      const float c2 = nj_cosines[k * step], s2 = nj_cosines[quarter - k * step];
-      int32_t at;
-      for (at = 2 * k; at < NJ_FRAME; at += 8 * half) {
-        float *const p = z + at, *const q = p + 2 * half, *const r = q + 2 * half, *const s = r + 2 * half;
-        const float qr = q[0] * c1 + q[1] * s1, qi = q[1] * c1 - q[0] * s1;
-        const float sr = s[0] * c1 + s[1] * s1, si = s[1] * c1 - s[0] * s1;
-        const float ar = p[0] + qr, ai = p[1] + qi, br = p[0] - qr, bi = p[1] - qi;
-        const float cr = r[0] + sr, ci = r[1] + si, dr = r[0] - sr, di = r[1] - si;
-        const float er = cr * c2 + ci * s2, ei = ci * c2 - cr * s2, fr = di * c2 - dr * s2, fi = dr * c2 + di * s2;
-        p[0] = ar + er, p[1] = ai + ei, r[0] = ar - er, r[1] = ai - ei;
-        q[0] = br + fr, q[1] = bi - fi, s[0] = br - fr, s[1] = bi + fi;
-      }
-    }
-  }
-  {
-    const float sum = 2 * (z[0] + z[1]), difference = 2 * (z[0] - z[1]);
-    z[0] = sum * sum, z[1] = difference * difference;
-  }
-  for (k = 1; k <= NJ_FRAME / 4; ++k) {
-    float *const p = z + 2 * k, *const q = end - 2 * k;
-    const float c = nj_cosines[k], s = nj_cosines[NJ_FRAME / 4 - k];
-    const float er = p[0] + q[0], ei = p[1] - q[1], dr = p[1] + q[1], di = q[0] - p[0];
-    const float tr = dr * c + di * s, ti = di * c - dr * s;
-    p[0] = (er + tr) * (er + tr) + (ei + ti) * (ei + ti), q[0] = (er - tr) * (er - tr) + (ei - ti) * (ei - ti);
-  }
-}
-
-/* One channel's bands, of the frame that begins at a step. */
-NJ_APART void nj_bands(const @name@_input_t *in, int32_t first, int channel, float *z, float *bands) {
-  int32_t n, bit, reversed = 0, band;
-  float rising = 0;
-  for (n = 0; n < NJ_FRAME / 2; n += 2) {
-    /* The second half of the Hann window mirrors the first's cosines. */
-    const float one = nj_cosines[n], other = nj_cosines[n + 1];
-    float *const to = z + 2 * reversed;
-    to[0] = (1 - one) * NJ_SAMPLE(in, first + n, channel), to[1] = (1 - other) * NJ_SAMPLE(in, first + n + 1, channel);
-    to[2] = (1 + one) * NJ_SAMPLE(in, first + NJ_FRAME / 2 + n, channel);
-    to[3] = (1 + other) * NJ_SAMPLE(in, first + NJ_FRAME / 2 + n + 1, channel);
-    for (bit = NJ_FRAME / 4; reversed & bit; bit >>= 1) reversed ^= bit;
-    reversed |= bit;
-  }
-  nj_powers(z);
-  for (n = 0; (float)n < nj_edges[0];) ++n;
-  /* Between two edges, one band rises as the one before it falls. */
-  for (band = 0; band <= NJ_BANDS; ++band) {
-    const float low = nj_edges[band], high = nj_edges[band + 1];
-    float all = 0, weighted = 0, bin = (float)n;
-    for (; bin < high && n <= NJ_FRAME / 2; ++n, bin += 1) {
-      const float power = z[n < NJ_FRAME / 2 ? 2 * n : 1];
-      all += power, weighted += power * (bin - low);
-    }
-    weighted /= high - low;
-    if (band) bands[band - 1] = (rising + (all > weighted ? all - weighted : 0)) * (1.f / (6 * NJ_FRAME));
-    rising = weighted;
-  }
-}
-
-/// stream
-typedef struct {
-  int32_t held, rows, decisions;
-  float recent[NJ_SMOOTHED][@NAME@_OUTPUTS];
-  union {
-    float floats[NJ_STREAM_ARENA / 4];
-    int8_t bytes[NJ_STREAM_ARENA];
-  } arena;
-  @name@_input_t samples[NJ_SPAN * @NAME@_INPUT_CHANNELS];
-#ifdef NJ_FRAME
-  int8_t features[NJ_ROWS * NJ_FEATURES];
-#endif
-} nj_stream;
-
-typedef char nj_stream_fits[sizeof(nj_stream) <= @NAME@_STREAM_SIZE ? 1 : -1];
-
-void @name@_stream_reset(void *stream) {
-  nj_stream *const s = (nj_stream *)stream;
-  s->held = s->rows = s->decisions = 0;
-}
-
-/* Whether the arena now holds an example's features. */
-static int nj_took_a_span(nj_stream *s) {
-#ifdef NJ_FRAME
-  const int32_t dropped = (NJ_ROWS + NJ_HOPS - 1) / NJ_HOPS;
-  nj_features(s->samples, 0, s->features + s->rows * NJ_FEATURES, s->arena.floats);
-  if (++s->rows < NJ_ROWS) return 0;
-  nj_move(s->arena.bytes, s->features, NJ_ROWS * NJ_FEATURES);
-  s->rows -= dropped;
-  nj_move(s->features, s->features + dropped * NJ_FEATURES, s->rows * NJ_FEATURES);
-#else
-  int32_t row;
-  for (row = 0; row < NJ_ROWS; ++row) nj_features(s->samples, row, s->arena.bytes + row * NJ_FEATURES, 0);
-#endif
-  return 1;
-}
-
-static int nj_decided(nj_stream *s, float *outputs) {
-  const int count = s->decisions < NJ_SMOOTHED ? (int)s->decisions + 1 : NJ_SMOOTHED;
-  int output, each, best = 0;
-  nj_outputs(nj_layers(s->arena.bytes), s->recent[s->decisions % NJ_SMOOTHED]);
-  s->decisions = s->decisions + 1 < 2 * NJ_SMOOTHED ? s->decisions + 1 : NJ_SMOOTHED;
-  for (output = 0; output < @NAME@_OUTPUTS; ++output) {
-    float sum = 0;
-    for (each = 0; each < count; ++each) sum += s->recent[each][output];
-    outputs[output] = sum / (float)count;
-    if (outputs[output] > outputs[best]) best = output;
-  }
-#ifdef @NAME@_THRESHOLD
-  return outputs[best] >= @NAME@_THRESHOLD ? best : @NAME@_NONE;
-#else
-  return 0;
-#endif
-}
-
-int @name@_stream_push(void *stream, const @name@_input_t *samples, int steps, float *outputs) {
-  nj_stream *const s = (nj_stream *)stream;
-  const int32_t size = @NAME@_INPUT_CHANNELS * sizeof *samples;
-  int decision = @NAME@_PENDING;
-  while (steps > 0) {
-    const int taken = steps < NJ_SPAN - s->held ? steps : (int)(NJ_SPAN - s->held);
-    nj_move((int8_t *)s->samples + s->held * size, (const int8_t *)samples, taken * size);
-    samples += taken * @NAME@_INPUT_CHANNELS, steps -= taken;
-    if ((s->held += taken) < NJ_SPAN) break;
-    if (nj_took_a_span(s)) decision = nj_decided(s, outputs);
-    s->held -= NJ_HOP;
-    nj_move((int8_t *)s->samples, (const int8_t *)s->samples + NJ_HOP * size, s->held * size);
-  }
-  return decision;
 }

@@ -86,7 +86,7 @@ def _of_stage(program: Program, arithmetic: Arithmetic, index: int, taps: str) -
         arithmetic.lowest(stage.position) if stage.is_padded else -128,
     )
     written = [
-        array("int8_t" if name in ("weights", "table") else "int32_t", f"nj_{name}_{index}", values)
+        array("int8_t" if name in ("weights", "table") else "int32_t", f"nj_{name}_{index}", values, " NJ_ALIGNED")
         for name, values in arrays.items()
         if values is not None
     ]

@@ -1,4 +1,4 @@
-/* Reads its input from standard input, and prints each decision. Build it with: cc -O2 main.c model.c */
+/* Reads its input from standard input, and prints each event or picture's class. Build it with: cc -O2 main.c model.c */
 #include <stdio.h>
 
 #include "model.h"
@@ -9,11 +9,13 @@ static float outputs[MODEL_OUTPUTS];
 static uint32_t stream[MODEL_STREAM_SIZE / 4];
 
 int main(void) {
-  model_input_t step[MODEL_INPUT_CHANNELS];
+  model_input_t samples[256 * MODEL_INPUT_CHANNELS];
+  int steps, at, best;
   model_stream_reset(stream);
-  while (fread(step, sizeof step, 1, stdin) == 1) {
-    const int best = model_stream_push(stream, step, 1, outputs);
-    if (best >= 0) printf("%s %f\n", model_classes[best], outputs[best]);
+  while ((steps = (int)fread(samples, sizeof samples / 256, 256, stdin)) > 0) {
+    for (at = 0; (best = model_stream_event(stream, samples, steps, &at, outputs)) != MODEL_PENDING;) {
+      printf("%s %f\n", model_classes[best], outputs[best]);
+    }
   }
   return 0;
 }

@@ -20,7 +20,8 @@ void setup() {
 void loop() {
   model_input_t step[MODEL_INPUT_CHANNELS];
   if (Serial.readBytes((char *)step, sizeof step) != sizeof step) return;
-  const int best = model_stream_push(stream, step, 1, outputs);
+  int at = 0;
+  const int best = model_stream_event(stream, step, 1, &at, outputs);
   if (best >= 0) show(best);
 }
 #else

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 
 from nasjax.costs.chip import prices
-from nasjax.costs.chip.program import HOPS, SMOOTHED, Program
+from nasjax.costs.chip.program import HOPS, RELEASED, SMOOTHED, Program
 from nasjax.costs.chip.stages import Kernel
 from nasjax.errors import InputError
 from nasjax.export.c.front_end import front_end
+from nasjax.export.c.header import header
 from nasjax.export.c.integers import Arithmetic
 from nasjax.export.c.layers import layers
 from nasjax.export.c.self_test import self_test
-from nasjax.export.c.text import FIRST_WORDS, array, literal, name_of, number
+from nasjax.export.c.text import FIRST_WORDS, array, guard_of, in_a_comment, literal, name_of, number
 from nasjax.export.metadata import metadata_of
 from nasjax.export.quantising import Quantised, Rounding
 from nasjax.kernels.kinds import Kind
+from nasjax.models import familiar
 from nasjax.models.model import Model
 
 ROUNDING = Rounding()
@@ -37,72 +39,13 @@ def text_bytes(model: Model) -> int:
 
 
 def _sections() -> dict[str, str]:
-    _, *parts = re.split(r"(?m)^/// (\w+)\n", Path(__file__).with_name("kernels.c").read_text())
+    texts = (Path(__file__).with_name(f"{name}.c").read_text() for name in ("kernels", "spectra", "signals", "camera"))
+    _, *parts = re.split(r"(?m)^/// (\w+)\n", "\n".join(texts))
     return dict(zip(parts[::2], parts[1::2], strict=True))
-
-
-def _in_a_comment(value: object) -> str:
-    """Write a value as JSON in which no user's text can end a C comment."""
-    return re.sub(r"[*/?@]", lambda match: f"\\u{ord(match[0]):04x}", json.dumps(value))
 
 
 def metadata_in(source: str) -> dict[str, Any]:
     return json.loads(source.partition(_METADATA)[2].partition(" */")[0])
-
-
-def _header(model: Model, program: Program) -> Iterator[str]:
-    (height, width, channels), signal = model.shape, model.signal
-    kind, what = "uint8_t", "pixels, row by row; colours are red, green and blue"
-    if signal:
-        kind, what = ("int16_t", "samples") if signal.sound else ("float", "samples as they were recorded")
-    sizes: dict[str, int | str] = {"INPUT_SIZE": height * width * channels, "INPUT_CHANNELS": channels}
-    sizes |= {"INPUT_STEPS": width} if signal else {"INPUT_HEIGHT": height, "INPUT_WIDTH": width}
-    sizes |= {"RATE": f"{signal.rate:.9g}"} if signal and signal.rate else {}
-    sizes |= {"OUTPUTS": len(model.classes), "ARENA_SIZE": program.arena}
-    sizes |= {"STREAM_SIZE": program.stream, "PENDING": "(-2)", "NONE": "(-1)"} if signal else {}
-    sizes |= {"THRESHOLD": number(model.threshold or 0)} if signal and not model.regresses else {}
-    yield f"{FIRST_WORDS} C99, without a heap or any global state. */"
-    yield from [f"/* Its weights began from {_in_a_comment(model.pretrained)}. */"] * bool(model.pretrained)
-    yield "#ifndef NASJAX_@NAME@_H\n#define NASJAX_@NAME@_H\n\n#include <stdint.h>\n"
-    yield from (f"#define @NAME@_{name} {size}" for name, size in sizes.items())
-    outputs = (
-        "numbers in the data's units, and returns 0" if model.regresses else "probabilities, and returns the best class"
-    )
-    yield f"""
-#ifdef __cplusplus
-extern "C" {{
-#endif
-
-/* An example is @NAME@_INPUT_SIZE {what}. Channels come last. */
-typedef {kind} @name@_input_t;
-
-extern const char *const @name@_classes[];
-
-/* An arena is @NAME@_ARENA_SIZE bytes, aligned to 4. Write one example here before each run, which overwrites it. */
-@name@_input_t *@name@_input(void *arena);
-
-/* Writes @NAME@_OUTPUTS {outputs}. */
-int @name@_run(void *arena, float *outputs);
-"""
-    if signal and signal.channel_names:
-        yield "extern const char *const @name@_channels[];"
-    if signal:
-        yield f"""
-/* A stream is @NAME@_STREAM_SIZE bytes, aligned to 4, and needs no arena. Reset it first. */
-void @name@_stream_reset(void *stream);
-
-/* Takes any number of steps. It decides {HOPS} times in an example's length, and then writes the mean of the
-   last {SMOOTHED} outputs. Returns the class, or @NAME@_NONE below the threshold, or @NAME@_PENDING if none was due. */
-int @name@_stream_push(void *stream, const @name@_input_t *samples, int steps, float *outputs);
-"""
-    yield """/* With -D@NAME@_SELF_TEST: how many values differ from the stored ones.
-   It overwrites an arena, or a stream. */
-int @name@_self_test(void *arena);
-
-#ifdef __cplusplus
-}
-#endif
-#endif"""
 
 
 def _outputs(model: Model, quantised: Quantised) -> Iterator[str]:
@@ -134,37 +77,40 @@ def _entries(model: Model, program: Program) -> Iterator[str]:
     channels = model.signal and model.signal.channel_names
     for what, names in {"classes": model.classes, **({"channels": channels} if channels else {})}.items():
         yield f"const char *const @name@_{what}[] = {{{', '.join(map(literal, names))}}};"
-    first, features = program.features * program.is_signal, ""
-    if program.is_signal:
-        features = f"""int32_t step;
-  float *const scratch = (float *)(void *)((int8_t *)arena + {first + program.raw(model.shape[1])});
-  for (step = 0; step < NJ_ROWS; ++step) nj_features(@name@_input(arena), step, (int8_t *)arena + step * NJ_FEATURES,
-  scratch);
-  """
-    yield f"""
-@name@_input_t *@name@_input(void *arena) {{ return (@name@_input_t *)(void *)((int8_t *)arena + {first}); }}
+    first = program.features * program.is_signal
+    yield "@name@_input_t *@name@_input(void *arena)"
+    yield f"{{ return (@name@_input_t *)(void *)((int8_t *)arena + {first}); }}"
 
-int @name@_run(void *arena, float *outputs) {{
-  {features}return nj_outputs(nj_layers((int8_t *)arena), outputs);
-}}
-"""
+
+def _of_signals(model: Model, program: Program, sections: dict[str, str]) -> Iterator[str]:
+    """Yield what takes a signal or a stream of it, and says when it is unfamiliar."""
+    sizes = dict(zip(("SPAN", "HOP"), program.span_and_hop, strict=True))
+    sizes |= {"HOPS": HOPS, "SMOOTHED": SMOOTHED, "RELEASED": RELEASED, "STREAM_ARENA": program.stream_arena}
+    sizes |= {"SCRATCH": program.features + program.raw(model.shape[1]), "SOUND": int(program.is_sound)}
+    yield from (f"#define NJ_{name} {size}" for name, size in sizes.items())
+    yield array("float", "nj_familiar", familiar.factors(model.familiar or (familiar.Channel(),) * model.shape[2]))
+    events = (str(int(name not in model.background)) for name in model.classes)
+    yield from (
+        f"const uint8_t @name@_is_event[] = {{{', '.join(events)}}};\n",
+        sections["distance"],
+        sections["stream"],
+    )
 
 
 def _source(model: Model, program: Program, quantised: Quantised) -> Iterator[str]:
     arithmetic, sections, kinds = Arithmetic(quantised), _sections(), {layer.kind for layer in program.front_end}
-    described = metadata_of(model) | {"shape": model.shape, "arena": program.arena}
-    yield from (f"{FIRST_WORDS} */", f"{_METADATA}{_in_a_comment(described)} */", '#include "@file@"\n')
+    described = metadata_of(model) | {"shape": model.shape, "arena": program.arena, "stream": program.stream}
+    yield from (f"{FIRST_WORDS} */", f"{_METADATA}{in_a_comment(described)} */", '#include "@file@"\n')
     used = {"core", "widening", *(stage.kernel for stage in program.layout.stages)} - {Kernel.INPUT}
     used |= {"exponential"} if not model.regresses or kinds & {Kind.ROOT, Kind.MAGNITUDE} else set()
     used |= {"logarithm"} if kinds & {Kind.LOG, Kind.ROOT, Kind.MAGNITUDE} else set()
     yield from (text for name, text in sections.items() if name in used)
     yield from front_end(program, arithmetic, sections["spectrum"]) if program.is_signal else ()
     yield from (*layers(program, arithmetic), *_outputs(model, quantised), "", *_entries(model, program))
-    if program.is_signal:
-        sizes = dict(zip(("SPAN", "HOP"), program.span_and_hop, strict=True))
-        sizes |= {"HOPS": HOPS, "SMOOTHED": SMOOTHED, "STREAM_ARENA": program.stream_arena}
-        yield from (*(f"#define NJ_{name} {size}" for name, size in sizes.items()), "", sections["stream"])
+    yield from _of_signals(model, program, sections) if program.is_signal else [sections["image"]]
+    yield from [sections["camera"]] * program.takes_frames
     yield from self_test(program, arithmetic)
+    yield "\n#ifdef __clang__\n#undef for\n#undef while\n#endif"
 
 
 def build(model: Model, quantised: Quantised) -> bytes:
@@ -172,14 +118,20 @@ def build(model: Model, quantised: Quantised) -> bytes:
     program = program_of(model)
     if max(max(stage.shape) for stage in program.layout.stages) > _LONGEST:
         raise InputError(f"In C, a layer has at most {_LONGEST:,} steps or channels.")
-    parts = (_header(model, program), _source(model, program, quantised))
+    parts = (header(model, program), _source(model, program, quantised))
     return _BETWEEN.join("\n".join(lines) + "\n" for lines in parts).encode()
 
 
 def apart(content: bytes, path: Path) -> dict[Path, str]:
     """Split what `build` gave into the header's text and the source's, by their paths."""
-    if not re.fullmatch(r"[\w .,+-]+", path.stem):
-        raise InputError(f"{path.name!r} cannot be included in C. Name it with letters, digits, - and _.")
-    name, header = name_of(path.stem), path.with_suffix(".h")
-    text = content.decode().replace("@name@", name).replace("@NAME@", name.upper()).replace("@file@", header.name)
-    return dict(zip((header, path), text.split(_BETWEEN), strict=True))
+    if re.search(r"""["'\\\x00-\x1f]|\?\?|@\w+@""", path.stem):
+        raise InputError(f"{path.name!r} cannot be included in C. Name it without quotes, backslashes, ?? and @.")
+    name, header_path, text = name_of(path.stem), path.with_suffix(".h"), content.decode()
+    for mark, word in {
+        "name": name,
+        "NAME": name.upper(),
+        "guard": guard_of(path.stem),
+        "file": header_path.name,
+    }.items():
+        text = text.replace(f"@{mark}@", word)
+    return dict(zip((header_path, path), text.split(_BETWEEN), strict=True))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nasjax.data.background import by_name
 from nasjax.data.dataset import SignalSource
 from nasjax.families import network_from
 from nasjax.graph.building import as_json
@@ -45,7 +46,10 @@ def _2_to_3(header: Content) -> Content:
 
 
 def _3_to_4(header: Content) -> Content:
-    """Add empty marks of time, echoes and grouping to a record of examples."""
+    """Add a model's background, and empty marks of time, echoes and grouping to a record of examples."""
+    if header["kind"] == "model":
+        has_events = header["threshold"] is not None
+        return header | {"background": by_name(header["classes"]) if has_events else (), "familiar": ()}
     if header["kind"] != "seen":
         return header
     count = len(header["arrays"]["homes"])

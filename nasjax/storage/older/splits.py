@@ -221,7 +221,7 @@ def _as_format_3(asked: Asked) -> Iterator[Dataset]:
 
 
 def _candidates(asked: Asked) -> Iterator[Dataset]:
-    findings = [asked.finding]
+    asked, findings = asked._replace(reading=asked.reading._replace(finds_grey=False)), [asked.finding]
     if loading.is_of_files(asked):
         # Today's reader finds groups, and tables of labels, that the earlier ones overlooked.
         findings += [asked.finding._replace(groups=NONE)] * (asked.finding.groups is None)

@@ -1,0 +1,118 @@
+"""Putting sounds into a room: at any moment, in noise, and from near or far.
+
+Independent sounds add in their power, so this works on the stored spectrograms and needs no transform in a step.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nasjax.data.dataset import Split
+from nasjax.graph.spectra import FLOOR, Bands, hann
+
+#: In decibels: the gains, and how far the noise lies under a sound's mean power.
+GAINS, _UNDER = (-36.0, 10.0), (-8.0, 22.0)
+#: The shares of the examples that get a gain, noise, and a shift. The rest keep classes apart that differ in those.
+_AMPLIFIED, _NOISY, _SHIFTED = 0.6, 0.8, 0.4
+#: A frame is part of an event if it has this share of the loudest one's power. An event leaves a fifth of them out.
+_AUDIBLE, _LONGEST_EVENT = 0.01, 0.8
+#: An event's label fades into the background as the share of it that is in the window falls from the second.
+_KEPT = (0.7, 0.93)
+#: The share of the examples that get another voice and microphone, and the most by which that moves the bands.
+_RECOLOURED, _WARP = 0.6, 0.04
+#: Made-up noise falls with a power of the frequency, and has so many ripples of colour and of loudness.
+_SLOPES, _RIPPLES, _WHITE_FRAMES = (-2.5, 0.7), 4, 512
+
+
+@functools.lru_cache(maxsize=8)
+def _white(frame: int, hop: int, bands: Bands) -> np.ndarray:
+    """Compute the (frames, bands) powers of white noise."""
+    samples = np.random.default_rng(0).standard_normal(frame + hop * (_WHITE_FRAMES - 1))
+    frames = np.lib.stride_tricks.sliding_window_view(samples, frame)[::hop]
+    return (np.abs(np.fft.rfft(frames * hann(frame)[None])) ** 2 @ bands.bank(frame)).astype(np.float32)
+
+
+def _between(ends: tuple[float, float], draws: Array) -> Array:
+    return ends[0] + (ends[1] - ends[0]) * draws
+
+
+def _ripples(key: Array, count: int, length: int) -> Array:
+    """Draw (count, length) smooth curves, each of a random depth."""
+    waves = np.cos(np.pi * np.outer(np.arange(1, _RIPPLES + 1), np.linspace(0, 1, length)))
+    draws = jax.random.uniform(key, (count, _RIPPLES + 1))
+    return draws[:, :1] * ((2 * draws[:, 1:] - 1) @ waves)
+
+
+def _recoloured(key: Array, powers: Array) -> Array:
+    """Move and weigh the bands of (count, frames, bands) powers, as another voice and another microphone do."""
+    (count, _, bands), (of_draws, of_ripples) = powers.shape, jax.random.split(key)
+    chosen, warp = jax.random.uniform(of_draws, (2, count, 1, 1))
+    is_chosen, places = chosen < _RECOLOURED, np.arange(bands).reshape(1, 1, -1)
+    sources = jnp.clip(places + is_chosen * (2 * warp - 1) * _WARP * np.minimum(2 * places, bands), 0, bands - 1)
+    shares = jnp.maximum(1 - jnp.abs(sources - places.reshape(1, -1, 1)), 0)
+    return powers @ (shares * jnp.exp(is_chosen * _ripples(of_ripples, count, bands)[:, None]))
+
+
+class Room(NamedTuple):
+    """A spectrogram's form, and the classes that are no event.
+
+    Attributes:
+        is_log: Whether the features are the powers' logarithms, and not their eighth roots.
+        background: The labels that an event gets when it is out of the window. Without any, all classes share them.
+        noises: Those of them whose examples are mixed into the others.
+    """
+
+    frame: int
+    hop: int
+    bands: Bands
+    is_log: bool
+    background: tuple[int, ...] = ()
+    noises: tuple[int, ...] = ()
+
+    def _powers(self, features: Array) -> Array:
+        return jnp.maximum((jnp.exp(features) if self.is_log else features**8) - FLOOR, 0)
+
+    def _noise(self, key: Array, count: int, split: Split) -> Array:
+        """Draw (count, frames, bands) noises of a mean power of one: made up, or the user's, and recoloured."""
+        keys, (frames, channels) = jax.random.split(key, 4), split.images.shape[2:]
+        slope, start, kind = jax.random.uniform(keys[0], (3, count, 1))
+        rows = ((start * _WHITE_FRAMES).astype(jnp.int32) + np.arange(frames)[None]) % _WHITE_FRAMES
+        tilt = jnp.exp(_between(_SLOPES, slope) * np.log(self.bands.edges[None, 1:-1]))
+        noise = jnp.asarray(_white(self.frame, self.hop, self.bands))[rows] * tilt[:, None]
+        noise = jnp.tile(noise, (1, 1, channels // self.bands.count))
+        if self.noises:
+            is_noise = jnp.isin(jnp.asarray(split.labels), np.array(self.noises))
+            chosen = jax.random.choice(keys[1], len(is_noise), (count,), p=is_noise / jnp.maximum(is_noise.sum(), 1))
+            recorded = self._powers(jnp.asarray(split.images)[chosen, 0])
+            noise = jnp.where((kind[..., None] < 0.4) & is_noise.any(), recorded, noise)
+        noise *= jnp.exp(_ripples(keys[2], count, channels)[:, None] + _ripples(keys[3], count, frames)[..., None] / 2)
+        return noise / (noise.mean(axis=(1, 2), keepdims=True) + 1e-20)
+
+    def _shifted(self, powers: Array, draws: Array) -> tuple[Array, Array]:
+        """Move short events as a stream does, even out of the window. Also give the share that each label keeps."""
+        frames, loudness = powers.shape[1], powers.sum(axis=2)
+        is_audible = loudness > _AUDIBLE * loudness.max(axis=1, keepdims=True)
+        is_moved = (draws[0] < _SHIFTED) & (is_audible.mean(axis=1) < _LONGEST_EVENT)
+        shift = jnp.where(is_moved, (2 * draws[1] - 1) * 0.8 * frames, 0).astype(jnp.int32)
+        sources = np.arange(frames)[None] + shift[:, None]
+        rows = jnp.where((sources >= 0) & (sources < frames), sources, loudness.argmin(axis=1, keepdims=True))
+        kept = jnp.take_along_axis(is_audible, rows, axis=1).sum(axis=1) / jnp.maximum(is_audible.sum(axis=1), 1)
+        share = jnp.where(is_moved, jnp.interp(kept, np.array(_KEPT), np.array([0.0, 1.0])), 1)
+        return jnp.take_along_axis(powers, rows[..., None], axis=1), share[:, None]
+
+    def apply(self, key: Array, features: Array, labels: Array, split: Split, classes: int) -> tuple[Array, Array]:
+        """Change (batch, 1, frames, bands) unscaled features of the `split`. Give them with each class's share."""
+        of_draws, of_noise, of_colour = jax.random.split(key, 3)
+        draws = jax.random.uniform(of_draws, (6, len(features)))
+        powers = _recoloured(of_colour, self._powers(features[:, 0]))
+        under = jnp.where(draws[2] < _NOISY, 10 ** (-_between(_UNDER, draws[3]) / 10), 0) * powers.mean(axis=(1, 2))
+        gain = jnp.where(draws[4] < _AMPLIFIED, 10 ** (_between(GAINS, draws[5]) / 10), 1)
+        powers, share = self._shifted(powers, draws)
+        powers = gain[:, None, None] * (powers + under[:, None, None] * self._noise(of_noise, len(powers), split))
+        nothing = np.isin(np.arange(classes), self.background or range(classes))[None]
+        labels = share * jax.nn.one_hot(labels, classes) + (1 - share) * nothing / nothing.sum()
+        return (jnp.log(powers + FLOOR) if self.is_log else (powers + FLOOR) ** 0.125)[:, None], labels
