@@ -22,7 +22,7 @@ def split(vector: Array, shapes: Shapes, kernels: str = "xla") -> list[Array]:
 
 def join(arrays: Sequence[Array], kernels: str = "xla") -> Array:
     """Join arrays into one vector. With the C++ kernels it has no gradient."""
-    if kernels == "xla":
+    if kernels != "cpp":
         return jnp.concatenate([array.reshape(-1) for array in arrays])
     whole = jax.ShapeDtypeStruct((sum(array.size for array in arrays),), jnp.float32)
     return jax.ffi.ffi_call("nasjax_join", whole, vmap_method="sequential")(*map(jax.lax.stop_gradient, arrays))

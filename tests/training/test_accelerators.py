@@ -52,7 +52,16 @@ def test_no_training_step_holds_a_scatter(name):
         training = jax.eval_shape(lambda: trainer.start_alone(KEY, archs))
         advance = jax.jit(lambda *given: trainer.advance_alone(*given, 2))
     code = advance.trace(training, archs, data).lower(lowering_platforms=("cuda",)).as_text()
-    assert "stablehlo.dot_general" in code and not re.findall(r"stablehlo\.\w*scatter", code)
+    assert "stablehlo.dot_general" in code and not re.findall(r"stablehlo\.\w*scatter", code) and "@nasjax_" not in code
+
+
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
+def test_a_convnets_validation_calls_no_kernel_of_the_cpu(platform):
+    archs = CONVNET.space.parse(POOLING)[None]
+    trainer = Trainer(Classification(CONVNET), Recipe(steps=9), Lowering().on(platform)).for_arch(archs[0])
+    weights = jax.eval_shape(trainer.start_alone, KEY, archs).state.weights
+    code = jax.jit(trainer.validate).trace(weights, archs, IMAGES).lower(lowering_platforms=("cuda",)).as_text()
+    assert "stablehlo.convolution" in code and "@nasjax_" not in code
 
 
 @pytest.mark.parametrize("many", [False, True])
