@@ -90,7 +90,7 @@ def counted(source: Path, samples: np.ndarray, spans: list[tuple[int, int, str]]
 def listened(run: Path, clips: list[Clip], colour: str, seed: int) -> list[dict[str, Any]]:
     """Export a run as C, and count its errors at each gain: by the tally above, and by `evaluate`."""
     source, rows = Path(nasjax.commands.export(run, out=run / "model.c")["file"]), []
-    values, spans = stream_of(clips, colour, np.random.default_rng(seed))
+    values, spans = stream_of(clips, colour, np.random.default_rng([seed, 1]))
     (folder := run.with_name(f"{run.name}-stream")).mkdir(exist_ok=True)
     lines = [f"{first / RATE},{last / RATE},{label}" for first, last, label in spans]
     (folder / "spans.csv").write_text("\n".join(["start_s,end_s,label", *lines]))

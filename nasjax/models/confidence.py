@@ -1,10 +1,11 @@
 """Probabilities that mean what they say, and the threshold below which an example is none of the classes."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.special import softmax
 
 from nasjax.models.evaluation import Predictions
 
@@ -20,16 +21,23 @@ class HeldOut(NamedTuple):
     labels: np.ndarray
 
 
-def sharpening(held_out: HeldOut, balanced: bool) -> float:
-    """Find the factor on the logits that makes the labels likeliest: one over Guo et al.'s temperature (2017)."""
+def sharpening(held_out: HeldOut, balanced: bool, background: Sequence[int] = ()) -> float:
+    """Find the factor on the logits that makes the labels likeliest: one over Guo et al.'s temperature (2017).
+
+    The classes of the `background` count as one, since no listener tells them apart.
+    """
     outputs, labels = held_out
-    count, classes = outputs.shape
+    _, kinds = np.unique(
+        [-1 if label in background else label for label in range(outputs.shape[1])], return_inverse=True
+    )
+    (count, classes), labels = (len(outputs), kinds.max() + 1), kinds[labels]
     # As in Platt's scaling, the next example may be a mistake though none of these is.
     targets = np.where(np.eye(classes, dtype=bool)[labels], count + 1, 1 / (classes - 1)) / (count + 2)
     weights = 1 / np.bincount(labels)[labels] if balanced else None
 
     def loss(exponent: float) -> float:
-        return -np.average((targets * log_softmax(outputs * np.exp(exponent), axis=1)).sum(axis=1), weights=weights)
+        merged = softmax(outputs.astype(float) * np.exp(exponent), axis=1) @ np.eye(classes)[kinds]
+        return -np.average((targets * np.log(merged + 1e-300)).sum(axis=1), weights=weights)
 
     reach = np.log(_MOST_FACTOR)
     return float(np.exp(minimize_scalar(loss, bounds=(-reach, reach), method="bounded").x))
@@ -41,3 +49,14 @@ def threshold_for(predictions: Predictions) -> float:
     return (
         round(min(float(np.quantile(right, _MISSED, method="lower")) - 1e-4, _HIGHEST), 4) if len(right) else _HIGHEST
     )
+
+
+def threshold_for_events(predictions: Predictions, background: Sequence[int]) -> float:
+    """Choose the highest threshold whose misses and false alarms are within a standard error of the fewest.
+
+    A stream has far more occasions for a false alarm than these examples show.
+    """
+    is_event, is_right = ~np.isin(predictions.predicted, background), predictions.predicted == predictions.true
+    thresholds = np.linspace(0, _HIGHEST, 19)
+    errors = (is_event[None] & (is_right[None] != (predictions.confidence[None] >= thresholds[:, None]))).sum(axis=1)
+    return round(float(thresholds[errors <= errors.min() + np.sqrt(errors.min()) + 1].max()), 4)

@@ -11,7 +11,7 @@ from nasjax.data.seen import Seen
 from nasjax.kernels.kinds import Kind
 from nasjax.models import intervals
 from nasjax.models.conditions import as_met, scores_in_conditions
-from nasjax.models.confidence import HeldOut, sharpening, threshold_for
+from nasjax.models.confidence import HeldOut, sharpening, threshold_for, threshold_for_events
 from nasjax.models.evaluation import Predictions
 from nasjax.models.familiar import Familiar, familiar_from
 from nasjax.models.model import Model
@@ -50,11 +50,13 @@ def familiar_to(model: Model, train: Split) -> Familiar:
 
 def _with_threshold(model: Model, validation: HeldOut, sounds: Split | None, is_balanced: bool) -> tuple[Model, float]:
     """Calibrate the probabilities, and choose the threshold. That is chosen on any `sounds`, as a room changes them."""
-    factor = sharpening(validation, is_balanced)
+    background = list(map(model.classes.index, model.background))
+    factor = sharpening(validation, is_balanced, background)
     outputs, labels = validation
     if sounds is not None:
         outputs, labels = model.logits(as_met(model, np.asarray(sounds.images))), np.asarray(sounds.labels)
-    threshold = threshold_for(Predictions.of(outputs * factor, labels))
+    predictions = Predictions.of(outputs * factor, labels)
+    threshold = threshold_for_events(predictions, background) if background else threshold_for(predictions)
     return dataclasses.replace(model._sharpened(factor), threshold=threshold), factor
 
 

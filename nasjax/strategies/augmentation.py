@@ -37,8 +37,6 @@ COLOUR = 0.4
 #: The side of a blanked square, as a share of the shorter side.
 CUTOUT = 0.3
 SENSOR = SignalChanges(stretch=0.15, gain=0.15, noise=0.1, tilt=0.3, offset=0.5)
-#: For a spectrogram of sound. These keep nearly any class, and so are not tried first.
-SOUND = SignalChanges(stretch=0.15, channels=0.15)
 
 
 def side_of(shape: tuple[int, ...]) -> int:
@@ -142,7 +140,7 @@ def signal_changes(names: Collection[str], problem: Problem, arch: np.ndarray) -
     """Give the changes of these names, in the form that suits an architecture's front end."""
     features = chosen_by(problem.network, arch)
     if "sound" in names and features.frame:
-        return SOUND._replace(room=_room(problem, arch))
+        return SignalChanges(room=_room(problem, arch))
     changes = SignalChanges(**{name: getattr(SENSOR, name) for name in OF_SENSORS if name in names})
     for worn in (worn for name, worn in _wearing(features, problem.data.shape[2]).items() if name in names):
         changes = changes._replace(**{field: size for field, size in worn._asdict().items() if size})

@@ -44,6 +44,8 @@ def shifting(
     if problem.data.signal is not None:
         changes = augmentation.signal_changes(chosen, problem, arch)
         trainer = with_task(trainer, signal_changes=changes)
+        # A room shifts the sounds itself.
+        chosen = () if changes and changes.room else chosen
     reach = round(augmentation.SHIFT * augmentation.side_of(problem.network.image_shape(arch)) * share)
     return with_task(trainer, crop=reach) if "crop" in chosen else trainer
 

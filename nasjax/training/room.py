@@ -16,8 +16,10 @@ from nasjax.graph.spectra import FLOOR, Bands, hann
 
 #: In decibels: the gains, and how far the noise lies under a sound's mean power.
 GAINS, _UNDER = (-36.0, 10.0), (-8.0, 22.0)
-#: The shares of the examples that get a gain, noise, and a shift. The rest keep classes apart that differ in those.
-_AMPLIFIED, _NOISY, _SHIFTED = 0.6, 0.8, 0.4
+#: The shares of the examples that get a gain, noise, and a move. The rest keep classes apart that differ in those.
+_AMPLIFIED, _NOISY, _MOVED = 0.6, 0.8, 0.4
+#: As shares of the window: the most by which a sound is stretched, shifted, and moved as in a stream.
+_STRETCH, _NEAR, _FAR = 0.15, 1 / 12, 0.8
 #: A frame is part of an event if it has this share of the loudest one's power. An event leaves a fifth of them out.
 _AUDIBLE, _LONGEST_EVENT = 0.01, 0.8
 #: An event's label fades into the background as the share of it that is in the window falls from the second.
@@ -26,6 +28,9 @@ _KEPT = (0.7, 0.93)
 _RECOLOURED, _WARP = 0.6, 0.04
 #: Made-up noise falls with a power of the frequency, and has so many ripples of colour and of loudness.
 _SLOPES, _RIPPLES, _WHITE_FRAMES = (-2.5, 0.7), 4, 512
+
+#: A batch shares so many noises, since drawing them takes longer than the rest.
+_NOISES = 16
 
 
 @functools.lru_cache(maxsize=8)
@@ -89,30 +94,39 @@ class Room(NamedTuple):
             chosen = jax.random.choice(keys[1], len(is_noise), (count,), p=is_noise / jnp.maximum(is_noise.sum(), 1))
             recorded = self._powers(jnp.asarray(split.images)[chosen, 0])
             noise = jnp.where((kind[..., None] < 0.4) & is_noise.any(), recorded, noise)
-        noise *= jnp.exp(_ripples(keys[2], count, channels)[:, None] + _ripples(keys[3], count, frames)[..., None] / 2)
+        colour, swell = jnp.exp(_ripples(keys[2], count, channels)), jnp.exp(_ripples(keys[3], count, frames) / 2)
+        noise *= colour[:, None] * swell[..., None]
         return noise / (noise.mean(axis=(1, 2), keepdims=True) + 1e-20)
 
-    def _shifted(self, powers: Array, draws: Array) -> tuple[Array, Array]:
-        """Move short events as a stream does, even out of the window. Also give the share that each label keeps."""
-        frames, loudness = powers.shape[1], powers.sum(axis=2)
+    def _moved(self, powers: Array, draws: Array) -> tuple[Array, Array]:
+        """Stretch and shift each sound a little, and move some short events as a stream does, even out of the window.
+
+        Also give the share that each label keeps.
+        """
+        (last, loudness), (chosen, shift, stretch) = (powers.shape[1] - 1, powers.sum(axis=2)), draws[..., None]
         is_audible = loudness > _AUDIBLE * loudness.max(axis=1, keepdims=True)
-        is_moved = (draws[0] < _SHIFTED) & (is_audible.mean(axis=1) < _LONGEST_EVENT)
-        shift = jnp.where(is_moved, (2 * draws[1] - 1) * 0.8 * frames, 0).astype(jnp.int32)
-        sources = np.arange(frames)[None] + shift[:, None]
-        rows = jnp.where((sources >= 0) & (sources < frames), sources, loudness.argmin(axis=1, keepdims=True))
-        kept = jnp.take_along_axis(is_audible, rows, axis=1).sum(axis=1) / jnp.maximum(is_audible.sum(axis=1), 1)
+        is_moved = (chosen < _MOVED) & (is_audible.mean(axis=1, keepdims=True) < _LONGEST_EVENT)
+        pace, shift = jnp.exp(_STRETCH * (2 * stretch - 1)), (2 * shift - 1) * jnp.where(is_moved, _FAR, _NEAR)
+        sources = jnp.rint(last * (np.linspace(-0.5, 0.5, last + 1)[None] * pace + 0.5 + shift)).astype(jnp.int32)
+        mirrored = last - jnp.abs(last - jnp.abs(sources))
+        rows = jnp.where(is_moved & (sources != mirrored), loudness.argmin(axis=1, keepdims=True), mirrored)
+        is_inside = (np.arange(last + 1)[None] >= sources[:, :1]) & (np.arange(last + 1)[None] <= sources[:, -1:])
+        kept = (is_audible & is_inside).sum(axis=1, keepdims=True) / jnp.maximum(
+            is_audible.sum(axis=1, keepdims=True), 1
+        )
         share = jnp.where(is_moved, jnp.interp(kept, np.array(_KEPT), np.array([0.0, 1.0])), 1)
-        return jnp.take_along_axis(powers, rows[..., None], axis=1), share[:, None]
+        return jax.vmap(lambda sound, taken: sound[taken])(powers, rows), share
 
     def apply(self, key: Array, features: Array, labels: Array, split: Split, classes: int) -> tuple[Array, Array]:
         """Change (batch, 1, frames, bands) unscaled features of the `split`. Give them with each class's share."""
         of_draws, of_noise, of_colour = jax.random.split(key, 3)
-        draws = jax.random.uniform(of_draws, (6, len(features)))
+        draws = jax.random.uniform(of_draws, (7, len(features)))
         powers = _recoloured(of_colour, self._powers(features[:, 0]))
-        under = jnp.where(draws[2] < _NOISY, 10 ** (-_between(_UNDER, draws[3]) / 10), 0) * powers.mean(axis=(1, 2))
+        under = jnp.where(draws[6] < _NOISY, 10 ** (-_between(_UNDER, draws[3]) / 10), 0) * powers.mean(axis=(1, 2))
         gain = jnp.where(draws[4] < _AMPLIFIED, 10 ** (_between(GAINS, draws[5]) / 10), 1)
-        powers, share = self._shifted(powers, draws)
-        powers = gain[:, None, None] * (powers + under[:, None, None] * self._noise(of_noise, len(powers), split))
+        powers, share = self._moved(powers, draws[:3])
+        noise = self._noise(of_noise, _NOISES, split)[np.arange(len(powers)) % _NOISES]
+        powers = gain[:, None, None] * (powers + under[:, None, None] * noise)
         nothing = np.isin(np.arange(classes), self.background or range(classes))[None]
         labels = share * jax.nn.one_hot(labels, classes) + (1 - share) * nothing / nothing.sum()
         return (jnp.log(powers + FLOOR) if self.is_log else (powers + FLOOR) ** 0.125)[:, None], labels

@@ -27,7 +27,6 @@ class SignalChanges(NamedTuple):
         gain: The share by which the signal is made louder or quieter.
         level: An offset of all channels, which in a logarithmic spectrogram is a gain.
         noise: The size of the white noise that is added.
-        channels: The share of adjacent channels or bands that is blanked.
         tilt: In radians about each axis, a turn of every three of the first `tilted` channels, as of a worn sensor.
         offset: Of each of the first `shifted` channels, as from another wearer or another sensor.
         room: For a sound's spectrogram. It comes first, before the features are scaled.
@@ -37,7 +36,6 @@ class SignalChanges(NamedTuple):
     gain: float = 0.0
     level: float = 0.0
     noise: float = 0.0
-    channels: float = 0.0
     tilt: float = 0.0
     offset: float = 0.0
     tilted: int = 0
@@ -53,7 +51,7 @@ class SignalChanges(NamedTuple):
         """Augment (batch, 1, steps, channels) normalised signals."""
         count, _, steps, channels = x.shape
         keys = jax.random.split(key, 4)
-        draws = jax.random.uniform(keys[0], (6, count, 1, 1, 1))
+        draws = jax.random.uniform(keys[0], (4, count, 1, 1, 1))
         signed, times = 2 * draws - 1, np.arange(steps).reshape(1, 1, -1, 1)
         if self.stretch:
             places = jnp.abs(jnp.rint((times - steps / 2) * jnp.exp(self.stretch * signed[0]) + steps / 2))
@@ -68,7 +66,4 @@ class SignalChanges(NamedTuple):
         if self.noise:
             # Examples share a few draws of noise, since drawing takes longer than the rest.
             x += self.noise * draws[3] * jax.random.normal(keys[3], (4, 1, steps, channels))[np.arange(count) % 4]
-        if self.channels:
-            shares = (np.arange(channels) + 0.5).reshape(1, 1, 1, -1) / channels
-            x = jnp.where(jnp.abs(shares - draws[4]) < self.channels * draws[5] / 2, 0, x)
         return x

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from nasjax.data.dataset import SignalSource
 from nasjax.data.recordings.recording import Recording, Span
-from nasjax.models.confidence import HeldOut, sharpening, threshold_for
+from nasjax.models.confidence import HeldOut, sharpening, threshold_for, threshold_for_events
 from nasjax.models.evaluation import Predictions
 from nasjax.models.events import tally
 from nasjax.models.intervals import of_rate
@@ -27,6 +27,16 @@ def test_the_temperature_is_found_and_the_threshold_misses_a_twentieth(temperatu
     is_right = logits.argmax(axis=1) == labels
     assert missed / is_right.sum() == pytest.approx(0.05, abs=0.001)
     assert accepted == np.sum(softmax(logits, axis=1).max(axis=1)[~is_right] >= threshold)
+
+
+def test_the_backgrounds_classes_may_be_confused_and_an_events_threshold_balances_its_errors():
+    rng = np.random.default_rng(0)
+    odds = rng.normal(0, 4, 20_000)
+    labels = np.where(odds + rng.logistic(size=len(odds)) > 0, 0, rng.integers(1, 3, len(odds)))
+    logits = np.stack([odds, *np.zeros((2, len(odds))) - np.log(2)], axis=1)
+    assert sharpening(HeldOut(logits / 2, labels), False, (1, 2)) == pytest.approx(2, rel=0.05)
+    assert 0.5 <= threshold_for_events(Predictions.of(logits, labels), (1, 2)) <= 0.65
+    assert threshold_for_events(Predictions.of(np.eye(3)[labels] * 9, labels), (1, 2)) == 0.9
 
 
 def test_a_timeline_finds_the_changes_and_counts_false_alarms():

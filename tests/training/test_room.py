@@ -22,6 +22,7 @@ WORD, HUM, UNKNOWN = range(3)
 @pytest.mark.parametrize("is_log", [True, False])
 def test_a_word_keeps_its_label_only_while_it_is_in_the_window(is_log, monkeypatch):
     monkeypatch.setattr(room, "_RECOLOURED", 0)
+    monkeypatch.setattr(room, "_STRETCH", 0)
     powers = np.zeros((2, 1, 40, 8), "f")
     powers[WORD, 0, 15:25, 1], powers[HUM, 0, :, 6] = 1, 1
     features = np.log(powers + FLOOR) if is_log else (powers + FLOOR) ** 0.125
