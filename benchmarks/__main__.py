@@ -11,8 +11,10 @@ import jax
 import torch
 
 from benchmarks import convnets, cores, images, language, loading, masked, recurrent, scaling, surrogate, workers
-from benchmarks.setups import lowering
-from benchmarks.timing import PEER_DEVICE, Row, matrix_rate
+from nasjax.benchmarking import cases
+from nasjax.benchmarking.setups import lowering
+from nasjax.benchmarking.timing import Row, header, line_of, matrix_rate
+from nasjax.benchmarking.torch_setup import PEER_DEVICE, shares_the_device
 from nasjax.calling import ask_for_repeatable_sums, share_the_gpu
 from nasjax.kernels.lowering import KERNELS, PRECISIONS, kernels_used
 
@@ -32,7 +34,7 @@ CASES: dict[str, Callable[[], Iterator[Row]]] = {
     "recurrent": recurrent.step,
     "lstm-12k": recurrent.lstm_12k,
     "language": language.scoring,
-    "gcn": surrogate.gcn,
+    "gcn": cases.gcn,
     "stalls": surrogate.stalls,
     "table-search": surrogate.table_search,
     "start": scaling.start,
@@ -43,24 +45,6 @@ CASES: dict[str, Callable[[], Iterator[Row]]] = {
     "workers": workers.workers,
     "cores": cores.cores,
 }
-
-
-def _line(row: Row) -> str:
-    def shown(*names: str) -> str:
-        return " / ".join(f"{row[name]:.3g}" for name in names if row.get(name))
-
-    speedup = f"{row['peer_seconds'] / row['seconds']:.2f}" if row["peer_seconds"] else ""
-    speedup += " ({:.2f} to {:.2f})".format(*row["speedups"]) if "speedups" in row else ""
-    cells = (
-        shown("seconds"),
-        shown("peer_seconds"),
-        speedup,
-        shown("compiled_peer_seconds"),
-        shown("floor_seconds"),
-        shown("compile_seconds"),
-        shown("gigabytes", "peer_gigabytes"),
-    )
-    return f"| {row['name']} | {' | '.join(cells)} |"
 
 
 def main() -> None:
@@ -87,19 +71,18 @@ def main() -> None:
     share_the_gpu()
     # Compilation is among the things measured.
     jax.config.update("jax_enable_compilation_cache", False)
-    if (jax.default_backend() == "gpu") != (PEER_DEVICE == "cuda"):
+    if not shares_the_device():
         parser.error("only one of JAX and PyTorch sees the GPU. Install both for CUDA, or set JAX_PLATFORMS=cpu.")
     devices = f"{jax.device_count()} {jax.devices()[0].device_kind}"
     print(
         f"jax {jax.__version__} on {devices}, {2e-9 * matrix_rate():.0f} GFLOP/s, kernels {kernels_used(lowering())}."
     )
     print(f"torch {torch.__version__} on {PEER_DEVICE}, {torch.get_num_threads()} threads.\n")
-    print("| Case | Seconds | PyTorch | Speed-up (range) | torch.compile | Floor | Compile | Peak GB |")
-    print("|---|---|---|---|---|---|---|---|")
+    print(header())
     for name in given.cases or CASES:
         for row in CASES[name]():
             rows.append(row)
-            print(_line(row), flush=True)
+            print(line_of(row), flush=True)
             if given.json:
                 given.json.write_text(json.dumps(rows, indent=2))
 

@@ -11,9 +11,10 @@ import optax
 import torch
 from torch import nn
 
-from benchmarks.images import FORMATS
-from benchmarks.setups import Setup, compiler_options, lowering
-from benchmarks.timing import PEER_DEVICE, Row, interleaved, peer_precision, require_same, row, timed, with_compiled
+from nasjax.benchmarking.setups import Setup, compiler_options, lowering
+from nasjax.benchmarking.timing import Row, interleaved, row, timed
+from nasjax.benchmarking.torch_setup import PEER_DEVICE, peer_precision, require_same, with_compiled
+from nasjax.benchmarking.torch_steps import FORMATS
 from nasjax.costs import count
 from nasjax.graph.building import GraphBuilder
 from nasjax.graph.graph import Graph, Norm, Place, kernel_shape

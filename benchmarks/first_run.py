@@ -29,7 +29,7 @@ _PAPER_LANES, _PAPER_STEPS = 4, 5
 
 def _doctor(given: argparse.Namespace) -> Iterator[Row]:
     """Each check of the machine, and on a GPU each lowering of the benchmark's networks against the plain form."""
-    from benchmarks.setups import SETUPS
+    from nasjax.benchmarking.setups import SETUPS
     from nasjax.networks import Lowering
     from nasjax.training.vetting import stand_in, vet
 
@@ -84,7 +84,7 @@ def _searches(given: argparse.Namespace) -> Iterator[Row]:
 
 def _paper(given: argparse.Namespace) -> Iterator[Row]:
     """Steps at the size of the preset `paper`, for their time and memory."""
-    from benchmarks.setups import SETUPS, Stepper
+    from nasjax.benchmarking.setups import SETUPS, Stepper
 
     setup = SETUPS["nasnet-3-cells" if given.small else "paper"]
     stepper, archs = Stepper(setup, _PAPER_LANES), setup.archs(_PAPER_STEPS * _PAPER_LANES)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks.setups import SETUPS, Setup, Stepper
+from nasjax.benchmarking.setups import SETUPS, Setup, Stepper
 from nasjax.cli.starting import use_persistent_cache
 
 
@@ -23,8 +23,8 @@ def _ours(setup: Setup) -> Callable[[np.ndarray], object]:
 def _peer(setup: Setup) -> Callable[[np.ndarray], object]:
     import torch
 
-    from benchmarks.timing import PEER_DEVICE
-    from benchmarks.torch_supernet import Trainer
+    from nasjax.benchmarking.torch_setup import PEER_DEVICE
+    from nasjax.benchmarking.torch_supernet import Trainer
 
     peer = Trainer(setup.task().sharing().network, torch.channels_last, PEER_DEVICE)
     images, labels = (

@@ -18,8 +18,8 @@ import optax
 
 from benchmarks import pallas_traffic
 from benchmarks.counting import compile_for_h100, count
-from benchmarks.setups import RECIPE, SETUPS
 from nasjax import e2nas, modules, searchers
+from nasjax.benchmarking.setups import RECIPE, SETUPS
 from nasjax.core.space import fixed_archs
 from nasjax.data import Text, from_arrays
 from nasjax.language.decoder import Design, elastic

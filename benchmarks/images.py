@@ -9,10 +9,12 @@ import jax
 import numpy as np
 import torch
 
-from benchmarks import torch_supernet
-from benchmarks.setups import RECIPE, SETUPS, Stepper, lowering
-from benchmarks.timing import PEER_DEVICE, Row, interleaved, peer_precision, require_same, row, timed, with_compiled
 from nasjax import evaluators
+from nasjax.benchmarking import torch_supernet
+from nasjax.benchmarking.setups import RECIPE, SETUPS, Stepper, lowering
+from nasjax.benchmarking.timing import Row, interleaved, row, timed
+from nasjax.benchmarking.torch_setup import peer_precision
+from nasjax.benchmarking.torch_steps import check, peers
 from nasjax.data import from_arrays
 from nasjax.networks import Lowering
 from nasjax.searchers import Batch
@@ -20,7 +22,6 @@ from nasjax.training import Recipe
 from nasjax.training.trainer import Trainer
 from nasjax.training.vetting import LOWERINGS
 
-FORMATS = {"torch": torch.contiguous_format, "torch channels-last": torch.channels_last}
 _SMALL = "nasnet-3-cells"
 
 
@@ -30,51 +31,6 @@ def lowerings() -> dict[str, Lowering]:
     if jax.default_backend() != "gpu":
         return {name: lowering(**LOWERINGS[name]) for name in ("plain", "one at a time")}
     return {name: lowering(**choices) for name, choices in LOWERINGS.items()}
-
-
-@functools.cache
-def check(space: str, shared: bool) -> None:
-    """From the same weights, the peer gives our logits and our gradient of the stem."""
-    setup = SETUPS[_SMALL if space == "nasnet" else space]._replace(
-        channels=8, cells=5 if space == "nasnet" else 2, batch=8, side=16
-    )
-    network, images = (setup.task().sharing() if shared else setup.task()).network, setup.examples().images
-    peer, exact = torch_supernet.Trainer(network, torch.channels_last, PEER_DEVICE), lowering(precision="float32")
-
-    @jax.jit
-    def ours(arch: Any) -> Any:
-        weights = network.init(jax.random.key(0), arch)
-        logits, pull_back = jax.vjp(lambda own: network.apply(own, arch, images, lowering=exact).logits, weights)
-        return weights, logits, pull_back(logits)[0]["stem"]["kernel"]
-
-    # Drawn by the space, so that no block has one edge's weights twice.
-    for arch in np.asarray(jax.vmap(network.space.sample)(jax.random.split(jax.random.key(0), 4))):
-        weights, logits, gradient = jax.device_get(ours(arch))
-        peer.model.load(weights, arch)
-        peer.optimiser.zero_grad()
-        theirs = peer.model(peer.tensor(np.array(images)), arch)
-        theirs.backward(theirs.detach())
-        require_same(space, logits, theirs)
-        require_same(space, gradient, next(peer.model.layers["stem"].parameters()).grad, 3e-2)
-
-
-def peers(network: Any, batch: Any, archs: np.ndarray, afterwards: Any = None) -> dict[str, Any]:
-    def work(peer: torch_supernet.Trainer, images: torch.Tensor, labels: torch.Tensor) -> None:
-        for chosen in archs:
-            peer.update(chosen, images, labels)
-        if afterwards:
-            afterwards(peer, images, labels)
-
-    made = {name: torch_supernet.Trainer(network, layout, PEER_DEVICE) for name, layout in FORMATS.items()}
-    labels = torch.from_numpy(np.array(batch.labels, np.int64)).to(PEER_DEVICE)
-
-    def contender(peer: torch_supernet.Trainer) -> Any:
-        return functools.partial(work, peer, peer.tensor(np.array(batch.images)), labels)
-
-    eager = {name: contender(peer) for name, peer in made.items()}
-    return eager | with_compiled(
-        lambda: contender(torch_supernet.Trainer(network, torch.channels_last, PEER_DEVICE, True))
-    )
 
 
 def step(name: str, lanes: int = 1, title: str | None = None) -> Iterator[Row]:

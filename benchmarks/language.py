@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from benchmarks.timing import PEER_DEVICE, Row, interleaved, require_same, row
+from nasjax.benchmarking.timing import Row, interleaved, row
+from nasjax.benchmarking.torch_setup import PEER_DEVICE, require_same
 from nasjax.core.space import fixed_archs
 from nasjax.language import words
 from nasjax.language.cuts import Cuts

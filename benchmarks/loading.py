@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.timing import Row
+from nasjax.benchmarking.timing import Row
 
 #: The peak is the process's own: `ru_maxrss` would be its parent's if that is higher.
 _READER = """

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from benchmarks.images import random_images
-from benchmarks.setups import lowering
-from benchmarks.timing import Row, interleaved, timed
+from nasjax.benchmarking.setups import lowering
+from nasjax.benchmarking.timing import Row, interleaved, timed
 from nasjax.commands.planning import prepare
 from nasjax.settings.presets import resolve
 from nasjax.strategies.convnets import Convnets

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.setups import Setup
+from nasjax.benchmarking.setups import Setup
 from nasjax.kernels.kinds import Kind
 from nasjax.kernels.lowering import Context, Lowering
 from nasjax.kernels.pallas.filters import Choice

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import nasjax
-from benchmarks.torch_supernet import Supernet
+from nasjax.benchmarking.torch_supernet import Supernet
 from nasjax.core.space import fixed_archs
 
 _EXAMPLES, _TURNS = 32, 3

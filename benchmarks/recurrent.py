@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.timing import PEER_DEVICE, Row, interleaved, require_same, row
+from nasjax.benchmarking.timing import Row, interleaved, row
+from nasjax.benchmarking.torch_setup import PEER_DEVICE, require_same
 from nasjax.networks import RecurrentNetwork
 from nasjax.spaces import Recurrent
 from nasjax.training import LanguageModelling, Recipe, alone_step, supernet_step

@@ -14,8 +14,8 @@ import jax
 import numpy as np
 
 import nasjax
-from benchmarks.setups import SETUPS, Stepper
-from benchmarks.timing import Row, interleaved, timed
+from nasjax.benchmarking.setups import SETUPS, Stepper
+from nasjax.benchmarking.timing import Row, interleaved, timed
 from nasjax.training import Recipe
 
 

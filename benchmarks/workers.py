@@ -10,8 +10,8 @@ from typing import Any
 import jax
 
 import nasjax
-from benchmarks.timing import Row
 from benchmarks.waiting import one_second
+from nasjax.benchmarking.timing import Row
 
 
 def _seconds(executor: Executor | None) -> float:

@@ -117,7 +117,8 @@ def main() -> None:
     arguments.add_argument("tables", type=Path, help="the folder with keywords.zip")
     arguments.add_argument("--seconds", type=int, default=300)
     given, rows = arguments.parse_args(), []
-    for seed in fresh_seeds(given.seeds):
+    # The first of the fresh seeds has served to choose a default here.
+    for seed in fresh_seeds(given.seeds + 1)[1:]:
         colour = ("pink", "brown")[seed % 2]
         for row in remembered(given.out / "room", f"room-{seed}", measured, given, seed, colour):
             by_evaluate = f"{row['missed']}, {row['false_alarms']}"

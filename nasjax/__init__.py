@@ -23,7 +23,7 @@ if TYPE_CHECKING:
         surrogates,
         training,
     )
-    from nasjax.commands import describe, predict, resume, search
+    from nasjax.commands import benchmark, describe, predict, resume, search
     from nasjax.commands.comparing import Comparison
     from nasjax.commands.comparing import compare_searchers as compare
     from nasjax.commands.earlier import load_model
@@ -52,6 +52,7 @@ __all__ = [
     "OneShotSearch",
     "Result",
     "Supernet",
+    "benchmark",
     "commands",
     "compare",
     "compose",
@@ -105,7 +106,7 @@ _HOMES = {
         for name in ("load_module", "load_supernet", "load_vae", "save_module", "save_supernet")
     },
     "train": "runs.training:train",
-    **{name: f"commands:{name}" for name in ("describe", "evaluate", "predict", "resume", "search")},
+    **{name: f"commands:{name}" for name in ("benchmark", "describe", "evaluate", "predict", "resume", "search")},
 }
 
 

@@ -27,7 +27,7 @@ ORDER = [
         "strategies",
         "runs",
     ),
-    *("settings", "doctor", "commands", "report", "cli", "__main__"),
+    *("settings", "doctor", "benchmarking", "commands", "report", "cli", "__main__"),
 ]
 
 

@@ -1,5 +1,6 @@
 """The command line. Results go to standard output, and progress to standard error."""
 
+import contextlib
 import errno
 import gc
 import os
@@ -12,6 +13,7 @@ from typing import Any
 
 import nasjax
 from nasjax.cli.commands import COMMANDS, keywords_in
+from nasjax.cli.heartbeat import heartbeat
 from nasjax.commands import BEGAN
 from nasjax.errors import DataWarning, InputError, unknown
 from nasjax.importing import Late
@@ -78,7 +80,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if argv is None else argv)
     again = f"nasjax {shlex.join(words)}"
     try:
-        with warnings.catch_warnings():
+        # A caller that gives the words has its own ways to show that it is at work.
+        with warnings.catch_warnings(), heartbeat() if argv is None else contextlib.nullcontext():
             _show_data_warnings()
             _dispatch(words)
         return

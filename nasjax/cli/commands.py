@@ -102,6 +102,15 @@ COMMANDS = {
     ),
     "report": Command("Write report.html in a run's folder, also while it runs.", _RUN),
     "doctor": Command("Check this machine: its devices, and whether they compute the right numbers."),
+    "benchmark": Command(
+        "Time the core on this machine, beside PyTorch if that is installed.",
+        {
+            "cases": {"nargs": "*", "help": "step, nasnet, nb201, gcn, regression, searchers or task."},
+            "--lanes": {"help": "The values of K for the supernet's step, joined by commas. By default 1,4,16."},
+            "--data": {"help": "For the case task: time the step that a default search of this takes."},
+            "--json": {"metavar": "FILE", "help": "Also write the rows here, with every contender's time."},
+        },
+    ),
     "table import": Command(
         "Convert the official NATS-Bench archive or NAS-Bench-101 TFRecord to a table.",
         {

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from nasjax import commands
 from nasjax.calling import ask_for_repeatable_sums, share_the_gpu
 from nasjax.cli.starting import start_jax, stay_on_the_cpu, use_persistent_cache
@@ -164,6 +166,13 @@ def _doctor() -> None:
         raise SystemExit(1)
 
 
+def _benchmark(cases: list[str], **keywords: Any) -> None:
+    ask_for_repeatable_sums()
+    # Compiling is among the things that are timed.
+    jax.config.update("jax_enable_compilation_cache", False)
+    commands.benchmark(*cases, show=_print, **keywords)
+
+
 #: By the command's name: how it takes the devices, and what calls it and prints.
 _RUNNERS: dict[str, tuple[Callable[[], None], Callable[..., None]]] = {
     "search": (start_jax, lambda **keywords: _outcome(commands.search(**keywords))),
@@ -179,6 +188,7 @@ _RUNNERS: dict[str, tuple[Callable[[], None], Callable[..., None]]] = {
     "export": (stay_on_the_cpu, _export),
     "report": (stay_on_the_cpu, lambda **keywords: _print(commands.report(**keywords))),
     "doctor": (share_the_gpu, _doctor),
+    "benchmark": (share_the_gpu, _benchmark),
 }
 
 

@@ -5,6 +5,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nasjax.commands.benchmarks import benchmark
     from nasjax.commands.comparing import compare
     from nasjax.commands.data_overview import data
     from nasjax.commands.describing import describe
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from nasjax.commands.table_building import table_import
 
 __all__ = [
+    "benchmark",
     "compare",
     "data",
     "describe",
@@ -35,6 +37,7 @@ BEGAN: contextvars.ContextVar[float] = contextvars.ContextVar("began")
 _HOMES = {
     **dict.fromkeys(("search", "resume", "train", "table_build"), "requests"),
     **dict.fromkeys(("doctor", "report"), "inspecting"),
+    "benchmark": "benchmarks",
     "compare": "comparing",
     "data": "data_overview",
     "describe": "describing",

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +70,14 @@ def _recordings(model: Model, path: Path) -> list[tuple[str, list[Recording]]]:
     return [(f"{path}[{index}]", parts) for index, parts in enumerate(found)]
 
 
+def _numbers(model: Model, values: Iterable[float], is_familiar: bool) -> Row:
+    row: Row = {name: shortest(np.float32(value)) for name, value in zip(model.classes, values, strict=True)}
+    return row | {"accepted": str(is_familiar).lower()} if model.familiar and "accepted" not in row else row
+
+
 def _prediction(model: Model, outputs: np.ndarray, distance: float = 0.0) -> Row:
     if model.regresses:
-        return dict(zip(model.classes, map(shortest, outputs), strict=True))
+        return _numbers(model, outputs, distance <= 1)
     row: Row = {"class": model.classes[outputs.argmax()], "probability": round(float(softmax(outputs).max()), 4)}
     if model.threshold is None:
         return row
@@ -82,7 +87,7 @@ def _prediction(model: Model, outputs: np.ndarray, distance: float = 0.0) -> Row
 def _stretches(model: Model, recording: Recording) -> Iterator[Row]:
     for start, end, label, confidence, accepted in timeline(model, recording):
         if model.regresses:
-            yield {"start": start, "end": end} | {name: shortest(np.float32(value)) for name, value in label.items()}
+            yield {"start": start, "end": end} | _numbers(model, label.values(), accepted)
         else:
             yield {
                 "start": start,

@@ -63,6 +63,8 @@ def _summary_lines(config: Config, summary: Row) -> list[str]:
     lines = []
     if summary.get("stopped") in _EARLY_ENDINGS:
         lines.append(f"{_EARLY_ENDINGS[summary['stopped']]} after {summary['trials']} trials.")
+    if config.time_limit and config.budget is None and summary.get("trials") == 1:
+        lines.append("The time limit left room for a single candidate, so nothing was compared. Give it more time.")
     if summary["best"] is None:
         hint = " Try a lower search.rate." if config.table is None else ""
         return [*lines, f"All {summary['trials']} trials failed.{hint}"]

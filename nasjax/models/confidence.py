@@ -54,9 +54,12 @@ def threshold_for(predictions: Predictions) -> float:
 def threshold_for_events(predictions: Predictions, background: Sequence[int]) -> float:
     """Choose the highest threshold whose misses and false alarms are within a standard error of the fewest.
 
-    A stream has far more occasions for a false alarm than these examples show.
+    A stream has far more occasions for a false alarm than these examples show. A few events cannot show what a high
+    threshold misses, so it then stays well under their usual confidence.
     """
     is_event, is_right = ~np.isin(predictions.predicted, background), predictions.predicted == predictions.true
     thresholds = np.linspace(0, _HIGHEST, 19)
     errors = (is_event[None] & (is_right[None] != (predictions.confidence[None] >= thresholds[:, None]))).sum(axis=1)
-    return round(float(thresholds[errors <= errors.min() + np.sqrt(errors.min()) + 1].max()), 4)
+    heard = predictions.confidence[is_event & is_right]
+    highest = (1 + len(heard) * np.median(heard)) / (len(heard) + 2) if len(heard) else 0.5
+    return round(float(min(thresholds[errors <= errors.min() + np.sqrt(errors.min()) + 1].max(), highest)), 4)

@@ -38,16 +38,7 @@ from nasjax.storage.folder import fingerprint
 
 #: These count all the layers' outputs: the most in a small graph for one example, and the most that calibration reads.
 _FEW_VALUES, _MOST_CALIBRATED_VALUES = 2**19, 2**27
-_PLAIN_FIELDS = (
-    "classes",
-    "validation_score",
-    "test_score",
-    "regresses",
-    "value_range",
-    "arch",
-    "threshold",
-    "background",
-)
+_PLAIN_FIELDS = ("classes", "validation_score", "test_score", "regresses", "value_range", "arch", "threshold")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -292,7 +283,7 @@ class Model:
             "graph": building.as_json(self.graph),
         }
         header |= {"signal": self.signal and self.signal.as_json(), "network": stated(self.network)}
-        header["familiar"] = self.familiar
+        header |= {name: value for name in ("background", "familiar") if (value := getattr(self, name))}
         if self.own_operations:
             header["costs"] = costs_of(self)
         if not self.graph and header["network"] is None:
@@ -351,7 +342,8 @@ def read_model(file: Path, operations: Mapping[str, Make] = {}) -> Model:
             tree["weights"],
             tree.get("statistics", {}),
             signal=SignalSource.stored(header["signal"]),
-            familiar=familiar.stored(header["familiar"]),
+            background=tuple(header.get("background", ())),
+            familiar=familiar.stored(header.get("familiar")),
             calibration=Calibration(**tree["calibration"]) if "calibration" in tree else None,
             network=header["network"] and network_from(header["network"], operations),
             _costs=Costs(*header["costs"]) if "costs" in header else None,

@@ -1,6 +1,8 @@
 """Training an encoder to predict accuracy, as BONAS does in each round."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import chex
@@ -33,6 +35,19 @@ def _check_graphs(graphs: Graph) -> None:
     chex.assert_shape([graphs.types, graphs.edges], [(count, nodes), (count, nodes, nodes)])
 
 
+@functools.lru_cache(maxsize=16)
+def _compiled(function: Callable[..., Any], encoder: nn.Module, **options: int) -> Callable[..., Any]:
+    return jax.jit(functools.partial(function, encoder, **options))
+
+
+def _once_for(function: Callable[..., Any], encoder: nn.Module, **options: int) -> Callable[..., Any]:
+    """Compile a function once for equal encoders. A user's that holds a list or an array cannot be compared."""
+    try:
+        return _compiled(function, encoder, **options)
+    except TypeError:
+        return functools.partial(function, encoder, **options)
+
+
 def fit_encoder(
     encoder: nn.Module, key: Array, graphs: Graph, accuracies: Array, mask: Array | None = None, *, epochs: int = 100
 ) -> VariableDict:
@@ -51,7 +66,7 @@ def fit_encoder(
     """
     accuracies = checked_accuracies(accuracies, mask)
     mask = jnp.ones(len(accuracies), bool) if mask is None else mask
-    return fitted_encoder(encoder, key, graphs, accuracies, mask, epochs)
+    return _once_for(fitted_encoder, encoder, epochs=epochs)(key, graphs, accuracies, mask)
 
 
 def fresh_variables(encoder: nn.Module, key: Array, graphs: Graph) -> VariableDict:
@@ -122,6 +137,10 @@ def embed(encoder: nn.Module, variables: VariableDict, graphs: Graph) -> Array:
     Returns:
         (n, width) embeddings.
     """
+    return _once_for(_embedded, encoder)(variables, graphs)
+
+
+def _embedded(encoder: nn.Module, variables: VariableDict, graphs: Graph) -> Array:
     _check_graphs(graphs)
     count = len(graphs.mask)
     pieces = math.ceil(count / _EMBEDDING_BATCH)

@@ -38,6 +38,7 @@ class Posterior(NamedTuple):
         return by_shapes("Posterior", self._asdict())
 
 
+@jax.jit
 def fit_regression(features: Array, targets: Array, mask: Array | None = None) -> Posterior:
     """Fit a Bayesian linear regression, with the precisions that maximise the evidence.
 

@@ -28,7 +28,7 @@ def run(tmp_path_factory):
         "--arch",
         ARCH,
         "--set",
-        "final.steps=80",
+        "final.steps=200",
         "--out",
         folder / "run",
     )
@@ -69,6 +69,16 @@ def test_a_long_recording_at_another_rate_gets_a_timeline(run, tmp_path):
 def test_the_report_shows_the_front_end_and_the_thresholds(run):
     page = nasjax.report.write_report(run).read_text()
     assert "N = 256" in page and "hreshold" in page and str(run.parent) not in page
+    assert "26 dB quieter" in page and "false alarms" in page and "rejects 0 of" in page
+
+
+def test_a_folder_of_long_sounds_is_streamed_by_the_model_and_by_its_c(run, tmp_path):
+    save(tmp_path / "long/low/a.wav", np.concatenate([tone(pitch + 60, 3, 8000) for pitch in PITCHES.values()]), 8000)
+    assert "TensorRT" in cli("export", run).err and "fine-tuned" not in cli("export", run, "--out", run / "c.c").err
+    for model in (run, run / "c.c"):
+        scores = json.loads(cli("evaluate", model, "--data", tmp_path / "long", "--json").out)
+        counts = {row["name"]: (row["events"], row["missed"], row["false_alarms"]) for row in scores["events"]}
+        assert counts == {"low": (1, 0, 0), "high": (0, 0, 1)} and scores["hours"] == pytest.approx(6 / 3600)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """What firmware calls: the stream and its events, the distance, and a camera's frames."""
 
+import copy
 import ctypes
 import dataclasses
 import itertools
@@ -132,6 +133,17 @@ def test_one_sample_that_is_not_finite_is_rejected_whatever_the_compiler_assumes
     ctypes.memmove(sensor.library.model_input(arena.ctypes), samples.tobytes(), samples.nbytes)
     sensor.outputs[:] = 1
     assert sensor.library.model_run(arena.ctypes, sensor.outputs.ctypes) >= 0 and not sensor.outputs.any()
+
+
+def test_numbers_forget_an_unfamiliar_window(sensor, tmp_path):
+    numbers = copy.copy(sensor)
+    numbers.library = library_of(dataclasses.replace(sensor.model, regresses=True, threshold=None), tmp_path)
+    good = np.tile(sensor.examples[16, 0, :6], (16, 1))
+    (_, best, wanted), told = numbers.told("event", [good])[0], numbers.told("next", [good[:48], 1e4 * good[:6], good])
+    assert best == 0 and [each[1] for each in told].count(NONE) == 8
+    np.testing.assert_allclose(
+        [outputs for _, best, outputs in told if best == 0], [wanted] * (len(told) - 8), atol=1e-5
+    )
 
 
 @pytest.fixture(scope="module", params=[1, 3])

@@ -128,10 +128,11 @@ def _cut(
         cutting = cutting._replace(length=math.ceil(cutting.length / share.numerator) * share.numerator)
         if reading.rate and cutting.length < window_lengths.FEWEST_STEPS // 2:
             raise InputError(f"--rate {reading.rate:g} leaves an example only {cutting.length} steps. Raise it.")
+    are_streams = like is not None and all(len(recording.values) > 2 * cutting.length for recording in recordings)
     reading = reading._replace(
         source=source._replace(length=round(cutting.length / share), windows=cutting.windows, stretch=None),
         longest_side=None if source.sound or cutting.windows else reading.longest_side,
-        recordings=recordings if cutting.windows else (),
+        recordings=recordings if cutting.windows or are_streams else (),
     )
     return windows.pool_of(windows.windows_of(recordings, cutting, reading), cutting.length, whole, reading), reading
 

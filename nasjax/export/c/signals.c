@@ -121,7 +121,7 @@ static int nj_took_a_span(nj_stream *s) {
   int channel, block;
   if (is_new && ++s->block == NJ_BLOCKS) s->block = 0;
   for (channel = 0; channel < @NAME@_INPUT_CHANNELS; ++channel) {
-    const int32_t steps = s->rows ? NJ_HOP : NJ_SPAN;
+    const int32_t steps = is_new ? NJ_SPAN : NJ_HOP;
     if (is_new) nj_empty(&s->ranges[s->block][channel]);
     nj_extend(&s->ranges[s->block][channel], s->samples + (NJ_SPAN - steps) * @NAME@_INPUT_CHANNELS + channel, steps);
   }
@@ -158,9 +158,15 @@ NJ_APART float nj_mean(const nj_stream *s, int output) {
   return sum / (float)count;
 }
 
-static int nj_decided(nj_stream *s) {
+static int nj_decided(nj_stream *s, int was_far) {
   const int is_far = s->distance > @NAME@_MOST_DISTANCE;
   int best = 0;
+#ifdef @NAME@_THRESHOLD
+  (void)was_far;
+#else
+  /* An unfamiliar window's numbers must not enter a later mean. */
+  if (was_far) s->decisions = 0;
+#endif
   nj_judged(s->arena.bytes, s->recent[s->decisions < NJ_SMOOTHED ? s->decisions : s->decisions - NJ_SMOOTHED], is_far);
   s->decisions = s->decisions + 1 < 2 * NJ_SMOOTHED ? s->decisions + 1 : NJ_SMOOTHED;
 #ifdef @NAME@_THRESHOLD
@@ -178,6 +184,7 @@ NJ_APART int nj_listened(nj_stream *s, const @name@_input_t *samples, int steps,
   const int32_t size = @NAME@_INPUT_CHANNELS * sizeof *samples;
   while (*at < steps) {
     const int taken = steps - *at < NJ_SPAN - s->held ? steps - *at : (int)(NJ_SPAN - s->held);
+    const int was_far = s->distance > @NAME@_MOST_DISTANCE;
     int is_due, best;
     nj_move((int8_t *)s->samples + s->held * size, (const int8_t *)(samples + *at * @NAME@_INPUT_CHANNELS), taken * size);
     *at += taken;
@@ -186,7 +193,7 @@ NJ_APART int nj_listened(nj_stream *s, const @name@_input_t *samples, int steps,
     s->held -= NJ_HOP;
     nj_move((int8_t *)s->samples, (const int8_t *)s->samples + NJ_HOP * size, s->held * size);
     if (!is_due) continue;
-    best = nj_decided(s);
+    best = nj_decided(s, was_far);
     if ((*is_new = best >= 0 && @name@_is_event[best] && best != s->event)) s->event = best;
 #ifndef @NAME@_THRESHOLD
     /* Each new number is an event. */

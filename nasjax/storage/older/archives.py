@@ -47,9 +47,8 @@ def _2_to_3(header: Content) -> Content:
 
 def _3_to_4(header: Content) -> Content:
     """Add a model's background, and empty marks of time, echoes and grouping to a record of examples."""
-    if header["kind"] == "model":
-        has_events = header["threshold"] is not None
-        return header | {"background": by_name(header["classes"]) if has_events else (), "familiar": ()}
+    if header["kind"] == "model" and header["threshold"] is not None:
+        return header | {"background": by_name(header["classes"])}
     if header["kind"] != "seen":
         return header
     count = len(header["arrays"]["homes"])

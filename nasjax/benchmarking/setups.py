@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from nasjax.benchmarking.timing import Row, compiled
 from nasjax.compiling import quick_options
 from nasjax.kernels.lowering import kernels_used
 from nasjax.networks import Lowering, NASNetNetwork, NB201Network
@@ -85,8 +86,9 @@ class Stepper:
         self.options = compiler_options(chosen or lowering())
         self.steps: Any = jax.jit(steps, donate_argnums=0, compiler_options=self.options)
 
-    def compile(self) -> None:
-        self.steps = self.steps.lower(self.state, self.archs, np.int32(0), self.batch).compile()
+    def compile(self) -> Row:
+        self.steps, facts = compiled(self.steps, self.state, self.archs, np.int32(0), self.batch)
+        return facts
 
     def __call__(self, archs: np.ndarray) -> Any:
         self.state = self.steps(self.state, np.resize(archs, self.archs.shape), np.int32(len(archs)), self.batch)

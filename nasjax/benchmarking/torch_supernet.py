@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.timing import peer_precision
+from nasjax.benchmarking.torch_setup import peer_precision
 from nasjax.kernels.kinds import Kind
 from nasjax.networks.image_network import ImageNetwork
 from nasjax.networks.nasnet import NASNetNetwork
