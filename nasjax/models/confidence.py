@@ -11,6 +11,8 @@ from nasjax.models.evaluation import Predictions
 
 #: The threshold misses this share of the held-out examples that were classified rightly, but is at most the second.
 _MISSED, _HIGHEST = 0.05, 0.9
+#: A word fills only three or four of a stream's windows. Above this, its misses rise faster than false alarms fall.
+_HIGHEST_OF_EVENTS = 0.8
 _MOST_FACTOR = 4.0
 
 
@@ -43,23 +45,27 @@ def sharpening(held_out: HeldOut, balanced: bool, background: Sequence[int] = ()
     return float(np.exp(minimize_scalar(loss, bounds=(-reach, reach), method="bounded").x))
 
 
+def _safely_under(confidences: np.ndarray, share: float) -> float:
+    """Give a quantile of some confidences, moved toward a half if they are few. The next may lie under them all."""
+    if not (count := len(confidences)):
+        return 0.5
+    quantile = float(np.quantile(confidences, share, method="lower")) - 1e-4
+    return min((1 + count * quantile) / (count + 2), quantile)
+
+
 def threshold_for(predictions: Predictions) -> float:
     """Choose a threshold that nearly all of the rightly classified examples reach."""
     right = predictions.confidence[predictions.predicted == predictions.true]
-    return (
-        round(min(float(np.quantile(right, _MISSED, method="lower")) - 1e-4, _HIGHEST), 4) if len(right) else _HIGHEST
-    )
+    return round(min(_safely_under(right, _MISSED), _HIGHEST), 4) if len(right) else _HIGHEST
 
 
 def threshold_for_events(predictions: Predictions, background: Sequence[int]) -> float:
     """Choose the highest threshold whose misses and false alarms are within a standard error of the fewest.
 
-    A stream has far more occasions for a false alarm than these examples show. A few events cannot show what a high
-    threshold misses, so it then stays well under their usual confidence.
+    A stream has far more occasions for a false alarm than these examples show.
     """
     is_event, is_right = ~np.isin(predictions.predicted, background), predictions.predicted == predictions.true
-    thresholds = np.linspace(0, _HIGHEST, 19)
+    thresholds = np.linspace(0, _HIGHEST_OF_EVENTS, 17)
     errors = (is_event[None] & (is_right[None] != (predictions.confidence[None] >= thresholds[:, None]))).sum(axis=1)
-    heard = predictions.confidence[is_event & is_right]
-    highest = (1 + len(heard) * np.median(heard)) / (len(heard) + 2) if len(heard) else 0.5
+    highest = _safely_under(predictions.confidence[is_event & is_right], 0.5)
     return round(float(min(thresholds[errors <= errors.min() + np.sqrt(errors.min()) + 1].max(), highest)), 4)

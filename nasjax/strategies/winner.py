@@ -80,6 +80,10 @@ def final_data(data: Dataset, methods: Methods) -> Dataset:
         held = np.array([zlib.crc32(image.tobytes()) % _HELD_BACK == 0 for image in data.validation.images])
     else:
         held = np.isin(groups, np.unique(groups)[::_HELD_BACK])
+        # A signal's threshold is chosen on this slice, which must not be one recording of noise alone.
+        labels = np.asarray(data.validation.labels)
+        for label in np.unique(labels) if data.signal and data.label_scale is None else ():
+            held |= (label not in labels[held]) & (groups == groups[labels == label][0])
     if not held.any():
         return data
     joined = concatenated(data.train, Split(*(part[~held] for part in data.validation)))

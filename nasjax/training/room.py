@@ -18,14 +18,14 @@ from nasjax.graph.spectra import FLOOR, Bands, hann
 GAINS, _UNDER = (-36.0, 10.0), (-8.0, 22.0)
 #: The shares of the examples that get a gain, noise, and a move. The rest keep classes apart that differ in those.
 _AMPLIFIED, _NOISY, _MOVED = 0.6, 0.8, 0.4
-#: As shares of the window: the most by which a sound is stretched, shifted, and moved as in a stream.
-_STRETCH, _NEAR, _FAR = 0.15, 1 / 12, 0.8
+#: As shares of the window: the most by which a sound is stretched, bent in time, shifted, and moved in a stream.
+_STRETCH, _BEND, _NEAR, _FAR = 0.22, 0.035, 1 / 12, 0.8
 #: A frame is part of an event if it has this share of the loudest one's power. An event leaves a fifth of them out.
 _AUDIBLE, _LONGEST_EVENT = 0.01, 0.8
 #: An event's label fades into the background as the share of it that is in the window falls from the second.
 _KEPT = (0.7, 0.93)
-#: The share of the examples that get another voice and microphone, and the most by which that moves the bands.
-_RECOLOURED, _WARP = 0.6, 0.04
+#: The share of the examples that get another voice and microphone, and the most of the bands that it moves and mutes.
+_RECOLOURED, _WARP, _NOTCH = 0.8, 0.07, 0.25
 #: Made-up noise falls with a power of the frequency, and has so many ripples of colour and of loudness.
 _SLOPES, _RIPPLES, _WHITE_FRAMES = (-2.5, 0.7), 4, 512
 
@@ -55,10 +55,11 @@ def _ripples(key: Array, count: int, length: int) -> Array:
 def _recoloured(key: Array, powers: Array) -> Array:
     """Move and weigh the bands of (count, frames, bands) powers, as another voice and another microphone do."""
     (count, _, bands), (of_draws, of_ripples) = powers.shape, jax.random.split(key)
-    chosen, warp = jax.random.uniform(of_draws, (2, count, 1, 1))
+    chosen, warp, middle, width = jax.random.uniform(of_draws, (4, count, 1, 1))
     is_chosen, places = chosen < _RECOLOURED, np.arange(bands).reshape(1, 1, -1)
     sources = jnp.clip(places + is_chosen * (2 * warp - 1) * _WARP * np.minimum(2 * places, bands), 0, bands - 1)
     shares = jnp.maximum(1 - jnp.abs(sources - places.reshape(1, -1, 1)), 0)
+    shares *= jnp.where(is_chosen & (jnp.abs(places / bands - middle) < _NOTCH * width / 2), 0.01, 1)
     return powers @ (shares * jnp.exp(is_chosen * _ripples(of_ripples, count, bands)[:, None]))
 
 
@@ -103,11 +104,16 @@ class Room(NamedTuple):
 
         Also give the share that each label keeps.
         """
-        (last, loudness), (chosen, shift, stretch) = (powers.shape[1] - 1, powers.sum(axis=2)), draws[..., None]
+        (last, loudness), (chosen, shift, stretch, bend, phase) = (
+            (powers.shape[1] - 1, powers.sum(axis=2)),
+            draws[..., None],
+        )
         is_audible = loudness > _AUDIBLE * loudness.max(axis=1, keepdims=True)
         is_moved = (chosen < _MOVED) & (is_audible.mean(axis=1, keepdims=True) < _LONGEST_EVENT)
         pace, shift = jnp.exp(_STRETCH * (2 * stretch - 1)), (2 * shift - 1) * jnp.where(is_moved, _FAR, _NEAR)
-        sources = jnp.rint(last * (np.linspace(-0.5, 0.5, last + 1)[None] * pace + 0.5 + shift)).astype(jnp.int32)
+        times = np.linspace(-0.5, 0.5, last + 1)[None]
+        times = times + _BEND * bend * jnp.sin(2 * np.pi * (2 * times + phase))
+        sources = jnp.rint(last * (times * pace + 0.5 + shift)).astype(jnp.int32)
         mirrored = last - jnp.abs(last - jnp.abs(sources))
         rows = jnp.where(is_moved & (sources != mirrored), loudness.argmin(axis=1, keepdims=True), mirrored)
         is_inside = (np.arange(last + 1)[None] >= sources[:, :1]) & (np.arange(last + 1)[None] <= sources[:, -1:])
@@ -120,11 +126,11 @@ class Room(NamedTuple):
     def apply(self, key: Array, features: Array, labels: Array, split: Split, classes: int) -> tuple[Array, Array]:
         """Change (batch, 1, frames, bands) unscaled features of the `split`. Give them with each class's share."""
         of_draws, of_noise, of_colour = jax.random.split(key, 3)
-        draws = jax.random.uniform(of_draws, (7, len(features)))
+        draws = jax.random.uniform(of_draws, (9, len(features)))
         powers = _recoloured(of_colour, self._powers(features[:, 0]))
-        under = jnp.where(draws[6] < _NOISY, 10 ** (-_between(_UNDER, draws[3]) / 10), 0) * powers.mean(axis=(1, 2))
-        gain = jnp.where(draws[4] < _AMPLIFIED, 10 ** (_between(GAINS, draws[5]) / 10), 1)
-        powers, share = self._moved(powers, draws[:3])
+        under = jnp.where(draws[6] < _NOISY, 10 ** (-_between(_UNDER, draws[7]) / 10), 0) * powers.mean(axis=(1, 2))
+        gain = jnp.where(draws[8] < _AMPLIFIED, 10 ** (_between(GAINS, draws[5]) / 10), 1)
+        powers, share = self._moved(powers, draws[:5])
         noise = self._noise(of_noise, _NOISES, split)[np.arange(len(powers)) % _NOISES]
         powers = gain[:, None, None] * (powers + under[:, None, None] * noise)
         nothing = np.isin(np.arange(classes), self.background or range(classes))[None]

@@ -28,7 +28,7 @@ def run(tmp_path_factory):
         "--arch",
         ARCH,
         "--set",
-        "final.steps=200",
+        "final.steps=80",
         "--out",
         folder / "run",
     )
@@ -76,7 +76,7 @@ def test_a_folder_of_long_sounds_is_streamed_by_the_model_and_by_its_c(run, tmp_
     save(tmp_path / "long/low/a.wav", np.concatenate([tone(pitch + 60, 3, 8000) for pitch in PITCHES.values()]), 8000)
     assert "TensorRT" in cli("export", run).err and "fine-tuned" not in cli("export", run, "--out", run / "c.c").err
     for model in (run, run / "c.c"):
-        scores = json.loads(cli("evaluate", model, "--data", tmp_path / "long", "--json").out)
+        scores = json.loads(cli("evaluate", model, "--data", tmp_path / "long", "--split", "all", "--json").out)
         counts = {row["name"]: (row["events"], row["missed"], row["false_alarms"]) for row in scores["events"]}
         assert counts == {"low": (1, 0, 0), "high": (0, 0, 1)} and scores["hours"] == pytest.approx(6 / 3600)
 

@@ -137,7 +137,9 @@ def test_one_sample_that_is_not_finite_is_rejected_whatever_the_compiler_assumes
 
 def test_numbers_forget_an_unfamiliar_window(sensor, tmp_path):
     numbers = copy.copy(sensor)
-    numbers.library = library_of(dataclasses.replace(sensor.model, regresses=True, threshold=None), tmp_path)
+    numbers.library = library_of(
+        dataclasses.replace(sensor.model, regresses=True, threshold=None, background=()), tmp_path
+    )
     good = np.tile(sensor.examples[16, 0, :6], (16, 1))
     (_, best, wanted), told = numbers.told("event", [good])[0], numbers.told("next", [good[:48], 1e4 * good[:6], good])
     assert best == 0 and [each[1] for each in told].count(NONE) == 8

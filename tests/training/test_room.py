@@ -1,6 +1,7 @@
 """The room that sounds train in, a sensor's tilt, and the classes that are no event."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ from nasjax.data.background import background_of
 from nasjax.data.dataset import SignalSource, Split
 from nasjax.graph.spectra import FLOOR, Bands
 from nasjax.models.conditions import changed
+from nasjax.strategies.winner import final_data
 from nasjax.training import room
 from nasjax.training.signal_changes import turned
 
@@ -23,6 +25,7 @@ WORD, HUM, UNKNOWN = range(3)
 def test_a_word_keeps_its_label_only_while_it_is_in_the_window(is_log, monkeypatch):
     monkeypatch.setattr(room, "_RECOLOURED", 0)
     monkeypatch.setattr(room, "_STRETCH", 0)
+    monkeypatch.setattr(room, "_BEND", 0)
     powers = np.zeros((2, 1, 40, 8), "f")
     powers[WORD, 0, 15:25, 1], powers[HUM, 0, :, 6] = 1, 1
     features = np.log(powers + FLOOR) if is_log else (powers + FLOOR) ** 0.125
@@ -94,3 +97,11 @@ def test_the_background_is_found_by_name_or_content(names, levels, named, wanted
 def test_a_wrong_background_is_refused(named, cause):
     with pytest.raises(InputError, match=cause):
         background_of(sounds(("noise", "yes"), {}), named)
+
+
+def test_the_winners_validation_keeps_every_class():
+    data = sounds(("noise", "no", "yes"), {})
+    is_noise = data.validation.labels == data.classes.index("noise")
+    data = dataclasses.replace(data, validation_groups=np.where(is_noise, 0, 1 + np.arange(len(is_noise)) % 3))
+    final = final_data(data, SimpleNamespace(train_on_validation=True))
+    assert set(final.validation.labels) == {0, 1, 2} and len(final.train.labels) > len(data.train.labels)
