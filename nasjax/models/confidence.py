@@ -11,8 +11,8 @@ from nasjax.models.evaluation import Predictions
 
 #: The threshold misses this share of the held-out examples that were classified rightly, but is at most the second.
 _MISSED, _HIGHEST = 0.05, 0.9
-#: A word fills only three or four of a stream's windows. Above this, its misses rise faster than false alarms fall.
-_HIGHEST_OF_EVENTS = 0.8
+#: Above this, a stream's misses rise faster than its false alarms fall.
+_HIGHEST_OF_EVENTS = 0.95
 _MOST_FACTOR = 4.0
 
 
@@ -65,7 +65,7 @@ def threshold_for_events(predictions: Predictions, background: Sequence[int]) ->
     A stream has far more occasions for a false alarm than these examples show.
     """
     is_event, is_right = ~np.isin(predictions.predicted, background), predictions.predicted == predictions.true
-    thresholds = np.linspace(0, _HIGHEST_OF_EVENTS, 17)
+    thresholds = np.linspace(0, _HIGHEST_OF_EVENTS, 20)
     errors = (is_event[None] & (is_right[None] != (predictions.confidence[None] >= thresholds[:, None]))).sum(axis=1)
     highest = _safely_under(predictions.confidence[is_event & is_right], 0.5)
     return round(float(min(thresholds[errors <= errors.min() + np.sqrt(errors.min()) + 1].max(), highest)), 4)

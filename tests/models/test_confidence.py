@@ -36,7 +36,7 @@ def test_the_backgrounds_classes_may_be_confused_and_an_events_threshold_balance
     logits = np.stack([odds, *np.zeros((2, len(odds))) - np.log(2)], axis=1)
     assert sharpening(HeldOut(logits / 2, labels), False, (1, 2)) == pytest.approx(2, rel=0.05)
     assert 0.5 <= threshold_for_events(Predictions.of(logits, labels), (1, 2)) <= 0.65
-    assert threshold_for_events(Predictions.of(np.eye(3)[labels] * 9, labels), (1, 2)) == 0.8
+    assert threshold_for_events(Predictions.of(np.eye(3)[labels] * 9, labels), (1, 2)) == 0.95
     for few in (np.array([0, 1, 1, 2]), np.array([1, 2])):
         doubtful = Predictions.of(np.eye(3)[few] * 1.5, few)
         assert 0.5 <= threshold_for_events(doubtful, (1, 2)) < doubtful.confidence[0] - 0.1

@@ -15,8 +15,8 @@ from nasjax.data.dataset import SignalSource, Split
 from nasjax.graph.spectra import FLOOR, Bands
 from nasjax.models.conditions import changed
 from nasjax.strategies.winner import final_data
-from nasjax.training import room
-from nasjax.training.signal_changes import turned
+from nasjax.training import Classification, room
+from nasjax.training.signal_changes import SignalChanges, turned
 
 WORD, HUM, UNKNOWN = range(3)
 
@@ -46,6 +46,19 @@ def test_a_word_keeps_its_label_only_while_it_is_in_the_window(is_log, monkeypat
     np.testing.assert_allclose([gains.min(), gains.max()], room.GAINS, atol=1.5)
     has_the_hum = (found[..., 6].min(axis=1) > 1e-8) & (found[..., 4].max(axis=1) < 1e-8)
     assert has_the_hum.mean() == pytest.approx(0.8 * 0.4, abs=0.04)
+
+
+def test_statistics_are_measured_in_the_room_and_validation_is_not():
+    data = sounds(("no", "yes"), {})
+    features = dataclasses.replace(
+        data, **{name: Split(np.zeros((9, 1, 40, 8), "f"), np.arange(9) % 2) for name in ("train", "validation")}
+    )
+    changes = SignalChanges(room=room.Room(32, 16, Bands(8, 1, 16), True))
+    task = Classification(SimpleNamespace(classes=2), signal_changes=changes)
+    images, labels, _ = jax.jit(task.validation_batches)(
+        dataclasses.replace(features, mean=np.zeros(8), std=np.ones(8))
+    )
+    assert images[:-1].std() > 1 and not images[labels >= 0].any()
 
 
 def test_a_tilt_is_scipys_rotation_of_each_sensor():
