@@ -37,6 +37,8 @@ COLOUR = 0.4
 #: The side of a blanked square, as a share of the shorter side.
 CUTOUT = 0.3
 SENSOR = SignalChanges(stretch=0.15, gain=0.15, noise=0.1, tilt=0.3, offset=0.5)
+#: In radians: a sensor that may sit nearly any way. Even a few examples must clearly show this to be harmless.
+_ANY_TILT, _LOOSELY_WORN = 1.0, "any tilt"
 
 
 def side_of(shape: tuple[int, ...]) -> int:
@@ -104,7 +106,8 @@ def _worn(changes: SignalChanges) -> Callable[[np.ndarray], np.ndarray]:
 def _wearing(front_end: FrontEnd, channels: int) -> dict[str, SignalChanges]:
     """Give the changes that a wearer brings, where the features of these raw channels can show them."""
     tilted = channels * (2 if front_end.extra == "differences" else 1)
-    changes = {"tilt": SignalChanges(tilt=SENSOR.tilt, tilted=tilted)} if channels % 3 == 0 else {}
+    tilts = {"tilt": SENSOR.tilt, _LOOSELY_WORN: _ANY_TILT} if channels % 3 == 0 else {}
+    changes = {name: SignalChanges(tilt=most, tilted=tilted) for name, most in tilts.items()}
     # On a single channel, an offset is seldom a matter of how the sensor sits.
     if front_end.extra != "only differences" and channels > 1:
         changes["offset"] = SignalChanges(offset=SENSOR.offset, shifted=channels)
@@ -174,7 +177,7 @@ def chosen(
         probes |= OF_SENSORS | {name: _worn(changes) for name, changes in worn.items()}
         # A few examples cannot show that time may run backwards.
         probes = {name: probe for name, probe in probes.items() if not fold or name != "flip"}
-    kept = dict.fromkeys(probes, KEPT_OF_FEW) if fold else kept
+    kept = dict.fromkeys(probes.keys() - {_LOOSELY_WORN}, KEPT_OF_FEW) if fold else kept
     return harmless(programs_for(methods.trial, arch[None]), weights, arch, fold or problem.data, probes, kept)
 
 
@@ -201,6 +204,7 @@ def harmless(
     images, labels = sample.validation
     # Guessing the mean gives an R² of zero.
     chance = np.bincount(labels).max() / len(labels) if data.label_scale is None else 0.0
+    chance = 1 / len(np.unique(labels)) if getattr(programs.trainer.task, "class_counts", None) else chance
 
     def lead(changed: np.ndarray) -> float:
         seen = place(dataclasses.replace(sample, validation=Split(np.ascontiguousarray(changed), labels)))
@@ -208,8 +212,8 @@ def harmless(
 
     before = lead(images)
     if not before > _LEAST_LEAD * (1 - chance):
-        is_safe = kept and data.label_scale is None
-        return [name for name in names if name == "crop" or (is_safe and name not in TRANSFORMATIONS)]
+        safe = {"crop", *(set(kept or ()) - set(TRANSFORMATIONS) if data.label_scale is None else ())}
+        return [name for name in names if name in safe]
     if data.label_scale is None:
         kept = dict.fromkeys(names, _KEPT) | dict(kept or {}) | {"crop": _KEPT_SHIFTED}
         bearable = -np.inf

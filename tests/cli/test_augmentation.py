@@ -43,7 +43,7 @@ def allowed_for(predict, noise):
     def validate(weights, archs, seen):
         return SimpleNamespace(score=[r2_score(seen.validation.labels, predict(np.asarray(seen.validation.images)))])
 
-    trainer = SimpleNamespace(features=lambda own: own)
+    trainer = SimpleNamespace(task=None, features=lambda own: own)
     return harmless(
         SimpleNamespace(trainer=trainer, validate=validate),
         {},
