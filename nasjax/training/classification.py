@@ -352,7 +352,7 @@ class Classification:
         known = jnp.asarray(data.train.images)[calibration]
         if room := self.signal_changes and self.signal_changes.room:
             # The weights have learned with the statistics of a room, which differ far from those of clean sounds.
-            known, _ = room.apply(jax.random.key(0), known, np.zeros_like(calibration), data.train, len(data.classes))
+            known, _ = room.apply(jax.random.key(0), known, jnp.zeros_like(calibration), data.train, len(data.classes))
         images = jnp.concatenate([known, images])
         images = jnp.pad(images, [(0, padding), (0, 0), (0, 0), (0, 0)])
         labels = jnp.pad(labels, [(len(calibration), padding), (0, 0)][: labels.ndim], constant_values=self._no_label)

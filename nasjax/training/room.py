@@ -15,9 +15,9 @@ from nasjax.data.dataset import Split
 from nasjax.graph.spectra import FLOOR, Bands, hann
 
 #: In decibels: the gains, and how far the noise lies under a sound's mean power.
-GAINS, _UNDER = (-36.0, 10.0), (-8.0, 22.0)
+GAINS, _UNDER = (-36.0, 10.0), (-5.0, 30.0)
 #: The shares of the examples that get a gain, noise, and a move. The rest keep classes apart that differ in those.
-_AMPLIFIED, _NOISY, _MOVED = 0.6, 0.8, 0.4
+_AMPLIFIED, _NOISY, _MOVED = 0.6, 0.6, 0.25
 #: As shares of the window: the most by which a sound is stretched, bent in time, shifted, and moved in a stream.
 _STRETCH, _BEND, _NEAR, _FAR = 0.22, 0.035, 1 / 12, 0.8
 #: A frame is part of an event if it has this share of the loudest one's power. An event leaves a fifth of them out.
@@ -25,7 +25,7 @@ _AUDIBLE, _LONGEST_EVENT = 0.01, 0.8
 #: An event's label fades into the background as the share of it that is in the window falls from the second.
 _KEPT = (0.7, 0.93)
 #: The share of the examples that get another voice and microphone, and the most of the bands that it moves and mutes.
-_RECOLOURED, _WARP, _NOTCH = 0.8, 0.07, 0.25
+_RECOLOURED, _WARP, _NOTCH = 0.6, 0.07, 0.12
 #: Made-up noise falls with a power of the frequency, and has so many ripples of colour and of loudness.
 _SLOPES, _RIPPLES, _WHITE_FRAMES = (-2.5, 0.7), 4, 512
 

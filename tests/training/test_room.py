@@ -38,14 +38,14 @@ def test_a_word_keeps_its_label_only_while_it_is_in_the_window(is_log, monkeypat
     assert (labels[rows == HUM, HUM] == 1).all()
     found, shares = (np.exp(found) if is_log else found**8)[rows == WORD, 0] - FLOOR, labels[rows == WORD, WORD]
     is_clean = found[..., [0, 2, 3, 4, 5, 6, 7]].max(axis=(1, 2)) < 1e-8
-    assert is_clean.mean() == pytest.approx(0.2, abs=0.03)
+    assert is_clean.mean() == pytest.approx(1 - room._NOISY, abs=0.03)
     frames = (found[..., 1] > 1e-5).sum(axis=1)
     assert (shares[is_clean & (frames == 10)] == 1).all() and not shares[is_clean & (frames < 7)].any()
-    assert (shares == 0).mean() > 0.1
+    assert (shares == 0).mean() > room._MOVED / 4
     gains = 10 * np.log10(found[is_clean & (frames == 10), :, 1].max(axis=1))
     np.testing.assert_allclose([gains.min(), gains.max()], room.GAINS, atol=1.5)
     has_the_hum = (found[..., 6].min(axis=1) > 1e-8) & (found[..., 4].max(axis=1) < 1e-8)
-    assert has_the_hum.mean() == pytest.approx(0.8 * 0.4, abs=0.04)
+    assert has_the_hum.mean() == pytest.approx(room._NOISY * 0.4, abs=0.04)
 
 
 def test_statistics_are_measured_in_the_room_and_validation_is_not():
