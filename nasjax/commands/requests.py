@@ -14,7 +14,7 @@ from nasjax.commands.earlier import load_model, model_file
 from nasjax.commands.folders import Settings, absolute, absolute_function, asked_of, folder_for, require_no_code
 from nasjax.commands.summary import RunResult
 from nasjax.errors import InputError, LimitError
-from nasjax.settings.config import OF_THE_SOURCE, Config
+from nasjax.settings.config import Config
 from nasjax.settings.flags import Assignments, PathLike, as_path, settings_from, takes_flags
 from nasjax.settings.overrides import as_stored, flatten, updated
 from nasjax.settings.plan import Request
@@ -129,6 +129,13 @@ def resume(folder: PathLike, *, progress: bool = True, **flags: Any) -> RunResul
     return _execute(Request(updated(config, changes)), as_path(folder), progress)
 
 
+#: The settings of `Input` that say what the data is, whatever is trained on it.
+_OF_THE_SOURCE = (
+    *("labels", "label_columns", "regress", "signal", "channels_first", "skip_damaged"),
+    *("columns", "inputs", "groups", "near_copies", "exact_labels", "window", "rate", "background"),
+)
+
+
 def _execute(request: Request, out: Path, progress: bool) -> Any:
     began = BEGAN.get(time.monotonic())
     with _advising(request.config, out):
@@ -199,7 +206,7 @@ def _inherited(folder: Path, asked: list[Settings]) -> Settings:
     earlier = {name: stored[name] for name in kept if name in stored}
     if "arch" not in flagged and is_same_measure and not {"max_latency", "deploy"} & changed:
         earlier["plan"] = {"latency_prices": stored["plan"].get("latency_prices")}
-    of_the_source = {name: value for name, value in stored["input"].items() if name in OF_THE_SOURCE}
+    of_the_source = {name: value for name, value in stored["input"].items() if name in _OF_THE_SOURCE}
     is_same_source = "data" not in flagged or absolute(flagged["data"]) == stored["data"]
     earlier["input"] = earlier.get("input", of_the_source) | ({} if is_same_source else {"labels": None, "groups": ""})
     return earlier

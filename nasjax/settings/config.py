@@ -110,13 +110,6 @@ class Input:
     ] = False
 
 
-#: The settings of `Input` that say what the data is, whatever is trained on it.
-OF_THE_SOURCE = (
-    *("labels", "label_columns", "regress", "signal", "channels_first", "skip_damaged"),
-    *("columns", "inputs", "groups", "near_copies", "exact_labels", "window", "rate", "background"),
-)
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
     """A network and its recipe. With both `steps` and `epochs`, the shorter holds."""
