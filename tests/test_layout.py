@@ -53,7 +53,7 @@ def test_imports_point_one_way():
 
 def test_the_functional_api_needs_only_the_core_packages_and_scipy():
     """Flax itself needs rich."""
-    core = ("jax", "flax", "optax", "chex", "numpy", "orbax-checkpoint", "scipy", "rich")
+    core = ("jax", "flax", "optax", "chex", "numpy", "ml-dtypes", "orbax-checkpoint", "scipy", "rich")
     required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     others = {canonicalize_name(Requirement(line).name) for line in required} - set(core)
     hidden = [
