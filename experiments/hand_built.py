@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from nasjax.data import load_images
-from nasjax.training.regression import r_squared
+from nasjax.data.labels import r_squared
 
 _BATCH, _SHIFT, _GROUPS = 64, 2, 4
 _PEAK_RATE, _REGRESSION_RATE, _RISING = 0.2, 0.02, 0.2

@@ -1,4 +1,4 @@
-"""Libraries that only files need are imported at first use, so that the functional API does without them."""
+"""Importing at first use, so that the functional API does without the libraries for files, and commands start soon."""
 
 import importlib
 from typing import Any

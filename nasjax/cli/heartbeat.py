@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-_SILENT_SECONDS = 8.0
+_SILENT_SECONDS = 9.0
 
 
 class _Watched:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nasjax.core.task import Task
 from nasjax.data import loading
@@ -12,8 +12,13 @@ from nasjax.data.reading import Asked, Finding, Form, Reading
 from nasjax.data.text import Text, load_text
 from nasjax.errors import InputError, listed, unknown
 from nasjax.families import FAMILIES, Domain, Sizes
+from nasjax.importing import Late
 from nasjax.settings.config import Config, Input, TrainingSettings
-from nasjax.training import Classification, LanguageModelling, Regression
+
+if TYPE_CHECKING:
+    from nasjax import training
+else:
+    training = Late("nasjax.training")
 
 _STRIDED_ABOVE = 20
 _NAMED_CLASSES = 10
@@ -65,7 +70,7 @@ def _image_sizes(data: Dataset, given: Input, settings: TrainingSettings) -> Siz
 
 
 def _image_task(network: Any, data: Dataset, given: Input, settings: TrainingSettings) -> Task:
-    kind = Classification if data.label_scale is None else Regression
+    kind = training.Classification if data.label_scale is None else training.Regression
     counts = counts_if_unbalanced(data.train.labels, len(data.classes)) if given.balance else None
     return kind(
         network,
@@ -101,7 +106,7 @@ def _text_sizes(data: Text, given: Input, settings: TrainingSettings) -> Sizes:
 
 
 def _language_modelling(network: Any, data: Text, given: Input, settings: TrainingSettings) -> Task:
-    return LanguageModelling(
+    return training.LanguageModelling(
         network,
         batch_size=settings.batch_size,
         length=given.length,

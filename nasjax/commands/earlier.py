@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nasjax.commands.domains import asked_by
 from nasjax.commands.folders import absolute
@@ -18,18 +18,21 @@ from nasjax.data.reading import NONE, Asked, Form
 from nasjax.data.seen import Seen
 from nasjax.errors import DataWarning, InputError
 from nasjax.graph.flax_operation import Make
+from nasjax.importing import Late
 from nasjax.models.evaluation import Predictions, predictions_of
-from nasjax.models.language_model import KIND, LanguageModel, read_language_model
 from nasjax.models.model import Model, read_model
 from nasjax.models.past import Record, record_beside
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import as_stored
 from nasjax.storage import manifests
-from nasjax.storage.archives import kind_of
+from nasjax.storage.archives import LANGUAGE_MODEL, kind_of
 from nasjax.storage.configuration import holds_run, read_unedited
 from nasjax.storage.folder import TRAINED
 from nasjax.storage.older.examples import Kept, kept_beside, seen_from, split_again, with_todays_reading
 from nasjax.storage.result import read_summary
+
+if TYPE_CHECKING:
+    from nasjax.models.language_model import LanguageModel
 
 #: Below a file's folder, the one above it, and the working directory.
 _NEARBY = ("", "*/", "runs/*/", "*/trained/", "runs/*/trained/")
@@ -72,8 +75,9 @@ class Earlier:
         return model_file(self.source.expanduser())
 
     @functools.cached_property
-    def language_model(self) -> LanguageModel | None:
-        return read_language_model(self.file) if kind_of(self.file) == KIND else None
+    def language_model(self) -> "LanguageModel | None":
+        is_one = kind_of(self.file) == LANGUAGE_MODEL
+        return Late("nasjax.models.language_model").read_language_model(self.file) if is_one else None
 
     @functools.cached_property
     def model(self) -> Model:

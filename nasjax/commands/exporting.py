@@ -3,7 +3,6 @@
 import importlib.util
 from pathlib import Path
 
-from nasjax.commands import language_model_use
 from nasjax.commands.assembling import limits_of, target_of
 from nasjax.commands.earlier import Earlier
 from nasjax.costs import footprint
@@ -14,6 +13,7 @@ from nasjax.errors import InputError, warn
 from nasjax.export import files
 from nasjax.export.c import source as c
 from nasjax.export.runtimes import compiler, open_file
+from nasjax.importing import Late
 from nasjax.models.evaluation import scores_of
 from nasjax.models.model import measure_of
 from nasjax.settings.flags import PathLike, as_path
@@ -58,7 +58,7 @@ def export(folder: PathLike, *, out: PathLike | None = None, int8: bool = False,
     source, out = as_path(folder), None if out is None else as_path(out)
     earlier = Earlier(source)
     if earlier.language_model:
-        return language_model_use.exported(earlier.language_model, earlier, out, int8)
+        return Late("nasjax.commands.language_model_use").exported(earlier.language_model, earlier, out, int8)
     model, deploy = earlier.model, _format(earlier, out, int8)
     if out is None:
         out = (source if source.is_dir() else source.parent) / f"model{files.suffix_of(deploy)}"

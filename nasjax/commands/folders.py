@@ -5,18 +5,21 @@ import dataclasses
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 
 from nasjax.errors import InputError
-from nasjax.runs.session import Session
+from nasjax.importing import Late
 from nasjax.settings.config import Config
 from nasjax.settings.flags import Assignments, PathLike, as_path, assigned, settings_from
 from nasjax.settings.overrides import as_stored, flatten, plan_in, updated
 from nasjax.settings.plan import Plan
 from nasjax.storage.configuration import holds_run, read_toml, read_unedited
 from nasjax.storage.manifests import claim_for
+
+if TYPE_CHECKING:
+    from nasjax.runs.session import Session
 
 Settings = dict[str, Any]
 
@@ -60,14 +63,14 @@ def with_stored_defaults(config: Config, given: Collection[str], out: Path) -> C
 @contextlib.contextmanager
 def open_session(
     config: Config, plan: Plan, data: Any, out: Path, progress: bool, overview: Sequence[str] = ()
-) -> Iterator[Session]:
+) -> Iterator["Session"]:
     """Claim the folder for this configuration, and for the arrays of `data`."""
     settings: Settings = dataclasses.asdict(config) | {"plan": vars(plan)}
     if config.is_one_shot:
         # Its budget sets the schedule of scorings, so it cannot change.
         settings["scorings"] = config.budget
     with claim_for(data, out, settings, defaults=dataclasses.asdict(Config())) as directory:
-        session = Session(directory, progress, config.checkpoint_seconds)
+        session = Late("nasjax.runs.session").Session(directory, progress, config.checkpoint_seconds)
         for line in (f"Writing to {out}", *overview):
             session.say(line)
         yield session

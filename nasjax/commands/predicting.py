@@ -4,12 +4,11 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
-from nasjax.commands import language_model_use
 from nasjax.commands.earlier import load_model
 from nasjax.data.array_files import read_unlabelled
 from nasjax.data.entries import listing, warn_of_skipped
@@ -17,12 +16,15 @@ from nasjax.data.folders import images_among
 from nasjax.data.recordings import files
 from nasjax.data.recordings.recording import Recording
 from nasjax.errors import InputError
+from nasjax.importing import Late
 from nasjax.models import inputs
-from nasjax.models.language_model import LanguageModel
 from nasjax.models.model import Model
 from nasjax.models.timeline import timeline
 from nasjax.settings.flags import PathLike, as_path
 from nasjax.storage.writing import Row, shortest
+
+if TYPE_CHECKING:
+    from nasjax.models.language_model import LanguageModel
 
 #: A recording of more than so many times the model's length gets a timeline.
 _LONG = 1.5
@@ -78,7 +80,10 @@ def _numbers(model: Model, values: Iterable[float], is_familiar: bool) -> Row:
 def _prediction(model: Model, outputs: np.ndarray, distance: float = 0.0) -> Row:
     if model.regresses:
         return _numbers(model, outputs, distance <= 1)
-    row: Row = {"class": model.classes[outputs.argmax()], "probability": round(float(softmax(outputs).max()), 4)}
+    row: Row = {
+        "class": model.classes[outputs.argmax()],
+        "probability": round(float(scipy.special.softmax(outputs).max()), 4),
+    }
     if model.threshold is None:
         return row
     return row | {"accepted": str(row["probability"] >= model.threshold and distance <= 1).lower()}
@@ -98,7 +103,7 @@ def _stretches(model: Model, recording: Recording) -> Iterator[Row]:
             }
 
 
-def predict(folder: PathLike | Model | LanguageModel, examples: PathLike | Sequence[PathLike]) -> list[Row]:
+def predict(folder: "PathLike | Model | LanguageModel", examples: PathLike | Sequence[PathLike]) -> list[Row]:
     """Classify images or signals with a trained model, or predict their numbers, or continue prompts.
 
     Args:
@@ -109,10 +114,10 @@ def predict(folder: PathLike | Model | LanguageModel, examples: PathLike | Seque
     Returns:
         A row for each example, or for each stretch of long recordings.
     """
-    model = folder if isinstance(folder, Model | LanguageModel) else load_model(folder)
+    model = load_model(folder) if isinstance(folder, str | os.PathLike) else folder
     given = [examples] if isinstance(examples, str | os.PathLike) else examples
-    if isinstance(model, LanguageModel):
-        return language_model_use.predicted(model, given)
+    if not isinstance(model, Model):
+        return Late("nasjax.commands.language_model_use").predicted(model, given)
     if not (paths := list(map(as_path, given))):
         raise InputError("Give the images to classify, after the run's folder.")
     first = "image" if model.signal is None else "signal"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from nasjax.commands.assembling import Setup
 from nasjax.core.network import Parameters
@@ -190,7 +190,11 @@ def _of_cells(setup: Setup, seconds: float, began: float) -> Setup:
 
         if excess(_LEAST_SCALE) >= 0:
             return _LEAST_SCALE
-        return _MOST_SCALE if excess(_MOST_SCALE) <= 0 else brentq(excess, _LEAST_SCALE, _MOST_SCALE, rtol=1e-3)
+        return (
+            _MOST_SCALE
+            if excess(_MOST_SCALE) <= 0
+            else scipy.optimize.brentq(excess, _LEAST_SCALE, _MOST_SCALE, rtol=1e-3)
+        )
 
     rounds = 1 if is_one_shot else math.ceil(setup.plan.budget / config.batch)
     if config.budget is None:

@@ -1,12 +1,14 @@
 """A task joins a network to its data: how to make a batch, what to minimise, and how to validate."""
 
-from typing import Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
-import chex
 from jax import Array
 
 from nasjax.core.network import Network, Parameters
 from nasjax.kernels.lowering import Context
+
+if TYPE_CHECKING:
+    import chex
 
 #: Each task chooses these pytrees for itself, and all other code only hands them on.
 Data = Any
@@ -25,7 +27,7 @@ class Measured(NamedTuple):
 
     score: Array
     loss: Array
-    statistics: chex.ArrayTree
+    statistics: "chex.ArrayTree"
 
 
 class Task(Protocol):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
 from nasjax.costs.table import CONVOLUTIONS, Row, Table
 from nasjax.kernels.kinds import Kind
@@ -48,4 +48,4 @@ def fit_prices(tables: Sequence[Table], seconds: Sequence[float]) -> tuple[float
     """None is negative, so a wider network is never predicted to be quicker. The error is relative."""
     work = np.array([work_of(table) for table in tables]) / np.array(seconds)[:, None]
     units = np.maximum(work.max(axis=0), 1e-30)
-    return tuple(float(f"{price:.4g}") for price in nnls(work / units, np.ones(len(work)))[0] / units)
+    return tuple(float(f"{price:.4g}") for price in scipy.optimize.nnls(work / units, np.ones(len(work)))[0] / units)

@@ -7,11 +7,11 @@ So a copy must be far nearer than the example's other neighbours are.
 from collections.abc import Callable, Iterable
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from nasjax.data.neighbours import Points, nearest
 from nasjax.data.signatures import PLAIN_VIEWS, Signatures
+from nasjax.data.threads import in_threads
 
 #: Links are (2, count) pairs of examples.
 Links = np.ndarray
@@ -40,7 +40,8 @@ def equal(values: np.ndarray) -> Links:
 def units(links: Iterable[Links], count: int) -> np.ndarray:
     """Number the examples so that all those which a chain of links joins share a number."""
     ends = np.hstack([np.zeros((2, 0), int), *links])
-    return connected_components(coo_array((np.ones(ends.shape[1], bool), ends), (count, count)), directed=False)[1]
+    edges = scipy.sparse.coo_array((np.ones(ends.shape[1], bool), ends), (count, count))
+    return scipy.sparse.csgraph.connected_components(edges, directed=False)[1]
 
 
 def _points(views: np.ndarray, rows: np.ndarray) -> Points:
@@ -86,9 +87,10 @@ def _near(
 ) -> list[Links]:
     """Link near examples twice: first the plain copies alone, and then the doubtful ones too."""
     points, queries = (_points(views[:, :PLAIN_VIEWS], rows) for rows in (np.ones_like(asked), asked))
-    neighbours, distances = nearest(points, queries, _NEIGHBOURS + 1)
     enlarged = _points(views[:, PLAIN_VIEWS:], asked)
-    partners, apart = nearest(points, enlarged, 1)
+    (neighbours, distances), (partners, apart) = in_threads(
+        lambda asking: nearest(points, *asking), [(queries, _NEIGHBOURS + 1), (enlarged, 1)]
+    )
 
     def within(leniency: np.ndarray | float) -> Links:
         reach, reaches = reach_of(distances, leniency), np.full(len(views), -1.0)

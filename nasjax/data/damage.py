@@ -1,16 +1,13 @@
 """Reading many files, of which some may be damaged."""
 
-import concurrent.futures
 import contextlib
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from nasjax.data.threads import in_threads_if_slow
 from nasjax.errors import InputError, listed, warn
 
 SKIPPING = ", or go on without them: --set input.skip_damaged=true"
-#: Threads are few, since each holds a whole decoded file. They are handed one piece of the files at a time.
-_MOST_THREADS, _PIECE = 4, 256
 _NAMED_DAMAGED = 100
 _File = TypeVar("_File")
 _Content = TypeVar("_Content")
@@ -39,13 +36,11 @@ def read_each(read: Callable[[_File], _Content], files: Sequence[_File], damaged
             return error
 
     results = {}
-    with concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        for first in range(0, len(files), _PIECE):
-            for place, result in enumerate(pool.map(attempt, files[first : first + _PIECE]), first):
-                if isinstance(result, UnreadableError):
-                    damaged.append(str(result))
-                else:
-                    results[place] = result
+    for place, result in enumerate(in_threads_if_slow(attempt, files)):
+        if isinstance(result, UnreadableError):
+            damaged.append(str(result))
+        else:
+            results[place] = result
     return results
 
 

@@ -1,6 +1,7 @@
 """Labelled images or signals, split three ways."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,7 +21,7 @@ from nasjax.data.signatures import Signatures, contents, name_keys, only_digests
 if TYPE_CHECKING:
     from nasjax.data.reading import Asked
 
-_STATISTICS_VALUES = 2**25
+_STATISTICS_VALUES, _CACHED_VALUES = 2**25, 2**15
 _MOST_SAMPLED, _SAMPLE_BYTES, _FEWEST_SAMPLED = 1024, 2**24, 32
 
 
@@ -191,7 +192,13 @@ def all_examples(data: Dataset) -> Split:
 def channel_statistics(examples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Compute each channel's mean and standard deviation from the first examples."""
     sample = examples[: max(1, _STATISTICS_VALUES // examples[0].size)]
-    mean, std = (np.asarray(measure(sample, (0, 1, 2), np.float64), np.float32) for measure in (np.mean, np.std))
+    # NumPy reduces quickly only along the last axis, and in pieces that fit the cache.
+    values = np.asarray(sample).reshape(-1, sample.shape[-1])
+    pieces = np.array_split(values, min(math.ceil(values.size / _CACHED_VALUES), len(values)))
+    centre = sum(piece.T.astype(float, order="C").sum(axis=1) for piece in pieces) / len(values)
+    deviations = (piece.T.astype(float, order="C") - np.reshape(centre, (-1, 1)) for piece in pieces)
+    variance = sum(np.vecdot(piece, piece) for piece in deviations) / len(values)
+    mean, std = np.array([centre, np.sqrt(variance)], np.float32)
     return mean, np.maximum(std, 1) if examples.dtype == np.uint8 else np.where(std > 0, std, np.float32(1))
 
 

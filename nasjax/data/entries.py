@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import io
 import os
 import posixpath
 import unicodedata
@@ -16,6 +17,7 @@ from nasjax.data import limits
 from nasjax.errors import InputError, listed, warn
 
 _UTF_8_NAMES = 0x800
+_BYTES_READ_AT_ONCE = 2**18
 #: A run writes these into its folder.
 RUN_FILES = (
     *("checkpoints", "config.toml", "plan.json", "manifest.npz", "trials.csv", "remeasured.csv", "result.json"),
@@ -76,7 +78,11 @@ class Entry:
         return posixpath.splitext(self.name)[1].lower()
 
     def open(self, mode: str = "rb") -> IO[bytes]:
-        return Path(str(self.place)).open(mode) if self.archive is None else self.archive.open(self.place)
+        if self.archive is None:
+            return Path(str(self.place)).open(mode)
+        # Decoders read and seek in small steps, which are slow in an archive.
+        is_small = self.size <= _BYTES_READ_AT_ONCE
+        return io.BytesIO(self.archive.read(self.place)) if is_small else self.archive.open(self.place)
 
     @property
     def size(self) -> int:

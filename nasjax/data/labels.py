@@ -148,3 +148,11 @@ def as_numbers_of(labels: ArrayLike, names: Sequence[str] | None, outputs: Seque
         present = f"{numbers.shape[1]} numbers each" if names is None else listed(names)
         raise InputError(f"The model predicts {listed(outputs)}, but the examples have {present}.")
     return numbers
+
+
+def r_squared(predicted: np.ndarray, true: np.ndarray) -> float:
+    """Compute R² of (count, numbers) predictions, averaged over the numbers."""
+    predicted, true = predicted.astype(float), true.astype(float)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        by_number = 1 - np.square(predicted - true).mean(axis=0) / true.var(axis=0)
+    return float(np.where(true.var(axis=0) > 0, by_number, 0).mean())

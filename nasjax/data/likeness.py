@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, sparse, special
+import scipy
 
 from nasjax.data.pools import Pool
+from nasjax.data.threads import in_threads
 
 #: A group explains at least this share of the variance within the classes, and would do so by chance this seldom.
 _LEAST_SHARE, _CHANCE = 0.15, 1e-5
@@ -44,18 +45,25 @@ def lie_within(fine: np.ndarray, coarse: np.ndarray) -> bool:
     return bool((seen[fine] == coarse).all())
 
 
+def _cells_along(side: int) -> np.ndarray:
+    """Build the (side, cells) matrix that sums the pixels of each cell."""
+    starts = np.unique(np.arange(_CELLS) * side // _CELLS)
+    return np.eye(len(starts), dtype=np.float32)[np.searchsorted(starts, np.arange(side), "right") - 1]
+
+
 def _of_images(images: np.ndarray) -> list[np.ndarray]:
     """Describe images by their colours and contrast, and by their coarse layout."""
-    values = cells = (images // _GREY_LEVELS).astype(np.float32)
-    for axis in (1, 2):
-        cells = np.add.reduceat(cells, np.unique(np.arange(_CELLS) * images.shape[axis] // _CELLS), axis)
-    return [np.hstack([values.mean(axis=(1, 2)), values.std(axis=(1, 2))]), cells.reshape(len(images), -1)]
+    values = np.moveaxis(images // _GREY_LEVELS, 3, 1).astype(np.float32, order="C")
+    down, across = (_cells_along(side) for side in images.shape[1:3])
+    cells, squares = down.T @ values @ across, down.T @ np.square(values) @ across
+    mean, square = (sums.sum(axis=(2, 3), dtype=float) / values[0, 0].size for sums in (cells, squares))
+    return [np.hstack([mean, np.sqrt(np.maximum(square - mean**2, 0))]), cells.reshape(len(images), -1)]
 
 
 def _of_signals(signals: np.ndarray) -> list[np.ndarray]:
     """Describe signals by each channel's level, its strength, and its power in a few bands."""
     values = signals[:, 0, :, :_MOST_CHANNELS]
-    powers = np.square(np.abs(fft.rfft(values, axis=1)))
+    powers = np.square(np.abs(scipy.fft.rfft(values, axis=1)))
     edges = np.unique(np.geomspace(max(powers.shape[1] / 200, 1), powers.shape[1], _BANDS + 1).astype(int))[:-1]
     bands = np.add.reduceat(powers, edges, axis=1) if len(edges) else powers
     shares = bands / (bands.sum(axis=1, keepdims=True) + 1e-30)
@@ -63,14 +71,14 @@ def _of_signals(signals: np.ndarray) -> list[np.ndarray]:
 
 
 def _means(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    members = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
+    members = scipy.sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
     return members @ values / np.maximum(np.bincount(codes), 1)[:, None]
 
 
 def _features(pool: Pool, classes: np.ndarray) -> list[np.ndarray]:
     """Compute blocks of (count, features), less their class's mean. They are ranks, so that no outlier decides."""
     describe = _of_images if pool.images.dtype == np.uint8 else _of_signals
-    pieces = [describe(pool.images[first : first + _BLOCK]) for first in range(0, len(classes), _BLOCK)]
+    pieces = in_threads(describe, np.split(pool.images, range(_BLOCK, len(classes), _BLOCK)))
     blocks = []
     for block in map(np.concatenate, zip(*pieces, strict=True)):
         ranks = np.transpose([np.searchsorted(np.sort(column), column) for column in block.T]) / len(block)
@@ -93,7 +101,7 @@ def _likeness(blocks: Sequence[np.ndarray], codes: np.ndarray, fitted: int) -> L
         features = total**2 / max(np.square(block.T @ block).sum(), 1e-30)
         ratio = (total - within) / between_count / max(within / within_count, 1e-30)
         share = 1 - within / within_count / max(total / (within_count + between_count), 1e-30)
-        results.append(Likeness(share, special.fdtrc(features * between_count, features * within_count, ratio)))
+        results.append(Likeness(share, scipy.special.fdtrc(features * between_count, features * within_count, ratio)))
     return max(results, key=lambda likeness: (likeness.holds, likeness.share))
 
 

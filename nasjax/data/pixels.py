@@ -1,5 +1,6 @@
 """Turning arrays of images, as people have them, into (count, height, width, channels) uint8."""
 
+import functools
 import math
 
 import numpy as np
@@ -165,6 +166,12 @@ def fitted(size: tuple[int, ...], longest_side: int | None) -> tuple[int, int]:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
+@functools.lru_cache(maxsize=8)
+def _matrix(old: int, new: int, is_exact: bool) -> np.ndarray:
+    matrix = resampling(old, new)
+    return np.rint(matrix.astype(float) * _WEIGHT_STEPS) / _WEIGHT_STEPS if is_exact else matrix
+
+
 def resize(examples: np.ndarray, size: tuple[int, int], exact: bool = True) -> np.ndarray:
     """Resize images or signals to this (height, width). Bytes stay bytes, and floats stay floats.
 
@@ -178,9 +185,8 @@ def resize(examples: np.ndarray, size: tuple[int, int], exact: bool = True) -> n
     is_signal = examples.dtype.kind == "f" and examples.shape[1] == size[0]
     if is_signal and examples.shape[2] * size[1] > _MOST_WEIGHTS:
         return signals.resampled(examples, size[1])
-    rows, columns = resampling(examples.shape[1], size[0]), resampling(examples.shape[2], size[1])
-    if exact and examples.dtype == np.uint8:
-        rows, columns = (np.rint(matrix.astype(float) * _WEIGHT_STEPS) / _WEIGHT_STEPS for matrix in (rows, columns))
+    is_exact = exact and examples.dtype == np.uint8
+    rows, columns = (_matrix(old, new, is_exact) for old, new in zip(examples.shape[1:3], size, strict=True))
     result = np.empty((len(examples), *size, examples.shape[3]), examples.dtype)
     step = max(1, 2**20 // max(examples[0].size, result[0].size))
     for start in range(0, len(examples), step):

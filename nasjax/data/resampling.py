@@ -7,7 +7,7 @@ taps each compute their centres in their own order, which differs in the last bi
 import math
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 
 def _reach(old: int, new: int) -> float:
@@ -33,8 +33,8 @@ def resampling_taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
     return steps.clip(0, old - 1), _weights(steps, centres, old, new)
 
 
-def resampling_matrix(old: int, new: int) -> sparse.csc_array:
+def resampling_matrix(old: int, new: int) -> "scipy.sparse.csc_array":
     """Build the sparse (new, old) float64 matrix that holds the taps."""
     steps, weights = resampling_taps(old, new)
     places = np.indices(steps.shape)[0].ravel(), steps.ravel()
-    return sparse.csc_array((weights.ravel().astype(float), places), (new, old))
+    return scipy.sparse.csc_array((weights.ravel().astype(float), places), (new, old))

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.sparse.linalg import splu
 
 from nasjax.data.resampling import resampling_matrix, resampling_taps
 from nasjax.errors import InputError, warn
@@ -71,7 +71,7 @@ def resampled(rows: np.ndarray, length: int) -> np.ndarray:
 @functools.lru_cache(maxsize=4)
 def _inverse(old: int, new: int) -> Callable[[np.ndarray], np.ndarray]:
     matrix = resampling_matrix(old, new)
-    solve = splu((matrix @ matrix.T if new < old else matrix.T @ matrix).tocsc()).solve
+    solve = scipy.sparse.linalg.splu((matrix @ matrix.T if new < old else matrix.T @ matrix).tocsc()).solve
     return (lambda values: matrix.T @ solve(values)) if new < old else lambda values: solve(matrix.T @ values)
 
 

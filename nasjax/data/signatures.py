@@ -11,11 +11,11 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import fft
-from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 
 from nasjax.data.resampling import resampling_matrix
+from nasjax.data.threads import in_threads
 from nasjax.importing import Late
 
 if TYPE_CHECKING:
@@ -136,15 +136,16 @@ def _sketch_of(pixels: np.ndarray) -> np.ndarray:
 
 def signatures_of(examples: np.ndarray, sketches: np.ndarray | None = None) -> Signatures:
     """Describe uint8 images or float signals. `sketches` are those of the images before they were shrunk."""
-    blocks = []
-    for first in range(0, len(examples), _BLOCK):
-        rows = slice(first, first + _BLOCK)
-        if examples.dtype != np.uint8:
-            blocks.append(_of_signals(examples[rows]))
-        else:
-            drawn = np.array([_sketch_of(image) for image in examples[rows]]) if sketches is None else sketches[rows]
-            blocks.append(_of_sketches(drawn))
-    return Signatures(contents(examples), *map(np.concatenate, zip(*blocks, strict=True)))
+
+    def described(first: int) -> tuple[np.ndarray, ...]:
+        block = examples[first : first + _BLOCK]
+        if block.dtype != np.uint8:
+            return contents(block), *_of_signals(block)
+        drawn = np.array(list(map(_sketch_of, block))) if sketches is None else sketches[first : first + _BLOCK]
+        return contents(block), *_of_sketches(drawn)
+
+    blocks = in_threads(described, range(0, len(examples), _BLOCK))
+    return Signatures(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
 def only_digests(known: np.ndarray) -> Signatures:
@@ -183,11 +184,11 @@ def _echoes(signals: np.ndarray) -> np.ndarray:
 
     Weak frequencies count for little, since added noise covers them. A tone has too few strong ones, and gets zeros.
     """
-    sizes = np.abs(fft.rfft(signals - signals.mean(axis=1, keepdims=True), axis=1))[:, :_MOST_BINS]
+    sizes = np.abs(scipy.fft.rfft(signals - signals.mean(axis=1, keepdims=True), axis=1))[:, :_MOST_BINS]
     # A geometric mean is not raised by a hum's lines, which other recordings share.
-    envelope = np.exp(uniform_filter1d(np.log(sizes + 1e-12), _ENVELOPE_BINS, axis=1))
+    envelope = np.exp(scipy.ndimage.uniform_filter1d(np.log(sizes + 1e-12), _ENVELOPE_BINS, axis=1))
     speckle, powers = np.minimum(sizes / envelope, 3), np.square(envelope)
-    speckle -= uniform_filter1d(speckle, _ENVELOPE_BINS, axis=1)
+    speckle -= scipy.ndimage.uniform_filter1d(speckle, _ENVELOPE_BINS, axis=1)
     speckle *= powers / (powers + _WEAK * powers.mean(axis=1, keepdims=True))
     energies = np.square(speckle)
     is_rich = np.square(energies.sum(axis=1)) > _FEWEST_BINS * np.square(energies).sum(axis=1)
@@ -227,7 +228,7 @@ def _polar() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @functools.cache
 def _blur(sigma: float) -> tuple[np.ndarray, np.ndarray]:
-    matrix, disc = gaussian_filter1d(np.eye(SIDE), sigma, axis=0, mode="constant"), _polar()[2]
+    matrix, disc = scipy.ndimage.gaussian_filter1d(np.eye(SIDE), sigma, axis=0, mode="constant"), _polar()[2]
     return matrix, disc / np.maximum(matrix @ disc @ matrix.T, 1e-3)
 
 

@@ -9,7 +9,7 @@ import collections
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import fft
+import scipy
 
 _PLACES = 8
 MARKS = 2 * _PLACES
@@ -73,8 +73,8 @@ def _bits_in(runs: np.ndarray) -> np.ndarray:
 
 def _are_irregular(bends: np.ndarray) -> np.ndarray:
     steps, energy = bends.shape[2], np.square(bends).sum(axis=(2, 3))
-    spectra = fft.rfft(np.ascontiguousarray(np.moveaxis(bends, 3, 0)), 2 * fft.next_fast_len(steps, True))
-    repeats = np.abs(fft.irfft((spectra.real**2 + spectra.imag**2).sum(axis=0))[..., 2 : steps // 2]).max(axis=2)
+    spectra = scipy.fft.rfft(np.ascontiguousarray(np.moveaxis(bends, 3, 0)), 2 * scipy.fft.next_fast_len(steps, True))
+    repeats = np.abs(scipy.fft.irfft((spectra.real**2 + spectra.imag**2).sum(axis=0))[..., 2 : steps // 2]).max(axis=2)
     return (energy >= _FEWEST_BITS) & (repeats < _PERIODIC * energy)
 
 

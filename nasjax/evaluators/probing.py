@@ -14,7 +14,7 @@ from nasjax.core.evaluator import Evaluator, Facts, Scores
 from nasjax.core.network import Parameters
 from nasjax.core.searcher import Batch
 from nasjax.data.dataset import Dataset, Split, concatenated
-from nasjax.data.labels import counts_if_unbalanced
+from nasjax.data.labels import counts_if_unbalanced, r_squared
 from nasjax.data.pixels import resize
 from nasjax.errors import InputError
 from nasjax.evaluators.in_turn import costs_of
@@ -25,7 +25,6 @@ from nasjax.pretrained import checkpoints, fitting
 from nasjax.pretrained.inheriting import BATCH, Heirs, forget_programs
 from nasjax.pretrained.network import SubNetwork
 from nasjax.spaces.subnetworks import SubNetworks
-from nasjax.training.regression import r_squared
 
 #: The most examples that a probe reads, of the training split and of the validation split.
 _TRAINED, _VALIDATED = 5 * BATCH, 3 * BATCH

@@ -9,21 +9,26 @@ import math
 import re
 import types
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import flax.errors
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import traverse_util
 from jax import Array
 
 from nasjax.errors import InputError
 from nasjax.graph.modes import TRAINING_FLAGS, Call, defaults_of, flags_for
+from nasjax.importing import Late
 from nasjax.kernels.batch_norm import Layout, Moments, batch_norm
 from nasjax.kernels.interface import Features, Kernels, Weights
 from nasjax.kernels.window import Window
+
+if TYPE_CHECKING:
+    import flax
+    import flax.linen as nn
+    from flax import traverse_util
+else:
+    flax, nn, traverse_util = Late("flax"), Late("flax.linen"), Late("flax.traverse_util")
 
 #: The role of a module's statistics among a folded graph's weights. The names of its other arrays begin with `params.`.
 STATISTICS = "statistics"
@@ -100,7 +105,7 @@ def _name(path: Sequence[Hashable]) -> str:
 
 
 class _Linen(NamedTuple):
-    module: nn.Module
+    module: "nn.Module"
 
     def init(self, key: Array, x: Array) -> Weights:
         with _intercepted(_Norms()):

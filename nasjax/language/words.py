@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy.optimize import brentq
 
 from nasjax.language.decoder import Arrays, Design, features, head_of
 
@@ -27,7 +27,9 @@ def chances_for(expected: np.ndarray) -> np.ndarray:
     if len(expected) <= SAMPLED_WORDS:
         return np.ones(len(expected), np.float32)
     shares = (1 - _EVENLY) * np.float64(expected) / expected.sum() + _EVENLY / len(expected)
-    factor = brentq(lambda factor: np.minimum(factor * shares, 1).sum() - SAMPLED_WORDS, 0, 1 / shares.min())
+    factor = scipy.optimize.brentq(
+        lambda factor: np.minimum(factor * shares, 1).sum() - SAMPLED_WORDS, 0, 1 / shares.min()
+    )
     return np.minimum(factor * shares, 1).astype(np.float32)
 
 

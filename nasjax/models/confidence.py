@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import softmax
+import scipy
 
 from nasjax.models.evaluation import Predictions
 
@@ -38,11 +37,11 @@ def sharpening(held_out: HeldOut, balanced: bool, background: Sequence[int] = ()
     weights = 1 / np.bincount(labels)[labels] if balanced else None
 
     def loss(exponent: float) -> float:
-        merged = softmax(outputs.astype(float) * np.exp(exponent), axis=1) @ np.eye(classes)[kinds]
+        merged = scipy.special.softmax(outputs.astype(float) * np.exp(exponent), axis=1) @ np.eye(classes)[kinds]
         return -np.average((targets * np.log(merged + 1e-300)).sum(axis=1), weights=weights)
 
     reach = np.log(_MOST_FACTOR)
-    return float(np.exp(minimize_scalar(loss, bounds=(-reach, reach), method="bounded").x))
+    return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-reach, reach), method="bounded").x))
 
 
 def _safely_under(confidences: np.ndarray, share: float) -> float:

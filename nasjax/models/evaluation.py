@@ -6,13 +6,13 @@ from html import escape
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from nasjax.data.dataset import SignalSource, Split
+from nasjax.data.labels import r_squared
 from nasjax.display import html_table, in_lines
 from nasjax.models import intervals
 from nasjax.models.inputs import Runner, distance_of
-from nasjax.training.regression import r_squared
 
 #: With more classes than this there is no confusion matrix, which would not fit in memory or on a page.
 _MOST_CONFUSED = 2000
@@ -139,7 +139,7 @@ class Predictions(NamedTuple):
     @classmethod
     def of(cls, outputs: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None) -> "Predictions":
         if labels.ndim == 1:
-            return cls(labels, outputs.argmax(axis=1), softmax(outputs, axis=1).max(axis=1), groups)
+            return cls(labels, outputs.argmax(axis=1), scipy.special.softmax(outputs, axis=1).max(axis=1), groups)
         return cls(labels, outputs, np.ones(len(labels), np.float32), groups)
 
     def _accepted_at(self, threshold: float) -> np.ndarray:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.signal import lfilter
+import scipy
 
 from nasjax.costs.chip.program import HOPS, RELEASED, SMOOTHED
 from nasjax.data.dataset import Origin, Split
@@ -41,7 +41,9 @@ def heard(runner: Runner, recording: Recording) -> list[tuple[int, int]]:
         return events
     starts, probabilities, is_far = followed(runner, recording)
     counts = np.minimum(np.arange(1, len(starts) + 1), SMOOTHED)[:, None]
-    decisions = decided(runner, lfilter(np.ones(SMOOTHED), 1, probabilities, axis=0) / counts, is_far).tolist()
+    decisions = decided(
+        runner, scipy.signal.lfilter(np.ones(SMOOTHED), 1, probabilities, axis=0) / counts, is_far
+    ).tolist()
     places = fired(decisions, [name not in runner.background for name in runner.classes])
     return [(int(starts[place]) + steps, decisions[place]) for place in places]
 

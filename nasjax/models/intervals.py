@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
-from scipy.special import stdtrit
+import scipy
 
 from nasjax.data.dataset import SignalSource
 from nasjax.data.recordings.windows import MOST_OVERLAP
@@ -48,7 +47,7 @@ def of_share(hits: np.ndarray, dependence: Dependence, weights: np.ndarray | Non
     if grouped := dependence.error_of_mean((hits - share) * weights):
         error, groups = grouped
         worth = min(worth, share * (1 - share) / error**2 if error > 1e-9 else worth)
-        worth *= (stdtrit(len(hits) - 1, 0.975) / stdtrit(groups - 1, 0.975)) ** 2
+        worth *= (scipy.special.stdtrit(len(hits) - 1, 0.975) / scipy.special.stdtrit(groups - 1, 0.975)) ** 2
     return wilson(share, worth)
 
 
@@ -73,7 +72,7 @@ def _factor(influences: np.ndarray, dependence: Dependence) -> float:
         return math.inf
     plain = influences.std(ddof=1) / math.sqrt(len(influences) / dependence.overlap)
     error, count = dependence.error_of_mean(influences) or (plain, len(influences))
-    return math.exp(min(stdtrit(count - 1, 0.975) * max(error, plain), 700))
+    return math.exp(min(scipy.special.stdtrit(count - 1, 0.975) * max(error, plain), 700))
 
 
 def _shares(values: np.ndarray) -> np.ndarray:
@@ -125,7 +124,7 @@ def written(measure: str, score: float, interval: Sequence[float | None] | None,
 
 def of_rate(count: int, hours: float) -> Interval:
     """Compute Garwood's interval of the hourly rate of events that come independently."""
-    low, high = special.gammaincinv([max(count, 1), count + 1], [0.025, 0.975]) / hours
+    low, high = scipy.special.gammaincinv([max(count, 1), count + 1], [0.025, 0.975]) / hours
     return float(low) * bool(count), float(high)
 
 

@@ -25,9 +25,8 @@ from nasjax.language.decoder import ENDS, Arrays, Decoder, Design
 from nasjax.language.pruning import CHUNK
 from nasjax.language.scoring import run_sublayer
 from nasjax.models import intervals
-from nasjax.storage.archives import load_tree, save_tree
+from nasjax.storage.archives import LANGUAGE_MODEL, load_tree, save_tree
 
-KIND = "language model"
 #: A prompt is padded to a power of two, at least this, so that few lengths are compiled.
 _SHORTEST = 64
 
@@ -193,14 +192,16 @@ class LanguageModel:
             path: Of an `.npz` file.
         """
         plain = {name: value for name, value in vars(self).items() if name in _PLAIN_FIELDS}
-        save_tree(Path(path), {"kind": KIND, **plain}, {"weights": self.weights, "seen": self.seen}, compress=False)
+        save_tree(
+            Path(path), {"kind": LANGUAGE_MODEL, **plain}, {"weights": self.weights, "seen": self.seen}, compress=False
+        )
 
 
 _PLAIN_FIELDS = ("counts", "files", "pretrained", "length", "validation_score", "test_score")
 
 
 def read_language_model(file: Path) -> LanguageModel:
-    header, tree = load_tree(file, [KIND], "a language model")
+    header, tree = load_tree(file, [LANGUAGE_MODEL], "a language model")
     try:
         plain: Any = {name: header[name] for name in _PLAIN_FIELDS} | {"counts": tuple(header["counts"])}
         return LanguageModel(**plain, **tree)

@@ -4,8 +4,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
-from scipy.special import softmax
+import scipy
 
 from nasjax.costs.chip.program import HOPS, SMOOTHED
 from nasjax.data.recordings.recording import Recording
@@ -46,7 +45,7 @@ def followed(runner: Runner, recording: Recording) -> tuple[np.ndarray, np.ndarr
         rows = inputs.at_length(windows[:, None], runner.shape[1], source)
         pieces.append((runner.logits(rows), distances(runner.familiar, rows) > 1))
     outputs, is_far = map(np.concatenate, zip(*pieces, strict=True))
-    return starts, outputs if runner.regresses else softmax(outputs, axis=1) * ~is_far[:, None], is_far
+    return starts, outputs if runner.regresses else scipy.special.softmax(outputs, axis=1) * ~is_far[:, None], is_far
 
 
 def decided(runner: Runner, probabilities: np.ndarray, is_far: np.ndarray) -> np.ndarray:
@@ -68,7 +67,7 @@ def timeline(runner: Runner, recording: Recording) -> list[Stretch]:
             Stretch(*span, by_name, accepted=not far)
             for span, by_name, far in zip(itertools.pairwise(times), numbers, is_far, strict=True)
         ]
-    probabilities = uniform_filter1d(outputs, SMOOTHED, axis=0, mode="nearest")
+    probabilities = scipy.ndimage.uniform_filter1d(outputs, SMOOTHED, axis=0, mode="nearest")
     decisions = decided(runner, probabilities, is_far)
     stretches = []
     for first, last in itertools.pairwise([*np.flatnonzero(np.diff(decisions, prepend=-2)), len(decisions)]):

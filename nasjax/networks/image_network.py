@@ -7,10 +7,8 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Self
 
-import chex
 import jax.numpy as jnp
 import numpy as np
-from flax.core import FrozenDict
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -20,6 +18,7 @@ from nasjax.graph.building import GraphBuilder
 from nasjax.graph.flax_operation import Make
 from nasjax.graph.graph import Graph
 from nasjax.identity import Record, identify, record
+from nasjax.importing import Late
 from nasjax.kernels.batch_norm import UNMEASURED
 from nasjax.kernels.derivatives import Tree
 from nasjax.kernels.kinds import Kind
@@ -43,6 +42,8 @@ from nasjax.networks.stage import SlotContents, Stage, halved
 from nasjax.networks.stored import Fixed, Stored
 from nasjax.spaces.nasnet import NASNet
 from nasjax.spaces.nb201 import NB201
+
+chex, flax = Late("chex"), Late("flax")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,7 +83,7 @@ class ImageNetwork(abc.ABC):
             raise unknown("stem of this space", self.stem, self._stems)
         if not isinstance(self.operations, Mapping):
             raise InputError(f"operations must be a dictionary from a name to a function, not {self.operations!r}.")
-        object.__setattr__(self, "operations", FrozenDict(self.operations))
+        object.__setattr__(self, "operations", flax.core.FrozenDict(self.operations))
         # This traces a user's operations, so that one that does not fit is refused now.
         for stage in self._stages:
             stage.module_weights()

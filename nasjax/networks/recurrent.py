@@ -4,7 +4,6 @@ import dataclasses
 import math
 from typing import Self
 
-import chex
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,10 +11,13 @@ from jax import Array
 from nasjax.core.network import AnyArray, Costs, Parameters
 from nasjax.errors import require_positive, unknown
 from nasjax.identity import Record, identify, record
+from nasjax.importing import Late
 from nasjax.kernels.derivatives import rows_of
 from nasjax.networks import recurrent_cell
 from nasjax.networks.network import uniform
 from nasjax.spaces.recurrent import ACTIVATIONS, Recurrent
+
+chex = Late("chex")
 
 _EMBEDDING_BOUND = 0.1
 

@@ -4,14 +4,16 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-import flax.linen as nn
 import numpy as np
 
 from nasjax.errors import InputError, unknown
 from nasjax.graph.flax_operation import FlaxOperation, Make
+from nasjax.importing import Late
 from nasjax.kernels.chain import Chain, Link
 from nasjax.kernels.kinds import Kind
 from nasjax.kernels.window import Window
+
+nn = Late("flax.linen")
 
 #: Depthwise kernels are stored at this size, smaller ones in the centre, so that every slot has one shape.
 DEPTHWISE_SIZE = 5

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, solve
+import scipy
 
 #: A kernel is pulled towards its first value by this share of what one example says of a weight.
 _PULL = 0.1
@@ -33,7 +33,7 @@ def ranked(inputs: np.ndarray, kernel: np.ndarray) -> np.ndarray:
         left[best], shares = False, covariance[best] / max(covariance[best, best], 1e-12)
         # BLAS updates in place, where `np.outer` would allocate.
         for matrix in (read, covariance):
-            blas.dger(-1.0, shares, matrix[:, best].copy(), a=matrix.T, overwrite_a=True)
+            scipy.linalg.blas.dger(-1.0, shares, matrix[:, best].copy(), a=matrix.T, overwrite_a=True)
     return np.array(order)
 
 
@@ -45,7 +45,7 @@ def repaired(kernel: np.ndarray, patches: np.ndarray, wanted: np.ndarray) -> tup
     noise = patches.shape[1] * _rounding(patches)
     gram += np.diag((_PULL * len(gram) / patches.shape[1] + 1e-4) * np.diag(gram) + noise + 1e-3)
     pull = centred @ (wanted - flat @ patches).T - noise * flat.T
-    flat = flat + solve(gram, pull, assume_a="pos", check_finite=False).T
+    flat = flat + scipy.linalg.solve(gram, pull, assume_a="pos", check_finite=False).T
     return flat.reshape(kernel.shape).astype(np.float32), (wanted.mean(axis=1) - flat @ means).astype(np.float32)
 
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jax import Array
-from scipy.special import log_softmax, softmax
 
 from nasjax.data.pixels import resize
 from nasjax.graph.calibration import every_value
@@ -43,10 +43,15 @@ class Teacher(NamedTuple):
         fit = fitting.ridge(features, targets := np.eye(classes)[labels])
         return cls(
             fit,
-            max(_SHARPNESSES, key=lambda sharpness: (log_softmax(sharpness * fit.left_out, axis=1) * targets).sum()),
+            max(
+                _SHARPNESSES,
+                key=lambda sharpness: (scipy.special.log_softmax(sharpness * fit.left_out, axis=1) * targets).sum(),
+            ),
         )
 
     def labels(self, features: np.ndarray) -> np.ndarray:
         """Predict each class's probability, or the numbers, as (examples, outputs)."""
         outputs = features @ self.fit.kernel.T + self.fit.bias
-        return np.float32(outputs if self.sharpness is None else softmax(self.sharpness * outputs, axis=1))  # type: ignore[return-value]
+        return np.float32(
+            outputs if self.sharpness is None else scipy.special.softmax(self.sharpness * outputs, axis=1)
+        )  # type: ignore[return-value]

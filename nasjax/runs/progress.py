@@ -7,7 +7,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-_LINE_SECONDS = 7.0
+_LINE_SECONDS = 5.0
 
 
 class Bar:

@@ -1,6 +1,7 @@
 """Nested dictionaries of arrays as an `.npz`, with JSON in its array `header`. Nothing is pickled."""
 
 import contextlib
+import functools
 import io
 import json
 import zipfile
@@ -11,13 +12,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax.traverse_util import unflatten_dict
 
 from nasjax.data.array_files import read_arrays
 from nasjax.errors import InputError
 from nasjax.storage.formats import FORMAT, Content, migrate
 from nasjax.storage.older.archives import ARCHIVES
 from nasjax.storage.writing import write_atomically
+
+#: The kind of a `model.npz` that holds no graph.
+LANGUAGE_MODEL = "language model"
 
 
 def named_leaves(tree: object) -> dict[str, Any]:
@@ -56,4 +59,13 @@ def load_tree(path: Path, kinds: Collection[str], wanted: str) -> tuple[Content,
         raise InputError(f"{path} is not {wanted} saved by nasjax.") from None
     if kind not in kinds:
         raise InputError(f"{path} holds a {kind}, not {wanted}.")
-    return header, unflatten_dict(header.pop("arrays"), sep="/")
+    return header, _nested(header.pop("arrays"))
+
+
+def _nested(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Flax has this too, but takes longer to import than a model takes to read."""
+    tree: dict[str, Any] = {}
+    for name, array in arrays.items():
+        *branches, leaf = name.split("/")
+        functools.reduce(lambda node, branch: node.setdefault(branch, {}), branches, tree)[leaf] = array
+    return tree

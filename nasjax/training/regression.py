@@ -43,11 +43,3 @@ class Regression(Classification):
         # Where a small split happens to be constant, the training split's variance stands in.
         variance = jnp.where(square - mean**2 > 1e-6, square - mean**2, 1)
         return 1 - (error / variance).mean(), error.mean()
-
-
-def r_squared(predicted: np.ndarray, true: np.ndarray) -> float:
-    """Compute R² of (count, numbers) predictions, averaged over the numbers."""
-    predicted, true = predicted.astype(float), true.astype(float)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        by_number = 1 - np.square(predicted - true).mean(axis=0) / true.var(axis=0)
-    return float(np.where(true.var(axis=0) > 0, by_number, 0).mean())

@@ -4,7 +4,7 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import minimum_filter1d
+import scipy
 
 #: Gaps of the harmless length are bridged at any rate. Longer ones are bridged up to the most steps and seconds.
 HARMLESS_STEPS, _MOST_BRIDGED, _BRIDGED_SECONDS = 2, 25, 0.25
@@ -54,7 +54,7 @@ def grid_of(seconds: np.ndarray) -> Grid:
     rows, waits = np.diff(ticks), np.diff(seconds[ticks])
     excess = waits / np.median((waits / rows)[waits > 0]) - rows
     delay = np.cumsum(excess)
-    lasting = minimum_filter1d(delay, _LASTING, mode="nearest", origin=-_LASTING // 2) - (delay - excess)
+    lasting = scipy.ndimage.minimum_filter1d(delay, _LASTING, mode="nearest", origin=-_LASTING // 2) - (delay - excess)
     is_lost = lasting > np.maximum(0.75 * rows, 6 * np.median(np.abs(excess)))
     period, lost = float(waits[~is_lost].sum() / rows[~is_lost].sum()), np.zeros(len(seconds), int)
     lost[ticks[1:][is_lost]] = np.maximum(np.rint(waits / period - rows)[is_lost], 1)

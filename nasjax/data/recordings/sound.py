@@ -1,6 +1,7 @@
 """Reading a sound file, a few seconds at a time, as one channel."""
 
 import contextlib
+import functools
 import math
 import re
 from collections.abc import Iterator
@@ -13,9 +14,13 @@ from nasjax.data import limits, signals
 from nasjax.data.damage import UnreadableError
 from nasjax.data.entries import Entry
 from nasjax.data.recordings.sound_lengths import UNKNOWN_SIZE, read_to_its_end
+from nasjax.importing import Late
 
 if TYPE_CHECKING:
+    import soundfile
     from soundfile import SoundFile
+else:
+    soundfile = Late("soundfile")
 
 EXTENSIONS = {".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au"}
 _BLOCK_SECONDS = 8
@@ -25,10 +30,8 @@ _OPPOSED = -0.5
 _LOUDEST = 64
 
 
-@contextlib.contextmanager
-def _opened(file: Entry) -> Iterator["SoundFile"]:
-    import soundfile
-
+@functools.cache
+def _sound_class() -> type["SoundFile"]:
     class Sound(soundfile.SoundFile):
         """A sound file that is read once from start to end.
 
@@ -38,12 +41,17 @@ def _opened(file: Entry) -> Iterator["SoundFile"]:
         def seekable(self) -> bool:
             return False
 
+    return Sound
+
+
+@contextlib.contextmanager
+def _opened(file: Entry) -> Iterator["SoundFile"]:
     try:
         with file.open("rb") as stream:
             if not file.size:
                 raise UnreadableError(f"{file} (it is empty)")
             mended = read_to_its_end(stream, file.size, file.suffix == ".mp3")
-            with Sound(mended or stream) as sound:
+            with _sound_class()(mended or stream) as sound:
                 sound.states_length = mended is None and sound.frames < np.iinfo(np.int64).max
                 yield sound
     except (soundfile.SoundFileError, *Entry.ERRORS) as error:
@@ -69,7 +77,11 @@ def _blocks(sound: "SoundFile") -> Iterator[np.ndarray]:
     """Yield the mean of the channels. One that opposes the loudest, as on a balanced line, is first inverted."""
     products, left = np.zeros((sound.channels, sound.channels)), sound.frames
     while left and len(block := sound.read(min(_BLOCK_SECONDS * sound.samplerate, left), "float32", True)):
-        products, left = products + block.T @ block, left - len(block)
+        left -= len(block)
+        if sound.channels == 1:
+            yield block[:, 0]
+            continue
+        products += block.T @ block
         energies = np.diag(products)
         is_opposed = products[energies.argmax()] < _OPPOSED * np.sqrt(energies * energies.max())
         yield np.where(is_opposed, -block, block).mean(axis=1)

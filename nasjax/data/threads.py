@@ -1,0 +1,36 @@
+"""Spreading the decoding and the describing of examples over a few threads."""
+
+import concurrent.futures
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from nasjax.importing import Late
+
+#: Threads are few, since each holds a whole decoded file. They are handed one piece of the items at a time.
+_MOST_THREADS, _PIECE = 4, 256
+#: Items are slow once they have taken this much longer than quick ones would have.
+_QUICK_SECONDS, _TRIAL_SECONDS = 0.001, 0.1
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def in_threads(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """Give the function's result for each item, in order."""
+    # BLAS's own threads would only spin beside these.
+    threads = concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    with Late("threadpoolctl").threadpool_limits(1, "blas"), threads:
+        pieces = (items[first : first + _PIECE] for first in range(0, len(items), _PIECE))
+        return [result for piece in pieces for result in threads.map(function, piece)]
+
+
+def in_threads_if_slow(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """Likewise, but quick items stay in this thread. Their time is Python's, and handing its lock over doubles it."""
+    results, spare = list[_Result](), _TRIAL_SECONDS
+    for item in items:
+        began = time.perf_counter()
+        results.append(function(item))
+        if (spare := min(spare + _QUICK_SECONDS - (time.perf_counter() - began), _TRIAL_SECONDS)) < 0:
+            return results + in_threads(function, items[len(results) :])
+    return results
