@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from nasjax.commands.domains import asked_by
 from nasjax.commands.folders import absolute
 from nasjax.data import loading
-from nasjax.data.dataset import Dataset, Examples
+from nasjax.data.dataset import Dataset, Examples, Origin, Split, origin_of
 from nasjax.data.reading import NONE, Asked, Form
 from nasjax.data.seen import Seen
 from nasjax.errors import DataWarning, InputError
@@ -128,6 +128,17 @@ class Earlier:
     @functools.cached_property
     def examples(self) -> Examples | None:
         return self.kept.examples or (Examples.of(self.unchanged_data) if self.unchanged_data else None)
+
+    @functools.cached_property
+    def tested(self) -> tuple[Split, Origin] | None:
+        """The test split, and where its examples came from."""
+        if self.record and self.config.data and not self.model.signal:
+            # Reading a whole source of pictures takes several times as long.
+            with contextlib.suppress(InputError):
+                if found := manifests.tested_pictures(self.file.parent, Path(self.config.data), self.form):
+                    return found
+        test = self.examples and self.examples.test
+        return test and (test, origin_of(self.unchanged_data))
 
     @functools.cached_property
     def seen(self) -> Seen | None:

@@ -8,14 +8,13 @@ from nasjax.commands.earlier import Earlier
 from nasjax.costs import footprint
 from nasjax.costs.table import table_for
 from nasjax.data import loading
-from nasjax.data.dataset import origin_of
 from nasjax.errors import InputError, warn
 from nasjax.export import files
 from nasjax.export.c import source as c
 from nasjax.export.runtimes import compiler, open_file
 from nasjax.importing import Late
 from nasjax.models.evaluation import scores_of
-from nasjax.models.model import measure_of
+from nasjax.models.model import measure_of, prepared_once
 from nasjax.settings.flags import PathLike, as_path
 from nasjax.settings.overrides import plan_in
 from nasjax.settings.quantities import require_within, shown
@@ -83,9 +82,10 @@ def export(folder: PathLike, *, out: PathLike | None = None, int8: bool = False,
         return facts
     written = open_file(out)
     facts |= {} if deploy == "c" else {"latency": written.latency()}
-    if (examples := earlier.examples) is not None and examples.test is not None:
-        groups = origin_of(earlier.unchanged_data).groups_of(examples.test.images)
-        of_file, trained = (scores_of(runner, examples.test, groups) for runner in (written, model))
+    if earlier.tested:
+        test, origin = earlier.tested
+        groups, test = origin.groups_of(test.images), prepared_once(model, test)
+        of_file, trained = (scores_of(runner, test, groups) for runner in (written, model))
         facts |= {"measure": measure_of(model), "examples": of_file.examples}
         facts |= {"score": of_file.score, "interval": of_file.interval, "float_score": trained.score}
     return facts

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from nasjax.data import limits, signals
 from nasjax.data.resampling import resampling
+from nasjax.data.threads import in_threads
 from nasjax.errors import InputError, warn
 
 _MOST_CHANNELS = 4
@@ -189,10 +190,15 @@ def resize(examples: np.ndarray, size: tuple[int, int], exact: bool = True) -> n
     rows, columns = (_matrix(old, new, is_exact) for old, new in zip(examples.shape[1:3], size, strict=True))
     result = np.empty((len(examples), *size, examples.shape[3]), examples.dtype)
     step = max(1, 2**20 // max(examples[0].size, result[0].size))
-    for start in range(0, len(examples), step):
-        planes = np.moveaxis(examples[start : start + step], 3, 1).astype(rows.dtype)
-        planes = rows @ planes @ columns.T
-        result[start : start + step] = np.moveaxis(np.rint(planes) if examples.dtype == np.uint8 else planes, 1, 3)
+
+    def fill(start: int) -> None:
+        planes = rows @ np.moveaxis(examples[start : start + step], 3, 1).astype(rows.dtype) @ columns.T
+        planes = np.rint(planes, planes).astype(np.uint8) if examples.dtype == np.uint8 else planes
+        # A whole transposition is several times slower.
+        for channel in range(examples.shape[3]):
+            result[start : start + step, ..., channel] = planes[:, channel]
+
+    in_threads(fill, range(0, len(examples), step))
     return result
 
 

@@ -1,7 +1,8 @@
-"""Spreading the decoding and the describing of examples over a few threads."""
+"""Spreading the decoding, the describing and the scoring of examples over a few threads."""
 
 import concurrent.futures
 import os
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -12,17 +13,24 @@ from nasjax.importing import Late
 _MOST_THREADS, _PIECE = 4, 256
 #: Items are slow once they have taken this much longer than quick ones would have.
 _QUICK_SECONDS, _TRIAL_SECONDS = 0.001, 0.1
+#: One call at a time has threads, so that calls do not nest, and each puts back the limit of BLAS that it found.
+_AT_WORK = threading.Lock()
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
 def in_threads(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
     """Give the function's result for each item, in order."""
-    # BLAS's own threads would only spin beside these.
-    threads = concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
-    with Late("threadpoolctl").threadpool_limits(1, "blas"), threads:
-        pieces = (items[first : first + _PIECE] for first in range(0, len(items), _PIECE))
-        return [result for piece in pieces for result in threads.map(function, piece)]
+    if len(items) < 2 or not _AT_WORK.acquire(blocking=False):
+        return list(map(function, items))
+    try:
+        threads = concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+        # BLAS's own threads would only spin beside these.
+        with Late("threadpoolctl").threadpool_limits(1, "blas"), threads:
+            pieces = (items[first : first + _PIECE] for first in range(0, len(items), _PIECE))
+            return [result for piece in pieces for result in threads.map(function, piece)]
+    finally:
+        _AT_WORK.release()
 
 
 def in_threads_if_slow(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:

@@ -1,5 +1,7 @@
 """The content of an exported file of each format, calibrated and checked."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -19,7 +21,7 @@ from nasjax.export.runtimes import compiler, opened, required
 from nasjax.graph.front_end import first_in_integers, in_integers
 from nasjax.models.conditions import as_met
 from nasjax.models.evaluation import scores_of
-from nasjax.models.model import Model
+from nasjax.models.model import Model, prepared_once
 from nasjax.storage.writing import write_together
 
 #: Integers that lose more than this, in accuracy or in R², are fine-tuned.
@@ -36,14 +38,17 @@ class Built(NamedTuple):
 
 
 class _Judged(NamedTuple):
-    """A file with the score that it `lost`, and its outputs' squared `error` as a share of their variance."""
+    """A file with its outputs' squared `error` as a share of their variance.
+
+    `lost` gives the score that it lost, which takes far longer to measure.
+    """
 
     built: Built
-    lost: float
     error: float
+    lost: Callable[[], float]
 
     def is_within(self, most_error: float) -> bool:
-        return self.lost <= MOST_LOST and self.error <= most_error
+        return self.error <= most_error and self.lost() <= MOST_LOST
 
 
 def suffix_of(deploy: str) -> str:
@@ -99,7 +104,7 @@ def built(model: Model, deploy: str, data: Dataset | None = None) -> Built:
         warn("There is no C compiler here, so the file is not built, and what the integers lose is not checked.")
         return Built(unchecked(model, deploy))
     # A small validation split alone would hide a loss in its noise. The test split decides nothing.
-    splits = examples.validation, examples.train
+    splits = prepared_once(model, examples.validation), prepared_once(model, examples.train)
     checked, taught = (as_met(model, model.prepare(split.images)) for split in splits)
     outputs = _comparable(model, model.logits(checked))
     wanted = np.array([scores_of(model, split).score for split in splits])
@@ -107,19 +112,19 @@ def built(model: Model, deploy: str, data: Dataset | None = None) -> Built:
     def judged(quantised: Quantised, why_tuned: str = "") -> _Judged:
         runtime = opened(content := writer.build(model, quantised))
         error = np.square(_comparable(model, runtime.logits(checked)) - outputs).sum()
-        lost = max(wanted - [scores_of(runtime, split).score for split in splits])
-        return _Judged(
-            Built(content, why_tuned), lost, error / max(np.square(outputs - outputs.mean(axis=0)).sum(), 1e-12)
-        )
+        lost = functools.cache(lambda: max(wanted - [scores_of(runtime, split).score for split in splits]))
+        variance = max(np.square(outputs - outputs.mean(axis=0)).sum(), 1e-12)
+        return _Judged(Built(content, why_tuned), error / variance, lost)
 
     def best_with(rounding: Rounding) -> _Judged:
         if (first := judged(quantised := quantise(model, rounding))).is_within(_MOST_ERROR):
             return first
-        why = f"lost {100 * first.lost:.1f} points"
-        why = why if first.lost > MOST_LOST else f"missed the outputs by {first.error:.1%} of their variance"
+        why = f"missed the outputs by {first.error:.1%} of their variance"
+        why = why if first.error > _MOST_ERROR else f"lost {100 * first.lost():.1f} points"
         second = judged(fine_tuned(with_true_means(quantised, taught), taught), why)
         # The error in the outputs is the steadier measure, so it decides unless just one of them loses too much.
-        return min(first, second, key=lambda each: (each.lost > MOST_LOST, each.error))
+        nearer, other = sorted((first, second), key=lambda each: each.error)
+        return other if nearer.lost() > MOST_LOST >= other.lost() else nearer
 
     best = best_with(writer.ROUNDING)
     # Zero points of 0 leave a ReLU's outputs half of the integers.

@@ -17,6 +17,7 @@ from nasjax.graph.calibration import Quantisation, rounded, sharing_a_scale
 from nasjax.graph.folding import BATCH, Folded, batches, in_batches
 from nasjax.graph.front_end import first_in_integers, front_end_length
 from nasjax.graph.graph import Graph
+from nasjax.kernels.kinds import Kind
 
 #: The learning rate is in steps of the rounding.
 _STEPS, _LEARNING_RATE = 200, 0.03
@@ -96,7 +97,9 @@ def fine_tuned(quantised: Quantised, examples: np.ndarray) -> Quantised:
     }
 
     groups = sharing_a_scale(folded.graph)
-    is_inner = ~np.isin(groups, [*groups[: front_end_length(folded.graph)], groups[-1]])
+    # In C and TFLite, only the range of a gate's integers keeps it from passing 1.
+    gates = [layer.inputs[1] for layer in folded.graph if layer.kind == Kind.GATE]
+    is_inner = ~np.isin(groups, [*groups[: front_end_length(folded.graph)], *groups[gates], groups[-1]])
 
     def moved(changes: _Changes) -> tuple[dict[int, dict[str, Array]], list[Quantisation]]:
         """Apply the changes to the weights and the ranges. A narrower range clips peaks, and rounds more finely."""
@@ -126,10 +129,10 @@ def fine_tuned(quantised: Quantised, examples: np.ndarray) -> Quantised:
 
     changes = {"weights": jax.tree.map(np.zeros_like, start), "ranges": np.zeros(len(values), np.float32)}
     rng, outputs = np.random.default_rng(0), in_batches(folded.compiled(Folded.run), examples)
-    state, advance = optimiser.init(changes), quick_jit(functools.partial(jax.lax.scan, update))
+    state, advance = quick_jit(optimiser.init)(changes), quick_jit(functools.partial(jax.lax.scan, update))
     for rows in rng.integers(len(examples), size=(_STEPS // _IN_A_DISPATCH, _IN_A_DISPATCH, _batch_size(folded.graph))):
         (changes, state), _ = advance((changes, state), (examples[rows], outputs[rows]))
-    weights, ranges = jax.device_get(moved(changes))
+    weights, ranges = jax.device_get(moved(jax.device_get(changes)))
     values = [Quantisation(float(scale), int(zero_point)) for scale, zero_point in ranges]
     integers = {
         at: with_scales(**arrays, scales=old[at].scales, before=values[folded.graph[at].inputs[0]], most=old[at].most)

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from nasjax.data.dataset import SignalSource
+from nasjax.data.threads import in_threads
 from nasjax.errors import InputError
 from nasjax.export.c import source
 from nasjax.export.c.text import FIRST_WORDS, name_of
@@ -29,7 +30,7 @@ from nasjax.graph.graph import Shape
 from nasjax.models import familiar, inputs
 from nasjax.models.inputs import Inputs
 
-_BATCH = 64
+_BATCH = 16
 #: A latency is the median of the quickest of so many bursts, since a busy machine only ever adds time.
 _BURSTS, _BURST_SECONDS, _FEWEST_CALLS = 25, 0.002, 3
 
@@ -63,7 +64,7 @@ def _without_greeting() -> Iterator[None]:
 
 
 class Exported:
-    """A file that `export` wrote, on one thread. It has the attributes of a `Model` that a score needs."""
+    """A file that `export` wrote. It has the attributes of a `Model` that a score needs."""
 
     shape: Shape
     _call: Callable[[], object]
@@ -99,6 +100,10 @@ def latencies(files: Sequence[Exported]) -> list[float]:
     return [float(f"{seconds:.3g}") for seconds in np.median(bursts, axis=0)]
 
 
+def _in_batches(prepared: np.ndarray) -> list[np.ndarray]:
+    return np.split(prepared, range(_BATCH, len(prepared), _BATCH))
+
+
 class _Onnx(Exported):
     def __init__(self, content: bytes) -> None:
         runtime = required("onnxruntime", "onnx")
@@ -114,9 +119,8 @@ class _Onnx(Exported):
         self._call = lambda: self._session.run(None, one)
 
     def _outputs(self, prepared: np.ndarray) -> np.ndarray:
-        prepared = prepared.reshape(-1, *self._input.shape[1:])
-        batches = np.split(prepared, range(_BATCH, len(prepared), _BATCH))
-        return np.concatenate([self._session.run(None, {self._input.name: batch})[0] for batch in batches])
+        batches = _in_batches(prepared.reshape(-1, *self._input.shape[1:]))
+        return np.concatenate(in_threads(lambda batch: self._session.run(None, {self._input.name: batch})[0], batches))
 
 
 class Tflite(Exported):
@@ -192,12 +196,8 @@ class Hosted(Exported):
         self._path, self._name, self.shape = path, name_of(path.stem), tuple(self.metadata["shape"])
         # An unfamiliar signal has logits too, as it has in Python.
         self._library = _library_of(path, f"-D{self._name.upper()}_MOST_DISTANCE=(1e38f*9)")
-        place, self._run = (getattr(self._library, f"{self._name}_{entry}") for entry in ("input", "run"))
-        place.restype, place.argtypes, self._run.argtypes = ctypes.c_void_p, [ctypes.c_void_p], [ctypes.c_void_p] * 2
-        self._arena = np.zeros(self.metadata["arena"] // 4, np.int32)
-        self._last = np.zeros(len(self.classes), np.float32)
-        self._input = place(self._arena.ctypes.data)
-        self._call = lambda: self._run(self._arena.ctypes.data, self._last.ctypes.data)
+        self._place, self._run = (getattr(self._library, f"{self._name}_{entry}") for entry in ("input", "run"))
+        self._place.restype = ctypes.c_void_p
 
     def _as_input(self, values: np.ndarray) -> np.ndarray:
         if self.signal and self.signal.sound:
@@ -205,12 +205,18 @@ class Hosted(Exported):
         return np.ascontiguousarray(values, np.float32 if self.signal else np.uint8)
 
     def _outputs(self, prepared: np.ndarray) -> np.ndarray:
-        outputs = []
-        for example in self._as_input(prepared):
-            ctypes.memmove(self._input, example.tobytes(), example.nbytes)
-            self._call()
-            outputs.append(self._last.copy())
-        return np.array(outputs) if self.regresses else np.log(np.maximum(outputs, 1e-30))
+        outputs = np.concatenate(in_threads(self._in_an_arena, _in_batches(prepared)))
+        return outputs if self.regresses else np.log(np.maximum(outputs, 1e-30))
+
+    def _in_an_arena(self, prepared: np.ndarray) -> np.ndarray:
+        arena, outputs = np.zeros(self.metadata["arena"] // 4, np.int32), self._blank_outputs(len(prepared))
+        for example, output in zip(self._as_input(prepared), outputs, strict=True):
+            ctypes.memmove(self._place(arena.ctypes), example.tobytes(), example.nbytes)
+            self._run(arena.ctypes, output.ctypes)
+        return outputs
+
+    def _blank_outputs(self, count: int) -> np.ndarray:
+        return np.zeros((count, len(self.classes)), np.float32)
 
     @functools.cached_property
     def _as_in_firmware(self) -> ctypes.CDLL:
@@ -223,8 +229,8 @@ class Hosted(Exported):
         reset, event = (getattr(self._as_in_firmware, f"{self._name}_stream_{entry}") for entry in ("reset", "event"))
         stream, samples = np.zeros(self.metadata["stream"] // 4, np.int32), self._as_input(values)
         reset(stream.ctypes)
-        at, events = ctypes.c_int(0), []
-        while (best := event(stream.ctypes, samples.ctypes, len(samples), ctypes.byref(at), self._last.ctypes)) >= 0:
+        at, events, outputs = ctypes.c_int(0), [], self._blank_outputs(1)
+        while (best := event(stream.ctypes, samples.ctypes, len(samples), ctypes.byref(at), outputs.ctypes)) >= 0:
             events.append((at.value, best))
         return events
 

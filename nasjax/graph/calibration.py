@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from nasjax.graph.folding import BATCH, Folded, batches
@@ -45,10 +46,22 @@ class Quantisation(NamedTuple):
         return rounded(x, self.scale, -128 - self.zero_point, 127 - self.zero_point)
 
 
+@jax.custom_vjp
 def rounded(x: Array, scale: Any, lowest: ArrayLike, highest: ArrayLike) -> Array:
     """Round to a multiple of `scale` within the limits. The gradient passes as if nothing were rounded."""
-    clipped = jnp.clip(x / scale, lowest, highest)
-    return scale * (clipped + lax.stop_gradient(jnp.round(clipped) - clipped))
+    return scale * jnp.round(jnp.clip(x / scale, lowest, highest))
+
+
+def _gradient_of_rounded(arguments: tuple[Any, ...], cotangent: Array) -> tuple[Array | None, ...]:
+    """It is written out, since JAX's own would keep several arrays of each layer, and take twice as long."""
+    x, scale, lowest, highest = arguments
+    clipped = jnp.clip(steps := x / scale, lowest, highest)
+    to_scale = cotangent * (jnp.round(clipped) - jnp.where(steps == clipped, steps, 0))
+    by_channel = to_scale.reshape(jnp.size(scale), -1).sum(axis=1).reshape(jnp.shape(scale))
+    return jnp.where(steps == clipped, cotangent, 0), by_channel, None, None
+
+
+rounded.defvjp(lambda *arguments: (rounded(*arguments), arguments), _gradient_of_rounded)
 
 
 class Calibration(NamedTuple):

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from nasjax.core.network import Costs, Parameters
 from nasjax.costs import count
-from nasjax.data.dataset import Dataset, SignalSource
+from nasjax.data.dataset import Dataset, SignalSource, Split
 from nasjax.data.text import Text
 from nasjax.display import in_lines
 from nasjax.errors import InputError, listed
@@ -290,6 +290,11 @@ class Model:
             raise InputError(f"A {type(self.network).__name__} cannot be saved: it has no graph, and is of no family.")
         tree = {"weights": self.weights, "statistics": self.statistics}
         save_tree(Path(path), header, tree | {"calibration": self.calibration and self.calibration._asdict()})
+
+
+def prepared_once(model: Model, split: Split) -> Split:
+    """Bring images to a model's size, for several scorings. Signals stay as they are, since one may give windows."""
+    return split if model.signal else Split(model.prepare(split.images), split.labels)
 
 
 def measure_of(model: Model) -> str:

@@ -17,7 +17,7 @@ from nasjax.commands.assembling import limits_of, target_of
 from nasjax.commands.earlier import Earlier, model_file
 from nasjax.costs.chip.prices import USUAL_TARGET
 from nasjax.costs.footprint import TITLES
-from nasjax.data.dataset import Origin, Split, origin_of
+from nasjax.data.dataset import Origin, Split
 from nasjax.data.sheets import read_sheet
 from nasjax.export import standalone
 from nasjax.models.evaluation import Evaluation, Predictions, class_table, predictions_of
@@ -79,14 +79,14 @@ def delivered(folder: Path) -> Iterator[str]:
     if test and scores:
         if not is_whole:
             yield f"<p>The plots and the table are of {scores.examples:,} of the test examples.</p>"
-        if (examples := earlier.examples) and examples.test:
-            origin = origin_of(earlier.unchanged_data)
+        if earlier.tested:
+            examples, origin = earlier.tested
             if model.signal is not None and not model.regresses:
                 yield from (
                     "<h2>A timeline</h2>",
-                    image(model_plots.plot_timeline(model, examples.test, origin), "A timeline"),
+                    image(model_plots.plot_timeline(model, examples, origin), "A timeline"),
                 )
-            yield from _mistakes(model, examples.test, origin)
+            yield from _mistakes(model, examples, origin, test)
         yield from ("<h2>Each output</h2>" if model.regresses else "<h2>Each class</h2>", class_table(scores))
     if model.graph:
         yield from ("<h2>Using it</h2>", f"<pre>{escape(_code(folder, model))}</pre>")
@@ -167,8 +167,9 @@ def _where(model: Model, name: str, start: float) -> str:
     return f"{name}, at {start:.1f} s" if model.signal.rate else f"{name}, at step {start:,.0f}"
 
 
-def _mistakes(model: Model, test: Split, origin: Origin) -> Iterator[str]:
-    _, outputs, confidence, *_ = predictions_of(model, test)
+def _mistakes(model: Model, test: Split, origin: Origin, recorded: Predictions) -> Iterator[str]:
+    is_recorded = np.array_equal(recorded.true, test.labels)
+    _, outputs, confidence, *_ = recorded if is_recorded else predictions_of(model, test)
     if model.regresses:
         errors = np.abs(outputs - test.labels) / np.maximum(test.labels.std(axis=0), 1e-30)
         weight, worst = errors.max(axis=1), errors.argmax(axis=1)

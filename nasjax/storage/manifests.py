@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from nasjax.data.dataset import Dataset, SignalSource, Split, all_examples, origin_of, regrouped, taken
-from nasjax.data.reading import Asked
-from nasjax.data.signatures import contents, digests, places_in
+from nasjax.data.dataset import Dataset, Origin, SignalSource, Split, all_examples, origin_of, regrouped, taken
+from nasjax.data.entries import listing
+from nasjax.data.folders import images_among, read_images
+from nasjax.data.manifest import Manifest
+from nasjax.data.reading import Asked, Form
+from nasjax.data.signatures import contents, digests, only_digests, places_in
 from nasjax.data.splits import SPLIT_NAMES
 from nasjax.errors import InputError, listed
 from nasjax.storage import configuration, folder
@@ -77,6 +80,21 @@ def _arranged(directory: Path, data: Dataset, may_have_grown: bool) -> Dataset |
         return None
     splits = {name: None if (places := rows.get(name)) is None else taken(every, places) for name in SPLIT_NAMES}
     return regrouped(data, **splits, **{name: tree.get(name) for name in _STATISTICS})
+
+
+def tested_pictures(directory: Path, source: Path, form: Form) -> tuple[Split, Origin] | None:
+    """Decode only the pictures of a run's test split. None unless they are files that are all there, and unchanged."""
+    stored = load_tree(directory / FILE, ["manifest"], "a run's manifest")[1].get("test", {})
+    with listing(source) as entries:
+        by_path = {entry.path: entry for entry in images_among(entries)}
+        if "file" not in stored or not by_path.keys() >= set(stored["file"]):
+            return None
+        deep = None if form.span == (0, 255) else (form.span[0], form.span[1])
+        images = read_images([by_path[path] for path in stored["file"]], form.shape[:2], form.shape[2], deep)
+    if not np.array_equal(_signatures(test := Split(images, stored["label"])), stored["signature"]):
+        return None
+    columns = {name: stored[name] for name in ("file", "start", "end", "label", "group")}
+    return test, Origin(Manifest(**columns, split=np.full(len(images), "test")), only_digests(contents(images)))
 
 
 def as_begun(

@@ -22,8 +22,10 @@ from nasjax.graph.front_end import whole_graph
 from nasjax.graph.graph import Layer
 from nasjax.kernels.kinds import Kind
 from nasjax.networks import ConvNetwork
+from nasjax.pretrained.network import SubNetwork
 from nasjax.spaces import ConvNet
 from nasjax.spaces.recognition import recognise
+from nasjax.spaces.subnetworks import covering
 from tests.helpers import draw, finish, patterns, start
 from tests.networks.test_lowerings import CASES
 
@@ -139,6 +141,18 @@ def test_fine_tuning_wins_back_what_coarse_integers_lose(convnet, is_large, monk
         for each in (coarse, fine_tuned(coarse, data.train.images))
     )
     assert after < 0.7 * before
+
+
+def test_fine_tuning_lets_no_gate_pass_one():
+    """Only their integers' range clips the gates of a TFLite file, so wider ones would amplify."""
+    space = covering([text := "mobilenetv3_small_050 8px | stem 16 | 0.0 16-8 gate | end 40"])
+    model = untrained(SubNetwork(space=space, classes=2, input_shape=(8, 8, 3)), space.parse(text), None)
+    images = np.random.default_rng(0).integers(256, size=(32, 8, 8, 3), dtype=np.uint8)
+    first = quantising.quantise(model.calibrated(images), tflite_file.ROUNDING)
+    tuned = fine_tuned(first, images)
+    (gate,) = (layer.inputs[1] for layer in model.graph if layer.kind == Kind.GATE)
+    assert tuned.values != first.values
+    assert tuned.values[gate] == first.values[gate] == pytest.approx((1 / 255, -128))
 
 
 def test_the_float_file_has_no_batch_norm_and_no_more_values_than_parameters(convnet, tmp_path):
