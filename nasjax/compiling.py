@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+_LEVEL = "xla_backend_optimization_level"
 #: On a CPU each about halves the time to compile. XLA's own convolutions need the defaults.
-_QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
+_QUICK: dict[str, Any] = {_LEVEL: 1, "xla_cpu_use_fusion_emitters": False}
 
 
 @functools.cache
@@ -27,10 +28,17 @@ def quick_options() -> dict[str, Any]:
     return accepted
 
 
-def quick_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """Inside another transformation, which decides how it is compiled, it is a plain `jit`."""
+def quick_jit(function: Callable[..., Any], is_brief: bool = False, **options: Any) -> Callable[..., Any]:
+    """Inside another transformation, which decides how it is compiled, it is a plain `jit`.
+
+    A program that `is_brief` runs for a second or two in all, and is not optimised. That halves the compiling again.
+    """
     inner = jax.jit(function, **options)
-    outermost = functools.cache(lambda: jax.jit(function, compiler_options=quick_options(), **options))
+
+    @functools.cache
+    def outermost() -> Callable[..., Any]:
+        chosen = {name: 0 if is_brief and name == _LEVEL else value for name, value in quick_options().items()}
+        return jax.jit(function, compiler_options=chosen, **options)
 
     def call(*arguments: Any) -> Any:
         # Inside `jit`, even an operation without arguments is traced.

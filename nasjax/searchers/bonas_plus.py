@@ -140,7 +140,9 @@ class _Candidates:
         self.space, self.features, self._size = space, features, max(options.pool_size, 4 * options.batch)
         rows = space.enumerate()
         self._rows = rows if rows is not None and len(rows) <= 3 * options.pool_size else None
-        self._listed = None if self._rows is None else np.asarray(quick_jit(features.of)(self._rows))
+        self._listed = (
+            None if self._rows is None else np.asarray(quick_jit(features.of, not options.further)(self._rows))
+        )
 
     @property
     def is_whole(self) -> bool:

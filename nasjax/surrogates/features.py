@@ -200,7 +200,7 @@ def structural_features(space: Space) -> Features:
         sample = map_now(lambda seed: space.canonical(space.sample(jax.random.key(seed))), np.arange(_SAMPLE))
     else:
         sample = rows[np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]]
-    parts = jax.device_get(quick_jit(lambda archs: _raw_features(space, archs))(sample))
+    parts = jax.device_get(quick_jit(lambda archs: _raw_features(space, archs), is_brief=True)(sample))
     groups = np.concatenate([np.full(len(part), index) for index, part in enumerate(parts)])
     values = np.concatenate(parts).astype(np.float32)
     mean, spread = values.mean(axis=1), values.std(axis=1)
