@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 import nasjax
-from benchmarks.waiting import one_second
+from benchmarks.one_second import one_second
 from nasjax.benchmarking.timing import Row
 
 
