@@ -29,14 +29,14 @@ _COMPILED = "/jax/core/compile/backend_compile_duration"
 def _on_a_table(folder: Path, scale: int) -> dict[str, Callable[[], Any]]:
     table, key, rng = nasjax.data.load_table(folder / "table.csv"), jax.random.key(0), np.random.default_rng(0)
     space, count = table.space, 100 * scale
-    archs, scores = fixed_archs(space, count), rng.uniform(0.8, 0.95, count).astype("f")
+    archs, scores = jax.device_put((fixed_archs(space, count), rng.uniform(0.8, 0.95, count).astype("f")))
     graphs, encoder = jax.vmap(space.graph)(archs), surrogates.GCN(len(space.node_types))
-    features, variables = rng.standard_normal((count, 64), "f"), encoder.init(key, graphs)
+    features, variables = jax.random.normal(key, (count, 64)), encoder.init(key, graphs)
     study = Choices({name: range(10) for name in "abcdef"})
 
     def search(name: str, on: Any, evaluator: Any, data: Any, budget: int) -> Callable[[], Any]:
         composed = functools.cache(lambda: nasjax.compose(getattr(searchers, name)(on), evaluator))
-        return lambda: nasjax.run(composed(), data, key=key, budget=budget).best.score
+        return lambda: nasjax.run(composed(), data, key=key, budget=budget).trials
 
     return {
         "load_table": lambda: nasjax.data.load_table(folder / "table.csv").space,
@@ -64,7 +64,7 @@ def _on_data(folder: Path, scale: int) -> dict[str, Callable[[], Any]]:
     return {
         "load_images": lambda: nasjax.data.load_images(folder / "pictures").train,
         "load_text": lambda: nasjax.data.load_text(folder / "text.txt").train,
-        "run, with proxies": lambda: nasjax.run(by_proxies, data, key=key, budget=8 * scale).best.score,
+        "run, with proxies": lambda: nasjax.run(by_proxies, data, key=key, budget=8 * scale).trials,
         "train_supernet": lambda: made.update(supernet=nasjax.train_supernet(task, recipe, data, key=key)),
         "Supernet.score": lambda: made["supernet"].score(archs, data),
         "train": lambda: made.update(model=nasjax.train(task, recipe, archs[0], data, key=key)),

@@ -3,6 +3,7 @@
 `--fit` writes the prices.
 """
 
+import itertools
 import json
 import tempfile
 from collections.abc import Iterator
@@ -49,7 +50,7 @@ CMSIS_NN = {
     ),
 }
 #: On what the fits leave, so that flash and RAM are never under the truth.
-_CODE_MARGIN, _STACK_MARGIN = 1.04, 32
+_CODE_MARGIN, _STACK_MARGIN = 1.01, 64
 
 
 def untrained(text: str, shape: tuple[int, int, int], classes: int = 10, rate: float | None = None) -> Model:
@@ -194,13 +195,14 @@ def beside_cmsis_nn() -> None:
 
 def predicted(count: int, seed: int) -> None:
     rows = []
-    for target in prices.TARGETS:
+    for target, clang in itertools.product(prices.TARGETS, ("", boards.CLANG)):
         ratios = []
         for model, _ in zip(random_models(seed), range(count), strict=False):
-            run = on_a_board(model, target)
+            run = on_a_board(model, target, clang=clang)
             ratios.append(np.divide(predicted_for(model, target), (run.flash, run.arena + run.stack, run.instructions)))
-        rows.append([target, *(f"{own.min():.3f} to {own.max():.3f}" for own in np.transpose(ratios))])
-    print_table(["Predicted over true", "Flash", "RAM", "Instructions"], rows)
+        ranges = (f"{own.min():.3f} to {own.max():.3f}" for own in np.transpose(ratios))
+        rows.append([target, "Clang" if clang else "GCC", *ranges])
+    print_table(["Predicted over true", "Compiler", "Flash", "RAM", "Instructions"], rows)
 
 
 def main() -> None:

@@ -50,6 +50,20 @@ def quick_jit(function: Callable[..., Any], is_brief: bool = False, **options: A
     return call
 
 
+_remembered_partial = functools.lru_cache(maxsize=16)(functools.partial)
+
+
+def bound(function: Callable[..., Any], *settings: Any, **options: Any) -> Callable[..., Any]:
+    """Bind a function to its settings. Equal settings give the same object, which is then compiled only once.
+
+    A user's setting that holds a list or an array cannot be compared, and gives a new one.
+    """
+    try:
+        return _remembered_partial(function, *settings, **options)
+    except TypeError:
+        return functools.partial(function, *settings, **options)
+
+
 @functools.lru_cache(maxsize=64)
 def compiled(function: Callable[..., Any], donate: bool = False, quickly: bool = True) -> Callable[..., Any]:
     """Compile a function once in a process, optionally with its first argument's memory reused.

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -179,13 +180,17 @@ class Setup:
     prober: Prober | None = None
     unlabelled: Unlabelled | None = None
 
-    def with_screening(self) -> "Setup":
-        """Plan how many cells the proxies screen. The baselines, DARTS and a Pareto front keep the whole space."""
+    def with_screening(self, most: float = math.inf) -> "Setup":
+        """Plan how many cells the proxies screen, or none if `most` is too few.
+
+        The baselines, DARTS and a Pareto front keep the whole space.
+        """
         config, sharing = self.config, self.config.sharing
         shares = config.searcher == "e2nas" or (config.searcher in _WITH_POOLS and config.evaluator == "shared")
         if not (shares and sharing.proxies and sharing.screened and self.has_cells) or config.pareto:
             return self.planned(screened=None)
-        return self.planned(screened=max(sharing.screened, 2 * KEPT_OF * self.plan.budget))
+        fewest = 2 * KEPT_OF * self.plan.budget
+        return self.planned(screened=max(int(min(sharing.screened, most)), fewest) if most >= fewest else None)
 
     def planned(self, **changes: Any) -> "Setup":
         return dataclasses.replace(self, plan=dataclasses.replace(self.plan, **changes))

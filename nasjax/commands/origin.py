@@ -106,6 +106,10 @@ def _wanted(config: Config, data: Any) -> checkpoints.Checkpoint | None:
         return None
 
 
+def may_be_pretrained(config: Config, data: Any) -> bool:
+    return _are_photographs(config, data) if config.pretrained == AUTO else config.pretrained != NONE
+
+
 def _are_photographs(config: Config, data: Any) -> bool:
     if not isinstance(data, Dataset) or data.signal or config.command != "search" or config.pareto:
         return False

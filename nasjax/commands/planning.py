@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from nasjax.commands import device_plan, latency, origin
+from nasjax.commands import device_plan, latency, origin, time_limit
 from nasjax.commands.assembling import Setup, with_searcher_defaults
 from nasjax.commands.continuing import asked_after, data_after
 from nasjax.commands.domains import DOMAINS, asked_by, finding_of, handling_of
@@ -29,8 +29,13 @@ from nasjax.settings.plan import Request
 from nasjax.storage.manifests import as_begun
 
 
-def prepare(request: Request, out: Path | None = None, data: Dataset | None = None) -> Setup:
-    """Read the data, and plan all but a search's time limit. It checks the settings, and claims no folder."""
+def prepare(
+    request: Request, out: Path | None = None, data: Dataset | None = None, began: float | None = None
+) -> Setup:
+    """Read the data, and plan all but the time limit that starts at `began`.
+
+    It checks the settings, and claims no folder.
+    """
     config, stored = _complete(request.config), stored_plan(out)
     if stored and out and request.given is not None:
         config = with_stored_defaults(config, request.given, out)
@@ -40,6 +45,8 @@ def prepare(request: Request, out: Path | None = None, data: Dataset | None = No
     if not (stored or plan.is_timed):
         plan = dataclasses.replace(plan, accelerated=jax.default_backend() != "cpu")
     data = data or _data(config, out if stored else None)
+    if began is not None and not (stored or plan.is_timed):
+        time_limit.require_enough(config, origin.may_be_pretrained(config, data), began)
     setup = origin.decided(request._replace(config=config, plan=plan), data, is_resumed=stored is not None)
     setup = latency.with_prices(setup)
     if request.most_lanes and not setup.plan.lanes:

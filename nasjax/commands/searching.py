@@ -35,14 +35,14 @@ def search(request: Request, out: Path, progress: bool = False, began: float | N
     began = time.monotonic() if began is None else began
     if request.config.table is not None:
         return _search_table(request.config, out, progress, began)
-    setup = prepare(request, out)
+    setup = prepare(request, out, began=began)
     config, space = setup.config, setup.problem.network.space
-    setup = setup if setup.is_resumed else setup.with_screening()
+    setup = setup if setup.is_resumed or setup.plan.is_timed else setup.with_screening()
     if config.time_limit is not None and not setup.plan.is_timed and not setup.is_resumed:
         if setup.has_cells:
             # Timing cells takes a while, and a mistake in the settings should not wait for that.
             _begun(setup, out)
-        setup = time_limit.planned(setup, began).with_screening()
+        setup = time_limit.planned(setup, began)
     # Searching on after the time limit would change the finalists under a half-done training.
     expired = stored_plan(out) == setup.plan and read_summary(out).get("stopped") == "time limit"
     stages, first = _begun(setup, out)

@@ -14,11 +14,14 @@ from nasjax.core.network import Parameters
 from nasjax.core.space import fixed_archs
 from nasjax.data.dataset import Dataset, Split
 from nasjax.differentiable import passes_of
+from nasjax.errors import InputError
 from nasjax.evaluators.proxies import Panel
 from nasjax.evaluators.tuning import tuning_of
 from nasjax.evaluators.windows import Windows
+from nasjax.families import FAMILIES
 from nasjax.runs.one_shot import SCREENED
 from nasjax.runs.session import agreed
+from nasjax.settings.config import Config
 from nasjax.strategies import templates
 from nasjax.strategies.cells import lasting
 from nasjax.strategies.pretrained import Pretrained, usual_probes
@@ -28,12 +31,16 @@ from nasjax.training.programs import programs_for
 from nasjax.training.trainer import Trainer
 
 _TIMINGS = 3
+#: What the briefest command of each kind takes on two cores, once its data is read.
+_LEAST_SECONDS = {"train": 10, "convnets": 20, "pretrained": 40, "cells": 45}
 #: What testing and saving a model take.
 _ENDING_SECONDS = 3.0
 #: The share of a time limit after which the trials of whole networks stop.
 _TRIALS_END_BY = 0.5
 #: In less work than this for each, a few dozen steps would choose among pretrained finalists by noise.
 _WORK_FOR_A_FINALIST = 110
+#: The share of what compiling leaves of a time limit that screening may take.
+_MOST_FOR_SCREENING = 0.4
 _CELLS, _SCREENED_OF, _SECONDS_A_TIMING = 8, 8, 0.06
 #: What compiling and running a surrogate takes, and how much slower a step is in a supernet than alone.
 _SURROGATE_SECONDS, _SHARING_OVERHEAD = 15.0, 1.15
@@ -65,6 +72,26 @@ def time_steps(trainer: Trainer, archs: np.ndarray, data: Any, steps: int = 8) -
     # Whatever else the machine does only slows a timing.
     compiling, step = agreed(marks[0] - started, float(np.diff(marks).min()) / steps)
     return Timed(compiling, step, training.state.weights)
+
+
+def require_enough(config: Config, may_be_pretrained: bool, began: float) -> None:
+    """Refuse a time limit that compiling alone would overrun. The data has been read since `began`."""
+    is_whole = FAMILIES[config.space or ""].whole_networks
+    kind = (
+        "train"
+        if config.command == "train"
+        else "pretrained"
+        if may_be_pretrained
+        else "convnets"
+        if is_whole
+        else "cells"
+    )
+    (least,) = agreed(time.monotonic() - began + _LEAST_SECONDS[kind])
+    if config.time_limit is not None and config.time_limit < least:
+        raise InputError(
+            f"--time-limit {config.time_limit:g} is too short to read this data, to compile and to train. Give"
+            f" {5 * math.ceil(least / 5) + 5} seconds or more."
+        )
 
 
 def planned(setup: Setup, began: float) -> Setup:
@@ -173,8 +200,11 @@ def _of_cells(setup: Setup, seconds: float, began: float) -> Setup:
     trial, last = _measured(setup, search, cells), _measured(setup, final, cells) if final_trainings else _Seconds()
     (left,) = agreed(seconds - (time.monotonic() - began))
     left -= trial.compiling * (3 if is_one_shot else 1) + _SURROGATE_SECONDS + (config.confirm + 3) * last.validation
+    screenable = math.inf
     if config.sharing.proxies and config.searcher != "darts":
-        left -= trial.compiling * (1 + 2 * bool(budget.screened)) + budget.screened * _of_proxies(setup, search, trial)
+        screenable = _MOST_FOR_SCREENING * left / (of_a_cell := _of_proxies(setup, search, trial))
+        screened = setup.with_screening(screenable).budget.screened
+        left -= trial.compiling * (1 + 2 * bool(screened)) + screened * of_a_cell
     if config.needs_vae and config.e2nas.vae is None:
         left -= config.e2nas.vae_steps * _VAE_STEP_SECONDS
     available, afterwards = (
@@ -205,8 +235,10 @@ def _of_cells(setup: Setup, seconds: float, began: float) -> Setup:
     scale = scale_for(rounds)
     return setup.planned(
         budget=config.budget or rounds * config.batch,
+        # The shortest trainings would tell nothing of the finalists, and overrun the limit.
+        finalists=0 if scale == _LEAST_SCALE else None,
         search_steps=math.ceil(scale * search.recipe.steps),
         validation_size=min(max(math.ceil(min(scale, 1) * size), _LEAST_VALIDATION), available),
         final_steps=math.ceil(scale * final.recipe.steps),
         search_seconds=round(max(_LATENESS * seconds - scale * afterwards, 1), 1),
-    )
+    ).with_screening(screenable)

@@ -70,7 +70,7 @@ def train(request: Request, out: Path, progress: bool = False, began: float | No
     began, config = time.monotonic() if began is None else began, request.config
     if config.arch is None or config.table is not None:
         raise InputError("Training needs an architecture and data: give a search's folder, or --arch and --data.")
-    setup, earlier = prepare(request, out), None
+    setup, earlier = prepare(request, out, began=began), None
     arch, task = setup.problem.network.space.parse(config.arch), setup.methods().final.task
     if config.start_from is not None:
         earlier, arch = Earlier(Path(config.start_from)), continuing.narrowed(setup.problem, arch)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from nasjax.compiling import bound
 from nasjax.core.network import Parameters
 from nasjax.e2nas.vae import GraphVAE
 from nasjax.errors import require_positive
@@ -88,6 +89,8 @@ def fit_vae(vae: GraphVAE, key: Array, *, steps: int = 1500, archs: Array | None
         The weights, with the mean and spread that standardise the codes.
     """
     require_positive(steps=steps)
-    return jax.jit(lambda key, archs: finish(vae, advance(vae, start(vae, key, steps), steps, archs), archs))(
-        key, archs
-    )
+    return jax.jit(bound(_fitted, vae, steps))(key, archs)
+
+
+def _fitted(vae: GraphVAE, steps: int, key: Array, archs: Array | None) -> Parameters:
+    return finish(vae, advance(vae, start(vae, key, steps), steps, archs), archs)

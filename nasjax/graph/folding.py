@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from nasjax.compiling import bound
 from nasjax.graph.flax_operation import STATISTICS
 from nasjax.graph.graph import Graph, Layer, Place, kernel_shape
 from nasjax.graph.operations import OPERATIONS
@@ -44,8 +45,11 @@ class Folded(NamedTuple):
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Compile `function(self, *arguments)`, with the weights on the device and not among the constants."""
-        program = jax.jit(lambda weights, *arguments: function(Folded(self.graph, weights), *arguments))
-        return functools.partial(program, jax.device_put(self.weights))
+        return functools.partial(jax.jit(bound(_with_weights, function, self.graph)), jax.device_put(self.weights))
+
+
+def _with_weights(function: Callable[..., Any], graph: Graph, weights: dict[int, Any], *arguments: Any) -> Any:
+    return function(Folded(graph, weights), *arguments)
 
 
 def batches(examples: np.ndarray) -> Iterator[np.ndarray]:

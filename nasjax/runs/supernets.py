@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from nasjax.compiling import compiled
+from nasjax.compiling import bound, compiled
 from nasjax.core.network import Parameters
-from nasjax.core.space import Space, map_now
+from nasjax.core.space import Space
 from nasjax.core.task import Data, Task
 from nasjax.errors import InputError, require_positive
 from nasjax.evaluators.supernet import Supernet
@@ -24,6 +24,15 @@ from nasjax.training.trainer import Companions, Trainer, Training, lanes_with
 
 #: So many random architectures take turns, which covers every choice many times.
 _DRAWN = 4096
+
+
+def _drawn(space: Space, key: Array) -> tuple[Array, Array]:
+    archs = jax.vmap(lambda number: space.sample(jax.random.fold_in(key, ~number)))(np.arange(_DRAWN, dtype=np.uint32))
+    return archs, jax.vmap(space.allows)(archs)
+
+
+def _start(trainer: Trainer, count: int, lanes: int, key: Array, weights: Parameters | None) -> Training:
+    return trainer.start_shared(key, count, lanes, weights)
 
 
 def train_supernet(
@@ -72,12 +81,13 @@ def train_supernet(
     )
     if space.sizes != task.network.space.sizes:
         raise InputError(f"within is {space!r}, which is no part of the network's space, {task.network.space!r}.")
-    drawn = map_now(lambda number: space.sample(jax.random.fold_in(key, ~number)), np.arange(_DRAWN, dtype=np.uint32))
+    drawn, are_allowed = jax.device_get(compiled(bound(_drawn, space))(key))
     width = lanes_with(companions, lanes, space)
-    archs, count = drawn[map_now(space.allows, drawn)], trainer.steps_per_dispatch(width, jax.default_backend())
-
-    def advance(training: Training, archs: Array, data: Data) -> Training:
-        return trainer.advance_shared(training, archs, data, count, lanes, companions, by_size=rate_by_size)
+    archs, count = drawn[are_allowed], trainer.steps_per_dispatch(width, jax.default_backend())
+    start = bound(_start, trainer, len(archs), width)
+    advance = bound(
+        Trainer.advance_shared, trainer, count=count, lanes=lanes, companions=companions, by_size=rate_by_size
+    )
 
     settings: Record = {"task": identify(task), "recipe": recipe.settings, "within": identify(space), "lanes": lanes}
     settings |= {"precision": trainer.lowering.precision, "rate_by_size": rate_by_size}
@@ -85,9 +95,6 @@ def train_supernet(
         settings["weights"] = fingerprint(Supernet(task, recipe, weights).weights)
     if companions is not None:
         settings["accompanied_by"] = given(*jax.jit(companions)(jax.random.key(0), archs[:1], archs[-1:]))
-
-    def start(key: Array, weights: Parameters | None) -> Training:
-        return trainer.start_shared(key, len(archs), width, weights)
 
     data = data_of(directory, data)
     with open_for(directory, settings, key, data, code_of(task), same_code, progress=progress) as session:

@@ -1,8 +1,6 @@
 """Training an encoder to predict accuracy, as BONAS does in each round."""
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import chex
@@ -14,6 +12,7 @@ from flax.typing import VariableDict
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from nasjax.compiling import bound
 from nasjax.core.space import Graph
 from nasjax.errors import InputError
 from nasjax.surrogates.encoders import Encoder
@@ -35,19 +34,6 @@ def _check_graphs(graphs: Graph) -> None:
     chex.assert_shape([graphs.types, graphs.edges], [(count, nodes), (count, nodes, nodes)])
 
 
-@functools.lru_cache(maxsize=16)
-def _compiled(function: Callable[..., Any], encoder: nn.Module, **options: int) -> Callable[..., Any]:
-    return jax.jit(functools.partial(function, encoder, **options))
-
-
-def _once_for(function: Callable[..., Any], encoder: nn.Module, **options: int) -> Callable[..., Any]:
-    """Compile a function once for equal encoders. A user's that holds a list or an array cannot be compared."""
-    try:
-        return _compiled(function, encoder, **options)
-    except TypeError:
-        return functools.partial(function, encoder, **options)
-
-
 def fit_encoder(
     encoder: nn.Module, key: Array, graphs: Graph, accuracies: Array, mask: Array | None = None, *, epochs: int = 100
 ) -> VariableDict:
@@ -66,7 +52,7 @@ def fit_encoder(
     """
     accuracies = checked_accuracies(accuracies, mask)
     mask = jnp.ones(len(accuracies), bool) if mask is None else mask
-    return _once_for(fitted_encoder, encoder, epochs=epochs)(key, graphs, accuracies, mask)
+    return jax.jit(bound(fitted_encoder, encoder, epochs=epochs))(key, graphs, accuracies, mask)
 
 
 def fresh_variables(encoder: nn.Module, key: Array, graphs: Graph) -> VariableDict:
@@ -137,7 +123,7 @@ def embed(encoder: nn.Module, variables: VariableDict, graphs: Graph) -> Array:
     Returns:
         (n, width) embeddings.
     """
-    return _once_for(_embedded, encoder)(variables, graphs)
+    return jax.jit(bound(_embedded, encoder))(variables, graphs)
 
 
 def _embedded(encoder: nn.Module, variables: VariableDict, graphs: Graph) -> Array:

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import solve_triangular
 
+from nasjax.compiling import bound, compiled
 from nasjax.display import by_shapes
 from nasjax.surrogates.regression import matmul
 
@@ -150,8 +151,12 @@ def fit_process(
     chex.assert_shape([targets, mask], (len(features),))
     groups = np.zeros(features.shape[1], int) if groups is None else groups
     chex.assert_shape(groups, (features.shape[1],))
-    features, targets = jnp.where(mask[:, None], features, 0), jnp.where(mask, targets, 0)
     slopes = None if prior is None else jnp.asarray(prior)
+    return compiled(bound(_fitted, tuple(np.asarray(groups).tolist())))(features, targets, mask, slopes)
+
+
+def _fitted(grouping: tuple[int, ...], features: Array, targets: Array, mask: Array, slopes: Array | None) -> Process:
+    groups, features, targets = np.array(grouping), jnp.where(mask[:, None], features, 0), jnp.where(mask, targets, 0)
     if slopes is not None:
         targets -= matmul(features[:, -len(slopes) :], slopes)
     sizes, zero = np.bincount(groups), jnp.zeros(())

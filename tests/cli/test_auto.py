@@ -1,6 +1,7 @@
 """The default on a user's images: a search of whole networks."""
 
 import json
+import re
 import signal
 import time
 
@@ -174,6 +175,13 @@ def test_killed_five_times_it_gives_the_same_trials_and_model(run, images, tmp_p
         rows(run / name) for name in ("trials.csv", "remeasured.csv")
     ]
     np.testing.assert_equal(*(nasjax.load_model(folder).weights for folder in (run, tmp_path)))
+
+
+@pytest.mark.parametrize(("flags", "least"), [([], 20), (["--space", "nb201"], 45)])
+def test_a_time_limit_that_is_too_short_is_refused_with_one_that_would_do(images, tmp_path, flags, least):
+    message = cli("search", "--data", images, *flags, "--time-limit", 15, "--out", tmp_path / "run", code=2).err
+    assert int(re.search(r"15 is too short .* Give (\d+) seconds or more", message)[1]) > least
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ import nasjax
 from nasjax import surrogates
 from nasjax.cli.heartbeat import heartbeat
 from nasjax.core.space import fixed_archs
+from nasjax.export.timing import untrained
 from tests.helpers import cli, patterns
 
 
@@ -49,14 +50,18 @@ def test_a_mistake_is_refused_before_any_timing(cases, keywords, cause):
         nasjax.benchmark(*cases, show=pytest.fail, **keywords)
 
 
-def test_the_encoder_and_the_regression_compile_once_for_equal_shapes():
+def test_the_surrogates_and_a_model_compile_once_for_equal_shapes():
     space, compilations = nasjax.spaces.NB201(), []
     graphs, accuracies = jax.vmap(space.graph)(fixed_archs(space, 6)), np.linspace(0.5, 0.9, 6, dtype="f")
+    network = nasjax.networks.ConvNetwork(space=nasjax.spaces.ConvNet(), classes=2, input_shape=(16, 16, 1))
 
     def fit():
         encoder = surrogates.MLP(len(space.node_types))
         variables = surrogates.fit_encoder(encoder, jax.random.key(0), graphs, accuracies, epochs=2)
-        surrogates.fit_sigmoid_regression(surrogates.embed(encoder, variables, graphs), accuracies)
+        surrogates.fit_sigmoid_regression(features := surrogates.embed(encoder, variables, graphs), accuracies)
+        surrogates.fit_process(features, accuracies)
+        model = untrained(network, network.space.parse("16px | stem 8 | 1x plain3 8"), None)
+        model.logits(np.zeros((1, 16, 16, 1), np.uint8))
 
     def note(event, seconds, **_):
         compilations.append(event.endswith("jaxpr_to_mlir_module_duration"))

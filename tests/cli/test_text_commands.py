@@ -1,10 +1,12 @@
 import json
+import math
 import signal
 import time
 
 import numpy as np
 import pytest
 
+from nasjax.commands import time_limit
 from nasjax.data import load_table
 from nasjax.storage.configuration import read_settings
 from tests.helpers import cli, finish, rows, start
@@ -53,7 +55,8 @@ def test_a_search_minimises_perplexity_and_resumes_bit_for_bit(options, tmp_path
 
 
 @pytest.mark.slow
-def test_a_time_limit_becomes_step_counts_that_repeat_the_run(options, tmp_path):
+def test_a_time_limit_becomes_step_counts_that_repeat_the_run(options, tmp_path, monkeypatch):
+    monkeypatch.setitem(time_limit._LEAST_SECONDS, "cells", -math.inf)
     timed = [*SEARCH, *options, "--time-limit", "1s", "--out", tmp_path / "a"]
     assert "time limit was reached after 3 trials" in cli(*timed).out
     config = read_settings(tmp_path / "a")
