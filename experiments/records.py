@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from nasjax.cli.starting import use_persistent_cache
-from nasjax.commands.comparing import mean_interval
+from nasjax.models.intervals import mean_interval
 from nasjax.storage.writing import write_atomically
 
 SETTINGS = Path(__file__).parent / "settings"

@@ -1,5 +1,6 @@
 """The command line. Results go to standard output, and progress to standard error."""
 
+import atexit
 import contextlib
 import errno
 import gc
@@ -32,6 +33,8 @@ def _overview() -> str:
 
 def _dispatch(words: list[str]) -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # A last collection at the exit would take a tenth of a second.
+    atexit.register(gc.freeze)
     length = 2 if words[:1] == ["table"] else 1
     name = " ".join(words[:length])
     if name.removeprefix("table").strip() in ("", "-h", "--help", "help", "--version"):

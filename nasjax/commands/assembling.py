@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from jax import Array
 
 from nasjax import e2nas, evaluators, searchers
 from nasjax.commands.domains import handling_of
+from nasjax.commands.limits import limits_of, target_of
 from nasjax.core.network import Parameters
 from nasjax.core.one_shot import OneShotSearch
 from nasjax.core.space import Space
@@ -36,7 +37,7 @@ from nasjax.strategies import augmentation, front_ends, small_signals, templates
 from nasjax.strategies.cells import Cells
 from nasjax.strategies.convnets import SHORTLIST, Convnets
 from nasjax.strategies.pretrained import Pretrained
-from nasjax.strategies.problem import COSTS, Problem, Target
+from nasjax.strategies.problem import Problem
 from nasjax.strategies.screening import KEPT_OF
 from nasjax.strategies.strategy import Budget, Length, Methods, Strategy
 from nasjax.strategies.teaching import Unlabelled
@@ -95,15 +96,6 @@ def make_searcher(
 def recipe_of(settings: TrainingSettings) -> Recipe:
     """Make a section's recipe, whose length is given later."""
     return Recipe(**{field.name: getattr(settings, field.name) for field in dataclasses.fields(Recipe)} | {"steps": 1})
-
-
-def limits_of(settings: Mapping[str, Any]) -> dict[str, float]:
-    """Give the limits that are set, by the name of their cost."""
-    return {name: most for name in COSTS if (most := settings.get(f"max_{name}")) is not None}
-
-
-def target_of(config: Config) -> Target:
-    return Target(config.deploy, config.target, config.clock, config.latency_function is not None)
 
 
 def problem_of(config: Config, plan: Plan, data: Any) -> Problem:

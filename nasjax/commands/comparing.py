@@ -18,6 +18,7 @@ from nasjax.core.space import Space, map_now
 from nasjax.data.tables import Table, load_table
 from nasjax.errors import InputError, require_positive
 from nasjax.importing import Late
+from nasjax.models.intervals import RESAMPLES, mean_interval
 from nasjax.runs.loop import check_budget, run_search
 from nasjax.runs.progress import Bar
 from nasjax.runs.session import Session
@@ -30,14 +31,8 @@ from nasjax.storage import folder
 from nasjax.storage.result import PRICE, TRIAL_COLUMNS, Result
 from nasjax.storage.writing import Row, write_csv
 
-_RESAMPLES, _COST_POINTS = 2000, 1000
+_COST_POINTS = 1000
 _USUAL_SEARCHERS, _USUAL_SEEDS = ["bonas-plus", "local", "evolution", "random"], 20
-
-
-def mean_interval(values: np.ndarray) -> np.ndarray:
-    """Give the mean over the first axis, then the ends of its 95% bootstrap interval."""
-    weights = np.random.default_rng(0).multinomial(len(values), np.full(len(values), 1 / len(values)), _RESAMPLES)
-    return np.stack([values.mean(axis=0), *np.quantile(weights @ values / len(values), [0.025, 0.975], axis=0)])
 
 
 def regrets(scores: Sequence[float], feasible: np.ndarray, length: int, minimize: bool = False) -> np.ndarray:
@@ -60,7 +55,7 @@ def summarise(curves: Mapping[str, np.ndarray], spent: np.ndarray | None = None)
         amounts = np.arange(1, regret.shape[1] + 1) if spent is None else spent
         needed = np.append(amounts, np.inf)[(regret > 0).sum(axis=1)]
         row = dict(zip(("regret", "regret_low", "regret_high"), _digits(mean_interval(regret[:, -1])), strict=True))
-        medians = np.median(np.random.default_rng(0).choice(needed, (_RESAMPLES, len(needed))), axis=1)
+        medians = np.median(np.random.default_rng(0).choice(needed, (RESAMPLES, len(needed))), axis=1)
         low, high = np.quantile(medians, [0.025, 0.975], method="nearest").tolist()
         found = {"found_best": float(np.isfinite(needed).mean()), "median_trials_to_best": float(np.median(needed))}
         found |= {"median_low": low, "median_high": high}

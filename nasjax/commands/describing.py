@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nasjax.commands.assembling import target_of
 from nasjax.commands.latency import measured
+from nasjax.commands.limits import target_of
 from nasjax.data.dataset import Dataset, SignalSource, Split
 from nasjax.errors import InputError
 from nasjax.export.runtimes import MissingPackageError

@@ -3,8 +3,8 @@
 import importlib.util
 from pathlib import Path
 
-from nasjax.commands.assembling import limits_of, target_of
 from nasjax.commands.earlier import Earlier
+from nasjax.commands.limits import limits_of, target_of
 from nasjax.costs import footprint
 from nasjax.costs.table import table_for
 from nasjax.data import loading

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from nasjax.doctor import Finding, findings
 from nasjax.importing import Late
 from nasjax.settings.flags import PathLike
+
+if TYPE_CHECKING:
+    from nasjax.doctor import Finding
 
 
 def report(folder: PathLike) -> Path:
@@ -20,10 +23,10 @@ def report(folder: PathLike) -> Path:
     return Late("nasjax.report").write_report(folder)
 
 
-def doctor() -> Iterator[Finding]:
+def doctor() -> Iterator["Finding"]:
     """Check this machine: its devices, and whether they compute the right numbers.
 
     Returns:
         Each check's `name` and `detail` as it ends, with a `remedy` if it failed.
     """
-    return findings()
+    return Late("nasjax.doctor").findings()

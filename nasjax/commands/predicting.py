@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy
 
 from nasjax.commands.earlier import load_model
 from nasjax.data.array_files import read_unlabelled
@@ -82,7 +81,7 @@ def _prediction(model: Model, outputs: np.ndarray, distance: float = 0.0) -> Row
         return _numbers(model, outputs, distance <= 1)
     row: Row = {
         "class": model.classes[outputs.argmax()],
-        "probability": round(float(scipy.special.softmax(outputs).max()), 4),
+        "probability": round(float(1 / np.exp(outputs - outputs.max()).sum()), 4),
     }
     if model.threshold is None:
         return row

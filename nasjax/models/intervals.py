@@ -13,6 +13,8 @@ from nasjax.data.recordings.windows import MOST_OVERLAP
 Interval = tuple[float, float]
 #: The normal distribution's point for an interval of 95%.
 _Z = 1.959964
+#: Of a bootstrap.
+RESAMPLES = 2000
 _FORMS = {"accuracy": ".2%", "r2": ".3f", "perplexity": ".1f", "mae": ".4g"}
 
 
@@ -131,3 +133,9 @@ def of_rate(count: int, hours: float) -> Interval:
 def overlap_of(signal: SignalSource | None) -> int:
     """Return how many examples count as one. Windows share up to three quarters of their steps."""
     return MOST_OVERLAP if signal and signal.windows else 1
+
+
+def mean_interval(values: np.ndarray) -> np.ndarray:
+    """Give the mean over the first axis, then the ends of its 95% bootstrap interval."""
+    weights = np.random.default_rng(0).multinomial(len(values), np.full(len(values), 1 / len(values)), RESAMPLES)
+    return np.stack([values.mean(axis=0), *np.quantile(weights @ values / len(values), [0.025, 0.975], axis=0)])

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from nasjax.commands.assembling import limits_of, target_of
 from nasjax.commands.earlier import Earlier, model_file
+from nasjax.commands.limits import limits_of, target_of
 from nasjax.costs.chip.prices import USUAL_TARGET
 from nasjax.costs.footprint import TITLES
 from nasjax.data.dataset import Origin, Split

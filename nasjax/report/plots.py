@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from nasjax.commands.comparing import mean_interval
+from nasjax.models.intervals import mean_interval
 from nasjax.storage.result import Result, Trial
 
 BLUE, ORANGE, GREY = "#2563a8", "#d9711a", "#9aa4b0"
