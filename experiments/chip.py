@@ -212,7 +212,7 @@ def main() -> None:
     if given.fit:
         return fit(given.fit, given.out)
     beside_cmsis_nn()
-    predicted(given.seeds, 7000)
+    predicted(given.seeds, 7001)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from nasjax.kernels.kinds import Kind
 PRICES = Path(__file__).with_name("prices.json")
 #: A stage's record takes this many bytes.
 _RECORD = 84
+_OVER_CHANNELS = ("stream", "resample", "difference", "magnitude")
 Counts = collections.Counter[str]
 
 
@@ -128,7 +129,10 @@ def code_of(program: Program) -> Counts:
     code.update(pattern=len(program.patterns), pair=sum(math.ceil(len(offsets) / 2) for offsets in program.patterns))
     code.update(["camera"] * program.takes_frames)
     if program.is_signal:
-        code.update(["stream", *(layer.kind.name.lower() for layer in program.front_end[1:])])
+        parts = ["stream", *(layer.kind.name.lower() for layer in program.front_end[1:])]
+        # With one channel, a compiler drops the loops over them, and merges equal calls.
+        looping = [f"{part} of channels" for part in parts if part in _OVER_CHANNELS]
+        code.update(parts + looping * (program.graph[0].shape[2] > 1))
     return code
 
 
