@@ -110,6 +110,8 @@ def test_clang_with_another_width_of_vector():
 @pytest.mark.slow
 @pytest.mark.skipif(not all(map(shutil.which, ["aarch64-linux-gnu-g++", "qemu-aarch64"])), reason="needs ARM's tools")
 def test_neon_under_emulation(tmp_path):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("on one core, JAX's callbacks wait for the thread that called them")
     flags = [flag for flag in building._FLAGS if flag != "-shared"]
     source = ["-isystem", jax.ffi.include_dir(), ROOT / "tests/kernels/emulated.cc"]
     subprocess.run(["aarch64-linux-gnu-g++", *flags, "-static", *source, "-o", tmp_path / "kernels"], check=True)
