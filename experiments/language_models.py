@@ -11,6 +11,7 @@ from nasjax.language import Cuts, load_checkpoint
 from nasjax.storage.result import load_result
 
 _STUDENT_OF = {"openai-community/gpt2": "distilbert/distilgpt2"}
+_TESTED_PIECES = 192
 _UNTRAINED = {"train": False}
 
 
@@ -37,28 +38,31 @@ def perplexities(given: Any, seed: int) -> dict[str, float]:
     common = {"data": given.text, "pretrained": given.model, "time_limit": given.seconds, "seed": seed}
     limited = common | {"max_params": given.max_params} | ({"deploy": given.deploy} if given.deploy else {})
 
-    def cut(name: str, arch: str, settings: dict[str, Any] | None = None, **flags: Any) -> float:
-        return nasjax.commands.train(arch=arch, set=settings, out=home / name, **common | flags).facts[
-            "test_perplexity"
-        ]
+    def cut(name: str, arch: str, settings: dict[str, Any] | None = None, **flags: Any) -> Path:
+        return nasjax.commands.train(arch=arch, set=settings, out=home / name, **common | flags).directory
 
-    searched = nasjax.search(**limited, out=home / "search").facts
-    random = nasjax.search(**limited, searcher="random", train=False, out=home / "random").facts
+    searched = nasjax.search(**limited, out=home / "search")
     even, by_importance = (trial.arch for trial in load_result(home / "search").trials[:2])
-    untrained = {
+    simple = {
         "the whole model": whole(given.model),
         "fewer layers": fewer_layers(given.model, given.max_params),
         "the even cut": even,
         "the cut by importance": by_importance,
-        "the search": searched["best"]["arch"],
     }
-    rows = {name: cut(name, arch, _UNTRAINED) for name, arch in untrained.items()}
-    rows["random search"] = random["test_perplexity"]
-    rows["the first template, distilled"] = cut("template", searched["template"]["arch"])
-    rows["the search, distilled"] = searched["test_perplexity"]
+    folders = {name: cut(name, arch, _UNTRAINED) for name, arch in simple.items()}
+    folders["random search"] = nasjax.search(**limited, searcher="random", train=False, out=home / "random").directory
+    folders["the search"] = nasjax.search(**limited, train=False, out=home / "untrained").directory
+    folders["the first template, distilled"] = cut("template", searched.facts["template"]["arch"])
+    folders["the search, distilled"] = searched.directory
     if student := _STUDENT_OF.get(given.model):
-        rows[f"{student}, tuned"] = cut("student", whole(student), pretrained=student)
-    return rows
+        folders[f"{student}, tuned"] = cut("student", whole(student), pretrained=student)
+    return {name: remembered(home, folder.name, _tested, folder, given.text) for name, folder in folders.items()}
+
+
+def _tested(folder: Path, text: str) -> float:
+    """Score every row on the same tokens. A run itself reads as many as its time allows."""
+    model = nasjax.load_model(folder)
+    return model.perplexity(nasjax.data.load_corpus(text, model.tokenizer).test[:_TESTED_PIECES]).score
 
 
 def main() -> None:
