@@ -76,18 +76,12 @@ def time_steps(trainer: Trainer, archs: np.ndarray, data: Any, steps: int = 8) -
 
 def require_enough(config: Config, may_be_pretrained: bool, began: float) -> None:
     """Refuse a time limit that compiling alone would overrun. The data has been read since `began`."""
-    is_whole = FAMILIES[config.space or ""].whole_networks
-    kind = (
-        "train"
-        if config.command == "train"
-        else "pretrained"
-        if may_be_pretrained
-        else "convnets"
-        if is_whole
-        else "cells"
-    )
+    if config.time_limit is None:
+        return
+    kind = "convnets" if FAMILIES[config.space or ""].whole_networks else "cells"
+    kind = "train" if config.command == "train" else "pretrained" if may_be_pretrained else kind
     (least,) = agreed(time.monotonic() - began + _LEAST_SECONDS[kind])
-    if config.time_limit is not None and config.time_limit < least:
+    if config.time_limit < least:
         raise InputError(
             f"--time-limit {config.time_limit:g} is too short to read this data, to compile and to train. Give"
             f" {5 * math.ceil(least / 5) + 5} seconds or more."
@@ -220,11 +214,9 @@ def _of_cells(setup: Setup, seconds: float, began: float) -> Setup:
 
         if excess(_LEAST_SCALE) >= 0:
             return _LEAST_SCALE
-        return (
-            _MOST_SCALE
-            if excess(_MOST_SCALE) <= 0
-            else scipy.optimize.brentq(excess, _LEAST_SCALE, _MOST_SCALE, rtol=1e-3)
-        )
+        if excess(_MOST_SCALE) <= 0:
+            return _MOST_SCALE
+        return scipy.optimize.brentq(excess, _LEAST_SCALE, _MOST_SCALE, rtol=1e-3)
 
     rounds = 1 if is_one_shot else math.ceil(setup.plan.budget / config.batch)
     if config.budget is None:

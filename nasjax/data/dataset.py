@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -189,16 +189,20 @@ def all_examples(data: Dataset) -> Split:
     return concatenated(*filter(None, (data.train, data.validation, data.test)))
 
 
-def channel_statistics(examples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Compute each channel's mean and standard deviation from the first examples."""
-    sample = examples[: max(1, _STATISTICS_VALUES // examples[0].size)]
-    # NumPy reduces quickly only along the last axis, and in pieces that fit the cache.
-    values = np.asarray(sample).reshape(-1, sample.shape[-1])
+def _moments(examples: np.ndarray) -> Sequence[np.ndarray]:
+    """NumPy's own are several times slower along the first axes, and beyond the cache."""
+    values = np.asarray(examples).reshape(-1, examples.shape[-1])
     pieces = np.array_split(values, min(math.ceil(values.size / _CACHED_VALUES), len(values)))
-    centre = sum(piece.T.astype(float, order="C").sum(axis=1) for piece in pieces) / len(values)
-    deviations = (piece.T.astype(float, order="C") - np.reshape(centre, (-1, 1)) for piece in pieces)
-    variance = sum(np.vecdot(piece, piece) for piece in deviations) / len(values)
-    mean, std = np.array([centre, np.sqrt(variance)], np.float32)
+    mean = np.sum([piece.T.astype(float, order="C").sum(axis=1) for piece in pieces], axis=0) / len(values)
+    deviations = (piece.T.astype(float, order="C") - mean[:, None] for piece in pieces)
+    return mean, np.sqrt(sum(np.vecdot(piece, piece) for piece in deviations) / len(values))
+
+
+def channel_statistics(
+    examples: np.ndarray, moments: Callable[[np.ndarray], Sequence[np.ndarray]] = _moments
+) -> tuple[np.ndarray, np.ndarray]:
+    """Compute each channel's mean and standard deviation from the first examples."""
+    mean, std = np.array(moments(examples[: max(1, _STATISTICS_VALUES // examples[0].size)]), np.float32)
     return mean, np.maximum(std, 1) if examples.dtype == np.uint8 else np.where(std > 0, std, np.float32(1))
 
 

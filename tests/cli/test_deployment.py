@@ -83,6 +83,19 @@ def test_evaluate_finds_the_test_split_of_the_models_own_source_and_takes_all_of
     assert "damaged" in cli("evaluate", tmp_path / "cut.tflite", "--data", photos, code=2).err
 
 
+def test_the_test_pictures_are_decoded_alone_unless_one_is_renamed(run, photos):
+    whole, quick, slow = Earlier(run).unchanged_data.test, Earlier(run), Earlier(run)
+    test, origin = quick.tested
+    np.testing.assert_equal(test, whole)
+    assert "unchanged_data" not in vars(quick)
+    first = photos / origin.manifest.file[0]
+    renamed = first.rename(first.with_stem("renamed"))
+    try:
+        np.testing.assert_equal(slow.tested[0], whole)
+    finally:
+        renamed.rename(first)
+
+
 def test_the_report_is_of_the_delivered_model(run):
     page = nasjax.report.write_report(run).read_text()
     for part in (

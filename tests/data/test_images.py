@@ -3,17 +3,20 @@ import gzip
 import hashlib
 import http.server
 import io
+import math
 import tarfile
 import threading
 import tracemalloc
 
 import numpy as np
 import pytest
+import threadpoolctl
 from PIL import Image
 from sklearn.datasets import load_digits
 
 from nasjax import InputError
-from nasjax.data import downloads, from_arrays, image_files, load_images, pixels
+from nasjax.data import downloads, from_arrays, image_files, load_images, pixels, threads
+from nasjax.data.dataset import channel_statistics
 from nasjax.evaluators import windows
 from nasjax.storage.folder import fingerprint
 from tests.helpers import patterns
@@ -247,3 +250,20 @@ def test_many_channels_first_and_splits_on_two_scales():
     assert from_arrays(np.random.default_rng(0).random((12, 6, 16, 16)), LABELS[:12]).shape == (16, 16, 6)
     with pytest.raises(InputError, match="one scale"):
         from_arrays(IMAGES / 255, LABELS, test=(IMAGES, LABELS))
+
+
+@pytest.mark.parametrize("shape", [(3, 1, 1, 50_000), (90, 30, 17, 3), (1, 1, 1, 1)])
+def test_the_channels_statistics_are_numpys(shape):
+    examples = np.random.default_rng(0).normal(1000, 2, shape).astype("f")
+    mean, std = channel_statistics(examples)
+    np.testing.assert_allclose(mean, examples.mean((0, 1, 2), float), rtol=1e-6)
+    np.testing.assert_allclose(std, examples.std((0, 1, 2), float) if examples.size > 1 else 1, rtol=1e-6)
+
+
+def test_slow_items_go_to_threads_and_keep_their_order_and_the_limit_of_blas(monkeypatch):
+    before, here = threadpoolctl.threadpool_info(), threading.get_ident()
+    for seconds, are_here in ((math.inf, [True] * 600), (-math.inf, [True] + [False] * 599)):
+        monkeypatch.setattr(threads, "_QUICK_SECONDS", seconds)
+        found = threads.in_threads_if_slow(lambda item: (item, threading.get_ident() == here), range(600))
+        assert found == list(enumerate(are_here))
+    assert threadpoolctl.threadpool_info() == before

@@ -16,7 +16,7 @@ import numpy as np
 
 from nasjax.data import copies, dividing, groups, layouts, loading, pixels, pools, signatures, splits
 from nasjax.data.columns import key_of
-from nasjax.data.dataset import Dataset, Part, Split, channel_statistics, taken
+from nasjax.data.dataset import Dataset, Part, Split, channel_statistics, origin_of, taken, with_origin
 from nasjax.data.entries import Entry, as_text, is_stray, listing
 from nasjax.data.labels import as_classes
 from nasjax.data.manifest import Manifest, Row
@@ -236,7 +236,20 @@ def _candidates(asked: Asked) -> Iterator[Dataset]:
             yield from attempt
 
 
+def _with_their_statistics(data: Dataset) -> Dataset:
+    """A stored fingerprint holds the statistics' last bits, which follow from the order of NumPy's own sums."""
+
+    def moments(examples: np.ndarray) -> list[np.ndarray]:
+        return [measure(examples, (0, 1, 2), np.float64) for measure in (np.mean, np.std)]
+
+    mean, std = channel_statistics(data.train.images, moments)
+    scale = (
+        None if data.label_scale is None else np.array(channel_statistics(data.train.labels[:, None, None], moments))
+    )
+    return with_origin(dataclasses.replace(data, mean=mean, std=std, label_scale=scale), origin_of(data))
+
+
 def recovered(asked: Asked, is_it: Callable[[Dataset], Dataset | None]) -> Dataset | None:
     """Read the source as each format would have, until `is_it` accepts the result, which it may also change."""
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        return next(filter(None, map(is_it, _candidates(asked))), None)
+        return next(filter(None, map(is_it, map(_with_their_statistics, _candidates(asked)))), None)
