@@ -1,11 +1,12 @@
 """Spreading the decoding, the describing and the scoring of examples over a few threads."""
 
 import concurrent.futures
+import functools
 import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from nasjax.importing import Late
 
@@ -19,6 +20,11 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
+@functools.cache
+def _libraries() -> Any:
+    return Late("threadpoolctl").ThreadpoolController()
+
+
 def in_threads(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
     """Give the function's result for each item, in order."""
     if len(items) < 2 or not _AT_WORK.acquire(blocking=False):
@@ -26,7 +32,7 @@ def in_threads(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> 
     try:
         threads = concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
         # BLAS's own threads would only spin beside these.
-        with Late("threadpoolctl").threadpool_limits(1, "blas"), threads:
+        with _libraries().limit(limits=1, user_api="blas"), threads:
             pieces = (items[first : first + _PIECE] for first in range(0, len(items), _PIECE))
             return [result for piece in pieces for result in threads.map(function, piece)]
     finally:
