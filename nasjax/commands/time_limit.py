@@ -228,7 +228,7 @@ def _of_cells(setup: Setup, seconds: float, began: float) -> Setup:
     return setup.planned(
         budget=config.budget or rounds * config.batch,
         # The shortest trainings would tell nothing of the finalists, and overrun the limit.
-        finalists=0 if scale == _LEAST_SCALE else None,
+        finalists=0 if scale < 2 * _LEAST_SCALE else None,
         search_steps=math.ceil(scale * search.recipe.steps),
         validation_size=min(max(math.ceil(min(scale, 1) * size), _LEAST_VALIDATION), available),
         final_steps=math.ceil(scale * final.recipe.steps),
