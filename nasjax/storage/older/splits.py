@@ -240,7 +240,7 @@ def _with_their_statistics(data: Dataset) -> Dataset:
     """A stored fingerprint holds the statistics' last bits, which follow from the order of NumPy's own sums."""
 
     def moments(examples: np.ndarray) -> list[np.ndarray]:
-        return [measure(examples, (0, 1, 2), np.float64) for measure in (np.mean, np.std)]
+        return [np.asarray(measure(examples, (0, 1, 2), np.float64)) for measure in (np.mean, np.std)]
 
     mean, std = channel_statistics(data.train.images, moments)
     scale = (
