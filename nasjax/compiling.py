@@ -3,11 +3,12 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
+_Made = TypeVar("_Made")
 _LEVEL = "xla_backend_optimization_level"
 #: On a CPU each about halves the time to compile. XLA's own convolutions need the defaults.
 _QUICK: dict[str, Any] = {_LEVEL: 1, "xla_cpu_use_fusion_emitters": False}
@@ -50,18 +51,25 @@ def quick_jit(function: Callable[..., Any], is_brief: bool = False, **options: A
     return call
 
 
-_remembered_partial = functools.lru_cache(maxsize=16)(functools.partial)
-
-
-def bound(function: Callable[..., Any], *settings: Any, **options: Any) -> Callable[..., Any]:
-    """Bind a function to its settings. Equal settings give the same object, which is then compiled only once.
+def remembering(function: Callable[..., _Made], most: int) -> Callable[..., _Made]:
+    """Give the same object for equal arguments, so that it is compiled only once. So many are kept.
 
     A user's setting that holds a list or an array cannot be compared, and gives a new one.
     """
-    try:
-        return _remembered_partial(function, *settings, **options)
-    except TypeError:
-        return functools.partial(function, *settings, **options)
+    remembered = functools.lru_cache(most)(function)
+
+    def call(*arguments: Any, **options: Any) -> _Made:
+        try:
+            hash((*arguments, *options.values()))
+        except TypeError:
+            return function(*arguments, **options)
+        return remembered(*arguments, **options)
+
+    return call
+
+
+#: Binds a function to its settings.
+bound: Callable[..., Callable[..., Any]] = remembering(functools.partial, 16)
 
 
 @functools.lru_cache(maxsize=64)

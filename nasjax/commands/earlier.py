@@ -132,7 +132,8 @@ class Earlier:
     @functools.cached_property
     def tested(self) -> tuple[Split, Origin] | None:
         """The test split, and where its examples came from."""
-        if self.record and self.config.data and not self.model.signal:
+        is_read = "unchanged_data" in vars(self)
+        if self.record and self.config.data and not self.model.signal and not is_read:
             # Reading a whole source of pictures takes several times as long.
             with contextlib.suppress(InputError):
                 if found := manifests.tested_pictures(self.file.parent, Path(self.config.data), self.form):

@@ -38,12 +38,10 @@ def _decode(
     return images[rows], sketches[rows], keys
 
 
-def read_images(
-    files: Sequence[Path | Entry], size: tuple[int, int], channels: int, deep: tuple[float, float] | None
-) -> np.ndarray:
-    """Decode the files for a model to classify. A damaged file is an error."""
-    damaged: list[str] = []
-    images = _decode(files, size, channels, deep, damaged)[0]
+def read_images(files: Sequence[Path | Entry], shape: Sequence[int], span: Sequence[float]) -> np.ndarray:
+    """Decode the files for a model of this shape, whose 0 and 255 stand for `span`. A damaged file is an error."""
+    (height, width, channels), (low, high), damaged = shape, span, list[str]()
+    images = _decode(files, (height, width), channels, None if (low, high) == (0, 255) else (low, high), damaged)[0]
     damage.settle(damaged, False)
     return images
 

@@ -20,6 +20,10 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @functools.cache
 def _libraries() -> Any:
     return Late("threadpoolctl").ThreadpoolController()
@@ -30,7 +34,7 @@ def in_threads(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> 
     if len(items) < 2 or not _AT_WORK.acquire(blocking=False):
         return list(map(function, items))
     try:
-        threads = concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+        threads = concurrent.futures.ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
         # BLAS's own threads would only spin beside these.
         with _libraries().limit(limits=1, user_api="blas"), threads:
             pieces = (items[first : first + _PIECE] for first in range(0, len(items), _PIECE))

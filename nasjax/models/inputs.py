@@ -79,7 +79,7 @@ def as_images(images: Any, shape: Shape, span: tuple[float, float]) -> np.ndarra
     if paths := _files(images):
         if channels not in (1, 3):
             raise InputError(f"This model takes {channels} channels, which image files do not have. Give an array.")
-        return folders.read_images(paths, (height, width), channels, None if span == (0, 255) else span)
+        return folders.read_images(paths, shape, span)
     if np.ndim(images) == 2 and np.shape(images)[1] == height * width * channels > width:
         images = pixels.as_images(images, "the images", None)
     if _is_one_image(np.shape(images), shape):

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,6 +16,7 @@ from jax import Array
 from nasjax.compiling import compiled
 from nasjax.core.evaluator import Evaluator, Scores
 from nasjax.core.searcher import Batch
+from nasjax.data.threads import usable_cores
 from nasjax.evaluators.windows import Windows
 from nasjax.kernels.cpp.building import lanes, sharing_the_cores
 from nasjax.training.devices import place
@@ -67,10 +67,8 @@ def workers_for(evaluator: Evaluator, wanted: int | None) -> int:
     """Count the threads: as many as wanted, or else one for each core if the networks are too small to fill them."""
     divides = evaluator.join is not None and jax.device_count() == 1
     if wanted is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return (
-            min(cores, _MOST_WORKERS) if divides and evaluator.facts.is_small and jax.default_backend() == "cpu" else 1
-        )
+        fills_few = divides and evaluator.facts.is_small and jax.default_backend() == "cpu"
+        return min(usable_cores(), _MOST_WORKERS) if fills_few else 1
     if wanted > 1 and not divides:
         _log.warning("The workers have no effect. They are for networks that train one at a time, on one device.")
     return wanted if divides else 1

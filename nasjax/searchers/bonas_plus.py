@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nasjax.compiling import quick_jit
+from nasjax.compiling import quick_jit, remembering
 from nasjax.core.searcher import Batch, History, Searcher, checked_prices, from_proposal
 from nasjax.core.space import Space, fixed_archs, map_now
 from nasjax.errors import InputError, require_not_negative, require_positive
@@ -91,18 +91,12 @@ def bonas_plus(
     # A user's function may answer differently from one search to the next.
     if callable(pareto) or further or acquisition:
         return _build(space, options)
-    try:
-        hash(space)
-    except TypeError:
-        return _build(space, options)
     # Equal spaces may hold other objects under the same names.
     return _remembered(as_line(identify(space)), space, options)._replace(space=space)  # type: ignore[arg-type]
 
 
-@functools.lru_cache(maxsize=8)
-def _remembered(identity: str, space: Space, options: _Options) -> Searcher:
-    """Made again with equal arguments, it is the same searcher, with all that has been compiled for it."""
-    return _build(space, options)
+#: Made again with equal arguments, it is the same searcher, with all that has been compiled for it.
+_remembered = remembering(lambda identity, space, options: _build(space, options), 8)
 
 
 def _build(space: Space, options: _Options) -> Searcher:

@@ -89,8 +89,7 @@ def tested_pictures(directory: Path, source: Path, form: Form) -> tuple[Split, O
         by_path = {entry.path: entry for entry in images_among(entries)}
         if "file" not in stored or not by_path.keys() >= set(stored["file"]):
             return None
-        deep = None if form.span == (0, 255) else (form.span[0], form.span[1])
-        images = read_images([by_path[path] for path in stored["file"]], form.shape[:2], form.shape[2], deep)
+        images = read_images([by_path[path] for path in stored["file"]], form.shape, form.span)
     if not np.array_equal(_signatures(test := Split(images, stored["label"])), stored["signature"]):
         return None
     columns = {name: stored[name] for name in ("file", "start", "end", "label", "group")}

@@ -1,13 +1,12 @@
 """The compiled functions that train given architectures alone."""
 
-import functools
 from collections.abc import Callable
 
 import jax
 import numpy as np
 from jax import Array
 
-from nasjax.compiling import quick_jit
+from nasjax.compiling import quick_jit, remembering
 from nasjax.core.network import Parameters
 from nasjax.training.devices import place
 from nasjax.training.trainer import Trainer, Training
@@ -29,7 +28,7 @@ class Programs:
         return place(self._start(*place((key, archs, weights)))._replace(steps=np.int32(steps)))
 
 
-_programs = functools.lru_cache(maxsize=_KEPT)(Programs)
+_programs = remembering(Programs, _KEPT)
 
 
 def programs_for(trainer: Trainer, archs: np.ndarray) -> Programs:
@@ -37,9 +36,4 @@ def programs_for(trainer: Trainer, archs: np.ndarray) -> Programs:
 
     Cells share one set, and so do masked convnets of one side.
     """
-    specialised = trainer.for_arch(archs[0])
-    try:
-        hash(specialised)
-    except TypeError:
-        return Programs(specialised)
-    return _programs(specialised)
+    return _programs(trainer.for_arch(archs[0]))

@@ -10,6 +10,7 @@ import pytest
 import nasjax
 from nasjax.commands import device_plan
 from nasjax.commands.planning import opened, prepare
+from nasjax.compiling import remembering
 from nasjax.runs import jobs
 from nasjax.runs.session import Session
 from nasjax.searchers import Batch
@@ -41,7 +42,7 @@ def run(images, tmp_path_factory):
         if event.endswith("backend_compile_duration"):
             compiled.append(fun_name)
 
-    programs._programs.cache_clear()
+    programs._programs = remembering(programs.Programs, programs._KEPT)
     jax.monitoring.register_event_duration_secs_listener(note)
     cli("search", "--data", images, *FLAGS, "--out", folder)
     jax.monitoring.unregister_event_duration_listener(note)
