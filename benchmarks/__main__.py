@@ -54,7 +54,7 @@ def main() -> None:
         "--json", type=Path, metavar="FILE", help="also write the rows here, with every contender's time"
     )
     parser.add_argument("--kernels", choices=KERNELS, help="by default the C++ on a CPU")
-    parser.add_argument("--precision", choices=PRECISIONS, help="of the image networks' activations, on both sides")
+    parser.add_argument("--precision", choices=PRECISIONS, help="for images and language models, on both sides")
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile, which takes minutes to warm up")
     given, rows = parser.parse_args(), []
     if strangers := set(given.cases) - set(CASES):

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from nasjax.benchmarking.setups import lowering
 from nasjax.benchmarking.timing import Row, interleaved, row
-from nasjax.benchmarking.torch_setup import PEER_DEVICE, require_same
+from nasjax.benchmarking.torch_setup import PEER_DEVICE, peer_precision, require_same
 from nasjax.core.space import fixed_archs
 from nasjax.language import words
 from nasjax.language.cuts import Cuts
@@ -85,9 +86,19 @@ def scoring() -> Iterator[Row]:
     cuts = [space.counts(arch) for arch in fixed_archs(space, _CUTS)]
     tensors = functools.partial(jax.tree.map, lambda array: torch.from_numpy(np.array(array)).to(PEER_DEVICE))
     pieces, sample = tensors((model.validation, tuple(words.drawn(jax.random.key(0), model.chances))))
-    peers = [functools.partial(torch_loss, GPT2, tensors(model.cut(cut)), pieces.long(), sample) for cut in cuts]
-    kept = at_true_size(model, PIECES)
-    require_same("language", np.float32(kept(cuts[0], 0)), peers[0](), 1e-4)
+    precision = lowering().precision
+
+    def for_the_peer(cut: tuple[int, ...]) -> dict[str, Any]:
+        """Its matrices are rounded beforehand, as ours are."""
+        weights = tensors(model.cut(cut))
+        layers = jax.tree.map(lambda array: array.to(getattr(torch, precision)) if array.ndim == 2 else array, weights)
+        return layers | {ENDS: weights[ENDS]}
+
+    peers = [
+        functools.partial(peer_precision()(torch_loss), GPT2, for_the_peer(cut), pieces.long(), sample) for cut in cuts
+    ]
+    kept = at_true_size(model, PIECES, precision)
+    require_same("language", np.float32(kept(cuts[0], 0)), peers[0](), 1e-4 if precision == "float32" else 1e-3)
     # Every chunk is the same text, and a new number makes it new to the caches.
     chunks = iter(range(1, 10**6))
     contenders = {

@@ -49,16 +49,16 @@ def printed(*command: object) -> dict[str, Any]:
     return json.loads(subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout)
 
 
-def searched(folder: Path, *flags: object, resume: bool = False) -> dict[str, Any]:
-    """The result of a `nasjax search` in a process of its own, with its seconds and its peak memory."""
+def searched(folder: Path, *flags: object, resume: bool = False, command: str = "search") -> dict[str, Any]:
+    """The result of a `nasjax search` or `train` in a process of its own, with its seconds and its peak memory."""
     if not resume:
         shutil.rmtree(folder, ignore_errors=True)
-    began, command = time.monotonic(), [sys.executable, "-m", "nasjax", "search", *map(str, flags), f"--out={folder}"]
+    began, words = time.monotonic(), [sys.executable, "-m", "nasjax", command, *map(str, flags), f"--out={folder}"]
     # Without the programs that earlier runs have compiled.
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    _, status, usage = os.wait4(subprocess.Popen(command, env=environment, stdout=sys.stderr).pid, 0)
+    _, status, usage = os.wait4(subprocess.Popen(words, env=environment, stdout=sys.stderr).pid, 0)
     if status:
-        raise SystemExit(f"The search in {folder} failed.")
+        raise SystemExit(f"The run in {folder} failed.")
     measured = {"seconds": time.monotonic() - began, "gigabytes": usage.ru_maxrss / 2**20}
     return json.loads((folder / "result.json").read_text()) | measured
 

@@ -26,10 +26,12 @@ _MACS_A_SECOND = 1e11
 #: A model runs at this share of the speed of one large product of matrices. A training step takes so many passes.
 _EFFICIENCY, _PASSES_OF_A_STEP = 0.7, 5
 #: The most of the work that pruning and the test take, and the most tokens that pruning and the validation read.
-_PRUNING_SHARE, _TESTING_SHARE, _MOST_PRUNING, _MOST_VALIDATION = 0.1, 0.15, 2**14, 2**13
+_PRUNING_SHARE, _TESTING_SHARE, _MOST_PRUNING, _MOST_VALIDATION = 0.1, 0.08, 2**14, 2**13
 #: The trials' share of the work if nothing is trained, and how long past their share they may run.
 _WITHOUT_TRAINING, _LATENESS = 0.65, 1.25
 _MOST_TRIALS, _ENDING_SECONDS = 1024, 5.0
+#: A search has nearly converged after so many trials for each sublayer. Any further work gains more in the training.
+_TRIALS_A_SUBLAYER = 6
 
 
 def require_memory(space: Cuts) -> None:
@@ -107,22 +109,34 @@ class Shares:
     def _scoring(self) -> float:
         return self._seconds(cut=1, head=1) * sum(map(len, self.for_scoring.values()))
 
+    @property
+    def _a_trial(self) -> float:
+        return self._seconds(cut=1, sampled=1) * PIECES * CHUNKS_A_TRIAL
+
+    @property
+    def _search_share(self) -> float:
+        return self.config.auto.search_share if self.config.train else _WITHOUT_TRAINING
+
+    @property
+    def _trials(self) -> int:
+        config, enough = self.config, _TRIALS_A_SUBLAYER * len(self.space.sizes)
+        most = enough if config.train and not config.pareto else _MOST_TRIALS
+        return max(round(min(self._search_share * self.work / self._a_trial, most) / config.batch), 1) * config.batch
+
     def plan(self, weights_digest: str) -> Plan:
-        config, a_trial = self.config, self._seconds(cut=1, sampled=1) * PIECES * CHUNKS_A_TRIAL
-        share = config.auto.search_share if config.train else _WITHOUT_TRAINING
-        rounds = max(round(min(share * self.work / a_trial, _MOST_TRIALS) / config.batch), 1)
+        config, share = self.config, self._search_share
         end = config.time_limit and round(
             config.time_limit * min(_PRUNING_SHARE + _LATENESS * share, 1 - _TESTING_SHARE)
         )
         # By its lanes, a folder that was begun on an accelerator keeps that platform's defaults.
         lanes = None if jax.default_backend() == "cpu" else config.search.lanes
-        plan = Plan(budget=rounds * config.batch, work_seconds=self.work, search_seconds=end, lanes=lanes)
+        plan = Plan(budget=self._trials, work_seconds=self.work, search_seconds=end, lanes=lanes)
         return dataclasses.replace(plan, weights_digest=weights_digest)
 
     @property
     def steps(self) -> int:
         """The training steps that the other parts leave."""
-        searching = 0 if self.config.arch else self.config.auto.search_share * self.work
+        searching = 0 if self.config.arch else self._trials * self._a_trial
         left = self.work - searching - len(self.for_pruning) * self._to_prune - self._scoring
         return max(int(left / self._seconds(cut=_PASSES_OF_A_STEP, sampled=2) / self.config.final.batch_size), 1)
 

@@ -23,7 +23,9 @@ from nasjax.errors import InputError, LimitError, unknown
 from nasjax.identity import digest_of
 from nasjax.language.checkpoints import Checkpoint, load_checkpoint
 from nasjax.language.cuts import Cuts, UniformCuts
+from nasjax.language.decoder import ENDS, KINDS
 from nasjax.language.distilling import Distillation, Lessons, Student
+from nasjax.language.products import rounded
 from nasjax.language.pruning import Pruned, prune
 from nasjax.memory import release_memory
 from nasjax.models.language_model import LanguageModel
@@ -85,7 +87,7 @@ def _searched(session: Session, inputs: _Inputs, plan: Plan, model: Pruned) -> t
         return findings
 
     searcher = functools.partial(make_searcher, config)
-    strategy = Shrinking(inputs.space, searcher, plan.budget, config.search.lanes, config.pareto)
+    strategy = Shrinking(inputs.space, searcher, plan.budget, config.search.lanes, config.pareto, config.precision)
     arch = run_stages(strategy.search(model, jax.random.key(config.seed)), run_one)
     result, templates = found[TRIALS], found["templates"]
     best = next((trial for trial in result.ranked if trial.arch == inputs.space.format(arch)), None)
@@ -103,7 +105,8 @@ def _distilled(
     job = Job(arch[None], jax.random.fold_in(jax.random.key(shares.config.seed), 2), most, packed)
     if shares.steps < most and not final.steps:
         job = job._replace(steps=shares.steps, ends_at=ends_at, most_steps=most)
-    trainer = Trainer(Distillation(student, final.batch_size, shares.length), recipe_of(final))  # type: ignore[arg-type]
+    task = Distillation(student, final.batch_size, shares.length, shares.config.precision)
+    trainer = Trainer(task, recipe_of(final))  # type: ignore[arg-type]
     _, training = train_each(session, f"final-{digest_of(arch)}", "Distilling", trainer, [job], lessons)
     trained = student.unpack(jax.tree.map(lambda leaf: np.asarray(leaf)[0], training.state.weights))
     return weights | trained, int(training.step)
@@ -139,7 +142,7 @@ def shrink(request: Request, out: Path, progress: bool, began: float) -> RunResu
         session.facts |= {"measure": "perplexity", "scored_examples": PIECES * shares.length}
         session.facts |= {"deploy": config.deploy} if config.deploy else {}
         with _progress(session, "Ordering the units") as show:
-            pruned = prune(checkpoint, shares.for_pruning, corpus.validation, show)
+            pruned = prune(checkpoint, shares.for_pruning, corpus.validation, show, precision=config.precision)
         if config.arch:
             result, arch, summary = Result([], "budget", True), space.parse(config.arch), Row(minimize=True)
         else:
@@ -149,7 +152,10 @@ def shrink(request: Request, out: Path, progress: bool, began: float) -> RunResu
             session.publish(summary)
 
         weights, steps = jax.device_get(pruned.cut(space.counts(arch))), 0
-        lessons = Lessons(jnp.asarray(corpus.train), pruned.validation, pruned.weights, pruned.chances)
+        teacher = {ENDS: pruned.weights[ENDS]} | {
+            kind: rounded(pruned.weights[kind], config.precision) for kind in KINDS
+        }
+        lessons = Lessons(jnp.asarray(corpus.train), pruned.validation, teacher, pruned.chances)
         # The factors and the search's caches would otherwise lie beside the optimiser's state.
         del pruned
         gc.collect()

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from nasjax.core.network import Parameters
+from nasjax.language.products import product
 from nasjax.modules import Network, Repeat, Width
 
 #: A layer's sublayers. The whole model's weights are stacked under these names, beside its `ENDS`.
@@ -96,6 +97,9 @@ class Design:
         shapes |= self._of_a_norm | {name: (size, self.width) for name, size in (inputs | {"out": rows}).items()}
         return shapes | {f"{name}_bias": (size,) for name, size in inputs.items() if has_biases}
 
+    def _first_units(self, kind: str, count: int, weights: Arrays) -> Arrays:
+        return {name: weights[name][: shape[0]] for name, shape in self._shapes(kind, count).items()}
+
     @property
     def _of_a_norm(self) -> Shapes:
         return dict.fromkeys(["scale", "offset"] if self.family == "gpt2" else ["scale"], (self.width,))
@@ -118,8 +122,8 @@ def _normalised(design: Design, weights: Arrays, x: Array) -> Array:
 
 
 def _projected(weights: Arrays, name: str, x: Array) -> Array:
-    product = jnp.einsum("btd,ud->btu", x, weights[name])
-    return product + weights[f"{name}_bias"][None, None] if f"{name}_bias" in weights else product
+    x = product(x, weights[name], 1)
+    return x + weights[f"{name}_bias"][None, None] if f"{name}_bias" in weights else x
 
 
 def _rotated(design: Design, x: Array) -> Array:
@@ -147,7 +151,7 @@ def units(design: Design, weights: Arrays, x: Array) -> Array:
 
 def added(weights: Arrays, x: Array, read: Array | None) -> Array:
     """Add a sublayer's output to its input, from the units that it has `read`."""
-    x = x if read is None else x + read @ weights["out"]
+    x = x if read is None else x + product(read, weights["out"], 0)
     return x + weights["out_bias"][None, None] if "out_bias" in weights else x
 
 
@@ -170,7 +174,7 @@ def features(design: Design, ends: Arrays, x: Array) -> Array:
 
 
 def logits_of(design: Design, ends: Arrays, x: Array) -> Array:
-    return jnp.einsum("btd,vd->btv", features(design, ends, x), head_of(ends))
+    return product(features(design, ends, x), head_of(ends), 1)
 
 
 def through_layers(x: Array, stacked: dict[str, Any], run: Callable[[str, Any, Array], Array]) -> Array:

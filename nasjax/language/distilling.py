@@ -16,6 +16,7 @@ from nasjax.kernels.lowering import Context
 from nasjax.language import decoder, words
 from nasjax.language.cuts import Cuts
 from nasjax.language.decoder import ENDS
+from nasjax.language.products import rounded
 from nasjax.training.shuffle import shuffled
 
 #: The teacher's share of the loss, for as long as it predicts the text better.
@@ -29,7 +30,7 @@ class Lessons(NamedTuple):
 
     Attributes:
         train: (pieces, length + 1) tokens, as `validation` is.
-        teacher: The whole model's weights.
+        teacher: The whole model's weights, `rounded` to the task's precision.
         chances: Of each token, in the sampled softmax.
     """
 
@@ -94,6 +95,7 @@ class Distillation:
     network: Student
     batch_size: int
     length: int
+    precision: str
     minimize = True
     #: The teacher's weights come with each batch.
     _divides_batches = False
@@ -120,10 +122,10 @@ class Distillation:
         if weights is None:
             x = decoder.through_layers(x, teacher, lambda kind, arrays, x: decoder.sublayer(design, arrays, x))
         else:
-            layers = self.network.unpack(weights)
+            layers = rounded(self.network.unpack(weights), self.precision)
             for position in range(2 * design.layers):
                 x = decoder.sublayer(design, layers.get(decoder.name_of(position), {}), x)
-        return words.log_probabilities(design, teacher[ENDS], x, pieces[:, 1:], sample)
+        return words.log_probabilities(design, teacher[ENDS], x, pieces[:, 1:], sample, self.precision)
 
     def loss(
         self, weights: Parameters, arch: Array, lead: Array, batch: _Lesson, context: Context

@@ -16,7 +16,8 @@ from nasjax.core.network import Parameters
 from nasjax.language import decoder
 from nasjax.language.checkpoints import Checkpoint
 from nasjax.language.decoder import ATTENTION, ENDS, KINDS, Arrays, Design
-from nasjax.language.words import chances_for
+from nasjax.language.products import rounded, summed_over_rows
+from nasjax.language.words import chances_for, shared_by
 
 #: So many pieces of text are run at once.
 CHUNK = 4
@@ -54,7 +55,7 @@ class Pruned:
         return f"Pruned({self.design.family} of {self.design.layers} layers, {len(self.validation):,} pieces of text)"
 
     @functools.cached_property
-    def _scorers(self) -> dict[int, Callable[[tuple[int, ...], int], float]]:
+    def _scorers(self) -> dict[tuple[int, str], Callable[[tuple[int, ...], int], float]]:
         """What evaluators keep of its cuts. It is held here, so that it is freed with the model."""
         return {}
 
@@ -95,7 +96,7 @@ def _cut(design: Design, kind: str, count: int, weights: Arrays, factors: Arrays
     weights, factors, rows = _of_layer(weights, layer), _of_layer(factors, layer), count * design._unit_size(kind)
     if rows < len(weights["out"]):
         weights = repaired(weights, factors, factors["inverse"][:rows, :rows], factors["whitened"][:rows])
-    return {name: weights[name][: shape[0]] for name, shape in design._shapes(kind, count).items()}
+    return design._first_units(kind, count, weights)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -136,15 +137,21 @@ def _in_order(design: Design, kind: str, stacked: Arrays, importance: np.ndarray
     return {name: sort(name, array) for name, array in stacked.items()}, np.take_along_axis(importance, order, axis=1)
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=(2, 4))
-def _factorised(design: Design, weights: Arrays, factors: Arrays, layer: Array, x: Array) -> tuple[Arrays, Array]:
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=(3, 5))
+def _factorised(
+    design: Design, precision: str, weights: Arrays, factors: Arrays, layer: Array, x: Array
+) -> tuple[Arrays, Array]:
     """Fill in one layer's factors from the sublayer's (chunks, pieces, length, width) inputs, and give its outputs."""
-    weights = _of_layer(weights, layer)
-    read = lax.map(functools.partial(decoder.units, design, weights), x)
-    x, rows = jax.vmap(functools.partial(decoder.added, weights))(x, read), read.reshape(-1, read.shape[-1])
+    quick = rounded(weights := _of_layer(weights, layer), precision)
+    read = lax.map(functools.partial(decoder.units, design, quick), x)
+    x, rows = (
+        decoder.added(quick, lax.collapse(x, 0, 2), lax.collapse(read, 0, 2)).reshape(x.shape),
+        lax.collapse(read, 0, 3),
+    )
     # Without a bias to take up the means, the repair must rebuild those too.
     mean, identity = rows.mean(axis=0) * ("out_bias" in weights), jnp.eye(rows.shape[1])
-    covariance = jnp.matmul((rows - mean[None]).T, rows - mean[None], precision="highest") / len(rows)
+    centred = (rows - mean[None]).astype(precision)
+    covariance = summed_over_rows(centred, centred) / len(rows)
     lower = jnp.linalg.cholesky(covariance + (_DAMPING * covariance.diagonal().mean() + 1e-20) * identity)
     found = {
         "inverse": solve_triangular(lower.T, identity),
@@ -155,7 +162,12 @@ def _factorised(design: Design, weights: Arrays, factors: Arrays, layer: Array, 
 
 
 def prune(
-    checkpoint: Checkpoint, pieces: np.ndarray, validation: np.ndarray, after_each: Callable[[float], Any] = float
+    checkpoint: Checkpoint,
+    pieces: np.ndarray,
+    validation: np.ndarray,
+    after_each: Callable[[float], Any] = float,
+    *,
+    precision: str = "bfloat16",
 ) -> Pruned:
     """Measure a model on a text, so that any cut of it can then be repaired at once.
 
@@ -164,6 +176,7 @@ def prune(
         pieces: (pieces, length + 1) tokens of the training text. About 16,000 tokens are enough.
         validation: (pieces, length + 1) tokens that are to score the candidates.
         after_each: Called now and then with the share of the work that is done.
+        precision: Of the products' operands while it measures, `bfloat16` or `float32`. The weights are not rounded.
 
     Returns:
         The model with its units in order, and their factors.
@@ -174,9 +187,12 @@ def prune(
     size = min(CHUNK, len(pieces))
     chunks = pieces[: len(pieces) // size * size].reshape(-1, size, pieces.shape[1])
     measured, few = [], chunks[: max(len(chunks) // IMPORTANCE_OF, 1)]
+    head = decoder.head_of(weights[ENDS])
+    quick = rounded(weights | {ENDS: weights[ENDS] | {"head": head - shared_by(head)}}, precision)
     for chunk in few:
-        measured.append(jax.device_get(_importance(design, weights, chunk)))
+        measured.append(jax.device_get(_importance(design, quick, chunk)))
         after_each(len(measured) / len(few) / 3)
+    del quick
     importance, forecasts = jax.tree.map(lambda *parts: np.sum(parts, axis=0), *measured)
     factors: Parameters = {}
     for kind in KINDS:
@@ -187,7 +203,9 @@ def prune(
     x = jax.vmap(functools.partial(decoder.embedded, weights[ENDS]))(jnp.asarray(chunks[..., :-1]))
     for position in range(2 * design.layers):
         kind = KINDS[position % 2]
-        factors[kind], x = jax.block_until_ready(_factorised(design, weights[kind], factors[kind], position // 2, x))
+        factors[kind], x = jax.block_until_ready(
+            _factorised(design, precision, weights[kind], factors[kind], position // 2, x)
+        )
         after_each((1 + (position + 1) / design.layers) / 3)
     expected = forecasts + np.bincount(chunks.ravel(), minlength=design.vocabulary) / IMPORTANCE_OF
     return Pruned(design, weights, factors, importance, jnp.asarray(chances_for(expected)), jnp.asarray(validation))

@@ -15,25 +15,30 @@ from nasjax.identity import Record, identify
 from nasjax.language import decoder, words
 from nasjax.language.cuts import Cuts
 from nasjax.language.decoder import ENDS, KINDS, Arrays, Design
+from nasjax.language.products import rounded
 from nasjax.language.pruning import Pruned, repaired
 
-#: On a CPU it keeps so many cuts of each sublayer, and the outputs of so many sublayers for each one of the model.
-_KEPT_CUTS, _KEPT_OUTPUTS = 6, 8
-run_sublayer = jax.jit(decoder.sublayer, static_argnums=0)
+#: On a CPU it keeps so many repairs of each sublayer, and the outputs of so many sublayers for each one of the model.
+_KEPT_REPAIRS, _KEPT_OUTPUTS = 18, 8
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _loss(design: Design, ends: Arrays, chances: Array, x: Array, pieces: Array) -> Array:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _loss(design: Design, precision: str, ends: Arrays, chances: Array, x: Array, pieces: Array) -> Array:
     """All candidates get the same sample of words, so that most of its noise cancels."""
     sample = words.drawn(jax.random.key(0), chances)
-    return -words.log_probabilities(design, ends, x, pieces[:, 1:], sample)[..., 0].mean()
+    return -words.log_probabilities(design, ends, x, pieces[:, 1:], sample, precision)[..., 0].mean()
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _run_first_units(design: Design, kind: str, count: int, weights: Arrays, x: Array) -> Array:
+    return decoder.sublayer(design, design._first_units(kind, count, weights), x)
 
 
 def _chunk(model: Pruned, number: Array | int, size: int) -> Array:
     return model.validation[(number * size + jnp.arange(size)) % len(model.validation)]
 
 
-def masked_loss(model: Pruned, counts: Array, pieces: Array) -> Array:
+def masked_loss(model: Pruned, counts: Array, pieces: Array, precision: str) -> Array:
     """Run the whole model with zeros in the repaired projections, so that the counts may be traced."""
     design = model.design
 
@@ -41,32 +46,40 @@ def masked_loss(model: Pruned, counts: Array, pieces: Array) -> Array:
         weights, factors, count = arrays
         is_kept = jnp.arange(len(weights["out"])) < count * design._unit_size(kind)
         cut = repaired(weights, factors, factors["inverse"], factors["whitened"] * is_kept[:, None])
-        return decoder.sublayer(design, cut, x)
+        return decoder.sublayer(design, rounded(cut, precision), x)
 
     stacked = {kind: (model.weights[kind], model.factors[kind], counts[at::2]) for at, kind in enumerate(KINDS)}
     x = decoder.through_layers(decoder.embedded(model.weights[ENDS], pieces[:, :-1]), stacked, run)
-    return _loss(design, model.weights[ENDS], model.chances, x, pieces)
+    return _loss(design, precision, model.weights[ENDS], model.chances, x, pieces)
 
 
-def at_true_size(model: Pruned, size: int) -> Callable[[tuple[int, ...], int], float]:
+def at_true_size(model: Pruned, size: int, precision: str) -> Callable[[tuple[int, ...], int], float]:
     """Give the loss of some counts on one chunk. Candidates that begin alike share the work of those sublayers."""
-    sublayers, ends = 2 * model.design.layers, model.weights[ENDS]
-    weights_of = functools.lru_cache(_KEPT_CUTS * sublayers)(model._sublayer)
+    design, sublayers, ends = model.design, 2 * model.design.layers, model.weights[ENDS]
+    whole = [rounded(model._sublayer(at, design.options(KINDS[at % 2])[-1]), precision) for at in range(sublayers)]
+
+    @functools.lru_cache(_KEPT_REPAIRS * sublayers)
+    def repair(position: int, count: int) -> Arrays:
+        cut = model._sublayer(position, count)
+        return rounded({name: array for name, array in cut.items() if name.startswith("out")}, precision)
 
     @functools.lru_cache(_KEPT_OUTPUTS * sublayers)
     def after(counts: tuple[int, ...], chunk: int) -> Array:
         if not counts:
             return decoder.embedded(ends, _chunk(model, chunk, size)[:, :-1])
-        return run_sublayer(model.design, weights_of(len(counts) - 1, counts[-1]), after(counts[:-1], chunk))
+        at, count, x = len(counts) - 1, counts[-1], after(counts[:-1], chunk)
+        return _run_first_units(design, KINDS[at % 2], count, whole[at] | repair(at, count), x)
 
     @functools.cache
     def loss(counts: tuple[int, ...], chunk: int) -> float:
-        return float(_loss(model.design, ends, model.chances, after(counts, chunk), _chunk(model, chunk, size)))
+        return float(_loss(design, precision, ends, model.chances, after(counts, chunk), _chunk(model, chunk, size)))
 
     return loss
 
 
-def perplexity(space: Cuts, *, pieces: int = 6, chunks: Sequence[int] = (1, 2, 6), lanes: int = 1) -> Evaluator:
+def perplexity(
+    space: Cuts, *, pieces: int = 6, chunks: Sequence[int] = (1, 2, 6), lanes: int = 1, precision: str = "bfloat16"
+) -> Evaluator:
     """Score each cut by its perplexity on the validation text, after its repair and without any training.
 
     The softmax is estimated from 4,096 tokens of the vocabulary.
@@ -76,6 +89,7 @@ def perplexity(space: Cuts, *, pieces: int = 6, chunks: Sequence[int] = (1, 2, 6
         pieces: Of text, in one chunk.
         chunks: How many are read at each fidelity, as `searchers.halving` raises it.
         lanes: With one, a candidate runs at its true size, on the host. More run masked, under `jit` and `vmap`.
+        precision: Of the products' operands, `bfloat16` or `float32`.
 
     Returns:
         An evaluator. The search's `data` is what `prune` gives.
@@ -85,11 +99,11 @@ def perplexity(space: Cuts, *, pieces: int = 6, chunks: Sequence[int] = (1, 2, 6
 
     def step_on_the_host(losses: Array, batch: Batch, index: Array, model: Pruned) -> np.ndarray:
         results, batch, row = np.array(losses), completed(jax.device_get(batch)), int(index)
-        if pieces not in model._scorers:
-            model._scorers[pieces] = at_true_size(model, pieces)
+        if (pieces, precision) not in model._scorers:
+            model._scorers[pieces, precision] = at_true_size(model, pieces, precision)
         if batch.valid[row]:
             counts, read = space.counts(batch.archs[row]), chunks[np.asarray(batch.fidelity)[row]]
-            results[row] = np.mean([model._scorers[pieces](counts, chunk) for chunk in range(read)])
+            results[row] = np.mean([model._scorers[pieces, precision](counts, chunk) for chunk in range(read)])
         return results
 
     def step_in_lanes(losses: Array, batch: Batch, index: Array, model: Pruned) -> Array:
@@ -98,7 +112,7 @@ def perplexity(space: Cuts, *, pieces: int = 6, chunks: Sequence[int] = (1, 2, 6
         read = jnp.array(chunks)[jnp.asarray(batch.fidelity)[rows]] * batch.valid[rows]
 
         def add(chunk: Array, totals: Array) -> Array:
-            more = jax.vmap(masked_loss, (None, 0, None))(model, counts, _chunk(model, chunk, pieces))
+            more = jax.vmap(masked_loss, (None, 0, None, None))(model, counts, _chunk(model, chunk, pieces), precision)
             return totals + jnp.where(chunk < read, more, 0)
 
         return losses.at[rows].set(lax.fori_loop(0, read.max(), add, jnp.zeros(lanes)) / jnp.maximum(read, 1))
@@ -111,6 +125,7 @@ def perplexity(space: Cuts, *, pieces: int = 6, chunks: Sequence[int] = (1, 2, 6
         return space.costs(arch)._asdict() | {"scored_examples": read * (model.validation.shape[1] - 1)}
 
     settings = {"name": "perplexity", "space": identify(space), "pieces": pieces, "chunks": tuple(chunks)}
+    settings |= {"precision": precision}
     facts = Facts(settings, Pieces(lanes=lanes), space, minimize=True, estimates=True, on_host=lanes == 1)
     step = step_on_the_host if lanes == 1 else step_in_lanes
     return Evaluator(lambda key, size: jnp.zeros(size), step, finish, facts, describe=describe)

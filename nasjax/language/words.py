@@ -9,6 +9,7 @@ import scipy
 from jax import Array
 
 from nasjax.language.decoder import Arrays, Design, features, head_of
+from nasjax.language.products import product
 
 SAMPLED_WORDS = 4096
 #: This share of the draws is spread evenly, since a cut model expects other words than the whole one.
@@ -40,10 +41,19 @@ def drawn(key: Array, chances: Array) -> Words:
     return Words(ids, -jnp.log(chances[ids]))
 
 
-def log_probabilities(design: Design, ends: Arrays, x: Array, targets: Array, words: Words) -> Array:
+def shared_by(rows: Array) -> Array:
+    """Give the mean row of an output layer. It changes no probability, but rounded with GPT-2's, it drowns them."""
+    return rows.mean(axis=0, keepdims=True)
+
+
+def log_probabilities(design: Design, ends: Arrays, x: Array, targets: Array, words: Words, precision: str) -> Array:
     """Estimate the distribution over the true next token, which comes first, and the others that `words` stand for."""
     read, head = features(design, ends, x), head_of(ends)
-    others = jnp.einsum("btd,vd->btv", read, head[words.ids]) + words.log_weights[None, None]
+    shared = shared_by(head[words.ids])
+    others = product(read, (head[words.ids] - shared).astype(precision), 1) + words.log_weights[None, None]
     others = jnp.where(words.ids[None, None] == targets[..., None], -1e9, others)
-    true = (read * head[targets]).sum(axis=-1, keepdims=True)
+    # The true token is rounded as the others are. A training would otherwise learn to profit from the difference.
+    true = (jnp.float32(read.astype(precision)) * (head[targets] - shared[None]).astype(precision)).sum(
+        axis=-1, keepdims=True
+    )
     return jax.nn.log_softmax(jnp.concatenate([true, others], axis=-1))

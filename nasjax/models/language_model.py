@@ -23,12 +23,12 @@ from nasjax.language.checkpoints import CONFIG, TOKENIZER, design_of, tokenizer_
 from nasjax.language.cuts import notation_of
 from nasjax.language.decoder import ENDS, Arrays, Decoder, Design
 from nasjax.language.pruning import CHUNK
-from nasjax.language.scoring import run_sublayer
 from nasjax.models import intervals
 from nasjax.storage.archives import LANGUAGE_MODEL, load_tree, save_tree
 
 #: A prompt is padded to a power of two, at least this, so that few lengths are compiled.
 _SHORTEST = 64
+_run_sublayer = jax.jit(decoder.sublayer, static_argnums=0)
 
 
 class Perplexity(NamedTuple):
@@ -130,7 +130,7 @@ class LanguageModel:
         weights = self.variables["params"]
         x = decoder.embedded(weights[ENDS], jnp.asarray(tokens))
         for position in range(len(self.counts)):
-            x = run_sublayer(self.design, weights.get(decoder.name_of(position), {}), x)
+            x = _run_sublayer(self.design, weights.get(decoder.name_of(position), {}), x)
         return x
 
     def perplexity(self, pieces: np.ndarray, after_each: Callable[[float], Any] = float) -> Perplexity:

@@ -123,13 +123,14 @@ PRESETS = {
 DECODER = "decoder"
 _LANGUAGE_MODEL = {
     **{"preset": "auto", "space": DECODER, "budget": None, "batch": 16, "input.length": 128},
+    "precision": "bfloat16",
     "auto": {"seconds": 1200, "search_share": 0.25},
     "final": {"method": "adam", "rate": 5e-4, "weight_decay": 0, "clip": 1, "batch_size": 4, "epochs": 2},
 }
 _ON_AN_ACCELERATOR = {"search.lanes": 8, "final.batch_size": 32}
 _NOT_FOR_LANGUAGE_MODELS = (
     *("preset", "space", "evaluator", "table", "max_flash", "max_ram", "max_latency", "target", "start_from"),
-    *("unlabelled", "precision", "confirm"),
+    *("unlabelled", "confirm"),
 )
 _DEFAULT_DATA = {Domain.IMAGES: "digits", Domain.TEXT: "ptb"}
 #: A signal has no quarter turns. Its `flip` runs time backwards.

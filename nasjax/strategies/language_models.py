@@ -40,9 +40,11 @@ class Shrinking(NamedTuple):
     trials: int
     lanes: int = 1
     pareto: str | None = None
+    precision: str = "bfloat16"
 
     def search(self, model: Pruned, key: Array) -> Stages[np.ndarray]:
-        space, evaluator = self.space, perplexity(self.space, pieces=PIECES, chunks=_CHUNKS, lanes=self.lanes)
+        space = self.space
+        evaluator = perplexity(space, pieces=PIECES, chunks=_CHUNKS, lanes=self.lanes, precision=self.precision)
         both = np.stack([space.even(), space.by_importance(model.importance)])
         both = both[first_of_each(both)]
         contest_of_two = compose(sequence(space, both, batch=len(both), fidelity=len(_CHUNKS) - 1), evaluator)

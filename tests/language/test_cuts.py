@@ -3,9 +3,11 @@
 import json
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import log_softmax
+from scipy.stats import zscore
 
 import nasjax
 from nasjax import language, searchers
@@ -13,6 +15,7 @@ from nasjax.data import load_corpus
 from nasjax.data.corpus import holds_text
 from nasjax.language import Cuts, Decoder, UniformCuts, decoder, load_checkpoint, words
 from nasjax.language.checkpoints import design_of
+from nasjax.language.products import product
 from tests.language.made_up import checkpoint_in, plain_logits, text
 
 KEY, COUNTS = jax.random.key(0), (3, 7, 0, 24, 1, 0)
@@ -30,7 +33,7 @@ def case(request, tmp_path_factory):
     (folder / "text.txt").write_text(text())
     checkpoint = load_checkpoint(folder)
     corpus = load_corpus(folder / "text.txt", checkpoint.tokenizer, length=8)
-    return folder, corpus, language.prune(checkpoint, corpus.train[:32], corpus.validation)
+    return folder, corpus, language.prune(checkpoint, corpus.train[:32], corpus.validation, precision="float32")
 
 
 def logits_of(pruned, counts, tokens):
@@ -66,11 +69,35 @@ def test_lanes_and_the_true_size_give_the_cut_modules_perplexity(case):
     wanted = np.exp(-np.take_along_axis(logs, corpus.validation[:4, 1:, None], -1).mean())
     scores = []
     for lanes in (1, 2):
-        evaluator = language.perplexity(space, pieces=2, chunks=(1, 2), lanes=lanes)
+        evaluator = language.perplexity(space, pieces=2, chunks=(1, 2), lanes=lanes, precision="float32")
         search = nasjax.compose(searchers.sequence(space, archs, batch=3, fidelity=1), evaluator)
         scores.append([trial.score for trial in nasjax.run(search, pruned, key=KEY, budget=3).trials])
     assert scores[0][0] == pytest.approx(wanted, rel=1e-4) and scores[0] == pytest.approx(scores[1], rel=1e-4)
     assert space.costs(archs[0]).params == sum(leaf.size for leaf in jax.tree.leaves(pruned.cut(COUNTS)))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_product_in_bfloat16_and_its_gradients_are_those_of_the_rounded_operands(axis):
+    rng = np.random.default_rng(axis)
+    x, weights, slope = (
+        np.float32(rng.normal(size=shape).astype(jnp.bfloat16)) for shape in ((2, 3, 5), (5, 4), (2, 3, 4))
+    )
+    found, backward = jax.vjp(
+        lambda x, weights: product(x, jnp.bfloat16(weights.T if axis else weights), axis), x, weights
+    )
+    np.testing.assert_allclose(found, x @ weights, atol=1e-5)
+    to_x, to_weights = backward(slope)
+    np.testing.assert_allclose(to_x, slope @ weights.T, atol=1e-5)
+    np.testing.assert_allclose(to_weights, np.einsum("btd,btu->du", x, slope), rtol=2**-8)
+
+
+def test_what_the_output_layers_rows_share_is_not_rounded_into_the_probabilities():
+    rng, design = np.random.default_rng(0), design_of(GPT2 | {"n_embd": 24, "vocab_size": 50})
+    tokens, x = np.float32(rng.normal(size=(50, 24)) / 5), np.float32(rng.normal(size=(1, 40, 24)))
+    ends, targets = {"tokens": jnp.asarray(tokens + 100), "scale": np.ones(24, "f")}, rng.integers(50, size=(1, 40))
+    found = words.log_probabilities(design, ends, x, targets, words.drawn(KEY, jnp.ones(50)), "bfloat16")
+    wanted = log_softmax(zscore(x[0], axis=1) @ tokens.T, axis=1)[np.arange(40), targets[0]]
+    np.testing.assert_allclose(found[0, :, 0], wanted, atol=0.02)
 
 
 @pytest.mark.slow
@@ -110,7 +137,7 @@ def test_the_sampled_softmax_is_near_the_whole_one():
     rng = np.random.default_rng(0)
     expected = 1 / np.arange(1, 30_001) ** 1.1
     logits = np.log(expected) + rng.normal(size=len(expected))
-    sample = words.drawn(KEY, jax.numpy.asarray(words.chances_for(expected)))
+    sample = words.drawn(KEY, jnp.asarray(words.chances_for(expected)))
     assert len(set(sample.ids.tolist())) == 4096
     assert np.exp(logits[sample.ids] + sample.log_weights).sum() == pytest.approx(np.exp(logits).sum(), rel=0.02)
 
