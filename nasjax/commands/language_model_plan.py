@@ -14,6 +14,7 @@ from nasjax.data.corpus import Corpus
 from nasjax.errors import InputError
 from nasjax.language.cuts import Cuts
 from nasjax.language.decoder import KINDS
+from nasjax.language.descent import DAMPINGS, PIECES_A_STEP
 from nasjax.language.pruning import CHUNK, IMPORTANCE_OF
 from nasjax.language.words import SAMPLED_WORDS
 from nasjax.runs.session import agreed
@@ -30,8 +31,9 @@ _PRUNING_SHARE, _TESTING_SHARE, _MOST_PRUNING, _MOST_VALIDATION = 0.1, 0.08, 2**
 #: The trials' share of the work if nothing is trained, and how long past their share they may run.
 _WITHOUT_TRAINING, _LATENESS = 0.65, 1.25
 _MOST_TRIALS, _ENDING_SECONDS = 1024, 5.0
-#: A search has nearly converged after so many trials for each sublayer. Any further work gains more in the training.
-_TRIALS_A_SUBLAYER = 6
+#: A search has nearly converged after so many trials for each sublayer, or so many in all after a descent.
+#: Any further work gains more in the training.
+_TRIALS_A_SUBLAYER, _TRIALS_AFTER_A_DESCENT = 6, 80
 
 
 def require_memory(space: Cuts) -> None:
@@ -118,10 +120,25 @@ class Shares:
         return self.config.auto.search_share if self.config.train else _WITHOUT_TRAINING
 
     @property
+    def _a_descent(self) -> float:
+        """Whitening a sublayer's units takes a square matrix, forwards and backwards."""
+        design = self.space.design
+        squares = design.layers * sum((design.options(kind)[-1] * design._unit_size(kind)) ** 2 for kind in KINDS)
+        return PIECES_A_STEP * (self._seconds(whole=2, sampled=2) + 2 * squares * self.length / _MACS_A_SECOND)
+
+    @property
+    def descents(self) -> int:
+        """The Newton steps that come before the default searcher's trials, in up to half of the search's work."""
+        if self.config.searcher != "bonas-plus" or self.config.deploy or self.config.pareto:
+            return 0
+        return min(int(self._search_share * self.work / 2 / self._a_descent), len(DAMPINGS))
+
+    @property
     def _trials(self) -> int:
-        config, enough = self.config, _TRIALS_A_SUBLAYER * len(self.space.sizes)
+        config, left = self.config, self._search_share * self.work - self.descents * self._a_descent
+        enough = _TRIALS_AFTER_A_DESCENT if self.descents else _TRIALS_A_SUBLAYER * len(self.space.sizes)
         most = enough if config.train and not config.pareto else _MOST_TRIALS
-        return max(round(min(self._search_share * self.work / self._a_trial, most) / config.batch), 1) * config.batch
+        return max(round(min(left / self._a_trial, most) / config.batch), 1) * config.batch
 
     def plan(self, weights_digest: str) -> Plan:
         config, share = self.config, self._search_share
@@ -136,7 +153,7 @@ class Shares:
     @property
     def steps(self) -> int:
         """The training steps that the other parts leave."""
-        searching = 0 if self.config.arch else self._trials * self._a_trial
+        searching = 0 if self.config.arch else self._trials * self._a_trial + self.descents * self._a_descent
         left = self.work - searching - len(self.for_pruning) * self._to_prune - self._scoring
         return max(int(left / self._seconds(cut=_PASSES_OF_A_STEP, sampled=2) / self.config.final.batch_size), 1)
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import gc
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -24,6 +25,7 @@ from nasjax.identity import digest_of
 from nasjax.language.checkpoints import Checkpoint, load_checkpoint
 from nasjax.language.cuts import Cuts, UniformCuts
 from nasjax.language.decoder import ENDS, KINDS
+from nasjax.language.descent import descent
 from nasjax.language.distilling import Distillation, Lessons, Student
 from nasjax.language.products import rounded
 from nasjax.language.pruning import Pruned, prune
@@ -79,15 +81,27 @@ def _progress(session: Session, title: str) -> Iterator[Callable[[float], None]]
         yield lambda share: phase.bar.update(round(100 * share))
 
 
-def _searched(session: Session, inputs: _Inputs, plan: Plan, model: Pruned) -> tuple[Result, np.ndarray, Row]:
+def _searched(
+    session: Session, inputs: _Inputs, plan: Plan, steps: int, model: Pruned
+) -> tuple[Result, np.ndarray, Row]:
     config, found = inputs.config, dict[str, Result]()
 
     def run_one(stage: Stage) -> Findings:
         found[stage.name] = (findings := run_stage(session, stage)).result
         return findings
 
+    def improved(template: np.ndarray) -> list[np.ndarray]:
+        cuts = []
+        with _progress(session, "Following the loss's slopes") if steps else contextlib.nullcontext(float) as show:
+            for cut in itertools.islice(descent(inputs.space, model, template, config.precision), steps):
+                cuts.append(cut)
+                show(len(cuts) / steps)
+        return cuts
+
     searcher = functools.partial(make_searcher, config)
-    strategy = Shrinking(inputs.space, searcher, plan.budget, config.search.lanes, config.pareto, config.precision)
+    strategy = Shrinking(
+        inputs.space, searcher, plan.budget, config.search.lanes, config.pareto, config.precision, improved
+    )
     arch = run_stages(strategy.search(model, jax.random.key(config.seed)), run_one)
     result, templates = found[TRIALS], found["templates"]
     best = next((trial for trial in result.ranked if trial.arch == inputs.space.format(arch)), None)
@@ -148,7 +162,7 @@ def shrink(request: Request, out: Path, progress: bool, began: float) -> RunResu
         else:
             deadline = plan.search_seconds and began + plan.search_seconds
             timed = dataclasses.replace(session, deadline=deadline, expired=expired)
-            result, arch, summary = _searched(timed, inputs, plan, pruned)
+            result, arch, summary = _searched(timed, inputs, plan, shares.descents, pruned)
             session.publish(summary)
 
         weights, steps = jax.device_get(pruned.cut(space.counts(arch))), 0

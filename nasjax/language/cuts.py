@@ -1,5 +1,6 @@
 """The spaces of a language model's sub-networks, which are as large as the limits allow."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,8 @@ _HALVINGS, _LARGEST_FACTOR = 20, 64.0
 #: A mutation removes a sublayer so often. Otherwise it moves it by about this share of its width.
 _REMOVAL, _SPREAD = 0.15, 0.3
 _SMALLEST_SHARE = 0.1
+#: The least and the most loss that a whole sublayer is priced at, and how many prices are tried.
+_PRICES = 1e-4, 1e4, 1000
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -103,8 +106,8 @@ class Cuts(Subset):
             return Costs(*(jnp.asarray(np.float32(self._prices))[positions, arch].sum(axis=0) + np.float32(self._ends)))
         return Costs(*(self._prices[positions, arch].sum(axis=0) + self._ends).tolist())
 
-    def _fits(self, arch: Array) -> Array:
-        prices = jnp.asarray(np.int32(-(-self._prices // self._grain)))
+    def _fits(self, arch: Any) -> Array:
+        prices = (jnp if isinstance(arch, Array) else np).asarray(np.int32(-(-self._prices // self._grain)))
         return (prices[np.arange(len(self.sizes)), arch].sum(axis=0) <= np.int32(self._room)).all()
 
     def allows(self, arch: Any) -> Array:
@@ -151,7 +154,20 @@ class Cuts(Subset):
         Returns:
             (length,) the architecture.
         """
-        return np.asarray(quick_jit(self._filled)(self._most, np.float32(np.arange(len(self.sizes)) * _GOLDEN % 1)))
+        return self._filled_evenly(self._most)
+
+    @functools.cached_property
+    def _filled_evenly(self) -> Callable[[Any], np.ndarray]:
+        fill, dither = quick_jit(self._filled), np.float32(np.arange(len(self.sizes)) * _GOLDEN % 1)
+        return lambda arch: np.asarray(fill(arch, dither))
+
+    def _lowest(self, losses: np.ndarray) -> np.ndarray:
+        """Choose the widths with the least sum of these (sublayers, widths) losses, by a price on each parameter."""
+        losses = np.where(np.arange(losses.shape[1]) <= self._most[:, None], losses, np.inf)
+        for price in np.geomspace(*_PRICES) / self._prices[..., 0].max():
+            if self._fits(arch := np.int32((losses + price * self._prices[..., 0]).argmin(axis=1))):
+                break
+        return self._filled_evenly(arch)
 
     def by_importance(self, importance: dict[str, Array]) -> np.ndarray:
         """Keep the units of the whole model that matter most for their parameters.

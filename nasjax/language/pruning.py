@@ -76,14 +76,15 @@ class Pruned:
         return _cut(self.design, kind, count, self.weights[kind], self.factors[kind], np.int32(layer))
 
 
-def repaired(weights: Arrays, factors: Arrays, inverse: Array, whitened: Array) -> Arrays:
+def _repaired(weights: Arrays, factors: Arrays, rows: int) -> Arrays:
     """Replace a sublayer's last projection, from the kept part of its factors. A bias takes up the means."""
-    out, mean = jnp.matmul(inverse, whitened, precision="highest"), factors["mean"]
+    out, mean = (
+        jnp.matmul(factors["inverse"][:rows, :rows], factors["whitened"][:rows], precision="highest"),
+        factors["mean"],
+    )
     if "out_bias" not in weights:
         return weights | {"out": out}
-    lost = jnp.matmul(mean, weights["out"], precision="highest") - jnp.matmul(
-        mean[: len(out)], out, precision="highest"
-    )
+    lost = jnp.matmul(mean, weights["out"], precision="highest") - jnp.matmul(mean[:rows], out, precision="highest")
     return weights | {"out": out, "out_bias": weights["out_bias"] + lost}
 
 
@@ -95,7 +96,7 @@ def _of_layer(stacked: Arrays, layer: Array) -> Arrays:
 def _cut(design: Design, kind: str, count: int, weights: Arrays, factors: Arrays, layer: Array) -> Arrays:
     weights, factors, rows = _of_layer(weights, layer), _of_layer(factors, layer), count * design._unit_size(kind)
     if rows < len(weights["out"]):
-        weights = repaired(weights, factors, factors["inverse"][:rows, :rows], factors["whitened"][:rows])
+        weights = _repaired(weights, factors, rows)
     return design._first_units(kind, count, weights)
 
 

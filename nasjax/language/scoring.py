@@ -15,8 +15,8 @@ from nasjax.identity import Record, identify
 from nasjax.language import decoder, words
 from nasjax.language.cuts import Cuts
 from nasjax.language.decoder import ENDS, KINDS, Arrays, Design
-from nasjax.language.products import rounded
-from nasjax.language.pruning import Pruned, repaired
+from nasjax.language.products import product, rounded
+from nasjax.language.pruning import Pruned
 
 #: On a CPU it keeps so many repairs of each sublayer, and the outputs of so many sublayers for each one of the model.
 _KEPT_REPAIRS, _KEPT_OUTPUTS = 18, 8
@@ -34,21 +34,33 @@ def _run_first_units(design: Design, kind: str, count: int, weights: Arrays, x: 
     return decoder.sublayer(design, design._first_units(kind, count, weights), x)
 
 
-def _chunk(model: Pruned, number: Array | int, size: int) -> Array:
+def chunk_of(model: Pruned, number: Array | int, size: int) -> Array:
     return model.validation[(number * size + jnp.arange(size)) % len(model.validation)]
 
 
-def masked_loss(model: Pruned, counts: Array, pieces: Array, precision: str) -> Array:
-    """Run the whole model with zeros in the repaired projections, so that the counts may be traced."""
+def gates_of(design: Design, arch: Array) -> Array:
+    """Give each sublayer a gate on each step from one width to the next, as (sublayers, 1, 1, steps)."""
+    steps = max(len(design.options(kind)) for kind in KINDS) - 1
+    return jnp.float32(jnp.arange(steps)[None] < arch[:, None])[:, None, None]
+
+
+def gated_loss(model: Pruned, gates: Array, pieces: Array, precision: str) -> Array:
+    """Run the whole model with gates on its whitened units. To close the last ones is to cut and repair it.
+
+    Every cut then has the same weights and the same program. Each token may have gates of its own.
+    """
     design = model.design
 
     def run(kind: str, arrays: tuple[Arrays, Arrays, Array], x: Array) -> Array:
-        weights, factors, count = arrays
-        is_kept = jnp.arange(len(weights["out"])) < count * design._unit_size(kind)
-        cut = repaired(weights, factors, factors["inverse"], factors["whitened"] * is_kept[:, None])
-        return decoder.sublayer(design, rounded(cut, precision), x)
+        weights, factors, gates = arrays
+        ends = np.array(design.options(kind)) * design._unit_size(kind)
+        of_units = gates @ np.repeat(np.eye(gates.shape[-1], len(ends) - 1, dtype="f"), np.diff(ends), axis=1)
+        read = decoder.units(design, rounded(weights, precision), x) - factors["mean"][None, None]
+        kept = product(read, factors["inverse"].astype(precision), 0) * of_units
+        constant = weights.get("out_bias", 0) + jnp.matmul(factors["mean"], weights["out"], precision="highest")
+        return decoder.added({"out": factors["whitened"].astype(precision), "out_bias": constant}, x, kept)
 
-    stacked = {kind: (model.weights[kind], model.factors[kind], counts[at::2]) for at, kind in enumerate(KINDS)}
+    stacked = {kind: (model.weights[kind], model.factors[kind], gates[at::2]) for at, kind in enumerate(KINDS)}
     x = decoder.through_layers(decoder.embedded(model.weights[ENDS], pieces[:, :-1]), stacked, run)
     return _loss(design, precision, model.weights[ENDS], model.chances, x, pieces)
 
@@ -66,13 +78,13 @@ def at_true_size(model: Pruned, size: int, precision: str) -> Callable[[tuple[in
     @functools.lru_cache(_KEPT_OUTPUTS * sublayers)
     def after(counts: tuple[int, ...], chunk: int) -> Array:
         if not counts:
-            return decoder.embedded(ends, _chunk(model, chunk, size)[:, :-1])
+            return decoder.embedded(ends, chunk_of(model, chunk, size)[:, :-1])
         at, count, x = len(counts) - 1, counts[-1], after(counts[:-1], chunk)
         return _run_first_units(design, KINDS[at % 2], count, whole[at] | repair(at, count), x)
 
     @functools.cache
     def loss(counts: tuple[int, ...], chunk: int) -> float:
-        return float(_loss(design, precision, ends, model.chances, after(counts, chunk), _chunk(model, chunk, size)))
+        return float(_loss(design, precision, ends, model.chances, after(counts, chunk), chunk_of(model, chunk, size)))
 
     return loss
 
@@ -95,7 +107,6 @@ def perplexity(
         An evaluator. The search's `data` is what `prune` gives.
     """
     require_positive(pieces=pieces, lanes=lanes)
-    table = np.array([np.resize(counts, max(space.sizes)) for counts in space.options])
 
     def step_on_the_host(losses: Array, batch: Batch, index: Array, model: Pruned) -> np.ndarray:
         results, batch, row = np.array(losses), completed(jax.device_get(batch)), int(index)
@@ -108,11 +119,11 @@ def perplexity(
 
     def step_in_lanes(losses: Array, batch: Batch, index: Array, model: Pruned) -> Array:
         (rows, archs), batch = group_of(batch.archs, index, lanes), completed(batch)
-        counts = jnp.asarray(table)[np.arange(len(table))[None], archs]
+        gates = jax.vmap(functools.partial(gates_of, model.design))(archs)
         read = jnp.array(chunks)[jnp.asarray(batch.fidelity)[rows]] * batch.valid[rows]
 
         def add(chunk: Array, totals: Array) -> Array:
-            more = jax.vmap(masked_loss, (None, 0, None, None))(model, counts, _chunk(model, chunk, pieces), precision)
+            more = jax.vmap(gated_loss, (None, 0, None, None))(model, gates, chunk_of(model, chunk, pieces), precision)
             return totals + jnp.where(chunk < read, more, 0)
 
         return losses.at[rows].set(lax.fori_loop(0, read.max(), add, jnp.zeros(lanes)) / jnp.maximum(read, 1))

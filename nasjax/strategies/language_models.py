@@ -1,6 +1,6 @@
-"""The strategy for a pretrained language model: two templates, and then brackets of successive halving."""
+"""The strategy for a pretrained language model: two templates, a descent, and then brackets of successive halving."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -33,6 +33,7 @@ class Shrinking(NamedTuple):
     Attributes:
         searcher: From the space, and the cost of a front or None.
         pareto: The name of that cost.
+        improved: Gives the cuts to try first, from the template.
     """
 
     space: Cuts
@@ -41,6 +42,7 @@ class Shrinking(NamedTuple):
     lanes: int = 1
     pareto: str | None = None
     precision: str = "bfloat16"
+    improved: Callable[[np.ndarray], Sequence[np.ndarray]] = lambda template: ()
 
     def search(self, model: Pruned, key: Array) -> Stages[np.ndarray]:
         space = self.space
@@ -52,7 +54,8 @@ class Shrinking(NamedTuple):
         template = contest.Incumbent(next(iter(contest.ranked(space, result, contest.Incumbent())), both[0]), _MARGIN)
 
         cost = (lambda arch: getattr(space.costs(arch), self.pareto or "")) if self.pareto else None
-        searcher = with_favourites(self.searcher(space, cost), both)
+        favourites = np.stack([*both, *self.improved(template.arch)])  # type: ignore[arg-type]
+        searcher = with_favourites(self.searcher(space, cost), favourites[first_of_each(favourites)])
         # Halving would take only the largest of a front further.
         if not self.pareto:
             searcher = halving(searcher, len(_CHUNKS), reduction=_REDUCTION, incumbent=template.arch, margin=_MARGIN)

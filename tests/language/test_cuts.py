@@ -13,7 +13,7 @@ import nasjax
 from nasjax import language, searchers
 from nasjax.data import load_corpus
 from nasjax.data.corpus import holds_text
-from nasjax.language import Cuts, Decoder, UniformCuts, decoder, load_checkpoint, words
+from nasjax.language import Cuts, Decoder, UniformCuts, decoder, descent, load_checkpoint, words
 from nasjax.language.checkpoints import design_of
 from nasjax.language.products import product
 from tests.language.made_up import checkpoint_in, plain_logits, text
@@ -74,6 +74,36 @@ def test_lanes_and_the_true_size_give_the_cut_modules_perplexity(case):
         scores.append([trial.score for trial in nasjax.run(search, pruned, key=KEY, budget=3).trials])
     assert scores[0][0] == pytest.approx(wanted, rel=1e-4) and scores[0] == pytest.approx(scores[1], rel=1e-4)
     assert space.costs(archs[0]).params == sum(leaf.size for leaf in jax.tree.leaves(pruned.cut(COUNTS)))
+
+
+def test_the_loss_curves_are_the_slopes_toward_another_repaired_width(case):
+    _, corpus, pruned = case
+    design, ends, pieces = pruned.design, pruned.weights["ends"], corpus.validation[:4]
+    others = (1, 20, 4, 0, 3, 9)
+
+    def loss(shares):
+        x = decoder.embedded(ends, pieces[:, :-1])
+        for at, counts in enumerate(zip(COUNTS, others, strict=True)):
+            ours, other = (decoder.sublayer(design, pruned._sublayer(at, count), x) for count in counts)
+            x = ours + shares[at][..., None] * (other - ours)
+        return -jnp.take_along_axis(
+            jax.nn.log_softmax(decoder.logits_of(design, ends, x)), pieces[:, 1:, None], 2
+        ).sum()
+
+    slopes = np.asarray(jax.jit(jax.grad(loss))(np.zeros((6, 4, 8), "f"))).reshape(6, -1)
+    first, second = np.array(descent.loss_curves(pruned, np.array(COUNTS), pieces, "float32"))[:, range(6), others]
+    np.testing.assert_allclose(first, slopes.mean(axis=1), atol=1e-4)
+    np.testing.assert_allclose(second, np.square(slopes).mean(axis=1) / 2, rtol=1e-2)
+
+
+def test_the_widths_with_the_least_loss_keep_the_limit_and_follow_the_closed_form():
+    space = Cuts(design_of(GPT2), max_params=82_000_000)
+    # For losses of weight / size, the best sizes are in proportion to the weights' roots.
+    weights, sizes = np.random.default_rng(0).uniform(1, 2, 24), np.maximum(space._prices[..., 0], 1)
+    arch = space._lowest(1e6 * weights[:, None] / sizes)
+    wanted = np.sqrt(weights) / np.sqrt(weights).sum() * (82_000_000 - space._ends[0])
+    assert 81_600_000 < space.costs(arch).params <= 82_000_000
+    np.testing.assert_allclose(sizes[range(24), arch], wanted, atol=1.5 * 196_800)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
