@@ -25,7 +25,7 @@ from nasjax.identity import digest_of
 from nasjax.language.checkpoints import Checkpoint, load_checkpoint
 from nasjax.language.cuts import Cuts, UniformCuts
 from nasjax.language.decoder import ENDS, KINDS
-from nasjax.language.descent import descent
+from nasjax.language.descent import descend
 from nasjax.language.distilling import Distillation, Lessons, Student
 from nasjax.language.products import rounded
 from nasjax.language.pruning import Pruned, prune
@@ -90,17 +90,22 @@ def _searched(
         found[stage.name] = (findings := run_stage(session, stage)).result
         return findings
 
-    def improved(template: np.ndarray) -> list[np.ndarray]:
-        cuts = []
-        with _progress(session, "Following the loss's slopes") if steps else contextlib.nullcontext(float) as show:
-            for cut in itertools.islice(descent(inputs.space, model, template, config.precision), steps):
-                cuts.append(cut)
-                show(len(cuts) / steps)
-        return cuts
+    def improved(template: np.ndarray) -> Iterator[np.ndarray]:
+        cuts = descend(inputs.space, model, template, precision=config.precision)
+        with _progress(session, "Following the loss's slopes") as show:
+            for step, cut in enumerate(itertools.islice(cuts, steps), 1):
+                show(step / steps)
+                yield cut
 
     searcher = functools.partial(make_searcher, config)
     strategy = Shrinking(
-        inputs.space, searcher, plan.budget, config.search.lanes, config.pareto, config.precision, improved
+        inputs.space,
+        searcher,
+        plan.budget,
+        config.search.lanes,
+        config.pareto,
+        config.precision,
+        improved if steps else None,
     )
     arch = run_stages(strategy.search(model, jax.random.key(config.seed)), run_one)
     result, templates = found[TRIALS], found["templates"]

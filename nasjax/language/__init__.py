@@ -3,6 +3,7 @@
 from nasjax.language.checkpoints import Checkpoint, load_checkpoint
 from nasjax.language.cuts import Cuts, UniformCuts
 from nasjax.language.decoder import Decoder, Design, as_supernet
+from nasjax.language.descent import descend
 from nasjax.language.pruning import Pruned, prune
 from nasjax.language.scoring import perplexity
 
@@ -14,6 +15,7 @@ __all__ = [
     "Pruned",
     "UniformCuts",
     "as_supernet",
+    "descend",
     "load_checkpoint",
     "perplexity",
     "prune",

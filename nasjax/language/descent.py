@@ -31,12 +31,25 @@ def loss_curves(model: Pruned, arch: Array, pieces: Array, precision: str) -> tu
     return changes.sum(axis=1), jnp.square(changes).sum(axis=1) * changes.shape[1] / 2
 
 
-def descent(space: Cuts, model: Pruned, arch: np.ndarray, precision: str) -> Iterator[np.ndarray]:
-    """Give the cut after each step. They read the validation text from its end, and the trials from its start."""
+def descend(space: Cuts, model: Pruned, arch: np.ndarray, *, precision: str = "bfloat16") -> Iterator[np.ndarray]:
+    """Improve a cut by up to five damped Newton steps on all its widths at once.
+
+    Each reads 16 pieces from the end of the validation text, and costs as much as about 16 trials.
+
+    Args:
+        space: The cuts, whose limits each step fills. It must allow any widths, as `UniformCuts` does not.
+        model: From `prune`.
+        arch: (length,) the cut to start from.
+        precision: Of the products' operands, `bfloat16` or `float32`.
+
+    Returns:
+        The cut after each step, to pass to `run` as `favourites`. A step is a forecast, and may be for the worse.
+    """
     chunks = -1 - np.arange(len(DAMPINGS) * PIECES_A_STEP // CHUNK).reshape(len(DAMPINGS), -1)
     for damping, numbers in zip(DAMPINGS, chunks, strict=True):
         curves = [loss_curves(model, arch, chunk_of(model, number, CHUNK), precision) for number in numbers]
         first, second = np.mean(jax.device_get(curves), axis=0)
-        if np.isfinite(losses := first + damping * second).all() and space.allows(lowest := space._lowest(losses)):
+        losses = first + damping * second
+        if np.isfinite(losses).all() and space.allows(lowest := space._lowest(losses)):
             arch = lowest
         yield arch

@@ -55,6 +55,8 @@ class Student:
 
     space: Cuts
     arch: tuple[int, ...]
+    #: Its products are large, and most of its output layer is not computed.
+    _speed_beside_a_cell = 17
 
     @property
     def _shapes(self) -> list[tuple[str, str, tuple[int, ...]]]:

@@ -1,10 +1,11 @@
 """Products with a model's weights. Where those are in bfloat16, so is the other operand, and the sums are float32."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from nasjax.errors import unknown
 from nasjax.kernels.lowering import PRECISIONS
@@ -34,9 +35,10 @@ def _summed(left: Array, right: Array, axis: int) -> Array:
 
 def summed_over_rows(left: Array, right: Array) -> Array:
     """Multiply the transpose of one matrix by another of its type."""
-    # XLA's fast product on a CPU takes no transposed first operand, so that one is written out.
-    turned = lax.optimization_barrier(left.T)
-    return jnp.matmul(turned, right, precision="highest", preferred_element_type=jnp.float32)
+    # XLA's fast product on a CPU takes no transposed first operand. A transpose of three axes is not folded into it.
+    turned = left.reshape(math.gcd(len(left), 4), -1, left.shape[1]).transpose(2, 0, 1).reshape(left.shape[::-1])
+    precision = "highest" if left.dtype == jnp.float32 else None
+    return jnp.matmul(turned, right, precision=precision, preferred_element_type=jnp.float32)
 
 
 _halved_product = jax.custom_vjp(_summed, nondiff_argnums=(2,))

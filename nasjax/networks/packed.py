@@ -40,6 +40,8 @@ class PackedNetwork:
 
     network: Any
     arch: tuple[int, ...]
+    #: Its multiply-adds take this many times less time than a cell's.
+    _speed_beside_a_cell = 3
 
     @property
     def space(self) -> Space:

@@ -1,6 +1,6 @@
 """The strategy for a pretrained language model: two templates, a descent, and then brackets of successive halving."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import jax
@@ -42,7 +42,7 @@ class Shrinking(NamedTuple):
     lanes: int = 1
     pareto: str | None = None
     precision: str = "bfloat16"
-    improved: Callable[[np.ndarray], Sequence[np.ndarray]] = lambda template: ()
+    improved: Callable[[np.ndarray], Iterable[np.ndarray]] | None = None
 
     def search(self, model: Pruned, key: Array) -> Stages[np.ndarray]:
         space = self.space
@@ -54,7 +54,7 @@ class Shrinking(NamedTuple):
         template = contest.Incumbent(next(iter(contest.ranked(space, result, contest.Incumbent())), both[0]), _MARGIN)
 
         cost = (lambda arch: getattr(space.costs(arch), self.pareto or "")) if self.pareto else None
-        favourites = np.stack([*both, *self.improved(template.arch)])  # type: ignore[arg-type]
+        favourites = np.stack([*both, *(self.improved(template.arch) if self.improved else ())])  # type: ignore[arg-type]
         searcher = with_favourites(self.searcher(space, cost), favourites[first_of_each(favourites)])
         # Halving would take only the largest of a front further.
         if not self.pareto:

@@ -33,8 +33,6 @@ from nasjax.training.vetting import checked, is_open_to_vetting, stand_in
 #: Maps (key, previous cells, chosen cells) to the cells of a step, the chosen first, and their shares.
 Companions = Callable[[Array, Array, Array], tuple[Array, Array]]
 _MACS_PER_DISPATCH, _MOST_PER_DISPATCH = 1e10, 200
-#: A convnet's multiply-adds take this many times less time than a cell's.
-_AT_TRUE_SIZE = 3
 #: A network of which a dispatch takes this many steps cannot fill the cores, and takes little memory.
 _SMALL = 10
 _ACCELERATOR_MACS, _FEWEST_ON_ACCELERATOR = 1e12, 8
@@ -133,7 +131,7 @@ class Trainer:
         macs = network.costs(np.zeros(len(network.space.sizes), np.int32)).macs * self.task.examples * lanes
         if platform != "cpu":
             return int(np.clip(_ACCELERATOR_MACS // macs, _FEWEST_ON_ACCELERATOR, _MOST_PER_DISPATCH))
-        most = _MACS_PER_DISPATCH * (_AT_TRUE_SIZE if isinstance(network, PackedNetwork) else 1)
+        most = _MACS_PER_DISPATCH * getattr(network, "_speed_beside_a_cell", 1)
         return int(np.clip(most // macs, 1, _MOST_PER_DISPATCH))
 
     @property

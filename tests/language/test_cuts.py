@@ -1,5 +1,6 @@
 """Checkpoints, their cuts and the repair, against plain NumPy."""
 
+import itertools
 import json
 
 import jax
@@ -68,11 +69,12 @@ def test_lanes_and_the_true_size_give_the_cut_modules_perplexity(case):
     logs = log_softmax(logits_of(pruned, COUNTS, corpus.validation[:4, :-1]), axis=-1)
     wanted = np.exp(-np.take_along_axis(logs, corpus.validation[:4, 1:, None], -1).mean())
     scores = []
-    for lanes in (1, 2):
-        evaluator = language.perplexity(space, pieces=2, chunks=(1, 2), lanes=lanes, precision="float32")
+    for precision, lanes in itertools.product(("float32", "bfloat16"), (1, 2)):
+        evaluator = language.perplexity(space, pieces=2, chunks=(1, 2), lanes=lanes, precision=precision)
         search = nasjax.compose(searchers.sequence(space, archs, batch=3, fidelity=1), evaluator)
         scores.append([trial.score for trial in nasjax.run(search, pruned, key=KEY, budget=3).trials])
     assert scores[0][0] == pytest.approx(wanted, rel=1e-4) and scores[0] == pytest.approx(scores[1], rel=1e-4)
+    np.testing.assert_allclose(scores[2:], scores[:2], rtol=0.01)
     assert space.costs(archs[0]).params == sum(leaf.size for leaf in jax.tree.leaves(pruned.cut(COUNTS)))
 
 
