@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nasjax.commands.device_plan import device_memory
+from nasjax.commands.time_limit import require_enough
 from nasjax.data.corpus import Corpus
 from nasjax.errors import InputError
 from nasjax.language.cuts import Cuts
@@ -31,6 +32,8 @@ _PRUNING_SHARE, _TESTING_SHARE, _MOST_PRUNING, _MOST_VALIDATION = 0.1, 0.08, 2**
 #: The trials' share of the work if nothing is trained, and how long past their share they may run.
 _WITHOUT_TRAINING, _LATENESS = 0.65, 1.25
 _MOST_TRIALS, _ENDING_SECONDS = 1024, 5.0
+#: The least seconds in which two cores compile the pruning or the search, and each sublayer of the training.
+_COMPILING_A_STAGE, _COMPILING_A_SUBLAYER = 25, 1
 #: A search has nearly converged after so many trials for each sublayer, or so many in all after a descent.
 #: Any further work gains more in the training.
 _TRIALS_A_SUBLAYER, _TRIALS_AFTER_A_DESCENT = 6, 80
@@ -59,10 +62,12 @@ def _speed() -> float:
     return agreed(_EFFICIENCY * side**3 / float(np.median(np.diff(marks))) / _MACS_A_SECOND)[0]
 
 
-def work_for(config: Config, began: float) -> float:
+def work_for(config: Config, space: Cuts, began: float) -> float:
     """Give the seconds of work that fit the time limit, which starts at `began`."""
     if config.time_limit is None:
         return config.auto.seconds
+    stages, sublayers = 1 if config.arch else 2, len(space.sizes) if config.train else 0
+    require_enough(config, _COMPILING_A_STAGE * stages + _COMPILING_A_SUBLAYER * sublayers, began)
     return round(_speed() * agreed(max(config.time_limit - (time.monotonic() - began), 1))[0], 1)
 
 

@@ -46,7 +46,8 @@ def prepare(
         plan = dataclasses.replace(plan, accelerated=jax.default_backend() != "cpu")
     data = data or _data(config, out if stored else None)
     if began is not None and not (stored or plan.is_timed):
-        time_limit.require_enough(config, origin.may_be_pretrained(config, data), began)
+        least = time_limit.least_seconds(config, origin.may_be_pretrained(config, data))
+        time_limit.require_enough(config, least, began)
     setup = origin.decided(request._replace(config=config, plan=plan), data, is_resumed=stored is not None)
     setup = latency.with_prices(setup)
     if request.most_lanes and not setup.plan.lanes:

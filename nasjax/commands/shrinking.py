@@ -22,9 +22,10 @@ from nasjax.core.network import Parameters
 from nasjax.data.corpus import Corpus, load_corpus, remembered
 from nasjax.errors import InputError, LimitError, unknown
 from nasjax.identity import digest_of
+from nasjax.kernels.lowering import PRECISIONS
 from nasjax.language.checkpoints import Checkpoint, load_checkpoint
 from nasjax.language.cuts import Cuts, UniformCuts
-from nasjax.language.decoder import ENDS, KINDS
+from nasjax.language.decoder import KINDS
 from nasjax.language.descent import descend
 from nasjax.language.distilling import Distillation, Lessons, Student
 from nasjax.language.products import rounded
@@ -57,6 +58,8 @@ def _read(config: Config) -> _Inputs:
         raise unknown("kind of file for a language model", config.deploy, ["transformers"])
     if config.pareto not in (None, "params", "macs"):
         raise unknown("cost of a language model", config.pareto, ["params", "macs"])
+    if config.precision not in PRECISIONS:
+        raise unknown("precision", config.precision, PRECISIONS)
     if config.command == "search" and not (config.max_params or config.max_macs or config.pareto):
         raise InputError("Say how small the language model is to be, with --max-params or --max-macs, or add --pareto.")
     config = updated(
@@ -97,16 +100,9 @@ def _searched(
                 show(step / steps)
                 yield cut
 
-    searcher = functools.partial(make_searcher, config)
-    strategy = Shrinking(
-        inputs.space,
-        searcher,
-        plan.budget,
-        config.search.lanes,
-        config.pareto,
-        config.precision,
-        improved if steps else None,
-    )
+    searcher, lanes = functools.partial(make_searcher, config), config.search.lanes
+    strategy = Shrinking(inputs.space, searcher, plan.budget, lanes, config.pareto, config.precision)
+    strategy = strategy._replace(improved=improved) if steps else strategy
     arch = run_stages(strategy.search(model, jax.random.key(config.seed)), run_one)
     result, templates = found[TRIALS], found["templates"]
     best = next((trial for trial in result.ranked if trial.arch == inputs.space.format(arch)), None)
@@ -146,14 +142,15 @@ def shrink(request: Request, out: Path, progress: bool, began: float) -> RunResu
     """Run or resume a search of a language model, or the training of one of its cuts."""
     config, checkpoint, corpus, space = inputs = _read(request.config)
     stored = stored_plan(out)
-    shares = Shares(config, space, corpus, (stored and stored.work_seconds) or work_for(config, began))
+    shares = Shares(config, space, corpus, (stored and stored.work_seconds) or work_for(config, space, began))
     plan = stored or shares.plan(checkpoint.digest)
     if plan.weights_digest != checkpoint.digest:
         raise InputError(f"{out} began from other weights than {config.pretrained} has now. Use another folder.")
     plan = dataclasses.replace(plan, budget=config.budget or plan.budget)
     expired = stored == plan and read_summary(out).get("stopped") == "time limit"
     # A model that was distilled is never replaced by one that is not.
-    trains = config.train or any((out / "checkpoints").glob("final-*"))
+    has_trained = any((out / "checkpoints").glob("final-*"))
+    trains, descents = config.train or has_trained, 0 if has_trained and stored == plan else shares.descents
     counts = ", ".join(f"{pieces[:, 1:].size:,} {name}" for name, pieces in corpus._asdict().items())
     overview = f"Tokens: {counts}", f"From {checkpoint.origin}."
 
@@ -167,13 +164,11 @@ def shrink(request: Request, out: Path, progress: bool, began: float) -> RunResu
         else:
             deadline = plan.search_seconds and began + plan.search_seconds
             timed = dataclasses.replace(session, deadline=deadline, expired=expired)
-            result, arch, summary = _searched(timed, inputs, plan, shares.descents, pruned)
+            result, arch, summary = _searched(timed, inputs, plan, descents, pruned)
             session.publish(summary)
 
         weights, steps = jax.device_get(pruned.cut(space.counts(arch))), 0
-        teacher = {ENDS: pruned.weights[ENDS]} | {
-            kind: rounded(pruned.weights[kind], config.precision) for kind in KINDS
-        }
+        teacher = pruned.weights | {kind: rounded(pruned.weights[kind], config.precision) for kind in KINDS}
         lessons = Lessons(jnp.asarray(corpus.train), pruned.validation, teacher, pruned.chances)
         # The factors and the search's caches would otherwise lie beside the optimiser's state.
         del pruned

@@ -74,13 +74,16 @@ def time_steps(trainer: Trainer, archs: np.ndarray, data: Any, steps: int = 8) -
     return Timed(compiling, step, training.state.weights)
 
 
-def require_enough(config: Config, may_be_pretrained: bool, began: float) -> None:
-    """Refuse a time limit that compiling alone would overrun. The data has been read since `began`."""
+def least_seconds(config: Config, may_be_pretrained: bool) -> float:
+    kind = "convnets" if FAMILIES[config.space or ""].whole_networks else "cells"
+    return _LEAST_SECONDS["train" if config.command == "train" else "pretrained" if may_be_pretrained else kind]
+
+
+def require_enough(config: Config, seconds: float, began: float) -> None:
+    """Refuse a time limit that compiling for so many `seconds` would overrun. The data has been read since `began`."""
     if config.time_limit is None:
         return
-    kind = "convnets" if FAMILIES[config.space or ""].whole_networks else "cells"
-    kind = "train" if config.command == "train" else "pretrained" if may_be_pretrained else kind
-    (least,) = agreed(time.monotonic() - began + _LEAST_SECONDS[kind])
+    (least,) = agreed(time.monotonic() - began + seconds)
     if config.time_limit < least:
         raise InputError(
             f"--time-limit {config.time_limit:g} is too short to read this data, to compile and to train. Give"

@@ -145,10 +145,8 @@ def _factorised(
     """Fill in one layer's factors from the sublayer's (chunks, pieces, length, width) inputs, and give its outputs."""
     quick = rounded(weights := _of_layer(weights, layer), precision)
     read = lax.map(functools.partial(decoder.units, design, quick), x)
-    x, rows = (
-        decoder.added(quick, lax.collapse(x, 0, 2), lax.collapse(read, 0, 2)).reshape(x.shape),
-        lax.collapse(read, 0, 3),
-    )
+    x = decoder.added(quick, lax.collapse(x, 0, 2), lax.collapse(read, 0, 2)).reshape(x.shape)
+    rows = read.reshape(-1, read.shape[-1])
     # Without a bias to take up the means, the repair must rebuild those too.
     mean, identity = rows.mean(axis=0) * ("out_bias" in weights), jnp.eye(rows.shape[1])
     centred = (rows - mean[None]).astype(precision)

@@ -112,6 +112,8 @@ def test_time_to_spare_lengthens_a_distillation_only_to_its_epochs(tmp_path, mon
         (("--data", "short.txt"), "too little text"),
         (("--pretrained", "huge", "--max-params", 1e12), "GB here"),
         (("--max-flash", "1MB"), "not for a pretrained language model"),
+        (("--time-limit", 30), "too short"),
+        (("--precision", "int4"), "bfloat16"),
         (("--deploy", "c"), "transformers"),
         (("--searcher", "darts"), "is searched by"),
     ],
