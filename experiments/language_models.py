@@ -14,6 +14,7 @@ from experiments.records import fresh_seeds, parser, print_table, remembered, se
 from nasjax import language, searchers
 from nasjax.identity import digest_of
 from nasjax.language import Cuts, UniformCuts, load_checkpoint
+from nasjax.language.descent import DAMPINGS, PIECES_A_STEP
 from nasjax.models.language_model import LanguageModel
 from nasjax.storage.result import load_result
 
@@ -101,12 +102,14 @@ class Comparison:
             runs[title] = self._of_this_seed(name, self._run, "train", name, source, "--arch", arch)
 
         even, by_importance = (trial.arch for trial in load_result(search["folder"]).trials[:2])
+        # A step of the descent takes about as long as one trial for each piece that it reads.
+        descent = 0 if deploy else len(DAMPINGS) * PIECES_A_STEP
         cuts = {
             "the whole model": whole(self.space),
             "fewer layers": fewer_layers(self.space, most),
             "the even cut": even,
             "the cut by importance": by_importance,
-            "random search": self._of_this_seed("random", self._found_at_random, search["trials"]),
+            "random search": self._of_this_seed("random", self._found_at_random, search["trials"] + descent),
             "the search": search["best"]["arch"],
         }
         untrained = {

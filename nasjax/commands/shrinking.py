@@ -22,7 +22,7 @@ from nasjax.core.network import Parameters
 from nasjax.data.corpus import Corpus, load_corpus, remembered
 from nasjax.errors import InputError, LimitError, unknown
 from nasjax.identity import digest_of
-from nasjax.kernels.lowering import PRECISIONS
+from nasjax.kernels.lowering import require_precision
 from nasjax.language.checkpoints import Checkpoint, load_checkpoint
 from nasjax.language.cuts import Cuts, UniformCuts
 from nasjax.language.decoder import KINDS
@@ -58,8 +58,7 @@ def _read(config: Config) -> _Inputs:
         raise unknown("kind of file for a language model", config.deploy, ["transformers"])
     if config.pareto not in (None, "params", "macs"):
         raise unknown("cost of a language model", config.pareto, ["params", "macs"])
-    if config.precision not in PRECISIONS:
-        raise unknown("precision", config.precision, PRECISIONS)
+    require_precision(config.precision)
     if config.command == "search" and not (config.max_params or config.max_macs or config.pareto):
         raise InputError("Say how small the language model is to be, with --max-params or --max-macs, or add --pareto.")
     config = updated(

@@ -22,6 +22,11 @@ PRECISIONS = ("float32", "bfloat16")
 KERNELS = ("cpp", "pallas", "xla")
 
 
+def require_precision(name: str) -> None:
+    if name not in PRECISIONS:
+        raise unknown("precision", name, PRECISIONS)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Lowering:
     """The options of the cell engine. Those left at None follow the platform that it is compiled for.
@@ -47,8 +52,7 @@ class Lowering:
     kernels: str | None = None
 
     def __post_init__(self) -> None:
-        if self.precision not in PRECISIONS:
-            raise unknown("precision", self.precision, PRECISIONS)
+        require_precision(self.precision)
         if self.kernels not in (None, *KERNELS):
             raise unknown("kernels", self.kernels, KERNELS)
         require_positive(chunk=self.chunk)

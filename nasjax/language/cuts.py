@@ -1,6 +1,6 @@
 """The spaces of a language model's sub-networks, which are as large as the limits allow."""
 
-import functools
+import bisect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from nasjax.compiling import quick_jit
+from nasjax.compiling import compiled, quick_jit
 from nasjax.core.network import AnyArray, Costs
 from nasjax.errors import InputError, LimitError
 from nasjax.identity import Record, record
@@ -156,18 +156,15 @@ class Cuts(Subset):
         """
         return self._filled_evenly(self._most)
 
-    @functools.cached_property
-    def _filled_evenly(self) -> Callable[[Any], np.ndarray]:
-        fill, dither = quick_jit(self._filled), np.float32(np.arange(len(self.sizes)) * _GOLDEN % 1)
-        return lambda arch: np.asarray(fill(arch, dither))
+    def _filled_evenly(self, arch: np.ndarray) -> np.ndarray:
+        return np.asarray(compiled(self._filled)(arch, np.float32(np.arange(len(arch)) * _GOLDEN % 1)))
 
     def _lowest(self, losses: np.ndarray) -> np.ndarray:
         """Choose the widths with the least sum of these (sublayers, widths) losses, by a price on each parameter."""
         losses = np.where(np.arange(losses.shape[1]) <= self._most[:, None], losses, np.inf)
-        for price in np.geomspace(*_PRICES) / self._prices[..., 0].max():
-            if self._fits(arch := np.int32((losses + price * self._prices[..., 0]).argmin(axis=1))):
-                break
-        return self._filled_evenly(arch)
+        shares = self._prices[..., 0] / self._prices[..., 0].max()
+        archs = (losses + np.geomspace(*_PRICES)[:, None, None] * shares).argmin(axis=2).astype(np.int32)
+        return self._filled_evenly(archs[bisect.bisect_left(archs, True, hi=len(archs) - 1, key=self._fits)])
 
     def by_importance(self, importance: dict[str, Array]) -> np.ndarray:
         """Keep the units of the whole model that matter most for their parameters.

@@ -7,16 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nasjax.errors import unknown
-from nasjax.kernels.lowering import PRECISIONS
+from nasjax.kernels.lowering import require_precision
 
 _MATRICES = ("query", "key", "value", "up", "gate", "out", "head")
 
 
 def rounded(weights: dict[str, Any], precision: str) -> dict[str, Any]:
     """Give the matrices in this precision. Norms, biases and the embeddings that are looked up stay as they are."""
-    if precision not in PRECISIONS:
-        raise unknown("precision", precision, PRECISIONS)
+    require_precision(precision)
     return jax.tree.map_with_path(
         lambda path, leaf: leaf.astype(precision) if path[-1].key in _MATRICES else leaf, weights
     )

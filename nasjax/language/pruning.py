@@ -78,13 +78,11 @@ class Pruned:
 
 def _repaired(weights: Arrays, factors: Arrays, rows: int) -> Arrays:
     """Replace a sublayer's last projection, from the kept part of its factors. A bias takes up the means."""
-    out, mean = (
-        jnp.matmul(factors["inverse"][:rows, :rows], factors["whitened"][:rows], precision="highest"),
-        factors["mean"],
-    )
+    exactly, mean = functools.partial(jnp.matmul, precision="highest"), factors["mean"]
+    out = exactly(factors["inverse"][:rows, :rows], factors["whitened"][:rows])
     if "out_bias" not in weights:
         return weights | {"out": out}
-    lost = jnp.matmul(mean, weights["out"], precision="highest") - jnp.matmul(mean[:rows], out, precision="highest")
+    lost = exactly(mean, weights["out"]) - exactly(mean[:rows], out)
     return weights | {"out": out, "out_bias": weights["out_bias"] + lost}
 
 

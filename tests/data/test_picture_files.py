@@ -100,7 +100,7 @@ def test_pictures_that_are_grey_in_three_channels_have_one(suffix, tmp_path):
         (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
         Image.fromarray(pixels).convert("RGB").save(tmp_path / "ab"[number % 2] / f"{number}.{suffix}")
     data = load_images(tmp_path)
-    as_predicted = read_images(sorted(tmp_path.glob("*/*")), (12, 12), 1, None)
+    as_predicted = read_images(sorted(tmp_path.glob("*/*")), (12, 12, 1), (0, 255))
     assert data.shape == (12, 12, 1) and {*map(bytes, data.train.images)} <= {*map(bytes, as_predicted)}
     Image.new("RGB", (12, 12), "red").save(tmp_path / f"a/red.{suffix}")
     assert load_images(tmp_path).shape == (12, 12, 3)
