@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import tempfile
+import time
 from importlib.metadata import version
 
 import pytest
@@ -31,6 +32,18 @@ settings.load_profile("seeded")
 def pytest_unconfigure():
     if OWN_CACHE:
         shutil.rmtree(OWN_CACHE, ignore_errors=True)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_earlier_programs():
+    """Each program that a process holds slows its next compilation. A quick file leaves few of them."""
+    began = time.process_time()
+    yield
+    if time.process_time() - began > 20:
+        import jax
+
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
