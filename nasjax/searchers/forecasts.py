@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from nasjax.core.searcher import History
 from nasjax.surrogates.features import Features
-from nasjax.surrogates.gaussian_process import Process, fit_process, normal_scores
+from nasjax.surrogates.gaussian_process import TUNING_ROWS, Process, fit_process, normal_scores
 
 _TRAINING_ROWS = 1024
 #: One program serves this many trials. While there are few, its process leaves out the rows that are empty.
@@ -26,6 +26,9 @@ _HEAD_START = 2
 
 def training_rows(key: Array, targets: Array, filled: Array) -> Array:
     """Choose the rows to learn from, in a random order: of a long history, half are the best and half random."""
+    # The process then tunes on them all, so their order does not matter.
+    if len(targets) <= TUNING_ROWS:
+        return jnp.arange(len(targets))
     subset_key, order_key = jax.random.split(key)
     count = min(_TRAINING_ROWS, len(targets))
     best = lax.top_k(jnp.where(filled, targets, -jnp.inf), count // 2)[1]

@@ -5,8 +5,9 @@ Reference: Kadlecova et al., Surprisingly Strong Performance Prediction with Neu
 
 import collections
 import itertools
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,8 @@ from nasjax.spaces.choices import Choices
 from nasjax.spaces.subsets import Subset
 
 _SAMPLE = 2000
+#: A space with no more combinations has its features in a table, so that no searcher compiles them again.
+_TABULATED = 2**14
 _ALL_SUBSETS_UP_TO, _PATHS_UP_TO, _ONE_HOT_UP_TO = 4, 16, 24
 #: This keeps the logarithm of zero finite.
 _LITTLE = 0.05
@@ -200,9 +203,12 @@ def structural_features(space: Space) -> Features:
         sample = map_now(lambda seed: space.canonical(space.sample(jax.random.key(seed))), np.arange(_SAMPLE))
     else:
         sample = rows[np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]]
-    parts = jax.device_get(quick_jit(lambda archs: _raw_features(space, archs), is_brief=True)(sample))
+    is_small = math.prod(space.sizes) <= _TABULATED
+    computed = np.indices(space.sizes, np.int32).reshape(len(space.sizes), -1).T if is_small else sample
+    parts = jax.device_get(quick_jit(lambda archs: _raw_features(space, archs), is_brief=True)(computed))
     groups = np.concatenate([np.full(len(part), index) for index, part in enumerate(parts)])
-    values = np.concatenate(parts).astype(np.float32)
+    table = np.concatenate(parts, dtype=np.float32)
+    values = table[:, np.ravel_multi_index(tuple(sample.T), space.sizes)] if is_small else table
     mean, spread = values.mean(axis=1), values.std(axis=1)
     standard = (values - mean[:, None]) / np.maximum(spread, 1e-4)[:, None]
     repeats = np.triu(np.abs(standard @ standard.T) > (1 - 1e-4) * len(sample), 1).any(axis=0)
@@ -210,8 +216,14 @@ def structural_features(space: Space) -> Features:
     # A rare feature would otherwise outweigh all the others where it occurs.
     scale = np.maximum(spread, np.maximum(np.ptp(values, axis=1) / 4, 1e-4))
 
-    def of(archs: Array) -> Array:
-        raw = jnp.concatenate([part.astype(jnp.float32) for part in _raw_features(space, archs)])
+    def standardised(raw: Any) -> Any:
         return ((raw[kept] - mean[kept, None]) / scale[kept, None]).T
+
+    table = standardised(table)
+
+    def of(archs: Array) -> Array:
+        if is_small:
+            return jnp.asarray(table)[jnp.ravel_multi_index(tuple(archs.T), space.sizes, mode="clip")]
+        return standardised(jnp.concatenate([part.astype(jnp.float32) for part in _raw_features(space, archs)]))
 
     return Features(of, np.unique(groups[kept], return_inverse=True)[1])

@@ -16,7 +16,7 @@ from nasjax.display import by_shapes
 from nasjax.surrogates.regression import matmul
 
 #: The hyperparameters are fitted on at most this many rows, the first ones.
-_TUNING_ROWS = 384
+TUNING_ROWS = 384
 _STEPS, _RATE = 30, 0.2
 #: The first two are the priors' means, as logarithms.
 _LINEAR, _NOISE, _LEAST_NOISE = -1.5, -2.0, 1e-3
@@ -106,8 +106,8 @@ def normal_scores(scores: Array, mask: Array) -> Array:
     chex.assert_rank(scores, 1)
     chex.assert_equal_shape([scores, mask])
     scores = jnp.where(mask, jnp.nan_to_num(scores, nan=-np.finfo(np.float32).max), jnp.inf)
-    ordered = jnp.sort(scores)
-    rank = (jnp.searchsorted(ordered, scores, "left") + jnp.searchsorted(ordered, scores, "right")) / 2
+    ordered, method = jnp.sort(scores), "compare_all" if len(scores) <= TUNING_ROWS else "scan"
+    rank = sum(jnp.searchsorted(ordered, scores, side, method=method) for side in ("left", "right")) / 2
     return jnp.where(mask, jax.scipy.special.ndtri(rank / jnp.maximum(mask.sum(), 1)), 0)
 
 
@@ -118,10 +118,9 @@ def to_scores(targets: Array, scores: Array, mask: Array) -> Array:
     ys = jnp.sort(jnp.where(known, scores, jnp.max(jnp.where(known, scores, -jnp.inf))))
     low, high = xs[0], xs[known.sum() - 1]
     inside = jnp.clip(targets, low, high)
-    slope = jnp.where(
-        targets > high, ys[-1] - jnp.interp(high - 1, xs, ys), jnp.interp(jnp.minimum(low + 1, high), xs, ys) - ys[0]
-    )
-    return jnp.interp(inside, xs, ys) + (targets - inside) * slope
+    within = jnp.where(targets > high, high - 1, jnp.minimum(low + 1, high))
+    at_edge, further_in = jnp.interp(jnp.stack([inside, within]), xs, ys)
+    return at_edge + jnp.abs(targets - inside) * (at_edge - further_in)
 
 
 def fit_process(
@@ -177,10 +176,10 @@ def _fitted(grouping: tuple[int, ...], features: Array, targets: Array, mask: Ar
 
     def improve(_: Array, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
         flat, moments = carry
-        matrix, pull_back = jax.vjp(lambda flat: _gram(unconditioned(flat, _TUNING_ROWS)), flat)
+        matrix, pull_back = jax.vjp(lambda flat: _gram(unconditioned(flat, TUNING_ROWS)), flat)
         whiten = _inverse_factor(matrix)
         precision = matmul(whiten.T, whiten)
-        weights = matmul(precision, targets[:_TUNING_ROWS])
+        weights = matmul(precision, targets[:TUNING_ROWS])
         gradient = pull_back((precision - jnp.outer(weights, weights)) / 2)[0] + flat / widths**2
         updates, moments = optimiser.update(jnp.nan_to_num(gradient), moments)
         return flat + updates, moments

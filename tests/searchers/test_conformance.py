@@ -115,11 +115,19 @@ def test_the_history_grows_by_doubling():
 
 @pytest.mark.slow
 def test_bonas_plus_is_compiled_once_for_256_trials_however_often_it_is_made():
+    def ones(arch):
+        return (arch == 1).sum()
+
     searcher = make("bonas-plus", "nasnet")
+    strangers = jax.device_put(
+        [searchers.Batch(archs, np.ones(4, bool)) for archs in np.split(draw(NASNet(), 220), 55)]
+    )
     asked(searcher, searcher.init(KEY), varied, 1)
     with jax.no_tracing():
         again = SEARCHERS["bonas-plus"](NASNet(), batch=4)
-        archs, state = asked(again, again.init(KEY), lambda arch: (arch == 1).sum(), 64)
-    assert len(np.unique(archs, axis=0)) == 256 and np.mean(state.history.scores[192:]) > np.mean(
-        state.history.scores[:16]
-    )
+        _, state = asked(again, again.init(KEY), ones, 1)
+        for batch in strangers:
+            state = again.tell(state, batch, list(map(ones, np.asarray(batch.archs))))
+        _, state = asked(again, state, ones, 8)
+    archs, scores = np.asarray(state.history.archs), np.asarray(state.history.scores)
+    assert len(np.unique(archs, axis=0)) == 256 and scores[-32:].min() > scores[:-32].mean()

@@ -6,6 +6,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from nasjax import surrogates
 from nasjax.data import load_table
+from nasjax.spaces import NB201
+from nasjax.surrogates.gaussian_process import to_scores
 from tests.helpers import real
 
 
@@ -35,3 +37,17 @@ def test_156_cells_rank_nas_bench_201():
     x, rows = jax.jit(features.of)(table.space.rows), np.random.default_rng(0).permutation(len(scores))[:156]
     process = surrogates.fit_process(x[rows], surrogates.normal_scores(scores[rows], rows >= 0), groups=features.groups)
     assert stats.kendalltau(process.predict(x)[0], scores)[0] > 0.81
+
+
+def test_a_small_spaces_table_of_features_holds_what_a_large_space_computes(monkeypatch):
+    space = NB201(("none", "skip_connect", "nor_conv_3x3"))
+    archs = np.random.default_rng(0).integers(0, 3, (50, 6))
+    tabulated = surrogates.structural_features(space)
+    monkeypatch.setattr("nasjax.surrogates.features._TABULATED", 0)
+    np.testing.assert_allclose(tabulated.of(archs), jax.jit(surrogates.structural_features(space).of)(archs), atol=1e-5)
+
+
+def test_normal_scores_turn_back_into_scores_and_go_on_at_the_outer_slope():
+    quantiles = stats.norm.ppf((np.arange(9) + 0.5) / 9)
+    scores, wanted = np.append(10 + 3 * quantiles[::-1], [0, 0]), np.array([-4, -1, 0.3, 5])
+    np.testing.assert_allclose(to_scores(wanted, scores, np.arange(11) < 9), 10 + 3 * wanted, atol=1e-4)
