@@ -164,7 +164,8 @@ class Cuts(Subset):
         losses = np.where(np.arange(losses.shape[1]) <= self._most[:, None], losses, np.inf)
         shares = self._prices[..., 0] / self._prices[..., 0].max()
         archs = (losses + np.geomspace(*_PRICES)[:, None, None] * shares).argmin(axis=2).astype(np.int32)
-        return self._filled_evenly(archs[bisect.bisect_left(archs, True, hi=len(archs) - 1, key=self._fits)])
+        first = bisect.bisect_left(archs, True, hi=len(archs) - 1, key=lambda arch: bool(self._fits(arch)))
+        return self._filled_evenly(archs[first])
 
     def by_importance(self, importance: dict[str, Array]) -> np.ndarray:
         """Keep the units of the whole model that matter most for their parameters.

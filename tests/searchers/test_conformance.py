@@ -118,16 +118,13 @@ def test_bonas_plus_is_compiled_once_for_256_trials_however_often_it_is_made():
     def ones(arch):
         return (arch == 1).sum()
 
-    searcher = make("bonas-plus", "nasnet")
-    strangers = jax.device_put(
-        [searchers.Batch(archs, np.ones(4, bool)) for archs in np.split(draw(NASNet(), 220), 55)]
-    )
+    searcher, strangers = make("bonas-plus", "nasnet"), jax.device_put(np.split(draw(NASNet(), 220), 55))
     asked(searcher, searcher.init(KEY), varied, 1)
     with jax.no_tracing():
         again = SEARCHERS["bonas-plus"](NASNet(), batch=4)
-        _, state = asked(again, again.init(KEY), ones, 1)
-        for batch in strangers:
-            state = again.tell(state, batch, list(map(ones, np.asarray(batch.archs))))
+        batch, state = again.ask(again.init(KEY))
+        for archs in [batch.archs, *strangers]:
+            state = again.tell(state, batch._replace(archs=archs), list(map(ones, np.asarray(archs))))
         _, state = asked(again, state, ones, 8)
     archs, scores = np.asarray(state.history.archs), np.asarray(state.history.scores)
     assert len(np.unique(archs, axis=0)) == 256 and scores[-32:].min() > scores[:-32].mean()
