@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+import zipfile
 
 import jax
 import numpy as np
@@ -16,6 +17,7 @@ from nasjax.data.dataset import origin_of
 from nasjax.data.resampling import resampling
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import as_stored, updated
+from nasjax.storage.archives import load_tree
 from nasjax.storage.checkpoints import _load
 from nasjax.storage.configuration import read_settings
 from nasjax.storage.folder import fingerprint
@@ -130,6 +132,15 @@ def test_migrations_run_in_order_from_the_stored_format(monkeypatch, tmp_path):
     for version, cause in ((6, "Upgrade nasjax"), (0, "no nasjax writes"), ("2", "no nasjax writes")):
         with pytest.raises(nasjax.InputError, match=cause):
             migrate({}, version, chain, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["images/seen.npz", "vae.npz"])
+def test_the_stray_array_that_an_older_numpy_wrote_is_left_out(name, tmp_path):
+    clean = ROOT / "tests/fixtures/format-3" / name
+    stray = shutil.copy(clean, tmp_path / "stray.npz")
+    with zipfile.ZipFile(stray, "a") as archive, archive.open("allow_pickle.npy", "w") as file:
+        np.save(file, False)
+    np.testing.assert_equal(*(load_tree(file, ["seen", "vae"], "") for file in (stray, clean)))
 
 
 def test_the_conventions_of_older_runs_become_settings():

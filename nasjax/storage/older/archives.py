@@ -47,6 +47,8 @@ def _2_to_3(header: Content) -> Content:
 
 def _3_to_4(header: Content) -> Content:
     """Add a model's background, and empty marks of time, echoes and grouping to a record of examples."""
+    # NumPy before 2.2 saved this option as an array.
+    header["arrays"].pop("allow_pickle", None)
     if header["kind"] == "model" and header["threshold"] is not None:
         return header | {"background": by_name(header["classes"])}
     if header["kind"] != "seen":
