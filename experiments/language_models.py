@@ -26,11 +26,16 @@ def whole(space: Cuts) -> str:
     return space.format(np.array(space.sizes) - 1)
 
 
-def fewer_layers(space: Cuts, most: float) -> str:
-    """Keep as many whole layers as fit, evenly spaced from the first."""
-    layers, widest = space.design.layers, np.array(space.sizes) - 1
-    kept = (np.isin(np.arange(layers), np.arange(count) * layers // count) for count in range(layers, 0, -1))
-    return next(space.format(arch) for mask in kept if space.costs(arch := widest * mask.repeat(2)).params <= most)
+def fewer_layers(space: Cuts, most: float) -> list[str]:
+    """Keep as many whole layers as fit: evenly spaced, without the last or with it, or the first ones and the last."""
+    layers, widest = np.arange(space.design.layers), np.array(space.sizes) - 1
+
+    def keeping(kept: np.ndarray) -> np.ndarray:
+        return widest * np.isin(layers, kept).repeat(2)
+
+    count = max(count for count in layers + 1 if space.costs(keeping(layers[:count])).params <= most)
+    spaced = np.arange(count) * len(layers) // count, np.linspace(0, layers[-1], count).round()
+    return [space.format(keeping(kept)) for kept in (*spaced, np.append(layers[: count - 1], layers[-1]))]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +88,9 @@ class Comparison:
         weights, length = self.pruned.cut(counts), self.corpus.test.shape[1] - 1
         return self._tested(LanguageModel(counts, weights, checkpoint.files, checkpoint.origin, length, np.zeros(0)))
 
+    def _remembered_untrained(self, arch: str) -> float:
+        return remembered(self.home, digest_of(self.space.parse(arch)), self._untrained, arch)
+
     def _found_at_random(self, trials: int) -> str:
         halved = searchers.halving(searchers.random(self.space, batch=_BATCH), reduction=4)
         search = nasjax.compose(halved, language.perplexity(self.space))
@@ -106,16 +114,13 @@ class Comparison:
         descent = 0 if deploy else len(DAMPINGS) * PIECES_A_STEP
         cuts = {
             "the whole model": whole(self.space),
-            "fewer layers": fewer_layers(self.space, most),
             "the even cut": even,
             "the cut by importance": by_importance,
             "random search": self._of_this_seed("random", self._found_at_random, search["trials"] + descent),
             "the search": search["best"]["arch"],
         }
-        untrained = {
-            name: remembered(self.home, digest_of(self.space.parse(arch)), self._untrained, arch)
-            for name, arch in cuts.items()
-        }
+        untrained = {name: self._remembered_untrained(arch) for name, arch in cuts.items()}
+        untrained["fewer layers"] = min(map(self._remembered_untrained, fewer_layers(self.space, most)))
         return untrained | {title: run["tested"] for title, run in runs.items()}
 
 
