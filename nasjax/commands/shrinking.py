@@ -100,8 +100,8 @@ def _searched(
                 yield cut
 
     searcher, lanes = functools.partial(make_searcher, config), config.search.lanes
-    strategy = Shrinking(inputs.space, searcher, plan.budget, lanes, config.pareto, config.precision)
-    strategy = strategy._replace(improved=improved) if steps else strategy
+    descent = improved if steps else None
+    strategy = Shrinking(inputs.space, searcher, plan.budget, lanes, config.pareto, config.precision, descent)
     arch = run_stages(strategy.search(model, jax.random.key(config.seed)), run_one)
     result, templates = found[TRIALS], found["templates"]
     best = next((trial for trial in result.ranked if trial.arch == inputs.space.format(arch)), None)

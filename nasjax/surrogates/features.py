@@ -207,8 +207,8 @@ def structural_features(space: Space) -> Features:
     computed = np.indices(space.sizes, np.int32).reshape(len(space.sizes), -1).T if is_small else sample
     parts = jax.device_get(quick_jit(lambda archs: _raw_features(space, archs), is_brief=True)(computed))
     groups = np.concatenate([np.full(len(part), index) for index, part in enumerate(parts)])
-    table = np.concatenate(parts, dtype=np.float32)
-    values = table[:, np.ravel_multi_index(tuple(sample.T), space.sizes)] if is_small else table
+    found = np.concatenate(parts, dtype=np.float32)
+    values = found[:, np.ravel_multi_index(tuple(sample.T), space.sizes)] if is_small else found
     mean, spread = values.mean(axis=1), values.std(axis=1)
     standard = (values - mean[:, None]) / np.maximum(spread, 1e-4)[:, None]
     repeats = np.triu(np.abs(standard @ standard.T) > (1 - 1e-4) * len(sample), 1).any(axis=0)
@@ -219,10 +219,10 @@ def structural_features(space: Space) -> Features:
     def standardised(raw: Any) -> Any:
         return ((raw[kept] - mean[kept, None]) / scale[kept, None]).T
 
-    table = standardised(table)
+    table = standardised(found) if is_small else None
 
     def of(archs: Array) -> Array:
-        if is_small:
+        if table is not None:
             return jnp.asarray(table)[jnp.ravel_multi_index(tuple(archs.T), space.sizes, mode="clip")]
         return standardised(jnp.concatenate([part.astype(jnp.float32) for part in _raw_features(space, archs)]))
 
