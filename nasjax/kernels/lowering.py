@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -20,11 +21,18 @@ from nasjax.kernels.xla import XlaKernels
 Result = TypeVar("Result")
 PRECISIONS = ("float32", "bfloat16")
 KERNELS = ("cpp", "pallas", "xla")
+_CPU_FEATURES = Path("/proc/cpuinfo")
 
 
 def require_precision(name: str) -> None:
     if name not in PRECISIONS:
         raise unknown("precision", name, PRECISIONS)
+
+
+def quickest_precision() -> str:
+    """Choose the operands of large products. A CPU without instructions for bfloat16 takes twice as long with it."""
+    has_instructions = _CPU_FEATURES.exists() and b"avx512_bf16" in _CPU_FEATURES.read_bytes()
+    return "bfloat16" if has_instructions or jax.default_backend() != "cpu" else "float32"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

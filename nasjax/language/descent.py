@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nasjax.kernels.lowering import quickest_precision
 from nasjax.language.cuts import Cuts
 from nasjax.language.pruning import CHUNK, Pruned
 from nasjax.language.scoring import chunk_of, gated_loss, gates_of
@@ -31,7 +32,7 @@ def loss_curves(model: Pruned, arch: Array, pieces: Array, precision: str) -> tu
     return changes.sum(axis=1), jnp.square(changes).sum(axis=1) * changes.shape[1] / 2
 
 
-def descend(space: Cuts, model: Pruned, arch: np.ndarray, *, precision: str = "bfloat16") -> Iterator[np.ndarray]:
+def descend(space: Cuts, model: Pruned, arch: np.ndarray, *, precision: str | None = None) -> Iterator[np.ndarray]:
     """Improve a cut by up to five damped Newton steps on all its widths at once.
 
     Each reads 16 pieces from the end of the validation text, and costs as much as about 16 trials.
@@ -40,11 +41,12 @@ def descend(space: Cuts, model: Pruned, arch: np.ndarray, *, precision: str = "b
         space: The cuts, whose limits each step fills. It must allow any widths, as `UniformCuts` does not.
         model: From `prune`.
         arch: (length,) the cut to start from.
-        precision: Of the products' operands, `bfloat16` or `float32`.
+        precision: Of the products' operands, `bfloat16` or `float32`. By default, the quicker one here.
 
     Returns:
         The cut after each step, to pass to `run` as `favourites`. A step is a forecast, and may be for the worse.
     """
+    precision = precision or quickest_precision()
     chunks = -1 - np.arange(len(DAMPINGS) * PIECES_A_STEP // CHUNK).reshape(len(DAMPINGS), -1)
     for damping, numbers in zip(DAMPINGS, chunks, strict=True):
         curves = [loss_curves(model, arch, chunk_of(model, number, CHUNK), precision) for number in numbers]

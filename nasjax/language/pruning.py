@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from nasjax.core.network import Parameters
+from nasjax.kernels.lowering import quickest_precision
 from nasjax.language import decoder
 from nasjax.language.checkpoints import Checkpoint
 from nasjax.language.decoder import ATTENTION, ENDS, KINDS, Arrays, Design
@@ -164,7 +165,7 @@ def prune(
     validation: np.ndarray,
     after_each: Callable[[float], Any] = float,
     *,
-    precision: str = "bfloat16",
+    precision: str | None = None,
 ) -> Pruned:
     """Measure a model on a text, so that any cut of it can then be repaired at once.
 
@@ -173,7 +174,8 @@ def prune(
         pieces: (pieces, length + 1) tokens of the training text. About 16,000 tokens are enough.
         validation: (pieces, length + 1) tokens that are to score the candidates.
         after_each: Called now and then with the share of the work that is done.
-        precision: Of the products' operands while it measures, `bfloat16` or `float32`. The weights are not rounded.
+        precision: Of the products' operands while it measures, `bfloat16` or `float32`. By default, the quicker one
+            here. The weights are not rounded.
 
     Returns:
         The model with its units in order, and their factors.
@@ -181,7 +183,7 @@ def prune(
     Reference: Michel et al., Are Sixteen Heads Really Better than One?, 2019, for the importance.
     """
     design, weights = checkpoint.design, jax.device_put(checkpoint.read_weights())
-    size = min(CHUNK, len(pieces))
+    size, precision = min(CHUNK, len(pieces)), precision or quickest_precision()
     chunks = pieces[: len(pieces) // size * size].reshape(-1, size, pieces.shape[1])
     measured, few = [], chunks[: max(len(chunks) // IMPORTANCE_OF, 1)]
     head = decoder.head_of(weights[ENDS])

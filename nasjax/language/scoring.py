@@ -12,6 +12,7 @@ from nasjax.core.evaluator import Evaluator, Facts, Pieces, Scores, group_of
 from nasjax.core.searcher import Batch, completed
 from nasjax.errors import require_positive
 from nasjax.identity import Record, identify
+from nasjax.kernels.lowering import quickest_precision
 from nasjax.language import decoder, words
 from nasjax.language.cuts import Cuts
 from nasjax.language.decoder import ENDS, KINDS, Arrays, Design
@@ -90,7 +91,7 @@ def at_true_size(model: Pruned, size: int, precision: str) -> Callable[[tuple[in
 
 
 def perplexity(
-    space: Cuts, *, pieces: int = 6, chunks: Sequence[int] = (1, 2, 6), lanes: int = 1, precision: str = "bfloat16"
+    space: Cuts, *, pieces: int = 6, chunks: Sequence[int] = (1, 2, 6), lanes: int = 1, precision: str | None = None
 ) -> Evaluator:
     """Score each cut by its perplexity on the validation text, after its repair and without any training.
 
@@ -101,12 +102,13 @@ def perplexity(
         pieces: Of text, in one chunk.
         chunks: How many are read at each fidelity, as `searchers.halving` raises it.
         lanes: With one, a candidate runs at its true size, on the host. More run masked, under `jit` and `vmap`.
-        precision: Of the products' operands, `bfloat16` or `float32`.
+        precision: Of the products' operands, `bfloat16` or `float32`. By default, the quicker one here.
 
     Returns:
         An evaluator. The search's `data` is what `prune` gives.
     """
     require_positive(pieces=pieces, lanes=lanes)
+    precision = precision or quickest_precision()
 
     def step_on_the_host(losses: Array, batch: Batch, index: Array, model: Pruned) -> np.ndarray:
         results, batch, row = np.array(losses), completed(jax.device_get(batch)), int(index)

@@ -10,6 +10,7 @@ from nasjax.data.loading import holds_signals, image_files_in
 from nasjax.errors import InputError, unknown
 from nasjax.evaluators.proxies import USUAL
 from nasjax.families import FAMILIES, Domain, Family, for_both
+from nasjax.kernels.lowering import quickest_precision
 from nasjax.settings.config import Config
 from nasjax.settings.overrides import flatten, updated
 from nasjax.settings.plan import Plan, Request
@@ -123,7 +124,6 @@ PRESETS = {
 DECODER = "decoder"
 _LANGUAGE_MODEL = {
     **{"preset": "auto", "space": DECODER, "budget": None, "batch": 16, "input.length": 128},
-    "precision": "bfloat16",
     "auto": {"seconds": 1200, "search_share": 0.25},
     "final": {"method": "adam", "rate": 5e-4, "weight_decay": 0, "clip": 1, "batch_size": 4, "epochs": 2},
 }
@@ -199,7 +199,8 @@ def resolve(*overrides: Settings, accelerated: bool = False) -> Request:
 
 
 def _of_a_language_model(overrides: Sequence[Settings], names: set[str], accelerated: bool) -> Request:
-    config, _ = _apply([_LANGUAGE_MODEL, _ON_AN_ACCELERATOR if accelerated else _NOTHING, *overrides])
+    of_this_machine = {"precision": quickest_precision()} | (_ON_AN_ACCELERATOR if accelerated else {})
+    config, _ = _apply([_LANGUAGE_MODEL, of_this_machine, *overrides])
     plain = _apply([_LANGUAGE_MODEL])[0]
     for name in (name for name in _NOT_FOR_LANGUAGE_MODELS if getattr(config, name) != getattr(plain, name)):
         raise InputError(f"{name}={getattr(config, name)} is not for a pretrained language model. Leave it out.")

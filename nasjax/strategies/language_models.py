@@ -41,7 +41,7 @@ class Shrinking(NamedTuple):
     trials: int
     lanes: int = 1
     pareto: str | None = None
-    precision: str = "bfloat16"
+    precision: str | None = None
     improved: Callable[[np.ndarray], Iterable[np.ndarray]] | None = None
 
     def search(self, model: Pruned, key: Array) -> Stages[np.ndarray]:
