@@ -22,7 +22,7 @@ from nasjax.training.programs import programs_for
 from nasjax.training.trainer import Trainer, Training
 
 #: A training with an end in time counts the steps that it has left at these shares of the way, and nowhere else.
-_LEGS = (0.02, 0.25, 0.55, 0.8)
+_LEGS = (0.02, 0.25, 0.55, 0.8, 0.93)
 
 
 class Job(NamedTuple):
@@ -33,6 +33,7 @@ class Job(NamedTuple):
         weights: To go on from, with the lanes on their first axis.
         ends_at: When it should end, on the clock of `time.monotonic`. `steps` is then a first guess.
         most_steps: However much time is left.
+        scorings: The passes over the validation split that must fit before `ends_at` too.
     """
 
     archs: np.ndarray
@@ -41,6 +42,7 @@ class Job(NamedTuple):
     weights: Parameters | None = None
     ends_at: float | None = None
     most_steps: int = 2**31 - 1
+    scorings: float = 0
 
 
 def train_each(
@@ -82,7 +84,7 @@ def train_each(
             # No update: any compilation happens here, and is not counted as the architecture's time.
             training = programs.advance(training, archs, windows[0], place(np.int32(0)))
             count, seen = programs.trainer.steps_per_dispatch(len(job.archs), jax.default_backend()), _seen(training)
-            pacer = _Pacer(job, int(seen.step))
+            pacer = _Pacer(job, int(seen.step), job.scorings and job.scorings * _cost_in_steps(trainer, data))
             while seen.step < seen.steps and not seen.failed.all():
                 began = time.monotonic()
                 training = programs.advance(training, archs, windows[int(seen.step) // count], place(np.int32(count)))
@@ -121,9 +123,9 @@ def _seen(training: Training) -> Any:
 class _Pacer:
     """Fits a training's length to its end in time. The length is part of its state, so a checkpoint keeps it."""
 
-    def __init__(self, job: Job, step: int) -> None:
+    def __init__(self, job: Job, step: int, spare_steps: float) -> None:
         self._ends_at, self._most, self._legs = job.ends_at, job.most_steps, [] if job.ends_at is None else list(_LEGS)
-        self._since = time.monotonic(), step
+        self._since, self._spare_steps = (time.monotonic(), step), spare_steps
 
     def paced(self, training: Training) -> Training:
         seen = _seen(training)
@@ -133,5 +135,7 @@ class _Pacer:
         del self._legs[0]
         speed = (step - self._since[1]) / (now - self._since[0])
         self._since = now, step
-        (left,) = agreed(max(speed * (self._ends_at - now), step / 8))
+        # However late it is, the learning rate needs some steps to fall.
+        fewest = min(step / 8, (int(seen.steps) - step) / 2)
+        (left,) = agreed(max(speed * (self._ends_at - now) - self._spare_steps, fewest))
         return training._replace(steps=place(np.int32(min(step + max(left, 1), self._most))))
