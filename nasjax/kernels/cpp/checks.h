@@ -19,6 +19,12 @@ inline void Require(bool holds, const char* what) {
   if (!holds) throw std::invalid_argument(std::string("nasjax's kernel was given a wrong ") + what);
 }
 
+template <typename Maybe>
+auto Typed(Maybe buffer) {
+  Require(buffer.has_value(), "type");
+  return buffer.value();
+}
+
 template <typename Buffer>
 Shape ShapeOf(const Buffer& array) {
   return Shape(array.dimensions().begin(), array.dimensions().end());

@@ -85,46 +85,39 @@ class Program {
 
 // `other` is the tape that is read, or absent if that is `tape` itself. `updated` is the same memory as `tape`.
 // With `tickets`, one for each instruction, the links' outputs are kept for the backward call.
-inline ffi::Error TapeForward(ffi::ThreadPool pool, Numbers settings, Instructions instructions, Array weights,
-                              Array given, Array other, Array tape, Result updated, Result statistics,
-                              ffi::Result<Tickets> tickets) {
-  return Guarded([&] {
-    Require(Needed(*updated, ShapeOf(tape), "tape") == tape.typed_data(), "alias");
-    const Array& read = other.element_count() > 0 ? other : tape;
-    Threads threads(pool);
-    const Program program(threads, settings, instructions, ShapeOf(read), ShapeOf(tape), weights, given, *statistics);
-    const bool keeps = tickets->element_count() > 0;
-    Require(!keeps || ShapeOf(*tickets) == Shape{program.count()}, "number of tickets");
-    std::fill_n(statistics->typed_data(), statistics->element_count(), 0.f);
-    for (Index row = 0; row < program.count(); ++row) {
-      const Ticket ticket = keeps ? tickets->typed_data()[row] = Shelf::Shared().NewTicket() : 0;
-      program.With(row, (const Vector*)read.typed_data(), [&](Chain& chain, Index, Index target) {
-        chain.AddTo((Vector*)updated->typed_data() + target, ticket);
-      });
-    }
-  });
+inline void TapeForward(Threads& threads, Numbers settings, Instructions instructions, Array weights, Array given,
+                        Array other, Array tape, Result updated, Result statistics, ffi::Result<Tickets> tickets) {
+  Require(Needed(*updated, ShapeOf(tape), "tape") == tape.typed_data(), "alias");
+  const Array& read = other.element_count() > 0 ? other : tape;
+  const Program program(threads, settings, instructions, ShapeOf(read), ShapeOf(tape), weights, given, *statistics);
+  const bool keeps = tickets->element_count() > 0;
+  Require(!keeps || ShapeOf(*tickets) == Shape{program.count()}, "number of tickets");
+  std::fill_n(statistics->typed_data(), statistics->element_count(), 0.f);
+  for (Index row = 0; row < program.count(); ++row) {
+    const Ticket ticket = keeps ? tickets->typed_data()[row] = Shelf::Shared().NewTicket() : 0;
+    program.With(row, (const Vector*)read.typed_data(), [&](Chain& chain, Index, Index target) {
+      chain.AddTo((Vector*)updated->typed_data() + target, ticket);
+    });
+  }
 }
 
 // `to_other` is the cotangent of the tape that was written, or absent if that is `read`. `updated` is `to_read`.
-inline ffi::Error TapeBackward(ffi::ThreadPool pool, Numbers settings, Instructions instructions, Array weights,
-                               Array given, Array statistics, Array read, Array to_other, Array to_read,
-                               Tickets tickets, Result updated, Result to_weights) {
-  return Guarded([&] {
-    Require(Needed(*updated, ShapeOf(read), "tape") == Needed(to_read, ShapeOf(read), "cotangent"), "alias");
-    Require(ShapeOf(*to_weights) == ShapeOf(weights), "gradient of the weights");
-    const Array& to_written = to_other.element_count() > 0 ? to_other : to_read;
-    Threads threads(pool);
-    const Program program(threads, settings, instructions, ShapeOf(read), ShapeOf(to_written), weights, given,
-                          statistics);
-    Require(ShapeOf(tickets) == Shape{program.count()}, "number of tickets");
-    std::fill_n(to_weights->typed_data(), to_weights->element_count(), 0.f);
-    for (Index row = program.count() - 1; row >= 0; --row) {
-      program.With(row, (const Vector*)read.typed_data(), [&](Chain& chain, Index source, Index target) {
-        chain.PullBack((const Vector*)to_written.typed_data() + target, (Vector*)updated->typed_data() + source,
-                       to_weights->typed_data() + row * program.weight_count(), tickets.typed_data()[row]);
-      });
-    }
-  });
+inline void TapeBackward(Threads& threads, Numbers settings, Instructions instructions, Array weights, Array given,
+                         Array statistics, Array read, Array to_other, Array to_read, Tickets tickets, Result updated,
+                         Result to_weights) {
+  Require(Needed(*updated, ShapeOf(read), "tape") == Needed(to_read, ShapeOf(read), "cotangent"), "alias");
+  Require(ShapeOf(*to_weights) == ShapeOf(weights), "gradient of the weights");
+  const Array& to_written = to_other.element_count() > 0 ? to_other : to_read;
+  const Program program(threads, settings, instructions, ShapeOf(read), ShapeOf(to_written), weights, given,
+                        statistics);
+  Require(ShapeOf(tickets) == Shape{program.count()}, "number of tickets");
+  std::fill_n(to_weights->typed_data(), to_weights->element_count(), 0.f);
+  for (Index row = program.count() - 1; row >= 0; --row) {
+    program.With(row, (const Vector*)read.typed_data(), [&](Chain& chain, Index source, Index target) {
+      chain.PullBack((const Vector*)to_written.typed_data() + target, (Vector*)updated->typed_data() + source,
+                     to_weights->typed_data() + row * program.weight_count(), tickets.typed_data()[row]);
+    });
+  }
 }
 
 }  // namespace nasjax
