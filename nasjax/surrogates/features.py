@@ -14,14 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nasjax.compiling import quick_jit
-from nasjax.core.space import Space, map_now
+from nasjax.core.network import AnyArray
+from nasjax.core.space import Graph, Space, map_now
 from nasjax.spaces.choices import Choices
 from nasjax.spaces.subsets import Subset
 
 _SAMPLE = 2000
 #: A space with no more combinations has its features in a table, so that no searcher compiles them again.
 _TABULATED = 2**14
+_VALUES_AT_A_TIME, _FEWEST_AT_A_TIME = 2**20, 128
 _ALL_SUBSETS_UP_TO, _PATHS_UP_TO, _ONE_HOT_UP_TO = 4, 16, 24
 #: This keeps the logarithm of zero finite.
 _LITTLE = 0.05
@@ -54,6 +55,11 @@ def joined(first: Features, *further: Features) -> Features:
     )
 
 
+def _library_of(array: AnyArray) -> Any:
+    """NumPy computes a sample's features sooner than XLA would compile them, and JAX those of a round's pool."""
+    return np if isinstance(array, np.ndarray) else jnp
+
+
 def _subsets(operations: np.ndarray) -> np.ndarray:
     """Mark the types that a path may use, as (subsets, types) booleans. Many operations get only the extremes."""
     indices = np.nonzero(operations)[0]
@@ -64,30 +70,36 @@ def _subsets(operations: np.ndarray) -> np.ndarray:
 
 
 def _sweep(
-    edges: Array,
-    starts: Array,
+    edges: AnyArray,
+    starts: AnyArray,
     empty: float,
-    combine: Callable[..., Array],
-    extend: Callable[..., Array],
-    weights: Array,
-) -> Array:
+    combine: Callable[..., Any],
+    extend: Callable[..., Any],
+    weights: AnyArray,
+) -> Any:
     """Accumulate the nodes' `weights` along all paths, by dynamic programming. Arrays are (nodes, ..., archs)."""
+    xp = _library_of(edges)
 
-    def visit(node: Array, values: Array) -> Array:
-        arriving = jnp.where(edges[:, node, None], values, empty)
-        combined = jnp.where(starts[node][None], float(empty == 0), combine(arriving, axis=0))
-        return values.at[node].set(extend(combined, weights[node]))
+    def reached(node: Any, earlier: Any) -> Any:
+        arriving = xp.where(edges[: len(earlier), node, None], earlier, empty)
+        return extend(xp.where(starts[node][None], float(empty == 0), combine(arriving, axis=0)), weights[node])
 
-    return lax.fori_loop(0, len(weights), visit, jnp.full(weights.shape, empty))
+    values = xp.full(weights.shape, empty, np.float32)
+    if xp is jnp:
+        return lax.fori_loop(0, len(values), lambda node, values: values.at[node].set(reached(node, values)), values)
+    for node in range(len(values)):
+        values[node] = reached(node, values[: node + 1])
+    return values
 
 
-def _directness(edges: Array, starts: Array, ends: Array, kinds: Array) -> list[Array]:
+def _directness(edges: AnyArray, starts: AnyArray, ends: AnyArray, kinds: AnyArray) -> list[AnyArray]:
     """Measure for each type how often a random walk from either end meets it, and how near to the ends it lies."""
+    xp = _library_of(edges)
 
-    def from_one_end(edges: Array, starts: Array) -> tuple[Array, Array]:
-        ways = jnp.maximum(edges.sum(axis=1), 1).astype(jnp.float32)[:, None]
-        visits = ways * _sweep(edges, starts, 0.0, jnp.sum, jnp.multiply, 1 / ways)
-        return visits, 2 * _sweep(edges, starts, 0.0, jnp.max, jnp.multiply, jnp.full_like(ways, 0.5))
+    def from_one_end(edges: AnyArray, starts: AnyArray) -> tuple[AnyArray, AnyArray]:
+        ways = xp.maximum(edges.sum(axis=1), 1).astype(np.float32)[:, None]
+        visits = ways * _sweep(edges, starts, 0.0, xp.sum, xp.multiply, 1 / ways)
+        return visits, 2 * _sweep(edges, starts, 0.0, xp.max, xp.multiply, xp.full_like(ways, 0.5))
 
     forward, after_input = from_one_end(edges, starts)
     backward, before_output = (values[::-1] for values in from_one_end(edges.swapaxes(0, 1)[::-1, ::-1], ends[::-1]))
@@ -96,8 +108,8 @@ def _directness(edges: Array, starts: Array, ends: Array, kinds: Array) -> list[
     return [
         (kinds * forward).sum(axis=0),
         (kinds * backward).sum(axis=0),
-        jnp.concatenate([(kinds * values).max(axis=0) for values in (nearness, after_input, before_output)]),
-        jnp.log(_LITTLE + (kinds * nearness).sum(axis=0)),
+        xp.concatenate([(kinds * values).max(axis=0) for values in (nearness, after_input, before_output)]),
+        xp.log(_LITTLE + (kinds * nearness).sum(axis=0)),
     ]
 
 
@@ -120,25 +132,25 @@ def _shared_options(space: Space) -> np.ndarray:
     return shared
 
 
-def _raw_features(space: Space, archs: Array) -> list[Array]:
+def _raw_features(space: Space, archs: Any, graphs: Graph) -> list[Any]:
     """Compute groups of (features, archs) values. Architectures come last, so that every loop is vectorised."""
-    names = space.node_types
+    xp, names = _library_of(archs), space.node_types
     is_input, is_output = (np.array([name.startswith(end) for name in names]) for end in ("input", "output"))
     passes = np.array([name.split("/")[0] not in space.blocking_types for name in names])
     operations = passes & ~is_input & ~is_output
-    types, edges, mask = jax.vmap(space.graph, out_axes=-1)(archs)
+    types, edges, mask = graphs
     one_hot = types[:, None] == np.arange(len(names))[None, :, None]
-    starts, ends, usable = (jnp.asarray(flags)[types] & mask for flags in (is_input, is_output, passes))
+    starts, ends, usable = (xp.asarray(flags)[types] & mask for flags in (is_input, is_output, passes))
 
-    def paths_from(edges: Array, starts: Array, allowed: Array) -> Array:
-        return _sweep(edges, starts, 0.0, jnp.sum, jnp.multiply, allowed.astype(jnp.float32))
+    def paths_from(edges: AnyArray, starts: AnyArray, allowed: AnyArray) -> AnyArray:
+        return _sweep(edges, starts, 0.0, xp.sum, xp.multiply, allowed.astype(np.float32))
 
     arriving = paths_from(edges, starts, usable[:, None])
     leaving = paths_from(edges.swapaxes(0, 1)[::-1, ::-1], ends[::-1], usable[::-1, None])[::-1]
     through = arriving * leaving
     live = through[:, 0] > 0
-    edges, kinds = edges & live[:, None] & live[None], (one_hot & live[:, None]).astype(jnp.float32)
-    paths = jnp.where(ends, through[:, 0], 0).sum(axis=0)
+    edges, kinds = edges & live[:, None] & live[None], (one_hot & live[:, None]).astype(np.float32)
+    paths = xp.where(ends, through[:, 0], 0).sum(axis=0)
 
     # Of many numbers in order, none is tried often enough to learn anything about it alone.
     sizes = [
@@ -152,34 +164,47 @@ def _raw_features(space: Space, archs: Array) -> list[Array]:
     if operations.sum() > _PATHS_UP_TO:
         return groups
 
-    def extreme(weights: Array, sign: int, otherwise: float) -> Array:
+    def extreme(weights: AnyArray, sign: int, otherwise: float) -> AnyArray:
         """Weigh the heaviest (sign 1) or lightest (-1) path from an input to an output."""
-        best = _sweep(edges, starts, -np.inf, jnp.max, jnp.add, weights)
-        best = jnp.where(ends[:, None], best, -jnp.inf).max(axis=0)
-        return jnp.where(jnp.isfinite(best), sign * best, otherwise)
+        best = _sweep(edges, starts, -np.inf, xp.max, xp.add, weights)
+        best = xp.where(ends[:, None], best, -np.inf).max(axis=0)
+        return xp.where(xp.isfinite(best), sign * best, otherwise)
 
-    allowed = jnp.moveaxis(jnp.asarray(_subsets(operations))[:, types], 0, 1) & live[:, None]
-    counts = jnp.where(ends[:, None], paths_from(edges, starts, allowed), 0).sum(axis=0)
-    lengths = [extreme(jnp.where(allowed, sign, -jnp.inf), sign, 0) for sign in (1, -1)]
+    allowed = xp.moveaxis(xp.asarray(_subsets(operations))[:, types], 0, 1) & live[:, None]
+    counts = xp.where(ends[:, None], paths_from(edges, starts, allowed), 0).sum(axis=0)
+    lengths = [extreme(xp.where(allowed, np.float32(sign), -np.inf), sign, 0) for sign in (1, -1)]
     along = [extreme(sign * kinds, sign, 0) for sign in (1, -1)]
     feeding = (edges[:, :, None] * kinds[:, None]).sum(axis=0)
     pairs = (feeding[:, :, None] * kinds[:, None]).sum(axis=0)
     into_output = pairs[:, is_output].sum(axis=1)
     degrees = [(edges.sum(axis=axis)[:, None] * kinds).sum(axis=0) for axis in (0, 1)]
-    width = jnp.maximum(into_output[operations].sum(axis=0, keepdims=True), 1)
+    width = xp.maximum(into_output[operations].sum(axis=0, keepdims=True), 1)
     return [
         *groups,
-        jnp.concatenate([kinds.sum(axis=0), live.sum(axis=0)[None], edges.sum(axis=(0, 1))[None]]),
-        jnp.concatenate([jnp.log1p(counts), counts > 0]),
+        xp.concatenate([kinds.sum(axis=0), live.sum(axis=0)[None], edges.sum(axis=(0, 1))[None]]),
+        xp.concatenate([xp.log1p(counts), counts > 0]),
         lengths[0],
-        jnp.where(counts > 0, 1 / jnp.maximum(lengths[1] - 1, 1), 0),
-        jnp.concatenate(along),
+        xp.where(counts > 0, 1 / xp.maximum(lengths[1] - 1, 1), 0),
+        xp.concatenate(along),
         pairs.reshape(-1, len(archs)),
-        jnp.concatenate([*degrees, (through * kinds).sum(axis=0) / jnp.maximum(paths, 1)[None]]),
-        jnp.concatenate([into_output / width, kinds.sum(axis=0) / width]),
-        jnp.log(_LITTLE + kinds.sum(axis=0) / width**2),
+        xp.concatenate([*degrees, (through * kinds).sum(axis=0) / xp.maximum(paths, 1)[None]]),
+        xp.concatenate([into_output / width, kinds.sum(axis=0) / width]),
+        xp.log(_LITTLE + kinds.sum(axis=0) / width**2),
         *_directness(edges, starts, ends, kinds),
     ]
+
+
+def _computed_now(space: Space, archs: np.ndarray) -> list[np.ndarray]:
+    """Compute the groups on the host, in pieces that fit a cache."""
+    graphs = map_now(space.graph, archs)
+    values_of_one = graphs.edges[0].size * min(len(space.node_types), _PATHS_UP_TO)
+    step = max(_VALUES_AT_A_TIME // values_of_one, _FEWEST_AT_A_TIME)
+
+    def of_piece(rows: slice) -> list[np.ndarray]:
+        return _raw_features(space, archs[rows], Graph(*(np.moveaxis(part[rows], 0, -1).copy() for part in graphs)))
+
+    pieces = [of_piece(slice(first, first + step)) for first in range(0, len(archs), step)]
+    return [np.concatenate(parts, axis=1) for parts in zip(*pieces, strict=True)]
 
 
 def structural_features(space: Space) -> Features:
@@ -205,7 +230,7 @@ def structural_features(space: Space) -> Features:
         sample = rows[np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]]
     is_small = math.prod(space.sizes) <= _TABULATED
     computed = np.indices(space.sizes, np.int32).reshape(len(space.sizes), -1).T if is_small else sample
-    parts = jax.device_get(quick_jit(lambda archs: _raw_features(space, archs), is_brief=True)(computed))
+    parts = _computed_now(space, computed)
     groups = np.concatenate([np.full(len(part), index) for index, part in enumerate(parts)])
     found = np.concatenate(parts, dtype=np.float32)
     values = found[:, np.ravel_multi_index(tuple(sample.T), space.sizes)] if is_small else found
@@ -224,6 +249,7 @@ def structural_features(space: Space) -> Features:
     def of(archs: Array) -> Array:
         if table is not None:
             return jnp.asarray(table)[jnp.ravel_multi_index(tuple(archs.T), space.sizes, mode="clip")]
-        return standardised(jnp.concatenate([part.astype(jnp.float32) for part in _raw_features(space, archs)]))
+        parts = _raw_features(space, jnp.asarray(archs), jax.vmap(space.graph, out_axes=-1)(archs))
+        return standardised(jnp.concatenate([part.astype(jnp.float32) for part in parts]))
 
     return Features(of, np.unique(groups[kept], return_inverse=True)[1])
