@@ -19,6 +19,7 @@ from nasjax.evaluators.proxies import Panel
 from nasjax.evaluators.tuning import tuning_of
 from nasjax.evaluators.windows import Windows
 from nasjax.families import FAMILIES
+from nasjax.runs.jobs import Job
 from nasjax.runs.one_shot import SCREENED
 from nasjax.runs.session import agreed
 from nasjax.settings.config import Config
@@ -47,7 +48,9 @@ _SURROGATE_SECONDS, _SHARING_OVERHEAD = 15.0, 1.15
 #: A step of the VAE's training, and a move of E2NAS's code.
 _VAE_STEP_SECONDS, _MOVE_SECONDS = 0.03, 0.004
 _PASSES_OF_E2NAS, _PASSES_WITH_COMPANIONS = 4.3, 3
-_LEAST_SCALE, _MOST_SCALE, _LEAST_VALIDATION, _LATENESS = 0.02, 1e4, 256, 1.15
+_LEAST_SCALE, _MOST_SCALE, _LEAST_VALIDATION, _LATENESS = 0.02, 1e4, 256, 1.04
+#: The passes over the validation split that follow the training of a cell, the test's among them.
+_SCORINGS = 3
 #: A supernet ranks better the longer it trains, so up to this length it gets all of any further time.
 _AMPLE_STEPS = 16_000
 
@@ -69,8 +72,8 @@ def time_steps(trainer: Trainer, archs: np.ndarray, data: Any, steps: int = 8) -
     for _ in range(_TIMINGS):
         training = jax.block_until_ready(programs.advance(training, archs, data, np.int32(steps)))
         marks.append(time.monotonic())
-    # Whatever else the machine does only slows a timing.
-    compiling, step = agreed(marks[0] - started, float(np.diff(marks).min()) / steps)
+    # The median leaves out a hiccup, but not another process that goes on running.
+    compiling, step = agreed(marks[0] - started, float(np.median(np.diff(marks))) / steps)
     return Timed(compiling, step, training.state.weights)
 
 
@@ -97,19 +100,17 @@ def planned(setup: Setup, began: float) -> Setup:
     return (_of_cells if setup.has_cells else _of_whole_networks)(setup, setup.config.time_limit, began)
 
 
-def end_of(setup: Setup, final: Final, arch: np.ndarray, began: float) -> float | None:
-    """Give the time at which the winner's training must end, or None if it keeps its steps, as a resumed one does."""
-    config, data, ending = setup.config, setup.problem.data, _ENDING_SECONDS
-    # A search of cells has turned its time limit into steps already.
-    is_elastic = config.command == "train" if setup.has_cells else final.is_elastic
-    if config.time_limit is None or setup.is_resumed or not is_elastic:
-        return None
-    if not setup.has_cells:
-        scored = sum(len(split.labels) for split in (data.validation, data.test) if split is not None)
-        scoring = setup.timetable.step_seconds(arch, scored) / 2
-        slowness = max(config.time_limit / setup.budget.seconds, 1)
-        ending = min((ending + scoring) * slowness, ending + config.time_limit / 20)
-    return began + config.time_limit - ending
+def on_time(job: Job, setup: Setup, final: Final, began: float) -> Job:
+    """Have the winner's training end with the time limit, unless it keeps its steps, as a resumed one does."""
+    limit, data = setup.config.time_limit, setup.problem.data
+    if limit is None or setup.is_resumed or not final.is_elastic:
+        return job
+    if setup.has_cells:
+        return job._replace(ends_at=began + limit - _ENDING_SECONDS, scorings=_SCORINGS)
+    scored = sum(len(split.labels) for split in (data.validation, data.test) if split is not None)
+    scoring, slowness = setup.timetable.step_seconds(job.archs[0], scored) / 2, max(limit / setup.budget.seconds, 1)
+    ending = min((_ENDING_SECONDS + scoring) * slowness, _ENDING_SECONDS + limit / 20)
+    return job._replace(ends_at=began + limit - ending)
 
 
 def _of_whole_networks(setup: Setup, seconds: float, began: float) -> Setup:
@@ -196,7 +197,11 @@ def _of_cells(setup: Setup, seconds: float, began: float) -> Setup:
     final_trainings, is_one_shot = config.confirm * config.confirm_share + config.train, config.is_one_shot
     trial, last = _measured(setup, search, cells), _measured(setup, final, cells) if final_trainings else _Seconds()
     (left,) = agreed(seconds - (time.monotonic() - began))
-    left -= trial.compiling * (3 if is_one_shot else 1) + _SURROGATE_SECONDS + (config.confirm + 3) * last.validation
+    left -= (
+        trial.compiling * (3 if is_one_shot else 1)
+        + _SURROGATE_SECONDS
+        + (config.confirm + _SCORINGS) * last.validation
+    )
     screenable = math.inf
     if config.sharing.proxies and config.searcher != "darts":
         screenable = _MOST_FOR_SCREENING * left / (of_a_cell := _of_proxies(setup, search, trial))
@@ -228,6 +233,8 @@ def _of_cells(setup: Setup, seconds: float, began: float) -> Setup:
         scale = min(scale_for(rounds), 1) if config.evaluator == "proxy" else scale_for(rounds)
         rounds = max(1, round(rounds * math.sqrt(min(scale, 1) * max(scale / ample, 1))))
     scale = scale_for(rounds)
+    # A late search may take half of the winner's steps, since that training counts them again.
+    needed = scale * (afterwards - config.train * final.recipe.steps * last.step / 2)
     return setup.planned(
         budget=config.budget or rounds * config.batch,
         # The shortest trainings would tell nothing of the finalists, and overrun the limit.
@@ -235,5 +242,5 @@ def _of_cells(setup: Setup, seconds: float, began: float) -> Setup:
         search_steps=math.ceil(scale * search.recipe.steps),
         validation_size=min(max(math.ceil(min(scale, 1) * size), _LEAST_VALIDATION), available),
         final_steps=math.ceil(scale * final.recipe.steps),
-        search_seconds=round(max(_LATENESS * seconds - scale * afterwards, 1), 1),
+        search_seconds=round(max(_LATENESS * seconds - needed, 1), 1),
     ).with_screening(screenable)

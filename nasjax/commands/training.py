@@ -38,10 +38,8 @@ def deploy(
 ) -> Row:
     """Train an architecture in full and write `model.npz`. Give its costs and scores."""
     final, key, problem = choice.final(arch), setup.methods().key("final"), setup.problem
-    job, also_seen = (
-        Job(arch[None], key, final.steps, final.weights, time_limit.end_of(setup, final, arch, began)),
-        final.also_seen,
-    )
+    job = time_limit.on_time(Job(arch[None], key, final.steps, final.weights), setup, final, began)
+    also_seen = final.also_seen
     if earlier is not None:
         assert isinstance(final.data, Dataset)
         job = job._replace(weights=continuing.starting_weights(earlier.model, final.data, final.trainer, arch, key))

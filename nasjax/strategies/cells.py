@@ -95,7 +95,7 @@ class Cells:
         # A cell's augmentation is as the user set it, so there is nothing to find out.
         yield from ()
         trainer = lasting(self.methods.final, budget.final_length, problem)
-        return Choice(arch, lambda arch: Final(trainer, problem.data, trainer.recipe.steps))
+        return Choice(arch, lambda arch: Final(trainer, problem.data, trainer.recipe.steps, is_elastic=True))
 
 
 def lasting(trainer: Trainer, length: Length, problem: Problem) -> Trainer:
