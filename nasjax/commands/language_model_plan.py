@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 import time
 
@@ -165,3 +166,6 @@ class Shares:
     def end_of_training(self, began: float) -> float | None:
         limit = self.config.time_limit
         return limit and began + limit * (1 - self._scoring / self.work) - _ENDING_SECONDS
+
+    def end_of_scoring(self, began: float) -> float:
+        return began + (self.config.time_limit or math.inf) - _ENDING_SECONDS

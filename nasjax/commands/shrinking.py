@@ -6,6 +6,7 @@ import functools
 import gc
 import itertools
 import math
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -126,11 +127,14 @@ def _distilled(
     return weights | trained, int(training.step)
 
 
-def _tested(session: Session, model: LanguageModel, splits: dict[str, np.ndarray]) -> Row:
+def _tested(session: Session, model: LanguageModel, splits: dict[str, np.ndarray], ends_at: float) -> Row:
+    """Score the validation split whole. The test stops at `ends_at`, unless it has had less time than that took."""
     facts: Row = {"pretrained": model.pretrained}
+    seconds, began = math.inf, time.monotonic()
     for name, pieces in splits.items():
         with _progress(session, f"Scoring the {name} split") as show:
-            score, interval, examples = model.perplexity(pieces, show)
+            score, interval, examples = model.perplexity(pieces, show, seconds=seconds)
+        seconds = max(ends_at - time.monotonic(), time.monotonic() - began)
         facts |= {f"{name}_perplexity": score, f"{name}_interval": interval, f"{name}_examples": examples}
     scored = dataclasses.replace(model, **{f"{name}_score": facts[f"{name}_perplexity"] for name in splits})
     session.write("model.npz", scored.save)
@@ -179,7 +183,8 @@ def shrink(request: Request, out: Path, progress: bool, began: float) -> RunResu
 
         seen = remembered(corpus.train if trains else shares.for_pruning)
         model = LanguageModel(space.counts(arch), weights, checkpoint.files, checkpoint.origin, shares.length, seen)
-        facts = space.costs(arch)._asdict() | {"steps": steps} | _tested(session, model, shares.for_scoring)
+        scores = _tested(session, model, shares.for_scoring, math.inf if stored else shares.end_of_scoring(began))
+        facts = space.costs(arch)._asdict() | {"steps": steps} | scores
         winner = {"arch": model.arch, "score": facts["validation_perplexity"], "kind": "confirmed"}
         summary = session.publish(summary | {"best": summary.get("best") or winner} | facts)
     return RunResult.of(result, config, out, summary)

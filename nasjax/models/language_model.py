@@ -5,6 +5,7 @@ import functools
 import json
 import math
 import os
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -133,25 +134,31 @@ class LanguageModel:
             x = _run_sublayer(self.design, weights.get(decoder.name_of(position), {}), x)
         return x
 
-    def perplexity(self, pieces: np.ndarray, after_each: Callable[[float], Any] = float) -> Perplexity:
+    def perplexity(
+        self, pieces: np.ndarray, after_each: Callable[[float], Any] = float, *, seconds: float = math.inf
+    ) -> Perplexity:
         """Score every token of some pieces but the first, with the whole vocabulary.
 
         Args:
             pieces: (pieces, length + 1) tokens, as in a `Corpus`.
             after_each: Called now and then with the share of the work that is done.
+            seconds: After so long it reads no further pieces, and scores those that it has read.
 
         Returns:
             The perplexity, with its interval.
         """
-        ends, means = self.variables["params"][ENDS], list[float]()
+        ends, means, began = self.variables["params"][ENDS], list[float](), time.monotonic()
         for first in range(0, len(pieces), CHUNK):
             chunk = pieces[np.arange(first, first + CHUNK) % len(pieces)]
             means += _losses(self.design, ends, self._through_the_layers(chunk[:, :-1]), chunk[:, 1:]).tolist()
-            after_each(min(len(means) / len(pieces), 1))
+            late = (spent := time.monotonic() - began) >= seconds
+            after_each(1 if late else min(max(len(means) / len(pieces), spent / seconds), 1))
+            if late:
+                break
         losses = np.array(means[: len(pieces)])
         score, has_spread = float(np.exp(losses.mean())), len(losses) > 1 and np.isfinite(losses).all()
         interval = intervals.of_perplexity(score, losses.std(ddof=1) / math.sqrt(len(losses))) if has_spread else None
-        return Perplexity(score, interval, pieces[:, 1:].size)
+        return Perplexity(score, interval, pieces[: len(losses), 1:].size)
 
     def predict(
         self, prompts: str | Sequence[str], *, tokens: int = 40, temperature: float = 0.0, seed: int = 0

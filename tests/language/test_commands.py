@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import re
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ from scipy.special import log_softmax
 
 import nasjax
 from nasjax.commands.language_model_plan import Shares
+from nasjax.language.pruning import CHUNK
 from tests.helpers import cli, rows, stop_once_in_each_stage
 from tests.language.made_up import checkpoint_in, plain_logits, text
 
@@ -103,6 +105,19 @@ def test_time_to_spare_lengthens_a_distillation_only_to_its_epochs(tmp_path, mon
     overview = cli("train", *flags, "--arch", "4/3 0/0 1/24", *settings, "--out", tmp_path / "run").err
     tokens = int(re.search(r"Tokens: ([\d,]+) train", overview)[1].replace(",", ""))
     assert json.loads((tmp_path / "run/result.json").read_text())["steps"] == math.ceil(2 * tokens / 8 / 16) > 3
+
+
+@pytest.mark.slow
+def test_a_late_run_scores_the_start_of_the_test_split_and_says_how_much(tmp_path, monkeypatch):
+    monkeypatch.setattr(Shares, "end_of_scoring", lambda self, began: began)
+    monkeypatch.setattr("nasjax.commands.shrinking.time", SimpleNamespace(monotonic=lambda: 1e12))
+    _, *flags = words_for(tmp_path)[:5]
+    settings = "--set", "input.length=8", "--set", "final.steps=2"
+    cli("train", *flags, "--arch", "4/3 0/0 1/24", *settings, "--out", run := tmp_path / "run")
+    facts, model = json.loads((run / "result.json").read_text()), nasjax.load_model(run)
+    pieces = nasjax.data.load_corpus(tmp_path / "text.txt", model.tokenizer, length=8).test
+    assert facts["test_examples"] == CHUNK * 8 < facts["validation_examples"] <= pieces[:, 1:].size
+    assert facts["test_perplexity"] == pytest.approx(model.perplexity(pieces[:CHUNK]).score)
 
 
 @pytest.mark.parametrize(
