@@ -21,7 +21,7 @@ from nasjax.training.devices import place
 from nasjax.training.programs import programs_for
 from nasjax.training.trainer import Trainer, Training
 
-#: A training with an end in time counts the steps that it has left at these shares of the way, and nowhere else.
+#: A training with an end in time counts the steps that it has left at these shares of its steps or of its time.
 _LEGS = (0.02, 0.25, 0.55, 0.8, 0.93)
 
 
@@ -125,12 +125,16 @@ class _Pacer:
 
     def __init__(self, job: Job, step: int, spare_steps: float) -> None:
         self._ends_at, self._most, self._legs = job.ends_at, job.most_steps, [] if job.ends_at is None else list(_LEGS)
-        self._since, self._spare_steps = (time.monotonic(), step), spare_steps
+        self._began, self._spare_steps = time.monotonic(), spare_steps
+        self._since = self._began, step
 
     def paced(self, training: Training) -> Training:
         seen = _seen(training)
         step, now = int(seen.step), time.monotonic()
-        if self._ends_at is None or not self._legs or step < self._legs[0] * seen.steps:
+        if self._ends_at is None or not self._legs:
+            return training
+        is_time = now - self._began >= self._legs[0] * (self._ends_at - self._began)
+        if step < self._legs[0] * seen.steps and not agreed(is_time)[0]:
             return training
         del self._legs[0]
         speed = (step - self._since[1]) / (now - self._since[0])

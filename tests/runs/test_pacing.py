@@ -30,6 +30,12 @@ def test_a_machine_that_slows_by_half_is_at_most_five_percent_late(monkeypatch, 
     assert 99 < seconds < 105
 
 
+@pytest.mark.parametrize("from_second", [3, 26, 56])
+def test_a_machine_that_falls_to_a_third_of_its_speed_is_noticed_by_the_clock(monkeypatch, from_second):
+    _, seconds = paced(monkeypatch, lambda now: 0.1 if now < from_second else 0.3, 1000)
+    assert 99 < seconds < 105
+
+
 def test_the_scores_get_their_time_and_the_epochs_stay_a_bound(monkeypatch):
     assert paced(monkeypatch, lambda now: 0.125, 1000, spare_steps=80) == (720, 90)
     assert paced(monkeypatch, lambda now: 0.125, 200, most_steps=300)[0] == 300
