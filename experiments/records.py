@@ -18,6 +18,14 @@ from nasjax.cli.starting import use_persistent_cache
 from nasjax.models.intervals import mean_interval
 from nasjax.storage.writing import write_atomically
 
+#: A process inherits its parent's peak of memory, so a small one stands between an experiment and its runs.
+_PEAK_OF = """
+import resource, subprocess, sys
+code = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(code)
+"""
+
 SETTINGS = Path(__file__).parent / "settings"
 
 
@@ -56,10 +64,10 @@ def searched(folder: Path, *flags: object, resume: bool = False, command: str = 
     began, words = time.monotonic(), [sys.executable, "-m", "nasjax", command, *map(str, flags), f"--out={folder}"]
     # Without the programs that earlier runs have compiled.
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    _, status, usage = os.wait4(subprocess.Popen(words, env=environment, stdout=sys.stderr).pid, 0)
-    if status:
+    done = subprocess.run([sys.executable, "-c", _PEAK_OF, *words], env=environment, stdout=subprocess.PIPE)
+    if done.returncode:
         raise SystemExit(f"The run in {folder} failed.")
-    measured = {"seconds": time.monotonic() - began, "gigabytes": usage.ru_maxrss / 2**20}
+    measured = {"seconds": time.monotonic() - began, "gigabytes": int(done.stdout) / 2**20}
     return json.loads((folder / "result.json").read_text()) | measured
 
 
