@@ -24,8 +24,8 @@ void Write(const void* data, int64_t bytes) {
 }
 
 // Each is its type and shape, and then its values.
-struct Buffers {
-  Buffers() {
+struct Received {
+  Received() {
     for (int64_t left = Read<int64_t>()[0]; left > 0; --left) {
       auto& form = forms.emplace_back(Read<int64_t>());
       void* data = values.emplace_back(Read<float>()).data();
@@ -72,7 +72,7 @@ int main() {
   while (std::fflush(stdout) == 0) {
     const auto name = Read<char>();
     auto settings = Read<int32_t>();
-    Buffers operands, results;
+    Received operands, results;
     std::vector<XLA_FFI_ArgType> operand_types(operands.pointers.size(), XLA_FFI_ArgType_BUFFER);
     std::vector<XLA_FFI_RetType> result_types(results.pointers.size(), XLA_FFI_RetType_BUFFER);
     // Pairs of an operand and the result that is the same memory.
@@ -91,7 +91,7 @@ int main() {
                   operands.pointers.data()};
     frame.rets = {XLA_FFI_Rets_STRUCT_SIZE, nullptr, int64_t(result_types.size()), result_types.data(),
                   results.pointers.data()};
-    frame.attrs = {XLA_FFI_Attrs_STRUCT_SIZE, nullptr, !settings.empty(), &type, &keys, &attribute};
+    frame.attrs = {XLA_FFI_Attrs_STRUCT_SIZE, nullptr, 1, &type, &keys, &attribute};
     error.clear();
     handlers.at({name.begin(), name.end()})(&frame);
     Write(error.data(), error.size());
